@@ -1,0 +1,25 @@
+name: ingot
+channels:
+  - conda-forge
+dependencies:
+  # The compiler
+  - gxx_linux-64=14
+  - cmake
+  - ninja
+  - ccache
+  - libonnx=1.22
+  - cli11
+  - spdlog
+  - nlohmann_json
+  - xxhash
+  # Tests and models
+  - catch2
+  - python=3.11
+  - onnx=1.22
+  - onnxruntime
+  - pytest
+  - pytest-xdist
+  # Linters
+  - clang-tools>=18
+  - ruff
+  - mypy

@@ -1,0 +1,30 @@
+// From an imported Graph to a Program.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "ir/graph.h"
+#include "ir/program.h"
+#include "ir/target.h"
+
+namespace ingot {
+
+struct PipelineOptions {
+  Target target;
+  Precision precision = Precision::Model;
+  /// False for -O0: no rewrites, and one plain kernel for each node.
+  bool optimize = true;
+  bool cublaslt = false;
+  /// Lets sm_90 use the mma.sync kernels of the other GPUs, so that they can be tested there.
+  bool portable_kernels = false;
+  /// If set, is given each pass's name and the text form of its result.
+  std::function<void(const std::string& pass, const std::string& text)> dump;
+};
+
+/// The passes from Graph to Graph.
+Graph optimize_graph(Graph graph, const PipelineOptions& options);
+
+Program compile_graph(Graph graph, const PipelineOptions& options);
+
+}  // namespace ingot

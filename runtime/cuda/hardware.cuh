@@ -1,0 +1,149 @@
+// The one way in which the portable kernel templates reach the GPU. The tests put an emulator's
+// header of the same name first on the include path.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "runtime/model.h"
+#include "runtime/packet.h"
+
+#define INGOT_DEVICE __device__ __forceinline__
+#define INGOT_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
+#define INGOT_PARAMETER const __grid_constant__
+
+namespace ingot::rt {
+
+INGOT_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+INGOT_DEVICE int block_x() { return static_cast<int>(blockIdx.x); }
+INGOT_DEVICE int block_y() { return static_cast<int>(blockIdx.y); }
+INGOT_DEVICE int block_z() { return static_cast<int>(blockIdx.z); }
+INGOT_DEVICE void sync_block() { __syncthreads(); }
+INGOT_DEVICE void sync_warp() { __syncwarp(); }
+
+/// The block's dynamic shared memory.
+INGOT_DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char bytes[];
+  return bytes;
+}
+
+INGOT_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// The value of lane `this lane ^ mask`. All 32 lanes call it.
+template <class T>
+INGOT_DEVICE T shuffle_xor(T value, int mask) {
+  if constexpr (sizeof(T) < 4) {
+    return static_cast<T>(__shfl_xor_sync(~0U, static_cast<int>(value), mask));
+  } else {
+    return __shfl_xor_sync(~0U, value, mask);
+  }
+}
+
+/// Lets the next kernel start; it still waits in await_previous() until this one has finished.
+INGOT_DEVICE void release_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+INGOT_DEVICE void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+INGOT_DEVICE float fast_exp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+/// Starts a 16-byte copy to shared memory. A null source gives zeros.
+INGOT_DEVICE void copy_async(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(from ? 16 : 0)
+               : "memory");
+}
+
+INGOT_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `Pending` of this thread's committed groups are in flight.
+template <int Pending>
+INGOT_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+/// ldmatrix: four 8x8 matrices of 16-bit values; lanes 8i to 8i + 7 give the rows of matrix i.
+template <bool Transposed = false>
+INGOT_DEVICE void load_matrices(uint32_t (&to)[4], const void* row) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+}
+
+#define INGOT_MMA(shape_and_types)                                                       \
+  asm("mma.sync.aligned." shape_and_types                                                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+/// mma.sync: m16n8k16 for Half and BFloat16, and m16n8k8 in tf32 for float.
+template <class Element>
+INGOT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if constexpr (std::is_same_v<Element, Half>) {
+    INGOT_MMA("m16n8k16.row.col.f32.f16.f16");
+  } else if constexpr (std::is_same_v<Element, BFloat16>) {
+    INGOT_MMA("m16n8k16.row.col.f32.bf16.bf16");
+  } else {
+    INGOT_MMA("m16n8k8.row.col.f32.tf32.tf32");
+  }
+}
+
+#undef INGOT_MMA
+
+struct LaunchShape {
+  unsigned blocks_x = 1, blocks_y = 1, blocks_z = 1;
+  int threads = 0;
+  int shared_bytes = 0;
+  unsigned cluster_x = 1;  ///< sm_90 and later.
+};
+
+/// Errors surface through cudaGetLastError(), which the executor reads after each step.
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const LaunchShape& shape, const Context& context,
+            const Arguments&... arguments) {
+  if (shape.shared_bytes > 48 * 1024) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
+  }
+  cudaLaunchAttribute attributes[2]{};
+  unsigned count = 0;
+#if __CUDA_ARCH_LIST__ >= 900
+  // Neighbours that split the on-chip memory differently cannot share a multiprocessor.
+  cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                       cudaSharedmemCarveoutMaxShared);
+  attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  if (shape.cluster_x > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {shape.cluster_x, 1, 1};
+  }
+#endif
+  const cudaLaunchConfig_t config{dim3(shape.blocks_x, shape.blocks_y, shape.blocks_z),
+                                  dim3(shape.threads),
+                                  static_cast<size_t>(shape.shared_bytes),
+                                  static_cast<cudaStream_t>(context.queue),
+                                  attributes,
+                                  count};
+  cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+}  // namespace ingot::rt

@@ -1,0 +1,36 @@
+// How an operand lies in memory, for templates that load it with the copy engine. Strides count
+// elements, and are multiples of 16 bytes.
+#pragma once
+
+#include <cstdint>
+
+namespace ingot::rt {
+
+/// Reachable through the functor's address function alone.
+struct GatheredOperand {};
+
+/// Element (b, row, k) is at base + b * batch_stride + row * row_stride + k.
+struct MatrixOperand {
+  int64_t row_stride;
+  int64_t batch_stride;  ///< 0 if all batches share the matrix.
+};
+
+/// Windows over a channels-last image. Rows are (image, output y, output x) and k is (window y,
+/// window x, channel). Batch is 1 and `channels` is a multiple of 64.
+struct ImageOperand {
+  int images, height, width, channels;
+  int64_t pixel_stride;  ///< At least `channels`.
+  int output_height, output_width;
+  int window_height, window_width;
+  int stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
+};
+
+/// Element (b, row, d) of an attention operand is at
+/// base + b / inner * outer_stride + b % inner / share * inner_stride + row * row_stride + d.
+struct HeadsOperand {
+  int inner;
+  int share;  ///< How many neighbouring heads read the same data.
+  int64_t outer_stride, inner_stride, row_stride;  ///< A stride is 0 if its index is always 0.
+};
+
+}  // namespace ingot::rt

@@ -1,0 +1,97 @@
+// A few neighbouring elements that move as one aligned load or store.
+#pragma once
+
+#include "runtime/scalar.h"
+
+namespace ingot::rt {
+
+template <class T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Packet {
+  T lanes[N];
+
+  INGOT_FN T& operator[](int lane) { return lanes[lane]; }
+  INGOT_FN const T& operator[](int lane) const { return lanes[lane]; }
+};
+
+namespace detail {
+
+// nvcc splits the copy of a struct of small members, but never that of these words.
+template <int Bytes>
+struct Word;
+template <>
+struct Word<1> {
+  using Type = uint8_t;
+};
+template <>
+struct Word<2> {
+  using Type = uint16_t;
+};
+template <>
+struct Word<4> {
+  using Type = uint32_t;
+};
+#ifdef __CUDACC__
+template <>
+struct Word<8> {
+  using Type = uint2;
+};
+template <>
+struct Word<16> {
+  using Type = uint4;
+};
+#endif
+
+}  // namespace detail
+
+template <int N, class T>
+INGOT_FN Packet<T, N> load_packet(const T* from) {
+  Packet<T, N> packet;
+#ifdef __CUDA_ARCH__
+  using Word = typename detail::Word<alignof(Packet<T, N>)>::Type;
+  Word words[sizeof(packet) / sizeof(Word)];
+  INGOT_UNROLL
+  for (int i = 0; i < int(sizeof(packet) / sizeof(Word)); ++i) {
+    words[i] = reinterpret_cast<const Word*>(from)[i];
+  }
+  memcpy(&packet, words, sizeof(packet));
+#else
+  __builtin_memcpy(&packet, from, sizeof(packet));
+#endif
+  return packet;
+}
+
+template <int N, class T>
+INGOT_FN void store_packet(T* to, const Packet<T, N>& packet) {
+#ifdef __CUDA_ARCH__
+  using Word = typename detail::Word<alignof(Packet<T, N>)>::Type;
+  Word words[sizeof(packet) / sizeof(Word)];
+  memcpy(words, &packet, sizeof(packet));
+  INGOT_UNROLL
+  for (int i = 0; i < int(sizeof(packet) / sizeof(Word)); ++i) {
+    reinterpret_cast<Word*>(to)[i] = words[i];
+  }
+#else
+  __builtin_memcpy(to, &packet, sizeof(packet));
+#endif
+}
+
+/// Rounds computed values to their stored type, two at a time where the hardware can.
+template <class T, class Wide, int N>
+INGOT_FN Packet<T, N> narrow(const Wide (&values)[N]) {
+  Packet<T, N> packet;
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 2 && sizeof(Wide) == 4 && N % 2 == 0) {
+    uint32_t pairs[N / 2];
+    INGOT_UNROLL
+    for (int i = 0; i < N / 2; ++i) pairs[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+    memcpy(&packet, pairs, sizeof(packet));
+  } else
+#endif
+  {
+    INGOT_UNROLL
+    for (int i = 0; i < N; ++i) packet[i] = convert<T>(values[i]);
+  }
+  return packet;
+}
+
+}  // namespace ingot::rt

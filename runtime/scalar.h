@@ -1,0 +1,9 @@
+// The one definition of scalar arithmetic, for the interpreter and for both targets.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "runtime/convert.h"
+#include "runtime/math.h"
