@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.25)
+project(ingot VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_library(XXHASH NAMES libxxhash.a xxhash REQUIRED)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(NOT CMAKE_BUILD_TYPE)
+  # Builds quickly, and is quick enough everywhere but in the loops of ir/.
+  add_compile_options(-O1)
+  set(HOT_LOOP_OPTIONS -O2)
+endif()
+
+# add_folder(NAME [EXCLUDE files...]) makes the library ingot_NAME from the sources under NAME/.
+function(add_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCLUDE)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${name}/*.cpp)
+  list(REMOVE_ITEM sources ${arg_EXCLUDE})
+  add_library(ingot_${name} STATIC ${sources} cmake/empty.cpp)
+endfunction()
+
+# The excluded files only make sense in a compiled program.
+add_folder(runtime EXCLUDE runtime/host/main.cpp runtime/cpu/executor.cpp runtime/cuda/executor.cpp)
+target_link_libraries(ingot_runtime PUBLIC Threads::Threads)
+
+add_folder(ir)
+target_compile_options(ingot_ir PRIVATE ${HOT_LOOP_OPTIONS})
+target_link_libraries(ingot_ir PUBLIC Threads::Threads PRIVATE ${XXHASH})
+
+add_folder(frontend)
+target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ONNX::onnx ONNX::onnx_proto)
+
+add_folder(passes)
+target_link_libraries(ingot_passes PUBLIC ingot_ir)
+
+add_folder(codegen)
+target_link_libraries(ingot_codegen PUBLIC ingot_ir)
+include(cmake/embed_runtime.cmake)
+
+add_folder(cli EXCLUDE cli/main.cpp)
+target_compile_definitions(ingot_cli PUBLIC INGOT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(
+  ingot_cli PUBLIC ingot_frontend ingot_passes ingot_codegen ingot_runtime spdlog::spdlog
+                   nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+add_executable(ingot cli/main.cpp)
+target_link_libraries(ingot PRIVATE ingot_cli CLI11::CLI11)
+
+include(cmake/package.cmake)
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,152 @@
+#include "runtime/cpu/thread_pool.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+
+namespace ingot::rt {
+namespace {
+
+constexpr int MaxThreads = 256;
+constexpr int ChunksPerThread = 4;
+// Kernels follow each other within microseconds, so a waiting thread spins before it sleeps.
+constexpr int SpinsBeforeSleep = 4000;
+
+thread_local bool inside_task = false;
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
+
+void sleep_while(std::atomic<int>& word, int value) {
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, nullptr, nullptr, 0);
+}
+
+void wake_all(std::atomic<int>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+}
+
+/// A container's share of the machine, which the affinity mask does not show.
+int container_cores() {
+  FILE* file = fopen("/sys/fs/cgroup/cpu.max", "r");
+  if (file == nullptr) return MaxThreads;
+  char line[64]{};
+  char* rest = fgets(line, sizeof(line), file);
+  fclose(file);
+  const long quota = strtol(line, &rest, 10);
+  const long period = strtol(rest, nullptr, 10);
+  return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : MaxThreads;
+}
+
+}  // namespace
+
+/// A job ends when its chunks do, so a worker that the system is slow to wake delays nobody.
+struct ThreadPool::State {
+  Task task = nullptr;
+  void* body = nullptr;
+  int64_t count = 0, chunk_size = 0;
+  int chunks = 0;
+  pthread_t workers[MaxThreads]{};
+
+  alignas(64) std::atomic<int> unclaimed{0};
+  alignas(64) std::atomic<int> unfinished{0};
+  alignas(64) std::atomic<int> epoch{0};
+  std::atomic<int> sleeping_workers{0};
+  std::atomic<bool> caller_sleeps{false}, stopping{false};
+
+  void work() {
+    for (int left = unclaimed.load(); left > 0; left = unclaimed.load()) {
+      if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
+      // The job's description cannot change while this chunk is unfinished.
+      const int64_t begin = (chunks - left) * chunk_size;
+      task(body, begin, count - begin < chunk_size ? count : begin + chunk_size);
+      if (--unfinished == 0 && caller_sleeps) wake_all(unfinished);
+    }
+  }
+
+  void serve() {
+    inside_task = true;
+    for (int seen = epoch; !stopping; seen = epoch) {
+      work();
+      for (int spin = 0; spin < SpinsBeforeSleep && epoch == seen; ++spin) relax();
+      if (epoch != seen) continue;
+      ++sleeping_workers;
+      sleep_while(epoch, seen);
+      --sleeping_workers;
+    }
+  }
+
+  void announce() {
+    ++epoch;
+    if (sleeping_workers > 0) wake_all(epoch);
+  }
+
+  void await_chunks() {
+    for (int spin = 0; spin < SpinsBeforeSleep && unfinished > 0; ++spin) relax();
+    caller_sleeps = true;
+    for (int left = unfinished; left > 0; left = unfinished) sleep_while(unfinished, left);
+    caller_sleeps = false;
+  }
+};
+
+ThreadPool::ThreadPool(int threads) : state_(new State), size_(1) {
+  const auto serve = [](void* state) -> void* {
+    static_cast<State*>(state)->serve();
+    return nullptr;
+  };
+  while (size_ < threads && size_ < MaxThreads &&
+         pthread_create(&state_->workers[size_], nullptr, serve, state_) == 0) {
+    ++size_;
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  state_->stopping = true;
+  state_->announce();
+  for (int i = 1; i < size_; ++i) pthread_join(state_->workers[i], nullptr);
+  delete state_;
+}
+
+void ThreadPool::run(int64_t count, int64_t grain, Task task, void* body) {
+  if (size_ == 1 || inside_task || count <= 1) {
+    task(body, 0, count);
+    return;
+  }
+  if (grain < 1) grain = 1;
+  const int64_t most_chunks = int64_t{size_} * ChunksPerThread;
+  const int64_t grains = (count + grain - 1) / grain;
+  State& state = *state_;
+  state.task = task;
+  state.body = body;
+  state.count = count;
+  state.chunk_size = (grains + most_chunks - 1) / most_chunks * grain;
+  state.chunks = static_cast<int>((count + state.chunk_size - 1) / state.chunk_size);
+  state.unfinished = state.chunks;
+  state.unclaimed = state.chunks;
+  state.announce();
+  inside_task = true;
+  state.work();
+  inside_task = false;
+  state.await_chunks();
+}
+
+int default_thread_count() {
+  const char* chosen = getenv("INGOT_THREADS");
+  const long requested = chosen != nullptr ? strtol(chosen, nullptr, 10) : 0;
+  if (requested > 0) return requested < MaxThreads ? static_cast<int>(requested) : MaxThreads;
+  cpu_set_t allowed;
+  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int share = container_cores();
+  return cores < share ? cores : share;
+}
+
+}  // namespace ingot::rt
