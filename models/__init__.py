@@ -1,0 +1,1 @@
+"""The demo model, the scoreboard and checks on published weights."""

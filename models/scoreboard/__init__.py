@@ -1,0 +1,1 @@
+"""Exports, compiles, checks and times whole models beside PyTorch."""
