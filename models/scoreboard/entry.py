@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ class Settings:
     def yardstick(self, name: str) -> str:
         """The type PyTorch runs in: the one that Ingot was asked for. tf32 has fp16's digits."""
         words = [word for flag in self.flags for word in flag.split("=")]
-        asked = dict(zip(words, words[1:], strict=False)).get("--precision", "model")
+        asked = dict(pairwise(words)).get("--precision", "model")
         return {"model": RECIPES[name].precision, "tf32": "fp16"}.get(asked, asked)
 
 
