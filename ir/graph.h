@@ -31,6 +31,11 @@ enum class ScalarOp : uint8_t {
 
 /// The lower-case name in the text form. runtime/scalar.h defines it as `op_<name>`.
 const char* name_of(ScalarOp op);
+int operand_count(ScalarOp op);
+/// IsNan, Equal, Less and LessEqual.
+bool is_predicate(ScalarOp op);
+/// Not, And, Or, Xor and the shifts, which floats lack.
+bool is_bitwise(ScalarOp op);
 
 enum class Op : uint8_t {
   Input,
@@ -59,6 +64,8 @@ enum class Op : uint8_t {
   Sort,
 };
 
+const char* name_of(Op op);
+
 struct Node {
   Op op = Op::Input;
   DType dtype = DType::F32;
@@ -77,6 +84,8 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t count() const { return element_count(shape); }
 };
+
+Node make_node(Op op, DType dtype, Shape shape, std::vector<NodeId> inputs);
 
 struct GraphInput {
   std::string name;

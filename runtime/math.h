@@ -1,17 +1,355 @@
-// One function for each scalar operation of the IR.
+// One function for each scalar operation of the IR, on bool, the integers, float and double.
+// Every one is defined for every operand: integers wrap, and nothing traps.
 #pragma once
 
 #include "runtime/convert.h"
 
+// The builtins spare every generated file the cost of parsing <cmath>.
+#ifdef __CUDA_ARCH__
+#define INGOT_LIBM(name) ::name
+#else
+#define INGOT_LIBM(name) __builtin_##name
+#endif
+
 namespace ingot::rt {
 
+namespace detail {
+
+template <class T>
+constexpr bool is_real = std::is_floating_point_v<T>;
+template <class T>
+constexpr bool is_bool = std::is_same_v<T, bool>;
+
+/// An unsigned type that is not promoted to int, so its arithmetic wraps.
+template <class T>
+using Wrapping = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+
+template <class T>
+INGOT_FN bool is_negative(T x) {
+  if constexpr (std::is_signed_v<T>)
+    return x < 0;
+  else
+    return false;
+}
+
+/// The divisors for which the hardware's integer remainder may trap.
+template <class T>
+INGOT_FN bool is_zero_or_minus_one(T x) {
+  return x == T{0} || (std::is_signed_v<T> && x == static_cast<T>(-1));
+}
+
+/// The coefficients start with the constant term.
+template <class... Rest>
+INGOT_FN float polynomial(float x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0)
+    return first;
+  else
+    return first + x * polynomial(x, rest...);
+}
+
+/// A choice made with masks, because g++ vectorises no loop in which it sees a branch.
+INGOT_FN float blend(bool condition, float yes, float no) {
+  const uint32_t mask = 0U - condition;
+  return bit_cast<float>((bit_cast<uint32_t>(yes) & mask) | (bit_cast<uint32_t>(no) & ~mask));
+}
+
+/// 2^n * exp(r) with |r| <= ln(2) / 2. Within 2 ulp.
+INGOT_FN float host_exp(float x) {
+  x = blend(x > 89.0F, 89.0F, blend(x < -104.0F, -104.0F, x));
+  constexpr float Rounder = 0x1.8p23F;  // Adding it leaves an integer in the lowest bits.
+  const float shifted = x * 1.44269502F + Rounder;
+  const float n = shifted - Rounder;
+  const float r = x - n * 0.693145752F - n * 1.42860677e-6F;
+  const float tail =
+      polynomial(r, 0.49999994F, 0.166665211F, 0.041668389F, 0.00836873986F, 0.00138145743F);
+  // 2^n comes as two factors, so that the result can be subnormal or overflow.
+  const uint32_t exponents = bit_cast<uint32_t>(shifted) - bit_cast<uint32_t>(Rounder) + 2 * 127;
+  const uint32_t half = exponents / 2;
+  return (1 + (r + r * r * tail)) * bit_cast<float>(half << 23) *
+         bit_cast<float>((exponents - half) << 23);
+}
+
+/// Minimax fits of erf(t) / t below 1, and of log(erfc(t)) from 1 to 4. Within 2 ulp.
+INGOT_FN float host_erf(float x) {
+  const float t = INGOT_LIBM(fabsf)(x);
+  const float near =
+      t + t * polynomial(t * t, 0.128379166F, -0.37612626F, 0.112835854F, -0.026853811F,
+                         0.00518832542F, -0.000801016984F, 7.85377779e-05F);
+  const float far =
+      1 - host_exp(polynomial(blend(t > 4, 4, t) - 1, -1.84960556F, -2.6389668F, -0.84311831F,
+                              -0.0415006988F, 0.00989090931F, -0.00182617421F, 0.000185576617F));
+  return INGOT_LIBM(copysignf)(blend(t < 1, near, far), x);
+}
+
+}  // namespace detail
+
+#define INGOT_REAL_FUNCTION(name)                                  \
+  template <class T>                                               \
+  INGOT_FN T op_##name(T x) {                                      \
+    if constexpr (std::is_same_v<T, float>)                        \
+      return INGOT_LIBM(name##f)(x);                               \
+    else                                                           \
+      return convert<T>(INGOT_LIBM(name)(static_cast<double>(x))); \
+  }
+INGOT_REAL_FUNCTION(sqrt)
+INGOT_REAL_FUNCTION(expm1)
+INGOT_REAL_FUNCTION(log)
+INGOT_REAL_FUNCTION(log1p)
+INGOT_REAL_FUNCTION(sin)
+INGOT_REAL_FUNCTION(cos)
+INGOT_REAL_FUNCTION(tan)
+INGOT_REAL_FUNCTION(asin)
+INGOT_REAL_FUNCTION(acos)
+INGOT_REAL_FUNCTION(atan)
+INGOT_REAL_FUNCTION(sinh)
+INGOT_REAL_FUNCTION(cosh)
+INGOT_REAL_FUNCTION(tanh)
+INGOT_REAL_FUNCTION(asinh)
+INGOT_REAL_FUNCTION(acosh)
+INGOT_REAL_FUNCTION(atanh)
+#undef INGOT_REAL_FUNCTION
+
+template <class T>
+INGOT_FN T op_exp(T x) {
+  if constexpr (std::is_same_v<T, float>) {
+#ifdef __CUDA_ARCH__
+    return ::expf(x);
+#else
+    return detail::host_exp(x);
+#endif
+  } else {
+    return convert<T>(INGOT_LIBM(exp)(static_cast<double>(x)));
+  }
+}
+
+template <class T>
+INGOT_FN T op_erf(T x) {
+  if constexpr (std::is_same_v<T, float>) {
+#ifdef __CUDA_ARCH__
+    return ::erff(x);
+#else
+    return detail::host_erf(x);
+#endif
+  } else {
+    return convert<T>(INGOT_LIBM(erf)(static_cast<double>(x)));
+  }
+}
+
+#define INGOT_ROUNDING_FUNCTION(name, libm_name) \
+  template <class T>                             \
+  INGOT_FN T op_##name(T x) {                    \
+    if constexpr (std::is_same_v<T, float>)      \
+      return INGOT_LIBM(libm_name##f)(x);        \
+    else if constexpr (detail::is_real<T>)       \
+      return INGOT_LIBM(libm_name)(x);           \
+    else                                         \
+      return x;                                  \
+  }
+INGOT_ROUNDING_FUNCTION(floor, floor)
+INGOT_ROUNDING_FUNCTION(ceil, ceil)
+INGOT_ROUNDING_FUNCTION(round, rint)  // Ties go to even.
+#undef INGOT_ROUNDING_FUNCTION
+
+template <class T>
+INGOT_FN T op_neg(T x) {
+  if constexpr (detail::is_real<T>)
+    return -x;
+  else
+    return static_cast<T>(0 - static_cast<detail::Wrapping<T>>(x));
+}
+
+template <class T>
+INGOT_FN T op_abs(T x) {
+  if constexpr (std::is_same_v<T, float>)
+    return INGOT_LIBM(fabsf)(x);
+  else if constexpr (detail::is_real<T>)
+    return INGOT_LIBM(fabs)(x);
+  else
+    return detail::is_negative(x) ? op_neg(x) : x;
+}
+
+/// Zeros and NaN give themselves.
+template <class T>
+INGOT_FN T op_sign(T x) {
+  return x > T{0} ? T{1} : detail::is_negative(x) ? static_cast<T>(-1) : x;
+}
+
+template <class T>
+INGOT_FN T op_rsqrt(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>)
+    return ::rsqrtf(x);
+  else
+#endif
+      if constexpr (detail::is_real<T>)
+    return 1 / op_sqrt(x);
+  else
+    return convert<T>(1 / op_sqrt(static_cast<double>(x)));
+}
+
+template <class T>
+INGOT_FN T op_sigmoid(T x) {
+  if constexpr (detail::is_real<T>)
+    return 1 / (1 + op_exp(-x));
+  else
+    return convert<T>(1 / (1 + op_exp(-static_cast<double>(x))));
+}
+
+template <class T>
+INGOT_FN T op_not(T x) {
+  if constexpr (detail::is_bool<T>)
+    return !x;
+  else
+    return static_cast<T>(~x);
+}
+
+template <class T>
+INGOT_FN bool op_is_nan(T x) {
+  return x != x;
+}
+
+template <class T>
+INGOT_FN T op_add(T a, T b) {
+  if constexpr (detail::is_real<T>)
+    return a + b;
+  else
+    return static_cast<T>(detail::Wrapping<T>(a) + detail::Wrapping<T>(b));
+}
+
+template <class T>
+INGOT_FN T op_sub(T a, T b) {
+  if constexpr (detail::is_real<T>)
+    return a - b;
+  else
+    return static_cast<T>(detail::Wrapping<T>(a) - detail::Wrapping<T>(b));
+}
+
+template <class T>
+INGOT_FN T op_mul(T a, T b) {
+  if constexpr (detail::is_real<T>)
+    return a * b;
+  else if constexpr (detail::is_bool<T>)
+    return a && b;
+  else
+    return static_cast<T>(detail::Wrapping<T>(a) * detail::Wrapping<T>(b));
+}
+
+/// An integer divided by zero gives zero.
+template <class T>
+INGOT_FN T op_div(T a, T b) {
+  if constexpr (detail::is_real<T>)
+    return a / b;
+  else
+    return detail::is_zero_or_minus_one(b) ? op_mul(a, b) : static_cast<T>(a / b);
+}
+
+/// Takes the dividend's sign. An integer's remainder by zero is zero.
+template <class T>
+INGOT_FN T op_rem(T a, T b) {
+  if constexpr (std::is_same_v<T, float>)
+    return INGOT_LIBM(fmodf)(a, b);
+  else if constexpr (detail::is_real<T>)
+    return INGOT_LIBM(fmod)(a, b);
+  else
+    return detail::is_zero_or_minus_one(b) ? T{0} : static_cast<T>(a % b);
+}
+
+/// Takes the divisor's sign.
+template <class T>
+INGOT_FN T op_mod(T a, T b) {
+  const T rest = op_rem(a, b);
+  return rest != T{0} && detail::is_negative(rest) != detail::is_negative(b) ? op_add(rest, b)
+                                                                             : rest;
+}
+
+/// A negative integer power truncates, as a division would.
+template <class T>
+INGOT_FN T op_pow(T base, T exponent) {
+  if constexpr (std::is_same_v<T, float>) {
+    return INGOT_LIBM(powf)(base, exponent);
+  } else if constexpr (detail::is_real<T>) {
+    return INGOT_LIBM(pow)(base, exponent);
+  } else {
+    if (detail::is_negative(exponent) && op_abs(base) != T{1}) return T{0};
+    T power{1};
+    for (auto bits = static_cast<detail::Wrapping<T>>(exponent); bits != 0; bits >>= 1) {
+      if (bits & 1) power = op_mul(power, base);
+      base = op_mul(base, base);
+    }
+    return power;
+  }
+}
+
+/// Min and max give NaN if either operand is NaN.
 template <class T>
 INGOT_FN T op_min(T a, T b) {
-  return a < b || a != a ? a : b;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, float>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else
+#endif
+    return a < b || a != a ? a : b;
 }
+
 template <class T>
 INGOT_FN T op_max(T a, T b) {
-  return a > b || a != a ? a : b;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+  } else
+#endif
+    return a > b || a != a ? a : b;
+}
+
+template <class T>
+INGOT_FN T op_and(T a, T b) {
+  return static_cast<T>(a & b);
+}
+
+template <class T>
+INGOT_FN T op_or(T a, T b) {
+  return static_cast<T>(a | b);
+}
+
+template <class T>
+INGOT_FN T op_xor(T a, T b) {
+  return static_cast<T>(a ^ b);
+}
+
+/// A count that is negative or too large shifts every bit out.
+template <class T>
+INGOT_FN T op_shift_left(T x, T count) {
+  if (static_cast<uint64_t>(count) >= sizeof(T) * 8) return T{0};
+  const detail::Wrapping<T> shifted = detail::Wrapping<T>(x) << count;
+  return static_cast<T>(shifted);
+}
+
+template <class T>
+INGOT_FN T op_shift_right(T x, T count) {
+  if (static_cast<uint64_t>(count) < sizeof(T) * 8) return static_cast<T>(x >> count);
+  return detail::is_negative(x) ? static_cast<T>(-1) : T{0};
+}
+
+template <class T>
+INGOT_FN bool op_equal(T a, T b) {
+  return a == b;
+}
+
+template <class T>
+INGOT_FN bool op_less(T a, T b) {
+  return a < b;
+}
+
+template <class T>
+INGOT_FN bool op_less_equal(T a, T b) {
+  return a <= b;
+}
+
+template <class T>
+INGOT_FN T op_select(bool condition, T yes, T no) {
+  return condition ? yes : no;
 }
 
 }  // namespace ingot::rt

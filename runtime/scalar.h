@@ -6,4 +6,5 @@
 #include <type_traits>
 
 #include "runtime/convert.h"
+#include "runtime/fast_math.h"
 #include "runtime/math.h"

@@ -1,0 +1,17 @@
+// Recognises tables of integers that an index expression can replace.
+#pragma once
+
+#include <optional>
+
+#include "ir/index.h"
+#include "ir/tensor.h"
+
+namespace ingot {
+
+/// The affine index over variables(shape) that gives every one of the row-major `values`, if any.
+std::optional<Index> affine_form(const std::vector<int64_t>& values, const Shape& shape);
+
+/// The elements of `indices` as positions along an axis. Throws InputError if one is out of range.
+std::vector<int64_t> resolve_indices(const Tensor& indices, int64_t extent);
+
+}  // namespace ingot

@@ -1,0 +1,69 @@
+// Approximations for float16 and bfloat16 nodes, whose rounding hides a relative error of 1e-5.
+#pragma once
+
+#include "runtime/math.h"
+
+namespace ingot::rt {
+
+#ifdef __CUDA_ARCH__
+
+#define INGOT_APPROXIMATION(name, instruction)            \
+  INGOT_FN float name(float x) {                          \
+    asm(instruction ".approx.ftz.f32 %0, %0;" : "+f"(x)); \
+    return x;                                             \
+  }
+INGOT_APPROXIMATION(fast_exp2, "ex2")
+INGOT_APPROXIMATION(fast_reciprocal, "rcp")
+INGOT_APPROXIMATION(fast_rsqrt, "rsqrt")
+INGOT_APPROXIMATION(fast_sqrt, "sqrt")
+#undef INGOT_APPROXIMATION
+
+#else
+
+INGOT_FN float fast_exp2(float x) { return op_exp(x * 0.693147181F); }
+INGOT_FN float fast_reciprocal(float x) { return 1 / x; }
+INGOT_FN float fast_rsqrt(float x) { return op_rsqrt(x); }
+INGOT_FN float fast_sqrt(float x) { return op_sqrt(x); }
+
+#endif
+
+INGOT_FN float fast_exp(float x) {
+#ifdef __CUDA_ARCH__
+  return fast_exp2(x * 1.44269502F);
+#else
+  return op_exp(x);
+#endif
+}
+
+/// A quotient that is a whole number may come out just below it: do not round this down.
+INGOT_FN float fast_div(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return a * fast_reciprocal(b);
+#else
+  return a / b;
+#endif
+}
+
+INGOT_FN float fast_sigmoid(float x) { return fast_reciprocal(1 + fast_exp(-x)); }
+
+INGOT_FN float fast_tanh(float x) {
+  const float far = 1 - 2 * fast_reciprocal(1 + fast_exp2(x * 2.88539004F));
+  // That cancels near zero, where two terms of the series are enough.
+  const float square = x * x;
+  const float near = x * (1 - square * 0.333333343F);
+#ifdef __CUDA_ARCH__
+  return square < 0.0064F ? near : far;
+#else
+  return detail::blend(square < 0.0064F, near, far);
+#endif
+}
+
+/// A minimax fit of log2(erfc(t)). The error is absolute, about 3e-7.
+INGOT_FN float fast_erf(float x) {
+  const float t = op_min(op_abs(x), 4.2F);
+  const float slope = detail::polynomial(t, -1.62792504F, -0.918165445F, -0.149699435F,
+                                         0.030896185F, -0.00366427843F, 0.000142042918F);
+  return INGOT_LIBM(copysignf)(1 - fast_exp2(t * slope), x);
+}
+
+}  // namespace ingot::rt
