@@ -1,0 +1,161 @@
+// The two ways in which a consumer warp of the sm_90 product finishes a tile. Either starts its
+// loads when constructed, before the main loop.
+#pragma once
+
+#include "runtime/cuda/hopper/contract_plan.cuh"
+
+namespace ingot::rt::hopper {
+
+/// The first of a warp's 16 rows in one of its slabs. `warp` counts among those that share a tile.
+template <class Plan>
+INGOT_DEVICE int strip_row(int warp, int slab) {
+  return (warp / 4 * Plan::Slabs + slab) * 64 + warp % 4 * 16;
+}
+
+/// Straight from registers, with as many loads in flight as the free registers can take.
+template <class Plan>
+class DirectEpilogue {
+ public:
+  using F = typename Plan::Functor;
+
+  INGOT_DEVICE DirectEpilogue(const F& functor, typename Plan::Tile tile, int warp)
+      : functor_(functor), tile_(tile), warp_(warp) {
+    fetch<0, fetched_before(0)>();
+  }
+
+  template <int Piece = 0>
+  INGOT_DEVICE void finish(const float (&sums)[Plan::Slabs][Plan::TileN / 2]) {
+    constexpr int Slab = Piece / Strip::Blocks, Block = Piece % Strip::Blocks;
+    strip(Slab).finish(Block, sums[Slab] + Block * PieceRegisters, fetched_[Piece]);
+    if constexpr (Piece + 1 < Pieces) {
+      fetch<fetched_before(Piece), fetched_before(Piece + 1)>();
+      finish<Piece + 1>(sums);
+    }
+  }
+
+ private:
+  using Strip = typename Plan::Epilogue;
+  static constexpr int Pieces = Plan::Slabs * Strip::Blocks, PieceRegisters = Strip::BlockWidth / 2;
+
+  /// Each finished piece frees the registers of its sums for more loads.
+  static INGOT_FN constexpr int fetched_before(int piece) {
+    const int spare = Plan::Block::ConsumerRegisters - Plan::SumRegisters - Plan::WorkRegisters;
+    return least(Pieces,
+                 piece + greatest(1, (spare + piece * PieceRegisters) / Plan::FetchRegisters));
+  }
+
+  INGOT_DEVICE Strip strip(int slab) const {
+    return Strip(functor_, tile_.batch, tile_.row + strip_row<Plan>(warp_, slab), tile_.column);
+  }
+
+  template <int Begin, int End>
+  INGOT_DEVICE void fetch() {
+    INGOT_UNROLL
+    for (int piece = Begin; piece < End; ++piece) {
+      fetched_[piece] = strip(piece / Strip::Blocks).fetch(piece % Strip::Blocks);
+    }
+  }
+
+  const F& functor_;
+  typename Plan::Tile tile_;
+  int warp_;
+  typename Strip::Fetched fetched_[Pieces];
+};
+
+/// For split k. Every rank sends piece p to the inbox of rank p % SplitK, which adds the parts in
+/// the order of the ranks. An inbox is indexed by slot (p / SplitK), sender, vector and lane.
+template <class Plan>
+class SplitEpilogue {
+ public:
+  using F = typename Plan::Functor;
+
+  static INGOT_DEVICE int inbox_bytes() {
+    return divide_up(Plan::Pieces - Plan::rank(), Plan::SplitK) * Plan::SplitK * Plan::PieceBytes;
+  }
+
+  INGOT_DEVICE SplitEpilogue(const F& functor, typename Plan::Tile tile, int warp)
+      : functor_(functor), tile_(tile), warp_(warp) {
+    INGOT_UNROLL
+    for (int round = 0; round < Rounds; ++round) {
+      const int piece = least(own_piece(round), Plan::Pieces - 1);
+      fetched_[round] = strip(piece).fetch(piece % Strip::Blocks);
+    }
+  }
+
+  INGOT_DEVICE void finish(const float (&sums)[Plan::Slabs][Plan::TileN / 2]) {
+    INGOT_UNROLL
+    for (int slab = 0; slab < Plan::Slabs; ++slab) {
+      INGOT_UNROLL
+      for (int block = 0; block < Strip::Blocks; ++block) {
+        send(strip_row<Plan>(warp_, slab) / 16 * Strip::Blocks + block,
+             sums[slab] + block * 4 * Vectors);
+      }
+    }
+    Plan::inbox_full().wait(0);
+    INGOT_UNROLL
+    for (int round = 0; round < Rounds; ++round) {
+      const int piece = own_piece(round);
+      if (piece < Plan::Pieces) {
+        float total[4 * Vectors];
+        add_parts(round * Warps + warp_, total);
+        strip(piece).finish(piece % Strip::Blocks, total, fetched_[round]);
+      }
+    }
+  }
+
+ private:
+  using Strip = typename Plan::Epilogue;
+  static constexpr int Warps = Plan::Block::ConsumerWarps,
+                       Rounds = divide_up(Plan::PiecesPerRank, Warps);
+  static constexpr int Vectors = Strip::BlockWidth / 8, VectorBytes = 32 * sizeof(float4);
+
+  INGOT_DEVICE int own_piece(int round) const {
+    return (round * Warps + warp_) * Plan::SplitK + Plan::rank();
+  }
+
+  INGOT_DEVICE Strip strip(int piece) const {
+    return Strip(functor_, tile_.batch, tile_.row + piece / Strip::Blocks * 16, tile_.column);
+  }
+
+  static INGOT_DEVICE int inbox_offset(int slot, int sender) {
+    return Plan::InboxOffset + (slot * Plan::SplitK + sender) * Plan::PieceBytes +
+           lane_in_warp() * sizeof(float4);
+  }
+
+  static INGOT_DEVICE void send(unsigned piece, const float* sums) {
+    const int owner = piece % Plan::SplitK;
+    const uint32_t to =
+        address_in_block(Plan::memory() + inbox_offset(piece / Plan::SplitK, Plan::rank()), owner);
+    const uint32_t done = address_in_block(Plan::inbox_full().address, owner);
+    INGOT_UNROLL
+    for (int i = 0; i < Vectors; ++i) {
+      asm volatile(
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+          "[%0], {%2, %3, %4, %5}, [%1];" ::"r"(to + i * VectorBytes),
+          "r"(done), "f"(sums[4 * i]), "f"(sums[4 * i + 1]), "f"(sums[4 * i + 2]),
+          "f"(sums[4 * i + 3])
+          : "memory");
+    }
+  }
+
+  static INGOT_DEVICE void add_parts(int slot, float (&total)[4 * Vectors]) {
+    INGOT_UNROLL
+    for (int sender = 0; sender < Plan::SplitK; ++sender) {
+      INGOT_UNROLL
+      for (int i = 0; i < Vectors; ++i) {
+        const char* from = shared_memory() + inbox_offset(slot, sender) + i * VectorBytes;
+        const auto part = load_packet<4>(reinterpret_cast<const float*>(from));
+        INGOT_UNROLL
+        for (int j = 0; j < 4; ++j)
+          total[4 * i + j] = sender == 0 ? part[j] : total[4 * i + j] + part[j];
+      }
+    }
+  }
+
+  const F& functor_;
+  typename Plan::Tile tile_;
+  int warp_;
+  typename Strip::Fetched fetched_[Rounds];
+};
+
+}  // namespace ingot::rt::hopper

@@ -1,0 +1,114 @@
+// The configuration of the sm_90 product, and the sizes that follow from it.
+#pragma once
+
+#include "runtime/cuda/fragment_epilogue.cuh"
+#include "runtime/cuda/hopper/roles.cuh"
+#include "runtime/cuda/hopper/tensor_map.cuh"
+
+namespace ingot::rt {
+
+struct WgmmaConfig {
+  int tile_m = 64;
+  int tile_n = 64;    ///< Stored columns: a multiple of 16, to 256.
+  int consumers = 1;  ///< Warpgroups that multiply. Each takes a multiple of 64 rows.
+  int stages = 4;     ///< Buffers in the ring. One holds 128 bytes of k for a tile of A and of B.
+  int split_k = 1;    ///< Blocks of a cluster that share one tile's k. Not with `blocks`.
+  bool ping_pong = false;  ///< Two consumers take whole tiles in turn, instead of sharing each.
+  int cluster_m = 1;       ///< 2 makes two blocks, one above the other, share their loads of B.
+  int blocks = 0;          ///< The size of a persistent grid, or 0 for one tile a block.
+};
+
+namespace hopper {
+
+template <class F, WgmmaConfig Config>
+struct ContractPlan {
+  using Functor = F;
+  using Element = typename F::Element;
+  using LayoutA = std::remove_cv_t<decltype(F::LayoutA)>;
+  using Epilogue = FragmentEpilogue<F, Config.tile_n>;
+
+  static constexpr int TileM = Config.tile_m, TileN = Config.tile_n, Stages = Config.stages;
+  static constexpr int SplitK = Config.split_k, ClusterM = Config.cluster_m;
+  static constexpr int ClusterBlocks = SplitK * ClusterM;
+  static constexpr bool PingPong = Config.ping_pong;
+  static constexpr bool GathersA = std::is_same_v<LayoutA, GatheredOperand>;
+  static constexpr bool WindowsA = std::is_same_v<LayoutA, ImageOperand>;
+
+  /// Warpgroups at work on one tile, and the instructions of 64 rows that each of them issues.
+  static constexpr int Sharers = PingPong ? 1 : Config.consumers;
+  static constexpr int Slabs = TileM / (64 * Sharers);
+
+  static constexpr int StepK = RowBytes / sizeof(Element);
+  static constexpr int Steps = divide_up(F::K, StepK);
+
+  /// A job is what one cluster computes at a time.
+  static constexpr int TilesM = divide_up(F::M, TileM);
+  static constexpr int JobsM = divide_up(TilesM, ClusterM), JobsN = divide_up(F::Columns, TileN);
+  static constexpr int Jobs = F::Batch * JobsM * JobsN;
+  static constexpr int Clusters = Config.blocks > 0
+                                      ? least(Jobs, divide_up(Config.blocks, ClusterM))
+                                      : Jobs;
+  static constexpr bool Persistent = Clusters < Jobs;
+  static constexpr bool ReusesStages = Persistent || divide_up(Steps, SplitK) > Stages;
+
+  /// A piece is 16 rows of one of the epilogue's column blocks. Split k deals them out to the
+  /// ranks.
+  static constexpr int Pieces = TileM / 16 * Epilogue::Blocks;
+  static constexpr int PieceBytes = 16 * Epilogue::BlockWidth * sizeof(float);
+  static constexpr int PiecesPerRank = divide_up(Pieces, SplitK);
+
+  // Shared memory: the stages, the inbox of partial sums, then the barriers.
+  static constexpr int BytesA = TileM * RowBytes, BytesB = TileN * RowBytes;
+  static constexpr int StageBytes = BytesA + BytesB;
+  static constexpr int InboxOffset = Stages * StageBytes;
+  static constexpr int RingOffset =
+      InboxOffset + (SplitK > 1 ? SplitK * PiecesPerRank * PieceBytes : 0);
+  static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
+  static constexpr int SharedBytes = SignalOffset + 2 * Barrier::Bytes;
+
+  static constexpr int SumRegisters = Slabs * TileN / 2;
+  static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
+  static constexpr int WorkRegisters = 48;
+  using Block = Roles<Config.consumers, GathersA, SumRegisters + 2 * FetchRegisters + WorkRegisters,
+                      SharedBytes>;
+
+  static_assert(TileN % 16 == 0 && TileN <= 256 && TileM <= 256 && Slabs * 64 * Sharers == TileM);
+  static_assert(SumRegisters + 32 <= Block::ConsumerRegisters, "the tile is too large");
+  static_assert(Stages >= (ReusesStages ? 2 : 1));
+  static_assert(SplitK >= 1 && SplitK <= 8 && SplitK <= Steps);
+  static_assert(SplitK == 1 || (Config.blocks == 0 && ClusterM == 1 && !PingPong));
+  static_assert(ClusterM == 1 || ClusterM == 2);
+  static_assert(!PingPong || Config.consumers == 2);
+
+  struct Tile {
+    int batch, row, column;
+  };
+
+  static INGOT_DEVICE int rank() { return blockIdx.x % ClusterBlocks; }
+  static INGOT_DEVICE int first_job() { return blockIdx.x / ClusterBlocks; }
+
+  /// With an odd number of tiles, a cluster's second tile may lie wholly below the result.
+  static INGOT_DEVICE Tile tile(unsigned job) {
+    constexpr unsigned PerBatch = JobsM * JobsN, Band = 2048 / (TileM * ClusterM);
+    const Cell cell = banded_cell<JobsM, JobsN, Band>(F::Batch > 1 ? job % PerBatch : job);
+    return {F::Batch > 1 ? int(job / PerBatch) : 0,
+            (cell.row * ClusterM + (ClusterM > 1 ? rank() : 0)) * TileM, cell.column * TileN};
+  }
+
+  static INGOT_DEVICE int first_step() { return SplitK > 1 ? rank() * Steps / SplitK : 0; }
+  static INGOT_DEVICE int step_count() {
+    return Steps % SplitK == 0 ? Steps / SplitK : (rank() + 1) * Steps / SplitK - first_step();
+  }
+
+  static INGOT_DEVICE uint32_t memory() { return shared_address(shared_memory()); }
+  static INGOT_DEVICE Ring<Stages> ring() { return {memory() + RingOffset}; }
+
+  // Split k and ping-pong exclude each other, so they share the barriers after the ring's.
+  static INGOT_DEVICE Barrier inbox_full() { return {memory() + SignalOffset}; }
+  static INGOT_DEVICE Barrier turn(int consumer) {
+    return {memory() + SignalOffset + consumer * Barrier::Bytes};
+  }
+};
+
+}  // namespace hopper
+}  // namespace ingot::rt

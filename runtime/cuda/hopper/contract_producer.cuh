@@ -1,0 +1,130 @@
+// The producer of the sm_90 product: fills the ring with tiles of A and B.
+#pragma once
+
+#include "runtime/cuda/hopper/contract_plan.cuh"
+
+namespace ingot::rt::hopper {
+
+/// One thread runs it, or a warpgroup if A is gathered. The `leader` drives the copy engine.
+template <class Plan>
+struct ContractProducer {
+  using F = typename Plan::Functor;
+  using Tile = typename Plan::Tile;
+  using Position = Ring<Plan::Stages>;
+
+  const F& functor;
+  const CUtensorMap& map_a;
+  const CUtensorMap& map_b;
+  bool leader;
+
+  INGOT_DEVICE void run() const {
+    const int first = Plan::first_step(), steps = Plan::step_count();
+    int job = Plan::first_job();
+    Tile tile = Plan::tile(job);
+
+    // Weights do not depend on the previous kernel.
+    int preloaded = F::ConstantB ? least(Plan::Stages, steps) : 0;
+    Position ring = Plan::ring();
+#pragma unroll 1
+    for (int step = 0; step < preloaded; ++step) load_b({ring.barriers, step}, tile, first + step);
+    await_previous();
+
+    while (true) {
+#pragma unroll 1
+      for (int step = first; step < first + steps; ++step) {
+        if (preloaded > 0) {
+          --preloaded;
+        } else {
+          if constexpr (Plan::ReusesStages) ring.await_empty();
+          load_b(ring, tile, step);
+        }
+        load_a(ring, tile, step);
+        ring.advance();
+      }
+      job += Plan::Clusters;
+      if (!Plan::Persistent || job >= Plan::Jobs) break;
+      tile = Plan::tile(job);
+    }
+
+    if constexpr (Plan::GathersA) {
+      commit_copies();
+      await_copies<0>();
+    }
+    // The block must outlive the other block's arrivals at its barriers.
+    if constexpr (Plan::ClusterM > 1) {
+      if (leader) drain(ring);
+    }
+  }
+
+ private:
+  static INGOT_DEVICE uint32_t buffer(Position ring) {
+    return Plan::memory() + ring.stage * Plan::StageBytes;
+  }
+
+  static INGOT_DEVICE void drain(Position ring) {
+#pragma unroll 1
+    for (int i = 0; i < Plan::Stages; ++i, ring.advance()) ring.await_empty();
+  }
+
+  /// Also announces all the bytes that the copy engine will bring to this stage.
+  INGOT_DEVICE void load_b(Position ring, Tile tile, int step) const {
+    if (!leader) return;
+    constexpr bool Batched = F::LayoutB.batch_stride != 0;
+    const int k = step * Plan::StepK, batch = Batched ? tile.batch : 0;
+    const uint32_t to = buffer(ring) + Plan::BytesA;
+    ring.full().arrive_expecting(Plan::GathersA ? Plan::BytesB : Plan::StageBytes);
+    if constexpr (Plan::ClusterM > 1) {
+      const int row = Plan::rank() * (Plan::TileN / Plan::ClusterM);
+      multicast_box<Plan::ClusterM>(to + row * RowBytes, map_b, ring.full(), k, tile.column + row,
+                                    batch);
+    } else {
+      load_box(to, map_b, ring.full(), k, tile.column, batch);
+    }
+  }
+
+  INGOT_DEVICE void load_a(Position ring, Tile tile, int step) const {
+    const int row = Plan::TilesM % Plan::ClusterM == 0
+                        ? tile.row
+                        : least(tile.row, (Plan::TilesM - 1) * Plan::TileM);
+    if constexpr (Plan::GathersA) {
+      gather(ring, tile.batch, row, step);
+    } else if constexpr (Plan::WindowsA) {
+      walk_windows(ring, row, step);
+    } else {
+      constexpr bool Batched = F::LayoutA.batch_stride != 0;
+      load_box(buffer(ring), map_a, ring.full(), step * Plan::StepK, row, Batched ? tile.batch : 0);
+    }
+  }
+
+  INGOT_DEVICE void walk_windows(Position ring, unsigned row, unsigned step) const {
+    constexpr ImageOperand Image = F::LayoutA;
+    constexpr int StepsPerPixel = Image.channels / Plan::StepK;
+    static_assert(StepsPerPixel * Plan::StepK == Image.channels && F::Batch == 1);
+    const int x = row % Image.output_width, y = row / Image.output_width % Image.output_height;
+    const unsigned tap = step / StepsPerPixel;
+    load_windows(buffer(ring), map_a, ring.full(), step % StepsPerPixel * Plan::StepK,
+                 x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top,
+                 row / (Image.output_width * Image.output_height),
+                 tap % Image.window_width * Image.dilation_x,
+                 tap / Image.window_width * Image.dilation_y);
+  }
+
+  /// Eight threads copy a row. The copies pass through L1, because windows overlap.
+  INGOT_DEVICE void gather(Position ring, int batch, int first_row, int step) const {
+    const int packet = threadIdx.x % 8, row = threadIdx.x % WarpgroupThreads / 8;
+    const int k = step * Plan::StepK + packet * (Plan::StepK / 8);
+    const bool inside = F::K % Plan::StepK == 0 || k < F::K;
+    const uint32_t to = buffer(ring) + row * RowBytes + (packet ^ row % 8) * 16;
+    INGOT_UNROLL
+    for (int below = 0; below < Plan::TileM; below += 16) {
+      const void* from =
+          functor.address_a(batch, least(first_row + row + below, F::M - 1), inside ? k : 0);
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to + below * RowBytes),
+                   "l"(from), "r"(inside && from ? 16 : 0)
+                   : "memory");
+    }
+    ring.full().arrive_after_copies();
+  }
+};
+
+}  // namespace ingot::rt::hopper

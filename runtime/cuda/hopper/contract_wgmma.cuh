@@ -1,0 +1,176 @@
+// The product on sm_90. A producer fills a ring of shared-memory stages; consumer warpgroups
+// multiply them with wgmma and run the epilogue. See "Products" in docs/kernels.md.
+#pragma once
+
+#include "runtime/cuda/hopper/contract_epilogue.cuh"
+#include "runtime/cuda/hopper/contract_producer.cuh"
+#include "runtime/cuda/hopper/wgmma.cuh"
+
+namespace ingot::rt {
+namespace hopper {
+
+template <class Plan>
+class ContractConsumer {
+ public:
+  using F = typename Plan::Functor;
+
+  INGOT_DEVICE explicit ContractConsumer(int warp)
+      : group_(warp / 4), warp_(Plan::PingPong ? warp % 4 : warp), ring_(Plan::ring()) {}
+
+  INGOT_DEVICE void run(const F& functor) {
+    using Epilogue =
+        std::conditional_t<(Plan::SplitK > 1), SplitEpilogue<Plan>, DirectEpilogue<Plan>>;
+    int job = Plan::first_job();
+    if (Plan::PingPong && group_ == 1) {
+      job += Plan::Clusters;
+      ring_.skip(Plan::Steps);
+    }
+    await_previous();
+#pragma unroll 1
+    for (int round = 0; job < Plan::Jobs; ++round) {
+      Epilogue epilogue(functor, Plan::tile(job), warp_);
+      Sums sums = {};
+      // Taking turns also keeps a consumer from running a whole lap ahead of the ring's parity.
+      if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ group_ ^ 1) & 1);
+      multiply(sums);
+      epilogue.finish(sums);
+      if constexpr (!Plan::Persistent) break;
+      if constexpr (Plan::PingPong) ring_.skip(Plan::Steps);
+      job += (Plan::PingPong ? 2 : 1) * Plan::Clusters;
+    }
+  }
+
+ private:
+  using Sums = float[Plan::Slabs][Plan::TileN / 2];
+  static constexpr int SlabBytes = 64 * RowBytes;
+  static constexpr int Slices =
+      least(RowBytes / SliceBytes, divide_up(F::K, SliceBytes / sizeof(typename F::Element)));
+
+  /// Keeps one step in flight while it issues the next.
+  INGOT_DEVICE void multiply(Sums& sums) {
+    const int steps = Plan::step_count();
+    Barrier previous{};
+    pin_all(sums);
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      ring_.await_full();
+      if constexpr (Plan::GathersA) fence_async_proxy();
+      issue_step(sums);
+      await_wgmma<1>();
+      if (step > 0) release(previous);
+      previous = ring_.empty();
+      ring_.advance();
+    }
+    if (Plan::PingPong && lane_in_warp() == 0) Plan::turn(group_ ^ 1).arrive();
+    await_wgmma<0>();
+    pin_all(sums);
+    release(previous);
+  }
+
+  INGOT_DEVICE void issue_step(Sums& sums) const {
+    const Descriptor stage = Descriptor::at(Plan::memory()) + ring_.stage * Plan::StageBytes;
+    const Descriptor a = stage + (Plan::Sharers > 1 ? group_ * Plan::Slabs * SlabBytes : 0);
+    const Descriptor b = stage + Plan::BytesA;
+    begin_wgmma();
+    INGOT_UNROLL
+    for (int slice = 0; slice < Slices; ++slice) {
+      INGOT_UNROLL
+      for (int slab = 0; slab < Plan::Slabs; ++slab) {
+        Wgmma<Plan::TileN>::template multiply<typename F::Element>(
+            sums[slab], a + (slab * SlabBytes + slice * SliceBytes), b + slice * SliceBytes);
+      }
+    }
+    commit_wgmma();
+  }
+
+  /// With multicast, both blocks' producers write to the stage, so both hear that it is free.
+  static INGOT_DEVICE void release(Barrier empty) {
+    if constexpr (Plan::ClusterM > 1) {
+      if (lane_in_warp() < Plan::ClusterM) empty.arrive_in_block(lane_in_warp());
+    } else if constexpr (Plan::ReusesStages) {
+      if (lane_in_warp() == 0) empty.arrive();
+    }
+  }
+
+  static INGOT_DEVICE void pin_all(Sums& sums) {
+    INGOT_UNROLL
+    for (int slab = 0; slab < Plan::Slabs; ++slab) pin(sums[slab]);
+  }
+
+  int group_, warp_;
+  Ring<Plan::Stages> ring_;
+};
+
+template <class Plan>
+INGOT_DEVICE void init_contract_barriers() {
+  Plan::ring().init(Plan::GathersA ? 1 + WarpgroupThreads : 1, 4 * Plan::Sharers * Plan::ClusterM);
+  if constexpr (Plan::PingPong) {
+    Plan::turn(0).init(4);
+    Plan::turn(1).init(4);
+  }
+  if constexpr (Plan::SplitK > 1) {
+    Plan::inbox_full().init(1);
+    Plan::inbox_full().arrive_expecting(SplitEpilogue<Plan>::inbox_bytes());
+  }
+  publish_barriers();
+}
+
+template <class Plan>
+INGOT_KERNEL(Plan::Block::Threads, Plan::Block::ResidentBlocks)
+void contract_wgmma(INGOT_PARAMETER CUtensorMap map_a, INGOT_PARAMETER CUtensorMap map_b,
+                    INGOT_PARAMETER typename Plan::Functor functor) {
+  using Block = typename Plan::Block;
+  const int warp = uniform_warp_index();
+  if (warp == Block::ConsumerWarps && elect_lane()) {
+    prefetch_map(map_b);
+    if constexpr (!Plan::GathersA) prefetch_map(map_a);
+    init_contract_barriers<Plan>();
+  }
+  sync_block();
+  if constexpr (Plan::ClusterBlocks > 1) sync_cluster();
+  release_next();
+
+  if (warp >= Block::ConsumerWarps) {
+    Block::become_producer();
+    if constexpr (Plan::GathersA) {
+      ContractProducer<Plan>{functor, map_a, map_b, thread_index() == Block::ConsumerWarps * 32}
+          .run();
+    } else if (warp == Block::ConsumerWarps && elect_lane()) {
+      ContractProducer<Plan>{functor, map_a, map_b, true}.run();
+    }
+  } else {
+    Block::become_consumer();
+    ContractConsumer<Plan>(warp).run(functor);
+  }
+}
+
+template <class F>
+CUtensorMap matrix_map(const typename F::Element* base, MatrixOperand layout, int rows,
+                       int box_rows) {
+  return tiled_map(base, F::K, {{rows, layout.row_stride}, {F::Batch, layout.batch_stride}},
+                   box_rows);
+}
+
+}  // namespace hopper
+
+template <class F, WgmmaConfig Config>
+void launch_contract_wgmma(const F& functor, const Context& context) {
+  using Plan = hopper::ContractPlan<F, Config>;
+  CUtensorMap map_a{};
+  if constexpr (Plan::WindowsA) {
+    static_assert(hopper::windows_fit(F::LayoutA), "beyond the copy engine's limits: gather A");
+    map_a = hopper::image_map(functor.base_a(), F::LayoutA, Plan::TileM);
+  } else if constexpr (!Plan::GathersA) {
+    map_a = hopper::matrix_map<F>(functor.base_a(), F::LayoutA, F::M, Plan::TileM);
+  }
+  const CUtensorMap map_b =
+      hopper::matrix_map<F>(functor.base_b(), F::LayoutB, F::Columns, Plan::TileN / Plan::ClusterM);
+  launch(hopper::contract_wgmma<Plan>,
+         {.blocks_x = Plan::Clusters * Plan::ClusterBlocks,
+          .threads = Plan::Block::Threads,
+          .shared_bytes = Plan::SharedBytes,
+          .cluster_x = Plan::ClusterBlocks},
+         context, map_a, map_b, functor);
+}
+
+}  // namespace ingot::rt

@@ -1,0 +1,85 @@
+// How a warp-specialised block shares out its threads, registers and tiles.
+#pragma once
+
+#include "runtime/cuda/hardware.cuh"
+
+namespace ingot::rt::hopper {
+
+inline constexpr int WarpgroupThreads = 128;
+inline constexpr int MaxSharedBytes = 227 * 1024;
+
+INGOT_FN constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
+INGOT_FN constexpr int least(int a, int b) { return a < b ? a : b; }
+INGOT_FN constexpr int greatest(int a, int b) { return a < b ? b : a; }
+
+/// Registers for each thread when a multiprocessor holds this many warps in its four quarters.
+INGOT_FN constexpr int registers_with(int warps) {
+  return least(248, 512 / divide_up(warps, 4) / 8 * 8);
+}
+
+/// Consumer warpgroups come first, then the producer. A consumer thread wants `Wanted` registers.
+/// A `WideProducer` is a whole warpgroup at work; any other is one thread.
+template <int Consumers, bool WideProducer, int Wanted, int SharedBytes>
+struct Roles {
+  static_assert(Consumers >= 1 && Consumers <= 3);
+  static_assert(SharedBytes <= MaxSharedBytes, "too many stages for shared memory");
+
+  static constexpr int ConsumerWarps = 4 * Consumers;
+  static constexpr int BusyWarps = ConsumerWarps + (WideProducer ? 4 : 1);
+
+  // The system keeps 1 KiB for each block.
+  static constexpr int FitInMemory = (MaxSharedBytes + 1024) / (SharedBytes + 1024);
+  static constexpr int ResidentBlocks =
+      FitInMemory >= 3 && registers_with(3 * BusyWarps) >= Wanted   ? 3
+      : FitInMemory >= 2 && registers_with(2 * BusyWarps) >= Wanted ? 2
+                                                                    : 1;
+
+  /// Whether the producer hands registers to the consumers, which takes a whole warpgroup.
+  static constexpr bool Trades = ResidentBlocks == 1 && Consumers > 1;
+  static constexpr int Threads = Trades ? (Consumers + 1) * WarpgroupThreads : BusyWarps * 32;
+  static constexpr int EvenRegisters = registers_with(ResidentBlocks * Threads / 32);
+  static constexpr int ProducerRegisters =
+      Consumers == 2 ? (WideProducer ? 88 : 40) : (WideProducer ? 80 : 32);
+  static constexpr int ConsumerRegisters =
+      Trades ? EvenRegisters + (EvenRegisters - ProducerRegisters) / Consumers : EvenRegisters;
+
+  static INGOT_DEVICE void become_producer() {
+    if constexpr (Trades)
+      asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(ProducerRegisters));
+  }
+
+  static INGOT_DEVICE void become_consumer() {
+    if constexpr (Trades)
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(ConsumerRegisters));
+  }
+};
+
+/// The shuffle tells the compiler that all lanes agree, so descriptors stay in uniform registers.
+INGOT_DEVICE int uniform_warp_index() { return __shfl_sync(~0U, thread_index() / 32, 0); }
+
+INGOT_DEVICE int lane_in_warp() { return static_cast<int>(threadIdx.x % 32); }
+
+/// True in one lane. All 32 lanes call it.
+INGOT_DEVICE bool elect_lane() {
+  uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
+struct Cell {
+  int row, column;
+};
+
+/// Walks a grid in bands of `Band` rows, a column at a time, so that the cells in work at one
+/// moment share their operands in the L2 cache.
+template <unsigned Rows, unsigned Columns, unsigned Band>
+INGOT_DEVICE Cell banded_cell(unsigned index) {
+  constexpr unsigned Rest = Rows % Band;
+  const unsigned first = index / (Band * Columns) * Band, within = index % (Band * Columns);
+  if constexpr (Rest != 0) {
+    if (first == Rows - Rest) return {int(first + within % Rest), int(within / Rest)};
+  }
+  return {int(first + within % Band), int(within / Band)};
+}
+
+}  // namespace ingot::rt::hopper

@@ -1,0 +1,150 @@
+// The copy engine (TMA): descriptors made on the host, and the loads that use them. Every load
+// writes rows of 128 bytes with the 128-byte swizzle, and zeros for what lies outside the tensor.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "runtime/cuda/hopper/barrier.cuh"
+#include "runtime/operand.h"
+
+namespace ingot::rt::hopper {
+
+inline constexpr int RowBytes = 128;
+
+template <class Element>
+inline constexpr CUtensorMapDataType MapType =
+    std::is_same_v<Element, Half>       ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+    : std::is_same_v<Element, BFloat16> ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+                                        : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+
+/// Calls one of the driver's encoders, found at run time so that programs need not link libcuda.
+template <class Encoder, class... Arguments>
+CUtensorMap encode_map(const char* name, Arguments... arguments) {
+  void* encoder = nullptr;
+  const cudaError_t status =
+      cudaGetDriverEntryPointByVersion(name, &encoder, 12000, cudaEnableDefault);
+  if (status != cudaSuccess || encoder == nullptr) {
+    std::fprintf(stderr, "error: the NVIDIA driver has no %s; update the driver\n", name);
+    std::exit(3);
+  }
+  CUtensorMap map;
+  const CUresult result = reinterpret_cast<Encoder*>(encoder)(
+      &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result != CUDA_SUCCESS) {
+    std::fprintf(stderr, "error: %s refused an operand's layout (driver error %d)\n", name,
+                 int(result));
+    std::exit(3);
+  }
+  return map;
+}
+
+/// An outer axis of a tensor. With a stride of 0, loads must give it the coordinate 0.
+struct MapAxis {
+  int64_t extent, stride;
+};
+
+/// For boxes of `box_rows` rows along the first of `axes`.
+template <class Element, int Outer>
+CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&axes)[Outer],
+                      int box_rows) {
+  cuuint64_t extents[Outer + 1]{cuuint64_t(row_length)}, strides[Outer];
+  cuuint32_t box[Outer + 1]{RowBytes / sizeof(Element)}, steps[Outer + 1]{1};
+  for (int i = 0; i < Outer; ++i) {
+    const bool single = axes[i].extent == 1 || (i > 0 && axes[i].stride == 0);
+    extents[i + 1] = single ? 1 : axes[i].extent;
+    strides[i] = single ? (i > 0 ? strides[i - 1] * extents[i] : row_length * sizeof(Element))
+                        : axes[i].stride * sizeof(Element);
+    box[i + 1] = i == 0 ? box_rows : 1;
+    steps[i + 1] = 1;
+  }
+  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", MapType<Element>,
+                                                      Outer + 1, const_cast<Element*>(base),
+                                                      extents, strides, box, steps);
+}
+
+/// How far the last window starts beyond the image's last pixel, along one axis.
+constexpr int last_window_offset(int size, int outputs, int stride, int pad) {
+  return (outputs - 1) * stride - pad - (size - 1);
+}
+
+/// The limits of the im2col mode, along one axis.
+constexpr bool windows_fit(int size, int outputs, int window, int stride, int dilation, int pad) {
+  const int last = last_window_offset(size, outputs, stride, pad);
+  return stride <= 8 && pad >= -127 && pad <= 128 && last >= -128 && last <= 127 &&
+         (window - 1) * dilation <= 255;
+}
+
+constexpr bool windows_fit(const ImageOperand& image) {
+  return windows_fit(image.width, image.output_width, image.window_width, image.stride_x,
+                     image.dilation_x, image.pad_left) &&
+         windows_fit(image.height, image.output_height, image.window_height, image.stride_y,
+                     image.dilation_y, image.pad_top);
+}
+
+/// For one pixel from each of `box_rows` consecutive windows. The corners bound the windows'
+/// starts.
+template <class Element>
+CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_rows) {
+  const cuuint64_t pixel = image.pixel_stride * sizeof(Element);
+  const cuuint64_t extents[]{cuuint64_t(image.channels), cuuint64_t(image.width),
+                             cuuint64_t(image.height), cuuint64_t(image.images)};
+  const cuuint64_t strides[]{pixel, pixel * image.width, pixel * image.width * image.height};
+  const int lower[]{-image.pad_left, -image.pad_top};
+  const int upper[]{
+      last_window_offset(image.width, image.output_width, image.stride_x, image.pad_left),
+      last_window_offset(image.height, image.output_height, image.stride_y, image.pad_top)};
+  const cuuint32_t steps[]{1, cuuint32_t(image.stride_x), cuuint32_t(image.stride_y), 1};
+  return encode_map<decltype(cuTensorMapEncodeIm2col)>(
+      "cuTensorMapEncodeIm2col", MapType<Element>, 4, const_cast<Element*>(base), extents, strides,
+      lower, upper, RowBytes / sizeof(Element), box_rows, steps);
+}
+
+INGOT_DEVICE void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, int k, int row,
+                           int batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(batch)
+      : "memory");
+}
+
+INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, int k, int row,
+                           int inner, int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(inner), "r"(outer)
+      : "memory");
+}
+
+/// Writes the box, and counts its bytes, at the same places in all `Blocks` of the cluster.
+template <int Blocks>
+INGOT_DEVICE void multicast_box(uint32_t to, const CUtensorMap& map, Barrier done, int k, int row,
+                                int batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(batch), "h"(uint16_t((1 << Blocks) - 1))
+      : "memory");
+}
+
+/// The first window starts at (x, y) of `image`; the pixel taken is (dx, dy) from each start.
+INGOT_DEVICE void load_windows(uint32_t to, const CUtensorMap& map, Barrier done, int channel,
+                               int x, int y, int image, int dx, int dy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(uint16_t(dx)),
+      "h"(uint16_t(dy))
+      : "memory");
+}
+
+}  // namespace ingot::rt::hopper

@@ -1,0 +1,142 @@
+// Warpgroup matrix instructions. Each is one instruction of the full width: ptxas serialises a tile
+// that is pieced together from narrower ones.
+#pragma once
+
+#include "runtime/cuda/hardware.cuh"
+
+namespace ingot::rt::hopper {
+
+/// Describes an operand of 128-byte swizzled rows, which come in groups of 8 every 1024 bytes.
+/// A transposed operand is wider than one row: its panels of 64 columns are `panel_bytes` apart.
+struct Descriptor {
+  uint32_t low;
+
+  static INGOT_DEVICE Descriptor at(uint32_t address, uint32_t panel_bytes = 16) {
+    return {(address & 0x3FFFF) >> 4 | panel_bytes >> 4 << 16};
+  }
+  INGOT_DEVICE Descriptor operator+(uint32_t bytes) const { return {low + (bytes >> 4)}; }
+  INGOT_DEVICE uint64_t bits() const { return low | uint64_t{1024 >> 4} << 32 | uint64_t{1} << 62; }
+};
+
+/// One instruction sums over this many bytes of each row.
+inline constexpr int SliceBytes = 32;
+
+/// Comes before a batch of instructions, after the last ordinary access to their registers.
+INGOT_DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INGOT_DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int Pending>
+INGOT_DEVICE void await_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// Stops the compiler from moving uses of these registers across a begin or an await.
+template <int Count>
+INGOT_DEVICE void pin(float (&values)[Count]) {
+  INGOT_UNROLL
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+template <int Count>
+INGOT_DEVICE void pin(uint32_t (&values)[Count]) {
+  INGOT_UNROLL
+  for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(values[i])::"memory");
+}
+
+/// A 64 x Width product, added to the sums `d` or, without `Add`, replacing them.
+/// multiply() takes both operands from shared memory, with k along their rows.
+/// multiply_transposed() takes A from four registers, and a B with one row for each k.
+template <int Width>
+struct Wgmma;
+
+// clang-format off
+#define INGOT_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+                       "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define INGOT_SUMS_16 INGOT_EIGHT(0)
+#define INGOT_SUMS_32 INGOT_SUMS_16, INGOT_EIGHT(8)
+#define INGOT_SUMS_48 INGOT_SUMS_32, INGOT_EIGHT(16)
+#define INGOT_SUMS_64 INGOT_SUMS_48, INGOT_EIGHT(24)
+#define INGOT_SUMS_80 INGOT_SUMS_64, INGOT_EIGHT(32)
+#define INGOT_SUMS_96 INGOT_SUMS_80, INGOT_EIGHT(40)
+#define INGOT_SUMS_112 INGOT_SUMS_96, INGOT_EIGHT(48)
+#define INGOT_SUMS_128 INGOT_SUMS_112, INGOT_EIGHT(56)
+#define INGOT_SUMS_144 INGOT_SUMS_128, INGOT_EIGHT(64)
+#define INGOT_SUMS_160 INGOT_SUMS_144, INGOT_EIGHT(72)
+#define INGOT_SUMS_176 INGOT_SUMS_160, INGOT_EIGHT(80)
+#define INGOT_SUMS_192 INGOT_SUMS_176, INGOT_EIGHT(88)
+#define INGOT_SUMS_208 INGOT_SUMS_192, INGOT_EIGHT(96)
+#define INGOT_SUMS_224 INGOT_SUMS_208, INGOT_EIGHT(104)
+#define INGOT_SUMS_240 INGOT_SUMS_224, INGOT_EIGHT(112)
+#define INGOT_SUMS_256 INGOT_SUMS_240, INGOT_EIGHT(120)
+
+#define INGOT_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define INGOT_NAMES_32 INGOT_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define INGOT_NAMES_48 INGOT_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define INGOT_NAMES_64 INGOT_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define INGOT_NAMES_80 INGOT_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define INGOT_NAMES_96 INGOT_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define INGOT_NAMES_112 INGOT_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define INGOT_NAMES_128 INGOT_NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
+#define INGOT_NAMES_144 INGOT_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define INGOT_NAMES_160 INGOT_NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define INGOT_NAMES_176 INGOT_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define INGOT_NAMES_192 INGOT_NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define INGOT_NAMES_208 INGOT_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define INGOT_NAMES_224 INGOT_NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define INGOT_NAMES_240 INGOT_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define INGOT_NAMES_256 INGOT_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
+
+#define INGOT_FROM_SHARED(n, types, tail, i0, i1, i2)                                   \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" INGOT_NAMES_##n "}, "  \
+               "%" #i0 ", %" #i1 ", %" #i2 ", 1, 1" tail ";"                            \
+               : INGOT_SUMS_##n : "l"(a.bits()), "l"(b.bits()), "n"(int(Add)))
+
+#define INGOT_FROM_REGISTERS(n, types, i0, i1, i2, i3, i4)                              \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" INGOT_NAMES_##n "}, "  \
+               "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 1;"        \
+               : INGOT_SUMS_##n : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()))
+
+// i0 to i4 number the operands that follow the sums.
+#define INGOT_WGMMA(n, i0, i1, i2, i3, i4)                                              \
+  template <>                                                                           \
+  struct Wgmma<n> {                                                                     \
+    template <class Element, bool Add = true>                                           \
+    static INGOT_DEVICE void multiply(float (&d)[n / 2], Descriptor a, Descriptor b) {  \
+      if constexpr (std::is_same_v<Element, Half>) {                                    \
+        INGOT_FROM_SHARED(n, "k16.f32.f16.f16", ", 0, 0", i0, i1, i2);                  \
+      } else if constexpr (std::is_same_v<Element, BFloat16>) {                         \
+        INGOT_FROM_SHARED(n, "k16.f32.bf16.bf16", ", 0, 0", i0, i1, i2);                \
+      } else {                                                                          \
+        INGOT_FROM_SHARED(n, "k8.f32.tf32.tf32", "", i0, i1, i2);                       \
+      }                                                                                 \
+    }                                                                                   \
+    template <class Element>                                                            \
+    static INGOT_DEVICE void multiply_transposed(float (&d)[n / 2], const uint32_t* a,  \
+                                                 Descriptor b) {                        \
+      if constexpr (std::is_same_v<Element, Half>) {                                    \
+        INGOT_FROM_REGISTERS(n, "k16.f32.f16.f16", i0, i1, i2, i3, i4);                 \
+      } else {                                                                          \
+        INGOT_FROM_REGISTERS(n, "k16.f32.bf16.bf16", i0, i1, i2, i3, i4);               \
+      }                                                                                 \
+    }                                                                                   \
+  };
+
+INGOT_WGMMA(16, 8, 9, 10, 11, 12)
+INGOT_WGMMA(32, 16, 17, 18, 19, 20)
+INGOT_WGMMA(48, 24, 25, 26, 27, 28)
+INGOT_WGMMA(64, 32, 33, 34, 35, 36)
+INGOT_WGMMA(80, 40, 41, 42, 43, 44)
+INGOT_WGMMA(96, 48, 49, 50, 51, 52)
+INGOT_WGMMA(112, 56, 57, 58, 59, 60)
+INGOT_WGMMA(128, 64, 65, 66, 67, 68)
+INGOT_WGMMA(144, 72, 73, 74, 75, 76)
+INGOT_WGMMA(160, 80, 81, 82, 83, 84)
+INGOT_WGMMA(176, 88, 89, 90, 91, 92)
+INGOT_WGMMA(192, 96, 97, 98, 99, 100)
+INGOT_WGMMA(208, 104, 105, 106, 107, 108)
+INGOT_WGMMA(224, 112, 113, 114, 115, 116)
+INGOT_WGMMA(240, 120, 121, 122, 123, 124)
+INGOT_WGMMA(256, 128, 129, 130, 131, 132)
+// clang-format on
+
+}  // namespace ingot::rt::hopper
