@@ -29,16 +29,18 @@ if(NOT CMAKE_BUILD_TYPE)
   set(HOT_LOOP_OPTIONS -O2)
 endif()
 
-# add_folder(NAME [EXCLUDE files...]) makes the library ingot_NAME from the sources under NAME/.
+# add_folder(NAME [EXCLUDE patterns...]) makes the library ingot_NAME from the sources under NAME/.
 function(add_folder name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCLUDE)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${name}/*.cpp)
-  list(REMOVE_ITEM sources ${arg_EXCLUDE})
+  foreach(pattern ${arg_EXCLUDE})
+    list(FILTER sources EXCLUDE REGEX ${pattern})
+  endforeach()
   add_library(ingot_${name} STATIC ${sources} cmake/empty.cpp)
 endfunction()
 
 # The excluded files only make sense in a compiled program.
-add_folder(runtime EXCLUDE runtime/host/main.cpp runtime/cpu/executor.cpp runtime/cuda/executor.cpp)
+add_folder(runtime EXCLUDE runtime/host/program/ executor.cpp)
 target_link_libraries(ingot_runtime PUBLIC Threads::Threads)
 
 add_folder(ir)

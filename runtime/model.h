@@ -68,4 +68,7 @@ struct Model {
 /// Defined by the generated model.cpp.
 const Model& model();
 
+/// For each of Model::inputs, the N of its input_N file. Inputs that --const removed leave gaps.
+List<size_t> input_file_numbers();
+
 }  // namespace ingot::rt

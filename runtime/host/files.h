@@ -1,0 +1,52 @@
+// Reading files whole, and replacing them so that a failure leaves the earlier ones.
+#pragma once
+
+#include <csignal>
+#include <string>
+#include <vector>
+
+namespace ingot::rt {
+
+bool path_exists(const std::string& path);
+bool is_folder(const std::string& path);
+std::string read_file(const std::string& path);
+/// Makes the missing parents too.
+void make_folder(const std::string& path);
+/// Throws the Failure that `errno` stands for: a full disk is the machine's fault.
+[[noreturn]] void fail_to_write(const std::string& path);
+
+/// While one exists, SIGINT, SIGTERM and SIGHUP wait, so that temporary files can be removed first.
+class DeferredSignals {
+ public:
+  DeferredSignals();
+  ~DeferredSignals();
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+
+  static bool pending();
+  /// Unwinds to the outermost instance, which then raises the signal.
+  static void throw_if_pending();
+
+ private:
+  struct sigaction earlier_[3];
+};
+
+/// Files that are written beside their places, and take them only on commit().
+class StagedFiles {
+ public:
+  StagedFiles() = default;
+  ~StagedFiles();
+  StagedFiles(const StagedFiles&) = delete;
+  StagedFiles& operator=(const StagedFiles&) = delete;
+
+  /// Creates an empty stand-in for `path` and returns its name.
+  std::string stage(const std::string& path, unsigned mode = 0666);
+  void write(const std::string& path, const std::string& bytes);
+  void commit();
+
+ private:
+  DeferredSignals signals_;
+  std::vector<std::string> paths_, stand_ins_;
+};
+
+}  // namespace ingot::rt

@@ -1,0 +1,92 @@
+#include "runtime/host/program/options.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace ingot::rt {
+namespace {
+
+double parse_number(const std::string& option, const std::string& value, double least) {
+  char* end = nullptr;
+  const double number = strtod(value.c_str(), &end);
+  const bool in_range = number >= least && number <= 1e9;
+  if (*end != '\0' || !in_range) {
+    fail(BadInput, "%s needs a number from %g to 1e9, not '%s'", option.c_str(), least,
+         value.c_str());
+  }
+  return number;
+}
+
+bool* flag_named(Options& options, const std::string& name) {
+  if (name == "--bench") return &options.bench;
+  if (name == "--profile") return &options.profile;
+  if (name == "--info") return &options.info;
+  if (name == "--json") return &options.json;
+  if (name == "--help" || name == "-h") return &options.help;
+  return nullptr;
+}
+
+}  // namespace
+
+Options parse_options(int count, char** arguments) {
+  Options options;
+  for (int i = 1; i < count; ++i) {
+    const std::string argument = arguments[i];
+    const size_t equals = argument.find('=');
+    const std::string name = argument.substr(0, equals);
+    const auto value = [&] {
+      std::string given;
+      if (equals != std::string::npos) {
+        given = argument.substr(equals + 1);
+      } else if (i + 1 < count) {
+        given = arguments[++i];
+      }
+      if (given.empty()) fail(BadInput, "%s needs a value; see --help", name.c_str());
+      return given;
+    };
+    if (bool* flag = flag_named(options, argument)) {
+      *flag = true;
+    } else if (name == "--input") {
+      options.inputs.push_back(value());
+    } else if (name == "--data") {
+      options.data = value();
+    } else if (name == "--output") {
+      options.output = value();
+    } else if (name == "--expect") {
+      options.expect = value();
+    } else if (name == "--rtol") {
+      options.tolerance.relative = parse_number(name, value(), 0);
+    } else if (name == "--atol") {
+      options.tolerance.absolute = parse_number(name, value(), 0);
+    } else if (name == "--repeat") {
+      options.repeat = static_cast<int>(parse_number(name, value(), 1));
+    } else {
+      fail(BadInput, "unknown option '%s'; see --help", argument.c_str());
+    }
+  }
+  return options;
+}
+
+void print_help(const char* program) {
+  printf(R"(Usage: %s [options]
+
+Runs a model that was compiled by Ingot.
+
+  --input NAME=FILE   One input, from a .npy, TensorProto .pb or raw .bin file
+  --input FILE        An .npz file with inputs by name, or the only input
+  --data DIR          All inputs, as input_N.npy or input_N.pb
+  --output PATH       Write output_N.npy into a folder, or all by name to an .npz file
+  --expect PATH       Compare with a folder of output_N files or an .npz file
+  --rtol X, --atol X  Allow an error of atol + rtol * |expected|
+  --repeat N          Run N times, and fail if any output bit changes
+  --bench             Measure latency, on random inputs if none are given
+  --profile           Measure each kernel, and list its ONNX nodes
+  --info              Show the inputs, outputs, target and memory
+  --json              Print one JSON object
+
+Exit status: 0 success, 1 outputs differ, 2 a wrong file or argument, 3 the machine lacks something.
+)",
+         program);
+}
+
+}  // namespace ingot::rt

@@ -1,0 +1,22 @@
+// The compiled program's command line.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/host/compare.h"
+
+namespace ingot::rt {
+
+struct Options {
+  std::vector<std::string> inputs;
+  std::string data, output, expect;
+  Tolerance tolerance;
+  int repeat = 1;
+  bool bench = false, profile = false, info = false, json = false, help = false;
+};
+
+Options parse_options(int count, char** arguments);
+void print_help(const char* program);
+
+}  // namespace ingot::rt

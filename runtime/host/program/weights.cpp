@@ -1,0 +1,35 @@
+#include "runtime/host/program/weights.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "runtime/host/text.h"
+#include "runtime/host/weights_trailer.h"
+
+namespace ingot::rt {
+
+const char* map_weights(size_t weight_bytes) {
+  const int file = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+  if (file < 0) fail(MachineLacks, "cannot read weights from /proc/self/exe: %s", strerror(errno));
+  const WeightsTrailer expected{weight_bytes};
+  WeightsTrailer found{0, 0, {}};
+  const off_t trailer_at = lseek(file, -static_cast<off_t>(sizeof(found)), SEEK_END);
+  const off_t start = trailer_at - static_cast<off_t>(weight_bytes);
+  if (read(file, &found, sizeof(found)) != sizeof(found) ||
+      memcmp(&found, &expected, sizeof(found)) != 0 || start <= 0 || start % WeightAlignment != 0) {
+    fail(BadInput,
+         "this executable is truncated or was altered: it should end with %s of weights. "
+         "Copy it again, and do not strip it",
+         size_text(static_cast<double>(weight_bytes)).c_str());
+  }
+  void* weights = mmap(nullptr, weight_bytes + sizeof(found), PROT_READ, MAP_PRIVATE, file, start);
+  if (weights == MAP_FAILED) fail(MachineLacks, "cannot map the weights: %s", strerror(errno));
+  close(file);
+  return static_cast<const char*>(weights);
+}
+
+}  // namespace ingot::rt
