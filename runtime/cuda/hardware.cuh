@@ -10,6 +10,7 @@
 #define INGOT_DEVICE __device__ __forceinline__
 #define INGOT_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
 #define INGOT_PARAMETER const __grid_constant__
+#define INGOT_NO_UNROLL _Pragma("unroll 1")
 
 namespace ingot::rt {
 
@@ -51,12 +52,6 @@ INGOT_DEVICE void await_previous() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-}
-
-INGOT_DEVICE float fast_exp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
 }
 
 /// Starts a 16-byte copy to shared memory. A null source gives zeros.
@@ -109,6 +104,30 @@ INGOT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uin
 }
 
 #undef INGOT_MMA
+
+/// Loads 16 bytes of weights that are read once, without keeping them in L1. Null gives zeros.
+INGOT_DEVICE Packet<uint32_t, 4> load_streaming(const void* from) {
+  Packet<uint32_t, 4> words{};
+  if (from) {
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+  }
+  return words;
+}
+
+/// A barrier for all threads of a cluster, which orders their memory accesses. sm_90 and later.
+INGOT_DEVICE void sync_cluster_blocks() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+/// The same place in the shared memory of the cluster's block `rank`. sm_90 and later.
+template <class T>
+INGOT_DEVICE T* in_cluster_block(T* shared, int rank) {
+  T* mapped;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(mapped) : "l"(shared), "r"(rank));
+  return mapped;
+}
 
 struct LaunchShape {
   unsigned blocks_x = 1, blocks_y = 1, blocks_z = 1;

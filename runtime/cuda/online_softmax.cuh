@@ -1,0 +1,63 @@
+// The arithmetic of a softmax that sees its keys a few at a time.
+#pragma once
+
+#include "runtime/cuda/hardware.cuh"
+
+namespace ingot::rt::portable {
+
+/// Scores of a ScaleOnly functor stay unscaled: the scale joins the change of base.
+template <class F>
+struct OnlineSoftmax {
+  static constexpr float Hidden = -__builtin_huge_valf();
+  static constexpr bool HasBandLow = F::BandLow > 1 - F::Queries;
+  static constexpr bool HasBandHigh = F::BandHigh < F::Keys;
+
+  /// The keys that query q sees are [first_key, end_key).
+  static INGOT_DEVICE int first_key(int q) { return HasBandLow ? op_max(q + F::BandLow, 0) : 0; }
+  static INGOT_DEVICE int end_key(int q) {
+    return HasBandHigh ? op_min(q + F::BandHigh, +F::Keys) : F::Keys;
+  }
+
+  /// Accepts any q and any even key: clamping spares the functor's loads a branch.
+  static INGOT_DEVICE void score(const F& functor, int b, int q, int key, float (&dots)[2]) {
+    if constexpr (!F::ScaleOnly) {
+      functor.score(b, op_min(q, F::Queries - 1), op_min(key, (F::Keys - 1) / 2 * 2), dots);
+    }
+  }
+
+  /// What to subtract from scores whose maximum is `peak`, so that hidden rows give no NaN.
+  static INGOT_DEVICE float origin(float peak) { return peak == Hidden ? 0.0F : peak; }
+
+  /// Subtracts first: scaling a mask of the lowest float would overflow.
+  static INGOT_DEVICE float weight(float score, float origin) {
+    constexpr float Log2E = 1.4426950408889634F;
+    if constexpr (F::ScaleOnly) {
+      return fast_exp2((score - origin) * (F::Scale * Log2E));
+    } else {
+      return fast_exp2((score - origin) * Log2E);
+    }
+  }
+
+  /// The factor for a row's weighted sum. For a hidden row that sum is 0, and 0 * (1 / 0) is NaN.
+  static INGOT_DEVICE float normaliser(float total) {
+    return F::ZeroHiddenRows && total == 0.0F ? 0.0F : fast_reciprocal(total);
+  }
+};
+
+/// Over the lanes that differ only in the bits from `Low` up to, but without, `High`.
+template <int Low, int High>
+INGOT_DEVICE float lanes_sum(float value) {
+  INGOT_UNROLL
+  for (int mask = Low; mask < High; mask *= 2) value += shuffle_xor(value, mask);
+  return value;
+}
+
+/// Skips NaN, which reaches the result through its weight instead.
+template <int Low, int High>
+INGOT_DEVICE float lanes_max(float value) {
+  INGOT_UNROLL
+  for (int mask = Low; mask < High; mask *= 2) value = fmaxf(value, shuffle_xor(value, mask));
+  return value;
+}
+
+}  // namespace ingot::rt::portable
