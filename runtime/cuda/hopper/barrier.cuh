@@ -45,12 +45,14 @@ struct Barrier {
   /// Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended.
   INGOT_DEVICE void wait(int parity) const {
 #ifdef INGOT_WATCHDOG
-    // Traps after four seconds.
+    // After four seconds, a store to address zero aborts the kernel. A trap instruction would make
+    // ptxas hold the consumers to the register count at entry.
     asm volatile(
-        "{.reg .pred p; .reg .u64 limit, now;\n"
+        "{.reg .pred p; .reg .u64 limit, now, null; mov.u64 null, 0;\n"
         "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;\n"
         "mov.u64 limit, %%globaltimer; add.u64 limit, limit, 4000000000;\n"
-        "AGAIN: mov.u64 now, %%globaltimer; setp.gt.u64 p, now, limit; @p trap;\n"
+        "AGAIN: mov.u64 now, %%globaltimer; setp.gt.u64 p, now, limit;\n"
+        "@p st.volatile.global.u32 [null], %0;\n"
         "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;\n"
         "DONE:}" ::"r"(address),
         "r"(parity)

@@ -45,7 +45,16 @@ class DirectEpilogue {
   }
 
   INGOT_DEVICE Strip strip(int slab) const {
-    return Strip(functor_, tile_.batch, tile_.row + strip_row<Plan>(warp_, slab), tile_.column);
+    const Strip strip(functor_, tile_.batch, tile_.row + strip_row<Plan>(warp_, slab),
+                      tile_.column);
+    // Where tiles divide the result, this removes the clamps and most branches around stores. Do
+    // not tighten it: with no branch left, ptxas delays all the stores to the end and spills.
+    constexpr int Rows = Plan::JobsM * Plan::ClusterM * Plan::TileM;
+    __builtin_assume(strip.row >= 0);
+    __builtin_assume(strip.row < Rows - 8);
+    __builtin_assume(strip.n >= 0);
+    __builtin_assume(strip.n <= (Plan::JobsN - 1) * Plan::TileN / F::Parts + 3 * Strip::Run);
+    return strip;
   }
 
   template <int Begin, int End>

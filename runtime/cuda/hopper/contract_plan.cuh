@@ -69,8 +69,8 @@ struct ContractPlan {
   static constexpr int SumRegisters = Slabs * TileN / 2;
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
   static constexpr int WorkRegisters = 48;
-  using Block = Roles<Config.consumers, GathersA, SumRegisters + 2 * FetchRegisters + WorkRegisters,
-                      SharedBytes>;
+  using Block = Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters,
+                      SharedBytes, Persistent ? divide_up(Config.blocks, MostMultiprocessors) : 3>;
 
   static_assert(TileN % 16 == 0 && TileN <= 256 && TileM <= 256 && Slabs * 64 * Sharers == TileM);
   static_assert(SumRegisters + 32 <= Block::ConsumerRegisters, "the tile is too large");

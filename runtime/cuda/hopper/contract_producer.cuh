@@ -25,12 +25,12 @@ struct ContractProducer {
     // Weights do not depend on the previous kernel.
     int preloaded = F::ConstantB ? least(Plan::Stages, steps) : 0;
     Position ring = Plan::ring();
-#pragma unroll 1
+    INGOT_NO_UNROLL
     for (int step = 0; step < preloaded; ++step) load_b({ring.barriers, step}, tile, first + step);
     await_previous();
 
     while (true) {
-#pragma unroll 1
+      INGOT_NO_UNROLL
       for (int step = first; step < first + steps; ++step) {
         if (preloaded > 0) {
           --preloaded;
@@ -62,7 +62,7 @@ struct ContractProducer {
   }
 
   static INGOT_DEVICE void drain(Position ring) {
-#pragma unroll 1
+    INGOT_NO_UNROLL
     for (int i = 0; i < Plan::Stages; ++i, ring.advance()) ring.await_empty();
   }
 

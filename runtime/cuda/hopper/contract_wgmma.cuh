@@ -26,7 +26,7 @@ class ContractConsumer {
       ring_.skip(Plan::Steps);
     }
     await_previous();
-#pragma unroll 1
+    INGOT_NO_UNROLL
     for (int round = 0; job < Plan::Jobs; ++round) {
       Epilogue epilogue(functor, Plan::tile(job), warp_);
       Sums sums = {};
@@ -51,7 +51,7 @@ class ContractConsumer {
     const int steps = Plan::step_count();
     Barrier previous{};
     pin_all(sums);
-#pragma unroll 1
+    INGOT_NO_UNROLL
     for (int step = 0; step < steps; ++step) {
       ring_.await_full();
       if constexpr (Plan::GathersA) fence_async_proxy();

@@ -6,6 +6,7 @@
 namespace ingot::rt::hopper {
 
 inline constexpr int WarpgroupThreads = 128;
+inline constexpr int MostMultiprocessors = 144;
 inline constexpr int MaxSharedBytes = 227 * 1024;
 
 INGOT_FN constexpr int divide_up(int a, int b) { return (a + b - 1) / b; }
@@ -19,7 +20,7 @@ INGOT_FN constexpr int registers_with(int warps) {
 
 /// Consumer warpgroups come first, then the producer. A consumer thread wants `Wanted` registers.
 /// A `WideProducer` is a whole warpgroup at work; any other is one thread.
-template <int Consumers, bool WideProducer, int Wanted, int SharedBytes>
+template <int Consumers, bool WideProducer, int Wanted, int SharedBytes, int MostResident = 3>
 struct Roles {
   static_assert(Consumers >= 1 && Consumers <= 3);
   static_assert(SharedBytes <= MaxSharedBytes, "too many stages for shared memory");
@@ -28,14 +29,15 @@ struct Roles {
   static constexpr int BusyWarps = ConsumerWarps + (WideProducer ? 4 : 1);
 
   // The system keeps 1 KiB for each block.
-  static constexpr int FitInMemory = (MaxSharedBytes + 1024) / (SharedBytes + 1024);
-  static constexpr int ResidentBlocks =
-      FitInMemory >= 3 && registers_with(3 * BusyWarps) >= Wanted   ? 3
-      : FitInMemory >= 2 && registers_with(2 * BusyWarps) >= Wanted ? 2
-                                                                    : 1;
+  static constexpr int Fit = least(MostResident, (MaxSharedBytes + 1024) / (SharedBytes + 1024));
+  static constexpr int ResidentBlocks = Fit >= 3 && registers_with(3 * BusyWarps) >= Wanted   ? 3
+                                        : Fit >= 2 && registers_with(2 * BusyWarps) >= Wanted ? 2
+                                                                                              : 1;
 
   /// Whether the producer hands registers to the consumers, which takes a whole warpgroup.
-  static constexpr bool Trades = ResidentBlocks == 1 && Consumers > 1;
+  /// Such a block claims all registers, and so leaves no room for the next kernel to start.
+  static constexpr bool Trades =
+      ResidentBlocks == 1 && Consumers > 1 && (MostResident == 1 || Wanted > 120);
   static constexpr int Threads = Trades ? (Consumers + 1) * WarpgroupThreads : BusyWarps * 32;
   static constexpr int EvenRegisters = registers_with(ResidentBlocks * Threads / 32);
   static constexpr int ProducerRegisters =

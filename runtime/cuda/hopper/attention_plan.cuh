@@ -1,0 +1,93 @@
+// The configuration of the sm_90 attention, and the sizes and schedule that follow from it.
+#pragma once
+
+#include "runtime/cuda/hopper/roles.cuh"
+#include "runtime/cuda/hopper/tensor_map.cuh"
+
+namespace ingot::rt {
+
+struct AttentionWgmmaConfig {
+  int consumers = 2;    ///< Warpgroups of 64 queries each, 1 to 3.
+  int tile_keys = 128;  ///< A multiple of 16, to 256.
+  int stages = 2;       ///< Tiles of K in shared memory, and as many of V.
+  int blocks = 0;       ///< The size of the persistent grid, or 0 for as many as the GPU holds.
+};
+
+namespace hopper {
+
+template <class F, AttentionWgmmaConfig Config>
+struct AttentionPlan {
+  using Functor = F;
+  static constexpr int Consumers = Config.consumers, Stages = Config.stages;
+  static constexpr int TileQueries = 64 * Consumers, TileKeys = Config.tile_keys;
+  static constexpr int QueryTiles = divide_up(F::Queries, TileQueries),
+                       KeyTiles = divide_up(F::Keys, TileKeys);
+  static constexpr int Jobs = F::Batch * QueryTiles;
+  static constexpr bool CutsLow = F::BandLow > 1 - F::Queries, CutsHigh = F::BandHigh < F::Keys;
+
+  /// A tile lies in shared memory as panels of 64 columns, one after the other.
+  static constexpr int Panels = divide_up(F::Depth, 64), ValuePanels = divide_up(F::ValueDepth, 64);
+  static constexpr int ValueWidth = 64 * ValuePanels;
+  static constexpr int QueryPanelBytes = TileQueries * RowBytes,
+                       KeyPanelBytes = TileKeys * RowBytes;
+  static constexpr int BytesQ = Panels * QueryPanelBytes, BytesK = Panels * KeyPanelBytes,
+                       BytesV = ValuePanels * KeyPanelBytes;
+
+  // Shared memory: the stages of K, of V and of Q, then the barriers. A second Q, where there is
+  // room, lets the next job load during this one.
+  static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
+  static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
+  static constexpr int QueryStages = OffsetQ + 2 * BytesQ + BarrierBytes <= MaxSharedBytes ? 2 : 1;
+  static constexpr int RingOffset = OffsetQ + QueryStages * BytesQ;
+  static constexpr int SharedBytes = RingOffset + BarrierBytes;
+
+  /// Scores, weights and results. With one tile of keys, scores and results are never live
+  /// together.
+  static constexpr int TileRegisters = KeyTiles > 1
+                                           ? TileKeys / 2 + TileKeys / 4 + ValueWidth / 2
+                                           : greatest(TileKeys / 2, TileKeys / 4 + ValueWidth / 2);
+  using Block = Roles<Consumers, false, TileRegisters + 40, SharedBytes>;
+
+  static_assert(is_half_v<typename F::Element> && Panels <= 4 && ValuePanels <= 4);
+  static_assert(TileKeys % 16 == 0 && TileKeys <= 256 && Stages >= 1);
+  static_assert(TileRegisters + 24 <= Block::ConsumerRegisters, "the tile is too large");
+
+  /// A tile of queries, and the keys that it sees: at least one tile, even if all are hidden.
+  struct Job {
+    int batch, query, key, tiles;
+  };
+
+  /// Odd rounds deal backwards, which evens out jobs of falling length.
+  static INGOT_DEVICE int job_index(int round) {
+    return round * gridDim.x +
+           (CutsHigh && round % 2 == 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+  }
+
+  /// Under a causal band, the longest jobs of several heads come first.
+  static INGOT_DEVICE Job job(int index) {
+    const Cell cell = banded_cell<F::Batch, QueryTiles, CutsHigh ? 32 : 1>(index);
+    const int query = (QueryTiles - 1 - cell.column) * TileQueries;
+    int begin = 0, end = KeyTiles;
+    if constexpr (CutsLow) begin = least(greatest(query + F::BandLow, 0) / TileKeys, KeyTiles - 1);
+    if constexpr (CutsHigh) {
+      const int last_query = least(query + TileQueries, F::Queries) - 1;
+      end = greatest(divide_up(least(last_query + F::BandHigh, F::Keys), TileKeys), begin + 1);
+    }
+    return {cell.row, query, begin * TileKeys, KeyTiles == 1 ? 1 : end - begin};
+  }
+
+  static INGOT_DEVICE uint32_t memory() { return shared_address(shared_memory()); }
+
+  struct Rings {
+    Ring<Stages> k{memory() + RingOffset};
+    Ring<Stages> v{memory() + RingOffset + Ring<Stages>::BarrierBytes};
+    Ring<QueryStages> q{memory() + RingOffset + 2 * Ring<Stages>::BarrierBytes};
+
+    INGOT_DEVICE uint32_t buffer_k() const { return memory() + k.stage * BytesK; }
+    INGOT_DEVICE uint32_t buffer_v() const { return memory() + OffsetV + v.stage * BytesV; }
+    INGOT_DEVICE uint32_t buffer_q() const { return memory() + OffsetQ + q.stage * BytesQ; }
+  };
+};
+
+}  // namespace hopper
+}  // namespace ingot::rt

@@ -1,0 +1,254 @@
+// Attention on sm_90, on a persistent grid. A producer thread streams Q, K and V; each consumer
+// warpgroup weighs one tile of keys while the tensor cores apply the tile before it to V.
+// See "Attention" in docs/kernels.md.
+#pragma once
+
+#include "runtime/cuda/hopper/attention_softmax.cuh"
+#include "runtime/cuda/hopper/wgmma.cuh"
+
+namespace ingot::rt {
+namespace hopper {
+
+struct AttentionMaps {
+  CUtensorMap q, k, v;
+};
+
+/// Fills the ring's next stage with `Panels` boxes of `Rows` rows.
+template <int Panels, int Rows, int Stages>
+INGOT_DEVICE void load_head(Ring<Stages>& ring, uint32_t to, const CUtensorMap& map,
+                            HeadsOperand layout, unsigned batch, int row) {
+  const int inner = layout.inner_stride == 0 ? 0 : batch % layout.inner / layout.share;
+  const int outer = layout.outer_stride == 0 ? 0 : batch / layout.inner;
+  ring.await_empty();
+  ring.full().arrive_expecting(Panels * Rows * RowBytes);
+  INGOT_UNROLL
+  for (int panel = 0; panel < Panels; ++panel) {
+    load_box(to + panel * Rows * RowBytes, map, ring.full(), panel * 64, row, inner, outer);
+  }
+  ring.advance();
+}
+
+template <class Plan>
+INGOT_DEVICE void produce_attention(const AttentionMaps& maps) {
+  using F = typename Plan::Functor;
+  constexpr HeadsOperand Q = F::LayoutQ, K = F::LayoutK, V = F::LayoutV;
+  typename Plan::Rings rings;
+  await_previous();
+  INGOT_NO_UNROLL
+  for (int round = 0; Plan::job_index(round) < Plan::Jobs; ++round) {
+    const auto job = Plan::job(Plan::job_index(round));
+    load_head<Plan::Panels, Plan::TileQueries>(rings.q, rings.buffer_q(), maps.q, Q, job.batch,
+                                               job.query);
+    // K runs one tile ahead of V, as it does in the consumers.
+    INGOT_NO_UNROLL
+    for (int tile = 0; tile <= job.tiles; ++tile) {
+      const int key = job.key + tile * Plan::TileKeys;
+      if (tile < job.tiles) {
+        load_head<Plan::Panels, Plan::TileKeys>(rings.k, rings.buffer_k(), maps.k, K, job.batch,
+                                                key);
+      }
+      if (tile > 0) {
+        load_head<Plan::ValuePanels, Plan::TileKeys>(rings.v, rings.buffer_v(), maps.v, V,
+                                                     job.batch, key - Plan::TileKeys);
+      }
+    }
+  }
+}
+
+template <class Plan>
+class AttentionConsumer {
+ public:
+  using F = typename Plan::Functor;
+
+  INGOT_DEVICE explicit AttentionConsumer(int warp) : warp_(warp), group_(warp / 4) {}
+
+  INGOT_DEVICE void run(const F& functor) {
+    if (group_ == Plan::Consumers - 1) pass_turn();
+    await_previous();
+    INGOT_NO_UNROLL
+    for (int round = 0; Plan::job_index(round) < Plan::Jobs; ++round)
+      attend(functor, Plan::job(Plan::job_index(round)));
+    if (group_ == 0) await_turn();
+  }
+
+ private:
+  using Element = typename F::Element;
+  using Softmax = RunningSoftmax<Plan>;
+  using Scores = typename Softmax::Scores;
+  using Results = typename Softmax::Results;
+  using Weights = uint32_t[Plan::TileKeys / 4];
+
+  /// Warpgroups issue their products in turn, so that one's softmax meets another's products.
+  static constexpr bool TakesTurns = Plan::Consumers > 1 && Plan::KeyTiles > 1;
+
+  INGOT_DEVICE void attend(const F& functor, typename Plan::Job job) {
+    Softmax softmax(functor, job.batch, job.query + 16 * warp_);
+    Weights weights;
+    {
+      Scores scores;
+      rings_.q.await_full();
+      rings_.k.await_full();
+      start_scores(scores);
+      await_wgmma<0>();
+      pin(scores);
+      release(rings_.k);
+      softmax.template weigh<true>(scores, job.key);
+      round_weights(scores, weights);
+    }
+    Results results = {};
+    INGOT_NO_UNROLL
+    for (int tile = 1; tile < job.tiles; ++tile) {
+      Scores scores;
+      rings_.k.await_full();
+      await_turn();
+      start_scores(scores);
+      rings_.v.await_full();
+      start_results(results, weights);
+      pass_turn();
+      await_wgmma<1>();
+      pin(scores);
+      release(rings_.k);
+      softmax.template weigh<false>(scores, job.key + tile * Plan::TileKeys);
+      pin(scores);
+      // This wait has long been met. Its loop keeps ptxas from hoisting the next above the softmax.
+      rings_.v.await_full();
+      await_results(results, weights);
+      softmax.rescale(results);
+      round_weights(scores, weights);
+      pin(results);
+      pin(weights);
+    }
+    release(rings_.q);
+    rings_.v.await_full();
+    start_results(results, weights);
+    await_results(results, weights);
+    softmax.finish(results);
+  }
+
+  INGOT_DEVICE void start_scores(Scores& scores) const {
+    using Product = Wgmma<Plan::TileKeys>;
+    const Descriptor q = Descriptor::at(rings_.buffer_q() + group_ * 64 * RowBytes);
+    const Descriptor k = Descriptor::at(rings_.buffer_k());
+    begin_wgmma();
+    Product::template multiply<Element, false>(scores, q, k);
+    INGOT_UNROLL
+    for (int slice = 1; slice < divide_up(F::Depth, 16); ++slice) {
+      const int panel = slice / 4, within = slice % 4 * SliceBytes;
+      Product::template multiply<Element>(scores, q + (panel * Plan::QueryPanelBytes + within),
+                                          k + (panel * Plan::KeyPanelBytes + within));
+    }
+    commit_wgmma();
+  }
+
+  INGOT_DEVICE void start_results(Results& results, Weights& weights) const {
+    const Descriptor v = Descriptor::at(rings_.buffer_v(), Plan::KeyPanelBytes);
+    pin(results);
+    pin(weights);
+    begin_wgmma();
+    INGOT_UNROLL
+    for (int slice = 0; slice < Plan::TileKeys / 16; ++slice) {
+      Wgmma<Plan::ValueWidth>::template multiply_transposed<Element>(results, weights + 4 * slice,
+                                                                     v + slice * 16 * RowBytes);
+    }
+    commit_wgmma();
+  }
+
+  INGOT_DEVICE void await_results(Results& results, Weights& weights) {
+    await_wgmma<0>();
+    pin(results);
+    pin(weights);
+    release(rings_.v);
+  }
+
+  /// A fragment of sums, rounded in pairs, is a fragment of A.
+  static INGOT_DEVICE void round_weights(const Scores& scores, Weights& weights) {
+    INGOT_UNROLL
+    for (int i = 0; i < Plan::TileKeys / 4; ++i)
+      weights[i] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
+  }
+
+  template <int Stages>
+  static INGOT_DEVICE void release(Ring<Stages>& ring) {
+    if (lane_in_warp() == 0) ring.empty().arrive();
+    ring.advance();
+  }
+
+  // Named barrier 1 + g joins warpgroup g and the one before it.
+  INGOT_DEVICE void await_turn() const {
+    if constexpr (TakesTurns) asm volatile("bar.sync %0, 256;" ::"r"(1 + group_) : "memory");
+  }
+
+  INGOT_DEVICE void pass_turn() const {
+    const int next = group_ == Plan::Consumers - 1 ? 0 : group_ + 1;
+    if constexpr (TakesTurns) asm volatile("bar.arrive %0, 256;" ::"r"(1 + next) : "memory");
+  }
+
+  int warp_, group_;
+  typename Plan::Rings rings_;
+};
+
+template <class Plan>
+INGOT_KERNEL(Plan::Block::Threads, Plan::Block::ResidentBlocks)
+void attention_wgmma(INGOT_PARAMETER AttentionMaps maps,
+                     INGOT_PARAMETER typename Plan::Functor functor) {
+  using Block = typename Plan::Block;
+  const int warp = uniform_warp_index();
+  if (warp == Block::ConsumerWarps && elect_lane()) {
+    prefetch_map(maps.q);
+    prefetch_map(maps.k);
+    prefetch_map(maps.v);
+    typename Plan::Rings rings;
+    rings.q.init(1, Block::ConsumerWarps);
+    rings.k.init(1, Block::ConsumerWarps);
+    rings.v.init(1, Block::ConsumerWarps);
+    publish_barriers();
+  }
+  sync_block();
+  release_next();
+
+  if (warp >= Block::ConsumerWarps) {
+    Block::become_producer();
+    if (warp == Block::ConsumerWarps && elect_lane()) produce_attention<Plan>(maps);
+  } else {
+    Block::become_consumer();
+    AttentionConsumer<Plan>(warp).run(functor);
+  }
+}
+
+template <class F>
+CUtensorMap heads_map(const typename F::Element* base, HeadsOperand layout, int rows, int depth,
+                      int box_rows) {
+  return tiled_map(base, depth,
+                   {{rows, layout.row_stride},
+                    {divide_up(layout.inner, layout.share), layout.inner_stride},
+                    {divide_up(F::Batch, layout.inner), layout.outer_stride}},
+                   box_rows);
+}
+
+inline int multiprocessor_count() {
+  int device = 0, count = 1;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+  return count;
+}
+
+}  // namespace hopper
+
+template <class F, AttentionWgmmaConfig Config>
+void launch_attention_wgmma(const F& functor, const Context& context) {
+  using Plan = hopper::AttentionPlan<F, Config>;
+  const hopper::AttentionMaps maps{
+      hopper::heads_map<F>(functor.base_q(), F::LayoutQ, F::Queries, F::Depth, Plan::TileQueries),
+      hopper::heads_map<F>(functor.base_k(), F::LayoutK, F::Keys, F::Depth, Plan::TileKeys),
+      hopper::heads_map<F>(functor.base_v(), F::LayoutV, F::Keys, F::ValueDepth, Plan::TileKeys)};
+  const int blocks = Config.blocks > 0
+                         ? Config.blocks
+                         : hopper::multiprocessor_count() * Plan::Block::ResidentBlocks;
+  launch(hopper::attention_wgmma<Plan>,
+         {.blocks_x = unsigned(hopper::least(blocks, Plan::Jobs)),
+          .threads = Plan::Block::Threads,
+          .shared_bytes = Plan::SharedBytes},
+         context, maps, functor);
+}
+
+}  // namespace ingot::rt
