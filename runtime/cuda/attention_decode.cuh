@@ -46,7 +46,7 @@ struct DecodeAttention {
   INGOT_DEVICE void run() {
     release_next();
     // A block's shared memory may be written only once that block is known to have started.
-    if constexpr (Splits > 1) sync_cluster_blocks();
+    if constexpr (Splits > 1) sync_cluster_blocks<false>();
     await_previous();
     float query[8];
     functor.load_q(b, q, clamp_depth<F::Depth>(), query);

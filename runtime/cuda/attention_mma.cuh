@@ -21,8 +21,9 @@ struct PaddedTile {
   static constexpr int Pitch = Steps * 32 + 16;
   static constexpr int Bytes = Rows * Pitch;
 
-  /// Copies rows [first, first + Rows) through address(row, d). Those from `end` on are zeros.
-  template <int Threads, class Address>
+  /// Copies rows [first, first + Rows) of `Total` through address(row, d). Unless the caller knows
+  /// that they all lie `Inside`, those from `end` on are zeros.
+  template <int Threads, int Total, bool Inside, class Address>
   static INGOT_DEVICE void copy(char* tile, int first, int end, Address address) {
     constexpr int Packets = 2 * Steps, Count = Rows * Packets;
     constexpr bool WholeRows = Threads % Packets == 0;
@@ -32,8 +33,10 @@ struct PaddedTile {
       const int row = WholeRows ? base / Packets + thread_index() / Packets : index / Packets;
       const int d = (WholeRows ? thread_index() : index) % Packets * 8;
       if (base + Threads > Count && index >= Count) break;
-      const bool present = first + row < end && (Depth % 16 == 0 || d < Depth);
-      copy_async(tile + row * Pitch + 2 * d, present ? address(first + row, d) : nullptr);
+      const bool present = (Inside || first + row < end) && (Depth % 16 == 0 || d < Depth);
+      const auto* from = address(Inside ? first + row : op_min(first + row, Total - 1),
+                                 Depth % 16 == 0 ? d : op_min(d, Depth - 8));
+      copy_async_if(tile + row * Pitch + 2 * d, from, present);
     }
   }
 };
@@ -82,8 +85,9 @@ struct MmaAttention {
     release_next();
     const int first = Softmax::first_key(block_query) / 2 * 2;
     await_previous();
-    TileQ::template copy<Threads>(shared_memory(), block_query, F::Queries,
-                                  [&](int q, int d) { return functor.address_q(b, q, d); });
+    TileQ::template copy<Threads, F::Queries, F::Queries % TileQueries == 0>(
+        shared_memory(), block_query, F::Queries,
+        [&](int q, int d) { return functor.address_q(b, q, d); });
     copy_round(first, 0);
     await_copies<1>();
     sync_block();
@@ -123,11 +127,14 @@ struct MmaAttention {
 
   /// Keys and values are separate groups of copies: the scores need not wait for the values.
   INGOT_DEVICE void copy_round(int first, int stage) const {
-    TileK::template copy<Threads>(stage_memory(stage), first, end,
-                                  [&](int key, int d) { return functor.address_k(b, key, d); });
+    constexpr bool Inside = !Softmax::HasBandLow && F::Keys % RoundKeys == 0;
+    TileK::template copy<Threads, F::Keys, Inside>(
+        stage_memory(stage), first, end,
+        [&](int key, int d) { return functor.address_k(b, key, d); });
     commit_copies();
-    TileV::template copy<Threads>(stage_memory(stage) + TileK::Bytes, first, end,
-                                  [&](int key, int d) { return functor.address_v(b, key, d); });
+    TileV::template copy<Threads, F::Keys, Inside>(
+        stage_memory(stage) + TileK::Bytes, first, end,
+        [&](int key, int d) { return functor.address_v(b, key, d); });
     commit_copies();
   }
 

@@ -11,6 +11,9 @@ struct GemvConfig {
   int columns_per_warp = 2;  ///< Output columns, each with its Parts rows of B. Times M: up to 32.
   int warps_per_column = 1;  ///< How many warps share K. Divides the number of warps.
   int blocks = 132;          ///< At most this many blocks take turns at the columns.
+  /// 0 keeps 16 packets a thread in flight in registers. Otherwise they wait in shared memory, in
+  /// this many stages of 4 packets a thread.
+  int stages = 0;
 };
 
 namespace portable {
@@ -73,9 +76,9 @@ struct WarpDots<Element, M, Rows> {
   }
 };
 
-/// A block takes every Blocks-th tile of columns, and each tile in `Chunks` batches of loads. Two
-/// batches are in flight, from before the previous kernel has finished.
-template <class F, int ThreadCount, int WarpColumns, int Splits, int MaxBlocks>
+/// A block takes every Blocks-th tile of columns, and each tile in `Chunks` batches of loads; an
+/// item is one such batch. The first are in flight before the previous kernel has finished.
+template <class F, int ThreadCount, int WarpColumns, int Splits, int MaxBlocks, int MaxStages>
 struct Gemv {
   using Element = typename F::Element;
   using Words = Packet<uint32_t, 4>;
@@ -89,13 +92,19 @@ struct Gemv {
   static constexpr int PacketSize = 16 / sizeof(Element);
   static constexpr int StepSize = 32 * Splits * PacketSize;
   static constexpr int Steps = (F::K + StepSize - 1) / StepSize;
-  static constexpr int MaxBatchSteps = Rows < 8 ? 8 / Rows : 1;
+  static constexpr int BatchLoads = MaxStages > 0 ? 4 : 8;
+  static constexpr int MaxBatchSteps = Rows < BatchLoads ? BatchLoads / Rows : 1;
   static constexpr int Chunks = (Steps + MaxBatchSteps - 1) / MaxBatchSteps;
   static constexpr int BatchSteps = (Steps + Chunks - 1) / Chunks;
   static constexpr bool Ragged = Chunks * BatchSteps * StepSize != F::K;
   static constexpr int RowBytes = F::M * F::K * sizeof(Element);
   static constexpr int TotalsCount = Warps * F::M * Rows;
-  static constexpr int SharedBytes = RowBytes + Block::ScratchBytes + 2 * TotalsCount * 4;
+  static constexpr int MostItems = (Tiles + Blocks - 1) / Blocks * Chunks;
+  static constexpr int Stages = MostItems < MaxStages ? MostItems : MaxStages;
+  static constexpr int RingBytes = Stages * BatchSteps * Rows * Threads * 16;
+  static constexpr int ScratchOffset = RingBytes + RowBytes;
+  static constexpr int TotalsOffset = ScratchOffset + Block::ScratchBytes;
+  static constexpr int SharedBytes = TotalsOffset + 2 * TotalsCount * 4;
   // 128 registers a thread leave room for the next kernel's blocks.
   static constexpr int Resident = F::M * Rows <= 8 ? 512 / Threads : 1;
   static_assert(F::M <= 8 && F::Batch == 1 && F::Lanes == 1);
@@ -105,29 +114,69 @@ struct Gemv {
 
   const F& functor;
   int lane = thread_index() % 32, warp = thread_index() / 32;
-  int items = (Tiles - block_x() + Blocks - 1) / Blocks * Chunks;
+  int items = (Tiles / Blocks + (block_x() < Tiles % Blocks ? 1 : 0)) * Chunks;
   WarpDots<Element, F::M, Rows> dots{};
   typename F::Fetched fetched{};
 
   INGOT_DEVICE void run() {
     release_next();
     if constexpr (!F::ConstantB) await_previous();
-    Batch even, odd;
-    load(even, 0);
-    if (items > 1) load(odd, 1);
-    if constexpr (F::ConstantB) await_previous();
-    fetch(0);
-    Block team{shared_memory() + RowBytes};
-    for (int m = 0; m < F::M; ++m) functor.stage_a(m, team, row_of_a(m));
-    sync_block();
-    for (int item = 0; item < items; item += 2) {
-      consume(even, item);
-      if (item + 1 < items) consume(odd, item + 1);
+    if constexpr (Stages == 0) {
+      run_from_registers();
+    } else {
+      run_from_ring();
     }
   }
 
+  INGOT_DEVICE void run_from_registers() {
+    Batch even, odd;
+    load(even, 0);
+    load(odd, 1);
+    prepare();
+    for (int item = 0; item < items; item += 2) {
+      multiply(even, item);
+      load(even, item + 2);
+      conclude(item);
+      if (item + 1 == items) break;
+      multiply(odd, item + 1);
+      load(odd, item + 3);
+      conclude(item + 1);
+    }
+  }
+
+  /// A thread reads only what it copied itself, so the ring needs no barrier.
+  INGOT_DEVICE void run_from_ring() {
+    INGOT_UNROLL
+    for (int stage = 0; stage < Stages; ++stage) copy(stage, stage);
+    prepare();
+    for (int item = 0, stage = 0; item < items; ++item) {
+      await_copies<Stages - 1>();
+      Batch batch;
+      INGOT_UNROLL
+      for (int i = 0; i < BatchSteps * Rows; ++i) {
+        batch[i / Rows][i % Rows] = load_words(slot(stage, i / Rows, i % Rows));
+      }
+      multiply(batch, item);
+      copy(stage, item + Stages);
+      conclude(item);
+      stage = stage + 1 == Stages ? 0 : stage + 1;
+    }
+  }
+
+  INGOT_DEVICE void prepare() {
+    if constexpr (F::ConstantB) await_previous();
+    fetch(0);
+    Block team{shared_memory() + ScratchOffset};
+    for (int m = 0; m < F::M; ++m) functor.stage_a(m, team, row_of_a(m));
+    sync_block();
+  }
+
+  static INGOT_DEVICE char* slot(int stage, int step, int row) {
+    return shared_memory() +
+           (((stage * BatchSteps + step) * Rows + row) * Threads + thread_index()) * 16;
+  }
   static INGOT_DEVICE Element* row_of_a(int m) {
-    return reinterpret_cast<Element*>(shared_memory()) + m * F::K;
+    return reinterpret_cast<Element*>(shared_memory() + RingBytes) + m * F::K;
   }
   INGOT_DEVICE int first_column(int item) const {
     return (block_x() + item / Chunks * Blocks) * TileColumns + warp / Splits * WarpColumns;
@@ -143,7 +192,10 @@ struct Gemv {
     return warp % Splits == 0 && lane < F::M * WarpColumns && n < F::N;
   }
 
-  INGOT_DEVICE void load(Batch& batch, int item) const {
+  /// Calls request(step, row, address) for each of this thread's packets of an item, if it exists.
+  template <class Request>
+  INGOT_DEVICE void for_each_packet(int item, Request request) const {
+    if (item >= items) return;
     INGOT_UNROLL
     for (int step = 0; step < BatchSteps; ++step) {
       const int k = first_k(item) + step * StepSize;
@@ -151,18 +203,26 @@ struct Gemv {
       for (int row = 0; row < Rows; ++row) {
         const int column =
             clamp_column(first_column(item) + row / F::Parts) * F::Parts + row % F::Parts;
-        const Element* from = Ragged && k >= F::K ? nullptr : functor.address_b(0, column, k);
-        if constexpr (F::ConstantB) {
-          batch[step][row] = load_streaming(from);
-        } else {
-          batch[step][row] = from ? load_words(from) : Words{};
-        }
+        request(step, row, Ragged && k >= F::K ? nullptr : functor.address_b(0, column, k));
       }
     }
   }
 
-  static INGOT_DEVICE Words load_words(const Element* from) {
-    return load_packet<4>(reinterpret_cast<const uint32_t*>(from));
+  INGOT_DEVICE void load(Batch& batch, int item) const {
+    for_each_packet(item, [&](int step, int row, const Element* from) {
+      batch[step][row] = load_streaming(from);
+    });
+  }
+
+  INGOT_DEVICE void copy(int stage, int item) const {
+    for_each_packet(item, [&](int step, int row, const Element* from) {
+      copy_async(slot(stage, step, row), from);
+    });
+    commit_copies();
+  }
+
+  static INGOT_DEVICE Words load_words(const void* from) {
+    return load_packet<4>(static_cast<const uint32_t*>(from));
   }
 
   INGOT_DEVICE void fetch(int item) {
@@ -170,7 +230,7 @@ struct Gemv {
     if (finishes(n)) fetched = functor.fetch(0, lane / WarpColumns, n);
   }
 
-  INGOT_DEVICE void consume(Batch& batch, int item) {
+  INGOT_DEVICE void multiply(const Batch& batch, int item) {
     INGOT_UNROLL
     for (int step = 0; step < BatchSteps; ++step) {
       const int k = first_k(item) + step * StepSize;
@@ -181,17 +241,18 @@ struct Gemv {
       }
       dots.add(a, batch[step]);
     }
-    if (item + 2 < items) load(batch, item + 2);
-    if (item % Chunks == Chunks - 1) {
-      finish(item);
-      dots = {};
-      if (item + 1 < items) fetch(item + 1);
-    }
+  }
+
+  INGOT_DEVICE void conclude(int item) {
+    if (item % Chunks != Chunks - 1) return;
+    finish(item);
+    dots = {};
+    if (item + 1 < items) fetch(item + 1);
   }
 
   INGOT_DEVICE void finish(int item) const {
     // Tiles alternate between two sets of totals, so one barrier a tile is enough.
-    float* totals = reinterpret_cast<float*>(shared_memory() + RowBytes + Block::ScratchBytes) +
+    float* totals = reinterpret_cast<float*>(shared_memory() + TotalsOffset) +
                     item / Chunks % 2 * TotalsCount + warp * F::M * Rows;
     float mine[F::M * Rows];
     INGOT_UNROLL
@@ -227,7 +288,7 @@ void contract_gemv(INGOT_PARAMETER F functor) {
 template <class F, GemvConfig Config>
 void launch_contract_gemv(const F& functor, const Context& context) {
   using Kernel = portable::Gemv<F, Config.threads, Config.columns_per_warp, Config.warps_per_column,
-                                Config.blocks>;
+                                Config.blocks, Config.stages>;
   launch(
       portable::contract_gemv<Kernel, F>,
       {.blocks_x = Kernel::Blocks, .threads = Kernel::Threads, .shared_bytes = Kernel::SharedBytes},

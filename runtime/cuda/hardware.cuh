@@ -85,10 +85,10 @@ INGOT_DEVICE void load_matrices(uint32_t (&to)[4], const void* row) {
   }
 }
 
-#define INGOT_MMA(shape_and_types)                                                       \
-  asm("mma.sync.aligned." shape_and_types                                                \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                       \
+#define INGOT_MMA(shape_and_types)                                           \
+  asm("mma.sync.aligned." shape_and_types                                    \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 /// mma.sync: m16n8k16 for Half and BFloat16, and m16n8k8 in tf32 for float.
@@ -105,20 +105,42 @@ INGOT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uin
 
 #undef INGOT_MMA
 
-/// Loads 16 bytes of weights that are read once, without keeping them in L1. Null gives zeros.
+/// As copy_async, but cheaper: `from` is always valid, and gives zeros unless `present`.
+INGOT_DEVICE void copy_async_if(void* to, const void* from, bool present) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(present ? 16 : 0)
+               : "memory");
+}
+
+/// A cache policy for what is read once, so that it does not push everything else out of L2.
+/// Not for cp.async, where some versions of ptxas turn it into an illegal instruction.
+INGOT_DEVICE uint64_t read_once_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+/// Loads 16 bytes that are read once. Null gives zeros. The load is not marked .nc, because ptxas
+/// would then move it across await_previous().
 INGOT_DEVICE Packet<uint32_t, 4> load_streaming(const void* from) {
   Packet<uint32_t, 4> words{};
-  if (from) {
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "l"(from));
-  }
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u64 p, %4, 0;"
+      "  @p ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5; }"
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+      : "l"(from), "l"(read_once_policy()));
   return words;
 }
 
-/// A barrier for all threads of a cluster, which orders their memory accesses. sm_90 and later.
+/// A barrier for all threads of a cluster, on sm_90 and later. `Ordered` also publishes their
+/// writes.
+template <bool Ordered = true>
 INGOT_DEVICE void sync_cluster_blocks() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  if constexpr (Ordered) {
+    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait;" ::: "memory");
+  } else {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  }
 }
 
 /// The same place in the shared memory of the cluster's block `rank`. sm_90 and later.

@@ -40,6 +40,12 @@ TEST_CASE("Matrix-vector warps share K") {
              {.columns_per_warp = 3, .warps_per_column = 8, .blocks = 3}>();
 }
 
+TEST_CASE("Matrix-vector weights can wait in shared memory") {
+  check_gemv<Half, {.m = 1, .n = 77, .k = 1288, .parts = 2, .holes = true},
+             {.threads = 128, .columns_per_warp = 1, .blocks = 3, .stages = 5}>();
+  check_gemv<float, {.m = 2, .n = 9, .k = 64}, {.warps_per_column = 2, .stages = 4}>();
+}
+
 constexpr MmaConfig kSmall{.tile_m = 32, .tile_n = 32, .stages = 2};
 constexpr MmaConfig kSplit{.tile_m = 32, .tile_n = 32, .split_tf32 = true};
 

@@ -220,6 +220,8 @@ void require_previous_finished() {
   if (!self->awaited_previous) fail("an activation is touched before await_previous()");
 }
 
+void sync_cluster() { wait_at(cluster->barrier); }
+
 uint64_t shuffle_bits(uint64_t bits, int mask) {
   return exchange({.operation = __func__, .bits = bits})[(lane() ^ mask) % 32].bits;
 }
@@ -286,7 +288,6 @@ int block_y() { return self->block->y; }
 int block_z() { return self->block->z; }
 void sync_block() { emulator::wait_at(self->block->barrier); }
 void sync_warp() { emulator::wait_at(self->warp().barrier); }
-void sync_cluster_blocks() { emulator::wait_at(emulator::cluster->barrier); }
 char* shared_memory() { return self->block->shared.data(); }
 void await_previous() { self->awaited_previous = true; }
 void commit_copies() { ++self->committed_groups; }

@@ -33,6 +33,7 @@ void run_grid(const LaunchShape& shape, void (*body)(const void*), const void* a
 /// Fails unless this thread has called await_previous().
 void require_previous_finished();
 
+void sync_cluster();
 uint64_t shuffle_bits(uint64_t bits, int mask);
 void await_copy_groups(int pending);
 void load_matrix_rows(uint32_t (&to)[4], const void* row, bool transposed);
@@ -61,7 +62,6 @@ int block_y();
 int block_z();
 void sync_block();
 void sync_warp();
-void sync_cluster_blocks();
 char* shared_memory();
 void await_previous();
 void copy_async(void* to, const void* from);
@@ -69,6 +69,15 @@ void commit_copies();
 Packet<uint32_t, 4> load_streaming(const void* from);
 
 inline void release_next() {}
+
+inline void copy_async_if(void* to, const void* from, bool present) {
+  copy_async(to, present ? from : nullptr);
+}
+
+template <bool Ordered = true>
+void sync_cluster_blocks() {
+  emulator::sync_cluster();
+}
 
 template <class T>
 T shuffle_xor(T value, int mask) {
