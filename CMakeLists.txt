@@ -18,7 +18,6 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
 find_library(XXHASH NAMES libxxhash.a xxhash REQUIRED)
 
 include_directories(${PROJECT_SOURCE_DIR})
@@ -43,6 +42,10 @@ endfunction()
 add_folder(runtime EXCLUDE runtime/host/program/ executor.cpp)
 target_link_libraries(ingot_runtime PUBLIC Threads::Threads)
 
+# Never built here: this only tells clang-tidy how to read those files.
+file(GLOB program_sources CONFIGURE_DEPENDS runtime/host/program/*.cpp runtime/*/executor.cpp)
+add_library(ingot_program OBJECT EXCLUDE_FROM_ALL ${program_sources})
+
 add_folder(ir)
 target_compile_options(ingot_ir PRIVATE ${HOT_LOOP_OPTIONS})
 target_link_libraries(ingot_ir PUBLIC Threads::Threads PRIVATE ${XXHASH})
@@ -58,10 +61,12 @@ target_link_libraries(ingot_codegen PUBLIC ingot_ir)
 include(cmake/embed_runtime.cmake)
 
 add_folder(cli EXCLUDE cli/main.cpp)
-target_compile_definitions(ingot_cli PUBLIC INGOT_VERSION="${PROJECT_VERSION}")
+cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH tool_folder)
+target_compile_definitions(ingot_cli PUBLIC INGOT_VERSION="${PROJECT_VERSION}"
+                                            INGOT_TOOL_FOLDER="${tool_folder}")
 target_link_libraries(
   ingot_cli PUBLIC ingot_frontend ingot_passes ingot_codegen ingot_runtime spdlog::spdlog
-                   nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+                   ${CMAKE_DL_LIBS})
 
 add_executable(ingot cli/main.cpp)
 target_link_libraries(ingot PRIVATE ingot_cli CLI11::CLI11)

@@ -6,11 +6,11 @@ dependencies:
   - gxx_linux-64=14
   - cmake
   - ninja
+  - make
   - ccache
   - libonnx=1.22
   - cli11
   - spdlog
-  - nlohmann_json
   - xxhash
   # Tests and models
   - catch2

@@ -43,6 +43,10 @@ kernel_flags := -std=c++20 -O3 -I. -fno-math-errno -fno-trapping-math -fno-stric
 objects/kernels_%.o: kernels_%.cpp $(sources) | objects
 	$(CXX) $(kernel_flags) $(CXXFLAGS) -march=$(INGOT_MARCH) -c $< -o $@
 
+objects += objects/contract.o
+objects/contract.o: $(sources) | objects
+	$(CXX) $(kernel_flags) $(CXXFLAGS) -march=$(INGOT_MARCH) -c runtime/cpu/contract.cpp -o $@
+
 objects/executor.o: $(sources) | objects
 	$(CXX) $(host_flags) $(CXXFLAGS) -O2 '-DINGOT_MARCH="$(INGOT_MARCH)"' \
 	  -include runtime/cpu/thread_pool.cpp -c runtime/cpu/executor.cpp -o $@
@@ -77,10 +81,11 @@ endif
 objects:
 	mkdir -p $@
 
-# Prints all that host.o and executor.o depend on, apart from their sources.
+# Prints all that the runtime's objects depend on, apart from their sources.
 toolchain:
-	@echo '$(filter cpu,$(TARGET)) $(INGOT_MARCH)' $(CXX) $(CXXFLAGS)
+	@echo '$(if $(nvcc),gpu,$(INGOT_MARCH))' $(CXX) $(CXXFLAGS)
 	@$(CXX) --version
+	@$(if $(nvcc),,$(CXX) -march=$(INGOT_MARCH) -dM -E -x c++ /dev/null)
 	@$(if $(nvcc),$(NVCC) --version)
 
 clean:

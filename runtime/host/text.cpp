@@ -77,11 +77,17 @@ void print_notice(const std::string& message) {
 
 void JsonWriter::begin_value(const char* key) {
   if (text_.back() != '{' && text_.back() != '[') text_ += ", ";
-  if (key != nullptr) text_ += text("\"%s\": ", key);
+  if (key == nullptr) return;
+  append_quoted(key);
+  text_ += ": ";
 }
 
 void JsonWriter::string(const char* key, const std::string& value) {
   begin_value(key);
+  append_quoted(value);
+}
+
+void JsonWriter::append_quoted(const std::string& value) {
   text_ += '"';
   for (size_t at = 0; at < value.size();) {
     const size_t length = visible_length(value, at);

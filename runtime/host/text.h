@@ -39,6 +39,7 @@ class JsonWriter {
 
  private:
   void begin_value(const char* key);
+  void append_quoted(const std::string& value);
 
   std::string text_ = "{", closers_;
 };

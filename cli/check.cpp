@@ -1,0 +1,166 @@
+// `ingot check`.
+#include <algorithm>
+#include <cstdio>
+
+#include "cli/arguments.h"
+#include "cli/build.h"
+#include "cli/commands.h"
+#include "cli/diagnose.h"
+#include "cli/log.h"
+#include "cli/process.h"
+#include "cli/verdict.h"
+#include "ir/error.h"
+#include "ir/interpreter.h"
+#include "runtime/host/tensor_file.h"
+
+namespace ingot {
+namespace {
+
+using Arrays = std::vector<rt::Array>;
+
+/// The sample's inputs, or seeded random ones. Frozen inputs are left out.
+Arrays choose_inputs(const Program& program, const Provenance& provenance,
+                     const ImportOptions& options, const std::string& folder) {
+  Arrays inputs;
+  for (size_t i = 0; i < program.inputs.size(); ++i) {
+    const Port& port = program.inputs[i];
+    if (port.frozen) continue;
+    const size_t number = provenance.input_file_numbers[i];
+    if (folder.empty()) {
+      inputs.push_back(rt::random_array(port.dtype, port.shape, port.index_limit, i));
+      inputs.back().name = port.name;
+    } else if (options.sample.contains(number)) {
+      inputs.push_back(rt::conformed(to_array(options.sample.at(number), port.name),
+                                     {port.name, port.dtype, port.shape}, folder));
+    } else {
+      throw InputError(rt::text("%s has no input_%zu.npy or input_%zu.pb, for input '%s'",
+                                folder.c_str(), number, number, port.name.c_str()));
+    }
+  }
+  return inputs;
+}
+
+/// Empty if the sample has none.
+Arrays stored_outputs(const std::string& folder, const Graph& graph) {
+  if (folder.empty() || rt::numbered_file(folder, "output", 0).empty()) return {};
+  Arrays outputs;
+  for (const GraphOutput& output : graph.outputs) {
+    outputs.push_back({output.name, graph[output.node].dtype, graph[output.node].shape});
+  }
+  return rt::read_expected(folder, outputs);
+}
+
+bool has_nan(const rt::Array& array) { return rt::value_range(array).nans > 0; }
+
+/// Runs graphs on one set of inputs, both ways.
+struct Trial {
+  PipelineOptions options;
+  Provenance provenance;
+  Toolchain toolchain;
+  Arrays inputs;
+
+  Arrays interpreted(const Graph& graph) const {
+    progress("running the reference interpreter");
+    std::vector<Tensor> tensors(inputs.size());
+    std::ranges::transform(inputs, tensors.begin(), to_tensor);
+    const std::vector<Tensor> results = interpret(graph, tensors);
+    Arrays outputs(results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      outputs[i] = to_array(results[i], graph.outputs[i].name);
+    }
+    return outputs;
+  }
+
+  Arrays compiled(const Program& program) const {
+    const ScratchFolder scratch;
+    const std::string folder = scratch.path();
+    build_executable(program, provenance, toolchain, folder + "/model");
+    std::vector<std::string> command{folder + "/model", "--output", folder};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const std::string path = rt::text("%s/input_%zu.bin", folder.c_str(), i);
+      rt::StagedFiles files;
+      files.write(path, inputs[i].bytes);
+      files.commit();
+      command.push_back("--input=" + inputs[i].name + "=" + path);
+    }
+    progress("running the program");
+    if (const ProcessResult result = run_process(command); result.status != 0) {
+      const std::string said = result.output.substr(0, result.output.find_last_not_of('\n') + 1);
+      rt::fail(result.status == rt::BadInput ? rt::BadInput : rt::MachineLacks,
+               "the compiled program ended with status %d\n%s", result.status, said.c_str());
+    }
+    Arrays outputs;
+    for (size_t i = 0; i < program.outputs.size(); ++i) {
+      const Port& port = program.outputs[i];
+      rt::Array output = rt::read_array(rt::numbered_file(folder, "output", i));
+      output.name = port.name;
+      outputs.push_back(output.dtype == port.dtype ? output : rt::converted(output, port.dtype));
+    }
+    return outputs;
+  }
+
+  std::vector<rt::Comparison> compared(const Arrays& expected, const Arrays& actual,
+                                       rt::Tolerance tolerance) const {
+    std::vector<rt::Comparison> comparisons(actual.size());
+    for (size_t i = 0; i < actual.size(); ++i) {
+      comparisons[i] = rt::compare(expected[i], actual[i], tolerance, name_of(options.precision));
+    }
+    return comparisons;
+  }
+
+  /// `agrees` says whether the program's outputs are the interpreter's.
+  Diagnosis diagnose(const Graph& graph, const Arrays& outputs, bool agrees,
+                     rt::Tolerance tolerance) const {
+    if (agrees && std::ranges::none_of(outputs, has_nan)) {
+      return {"",
+              "The program agrees with Ingot's reference interpreter. Either the stored outputs "
+              "belong to other inputs or weights, or Ingot reads an operator differently."};
+    }
+    progress("looking for the first node that goes wrong");
+    const Graph probed = with_node_results(graph);
+    const Arrays reference = interpreted(probed);
+    if (agrees) return first_nan(reference);
+    PipelineOptions quiet = options;
+    quiet.dump = nullptr;
+    return first_wrong_node(reference, compiled(compile_graph(probed, quiet)), tolerance,
+                            options.precision);
+  }
+};
+
+}  // namespace
+
+int check_command(const ModelArguments& arguments, const ComparisonArguments& comparison) {
+  const PipelineOptions options = pipeline_options(arguments);
+  const ImportOptions importing = import_options(arguments);
+  const ImportResult imported = read_model(arguments.path, importing);
+  const Graph& graph = imported.graph;
+  const Arrays stored = stored_outputs(arguments.data, graph);
+
+  Trial trial{options, provenance_of(arguments.path, imported), Toolchain(options.target)};
+  progress("optimizing " + counted(imported.onnx_nodes, "node") + " for " + options.target.name);
+  const Program program = compile_graph(graph, options);
+  trial.inputs = choose_inputs(program, trial.provenance, importing, arguments.data);
+  const Arrays outputs = trial.compiled(program);
+
+  const rt::Tolerance tolerance = comparison.tolerance;
+  Verdict verdict{arguments.path, stored.empty() ? "interpreter" : arguments.data};
+  verdict.comparisons =
+      trial.compared(stored.empty() ? trial.interpreted(graph) : stored, outputs, tolerance);
+  bool agrees = rt::all_passed(verdict.comparisons);
+  for (size_t i = 0; stored.empty() && i < outputs.size(); ++i) {
+    // Only a stored result can vouch for a NaN.
+    rt::Comparison& result = verdict.comparisons[i];
+    if (result.passed() && has_nan(outputs[i])) result.mismatch = "it holds NaN";
+  }
+  if (!rt::all_passed(verdict.comparisons)) {
+    if (!stored.empty()) {
+      agrees = rt::all_passed(trial.compared(trial.interpreted(graph), outputs, tolerance));
+    }
+    const Diagnosis diagnosis = trial.diagnose(graph, outputs, agrees, tolerance);
+    verdict.first_wrong_node = diagnosis.node;
+    verdict.diagnosis = diagnosis.text;
+  }
+  return report_verdict(verdict, comparison);
+}
+
+}  // namespace ingot

@@ -1,0 +1,39 @@
+// The commands. Each returns its exit status, or throws.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/host/compare.h"
+
+namespace ingot {
+
+/// Which model to read and how to compile it, as typed.
+struct ModelArguments {
+  std::string path;
+  std::string target = "auto", precision = "model";
+  std::vector<std::string> shapes, dims, consts;
+  std::string data, dump_ir;
+  int optimization = 1;
+  bool cublaslt = false, portable_kernels = false;
+};
+
+struct ComparisonArguments {
+  rt::Tolerance tolerance;
+  std::string junit;
+  bool json = false;
+};
+
+struct CompileArguments {
+  ModelArguments model;
+  std::string output, emit;
+  bool no_build = false, json = false;
+};
+
+int compile_command(const CompileArguments& arguments);
+int inspect_command(const ModelArguments& arguments, bool json);
+int check_command(const ModelArguments& arguments, const ComparisonArguments& comparison);
+int diff_command(const std::string& expected, const std::string& actual,
+                 const ComparisonArguments& comparison);
+
+}  // namespace ingot

@@ -1,0 +1,113 @@
+// `ingot compile`.
+#include <cstdio>
+#include <optional>
+
+#include "cli/arguments.h"
+#include "cli/build.h"
+#include "cli/commands.h"
+#include "cli/log.h"
+#include "codegen/tree.h"
+#include "ir/error.h"
+#include "runtime/host/files.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Where the executable goes, apart from an emitted tree's own. Checked before the long work
+/// starts.
+std::string output_path(const CompileArguments& arguments) {
+  if (arguments.no_build) return "";
+  std::string output = arguments.output;
+  if (output.empty() && arguments.emit.empty()) output = fs::path(arguments.model.path).stem();
+  if (output.empty()) return "";
+  std::error_code missing;
+  if (fs::equivalent(output, arguments.model.path, missing)) {
+    throw InputError("the program would overwrite the model " + output + "; give another with -o");
+  }
+  if (!arguments.emit.empty()) rt::make_folder(arguments.emit);
+  rt::StagedFiles().stage(output);
+  return output;
+}
+
+void emit_tree(const fs::path& folder, const Program& program, const Provenance& provenance) {
+  progress("writing the source tree to " + folder.string());
+  write_sources(folder, program, provenance.identity, provenance.input_file_numbers);
+  rt::StagedFiles files;
+  append_weights(files.stage(folder / "weights.bin"), program);
+  files.commit();
+}
+
+void copy_executable(const fs::path& built, const std::string& output) {
+  rt::StagedFiles files;
+  fs::copy_file(built, files.stage(output), fs::copy_options::overwrite_existing);
+  files.commit();
+}
+
+void print_summary(const CompileArguments& arguments, const Program& program,
+                   const ImportResult& imported, const std::string& executable) {
+  const auto weights = static_cast<double>(program.weight_bytes);
+  const auto arena = static_cast<double>(program.arena_bytes);
+  const double file = executable.empty() ? 0 : static_cast<double>(fs::file_size(executable));
+  if (!arguments.json) {
+    std::printf("%s: %s in, %s out, for %s\nweights %s, arena %s%s, %.1f s\n",
+                rt::printable(executable.empty() ? arguments.emit : executable).c_str(),
+                counted(imported.onnx_nodes, "node").c_str(),
+                counted(program.steps.size(), "kernel").c_str(), program.target.name.c_str(),
+                rt::size_text(weights).c_str(), rt::size_text(arena).c_str(),
+                executable.empty() ? "" : (", file " + rt::size_text(file)).c_str(),
+                elapsed_seconds());
+    return;
+  }
+  rt::JsonWriter json;
+  if (!executable.empty()) json.string("program", executable);
+  if (!arguments.emit.empty()) json.string("tree", arguments.emit);
+  json.string("target", program.target.name);
+  json.string("precision", name_of(program.precision));
+  json.string("hash", imported.model_hash);
+  json.number("nodes", static_cast<double>(imported.onnx_nodes));
+  json.number("kernels", static_cast<double>(program.steps.size()));
+  json.number("weight_bytes", weights);
+  json.number("arena_bytes", arena);
+  if (!executable.empty()) json.number("file_bytes", file);
+  json.number("seconds", elapsed_seconds());
+  json.open("frozen_inputs", '[');
+  for (const Port& input : program.inputs) {
+    if (input.frozen) json.string(nullptr, input.name);
+  }
+  json.close();
+  std::puts(json.finished().c_str());
+}
+
+}  // namespace
+
+int compile_command(const CompileArguments& arguments) {
+  const PipelineOptions options = pipeline_options(arguments.model);
+  std::string executable = output_path(arguments);
+  ImportResult imported = read_model(arguments.model.path, import_options(arguments.model));
+  std::optional<Toolchain> toolchain;
+  if (!arguments.no_build) toolchain.emplace(options.target);
+
+  progress("optimizing " + counted(imported.onnx_nodes, "node") + " for " + options.target.name);
+  const Provenance provenance = provenance_of(arguments.model.path, imported);
+  const Program program = compile_graph(std::move(imported.graph), options);
+
+  const fs::path tree = arguments.emit;
+  if (!tree.empty()) emit_tree(tree, program, provenance);
+  if (toolchain && tree.empty()) {
+    build_executable(program, provenance, *toolchain, executable);
+  } else if (toolchain) {
+    progress("building " + counted(program.steps.size(), "kernel"));
+    toolchain->build(tree, "model");
+    if (executable.empty()) {
+      executable = tree / "model";
+    } else {
+      copy_executable(tree / "model", executable);
+    }
+  }
+  print_summary(arguments, program, imported, executable);
+  return rt::Success;
+}
+
+}  // namespace ingot

@@ -1,0 +1,39 @@
+// Child processes and scratch folders, which do not outlive a Ctrl-C.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/host/files.h"
+
+namespace ingot {
+
+struct ProcessResult {
+  int status = 0;      ///< 128 plus the signal, if one ended it.
+  std::string output;  ///< Standard output and standard error together.
+};
+
+/// Runs the file command[0], with no shell. `environment` is laid over this process's own.
+ProcessResult run_process(const std::vector<std::string>& command,
+                          const std::map<std::string, std::string>& environment = {});
+
+/// The variable's value, or "" if it is not set.
+std::string environment_value(const char* name);
+
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  rt::DeferredSignals signals_;
+  std::filesystem::path path_;
+};
+
+}  // namespace ingot

@@ -1,0 +1,27 @@
+// Finds make, g++ and nvcc, and builds emitted trees with them.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "ir/target.h"
+
+namespace ingot {
+
+class Toolchain {
+ public:
+  /// Throws MachineError, saying what to install, if a tool that `target` needs is missing.
+  explicit Toolchain(const Target& target);
+
+  /// `goal` is "model", or "objects/code" for the executable without its weights.
+  void build(const std::filesystem::path& tree, const std::string& goal) const;
+
+ private:
+  void use(const char* variable, const std::filesystem::path& tool);
+
+  std::filesystem::path make_;
+  std::map<std::string, std::string> environment_;
+};
+
+}  // namespace ingot

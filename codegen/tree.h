@@ -1,0 +1,28 @@
+// Writes a Program as a source tree that make alone can build.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "codegen/emit.h"
+
+namespace ingot {
+
+struct RuntimeFile {
+  std::string_view path, text;
+};
+
+/// The runtime/ folder, as it was when the compiler was built.
+std::vector<RuntimeFile> runtime_files();
+
+/// Writes all but weights.bin. `input_file_numbers` is for rt::input_file_numbers(). Replaces an
+/// earlier tree, and throws InputError rather than overwrite anything else.
+void write_sources(const std::filesystem::path& folder, const Program& program,
+                   const ModelIdentity& identity, const std::vector<size_t>& input_file_numbers);
+
+/// Pads `file`, which may be new, and adds the weights and their trailer. On an empty file this
+/// gives a tree's weights.bin; on the tree's objects/code, the finished executable.
+void append_weights(const std::filesystem::path& file, const Program& program);
+
+}  // namespace ingot
