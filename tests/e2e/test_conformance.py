@@ -1,0 +1,47 @@
+"""ONNX's node cases as compiled programs."""
+
+import re
+
+import pytest
+
+from tests.support import conformance
+from tests.support.batch import require_none
+from tests.support.ingot import CommandFailed
+
+NAMES = conformance.all_names()
+BATCHES = conformance.batches()
+REFUSAL_SHARES = 4
+
+pytestmark = [
+    pytest.mark.conformance,
+    pytest.mark.skipif(not NAMES, reason="this onnx package comes without its node cases"),
+]
+
+
+@pytest.mark.parametrize("label", BATCHES)
+def test_node_cases(ingot, check_cases, label):
+    cases = [conformance.load(name) for name in BATCHES[label]]
+    unoptimised = ingot.with_env(CXXFLAGS="-O0")  # The tensors are tiny; building is the cost.
+    check_cases(unoptimised, cases, f"Of ONNX's {len(NAMES)} node cases, those")
+
+
+@pytest.mark.parametrize("share", range(REFUSAL_SHARES))
+def test_the_other_cases_are_refused(compiler, case_pattern, tmp_path, share):
+    listed = conformance.expected_refusals()[share::REFUSAL_SHARES]
+    names = [name for name in listed if re.search(case_pattern, name)]
+    if not names:
+        pytest.skip("no case matches --case")
+    failures = {}
+    for name in names:
+        folder = conformance.FOLDER / name
+        if name not in NAMES:
+            failures[name] = "listed in expected_refusals.txt, but ONNX has no such case"
+            continue
+        try:
+            sample = folder / "test_data_set_0"
+            compiler.emit(folder / "model.onnx", tmp_path / name, "--data", sample)
+            failures[name] = "compiles now: take it out of expected_refusals.txt"
+        except CommandFailed as error:
+            if error.status != 2:
+                failures[name] = f"not a clean refusal: {error}"
+    require_none(failures)

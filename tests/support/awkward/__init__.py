@@ -1,0 +1,60 @@
+"""Small valid models of kinds that other compilers refused or miscompiled."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from tests.support.awkward import files, fusions, operators
+from tests.support.case import Case, opsets_of
+from tests.support.compare import Tolerance, difference
+from tests.support.reference import run_as_written
+from tests.support.sketch import Sketch
+
+BUILDERS = {b.__name__: b for b in (*files.BUILDERS, *fusions.BUILDERS, *operators.BUILDERS)}
+# Merging would change the very thing that these test.
+ALONE = ("awkward_tensor_names", "external_weights", "nested_local_functions")
+
+
+def sketch_of(name: str) -> Sketch:
+    sketch = Sketch(name, opset=17)
+    BUILDERS[name](sketch)
+    return sketch
+
+
+def batches() -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in BUILDERS:
+        opsets = opsets_of(sketch_of(name).model())
+        label = "-".join(f"{domain or 'opset'}{version}" for domain, version in opsets)
+        groups[name if name in ALONE else label].append(name)
+    return dict(groups)
+
+
+def self_contained(sketch: Sketch) -> onnx.ModelProto:
+    model = sketch.model()
+    for tensor in model.graph.initializer:
+        if place := {entry.key: entry.value for entry in tensor.external_data}:
+            content = sketch.side_files[place["location"]][int(place.get("offset", 0)) :]
+            tensor.raw_data = content[: int(place.get("length", len(content)))]
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    return model
+
+
+def load(name: str) -> Case:
+    """ONNX Runtime gives the expected outputs, and a second implementation has to agree."""
+    sketch = sketch_of(name)
+    model = self_contained(sketch)
+    expected = run_as_written(model, sketch.feeds)
+    limit = 2e-3 if expected[0].dtype == np.float16 else 2e-5
+    tolerance = Tolerance(relative=limit, absolute=limit)
+    with np.errstate(all="ignore"):
+        second = sketch.by_formula or ReferenceEvaluator(model).run(None, sketch.feeds)
+    for ours, theirs in zip(expected, second, strict=True):
+        disagreement = difference(np.asarray(theirs), ours, tolerance)
+        assert not disagreement, f"the references disagree on {name}: {disagreement}"
+    return sketch.finish(tolerance, expected)

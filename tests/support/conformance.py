@@ -1,0 +1,58 @@
+"""ONNX's node cases, as they come with the `onnx` package."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from tests.support.case import Case, opsets_of
+from tests.support.compare import Tolerance
+from tests.support.ingot import ROOT
+
+FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+BATCH_SIZE = 150
+
+
+def all_names() -> list[str]:
+    return sorted(model.parent.name for model in FOLDER.glob("*/model.onnx"))
+
+
+def expected_refusals() -> list[str]:
+    lines = (ROOT / "tests/expected_refusals.txt").read_text().splitlines()
+    return [name for line in lines if (name := line.partition("#")[0].strip())]
+
+
+def batches() -> dict[str, list[str]]:
+    """The cases that should pass, in groups that can share a program; the largest first."""
+    by_opsets = defaultdict(list)
+    for name in sorted(set(all_names()) - set(expected_refusals())):
+        opsets = opsets_of(onnx.load(FOLDER / name / "model.onnx"))
+        by_opsets["-".join(f"{domain or 'opset'}{v}" for domain, v in opsets)].append(name)
+    groups = {}
+    for label, names in by_opsets.items():
+        count = -(-len(names) // BATCH_SIZE)
+        groups |= {f"{label}-{part}": names[part::count] for part in range(count)}
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def load(name: str) -> Case:
+    """With the tolerance that ONNX's own runner gives it."""
+    folder = FOLDER / name
+    model = onnx.load(folder / "model.onnx")
+
+    def tensors(stem: str) -> list[TensorProto]:
+        count = len(list(folder.glob(f"test_data_set_0/{stem}_*.pb")))
+        return [onnx.load_tensor(folder / f"test_data_set_0/{stem}_{i}.pb") for i in range(count)]
+
+    limits = {"rtol": 1e-3, "atol": 1e-7}
+    if (folder / "data.json").exists():
+        limits |= json.loads((folder / "data.json").read_text())
+    outputs = tensors("output")
+    if any(tensor.data_type == TensorProto.BFLOAT16 for tensor in outputs):
+        limits["rtol"] = max(limits["rtol"], 2**-6)
+    expected = [numpy_helper.to_array(tensor) for tensor in outputs]
+    return Case(name, model, tensors("input"), expected, Tolerance(limits["rtol"], limits["atol"]))

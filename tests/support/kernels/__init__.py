@@ -1,0 +1,109 @@
+"""The kernel suite: small graphs that reach each template's paths, in groups of one program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tests.support.case import Case
+from tests.support.compare import EXACT, ROUNDING
+from tests.support.ingot import Ingot
+from tests.support.kernels import attention, convolutions, movement, products, reductions
+from tests.support.sketch import Sketch
+
+Builders = Mapping[str, Callable[..., None]]
+
+TENSOR_CORE: dict[str, Builders] = {
+    "products": products.MATRICES,
+    "product_operands": products.OPERANDS,
+    "convs": convolutions.DENSE,
+    "convs_special": convolutions.SPECIAL,
+    "attention_sizes": attention.SIZES,
+    "attention_masks": attention.MASKS,
+}
+OTHER: dict[str, Builders] = {
+    "product_vectors": products.VECTORS,
+    "attention_decode": attention.DECODE,
+    "norms": reductions.NORMS,
+    "reductions": {**reductions.PLAIN, **convolutions.POOLS},
+    "views": movement.VIEWS,
+    "indexed": movement.INDEXED,
+}
+LARGE: dict[str, Builders] = {
+    "large_products": products.LARGE,
+    "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
+}
+SMALL = TENSOR_CORE | OTHER
+BY_NAME = {name: builder for group in SMALL.values() for name, builder in group.items()}
+# One case for each template, for variants that need not repeat the whole suite.
+MIXED = (
+    *("ragged_tiles", "batched_odd", "gate_up", "rows_3", "strided", "inverted_residual"),
+    *("causal_odd", "self_attention", "decode", "residual_norm", "sum_columns", "transposed_sum"),
+)
+GROUPS: dict[str, Builders] = {
+    **SMALL,
+    **LARGE,
+    "mixed": {name: BY_NAME[name] for name in MIXED},
+    "integers": {
+        **products.INTEGERS,
+        **convolutions.INTEGERS,
+        **reductions.INTEGERS,
+        **movement.INTEGERS,
+    },
+}
+FLAGS = {
+    "default": (),
+    "O0": ("-O0",),
+    "as_fp16": ("--precision", "fp16"),
+    "as_bf16": ("--precision", "bf16"),
+    "as_tf32": ("--precision", "tf32"),
+    "portable": ("--portable-kernels",),
+    "cublaslt": ("--cublaslt",),
+    "sm_80": (),
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A group of cases with one element type, compiled in one way."""
+
+    group: str
+    element: str
+    variant: str = "default"
+
+    def __str__(self) -> str:
+        return f"{self.group}-{self.element}-{self.variant}"
+
+    def compiler(self, ingot: Ingot) -> Ingot:
+        ingot = ingot.with_flags(*FLAGS[self.variant])
+        return ingot.for_target("sm_80") if self.variant == "sm_80" else ingot
+
+    def cases(self, pattern: str = "") -> list[Case]:
+        lowered = self.variant.startswith("as_")
+        rounding = ROUNDING[self.variant.removeprefix("as_") if lowered else self.element]
+        cases = []
+        for name, builder in GROUPS[self.group].items():
+            if re.search(pattern, name):
+                sketch = Sketch(name, self.element)
+                builder(sketch)
+                cases.append(sketch.finish(EXACT if sketch.exact and not lowered else rounding))
+        return cases
+
+
+COMMON_PROGRAMS = [
+    *(Program(group, "fp32") for group in (*SMALL, "integers")),
+    *(Program("mixed", "fp32", variant) for variant in ("as_fp16", "as_bf16", "as_tf32")),
+    Program("mixed", "fp16", "O0"),
+    Program("mixed", "bf16"),
+]
+CPU_PROGRAMS = [*COMMON_PROGRAMS, Program("mixed", "fp16")]
+GPU_PROGRAMS = [
+    *(Program(group, "fp16") for group in (*LARGE, *SMALL)),
+    *(Program(group, "fp16", "portable") for group in TENSOR_CORE),
+    Program("mixed", "fp16", "sm_80"),
+    Program("mixed", "bf16", "portable"),
+    Program("products", "fp16", "cublaslt"),
+    Program("mixed", "fp32", "cublaslt"),
+    *COMMON_PROGRAMS,
+]

@@ -1,0 +1,174 @@
+"""Attention, in the form that PyTorch exports."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from onnx import TensorProto
+
+from tests.support.sketch import Sketch
+
+
+def lowest(c: Sketch) -> float:
+    """The lowest finite value, which exporters use to hide a key."""
+    return -65504.0 if c.element == TensorProto.FLOAT16 else -3.3895313892515355e38
+
+
+def hide(c: Sketch, visible: str, value: float) -> str:
+    return c.op("Where", visible, c.const(0.0), c.const(value))
+
+
+def make_mask(c: Sketch, kind: str, batch: int, heads: int, queries: int, keys: int) -> str:
+    distance = np.arange(keys) - np.arange(queries)[:, None] - (keys - queries)
+    match kind:
+        case "causal":
+            ones = c.op("Expand", c.const(np.float32(1)), c.const([queries, keys]))
+            lower = c.op("Trilu", ones, c.const(keys - queries), upper=0)
+            hidden = c.op("Equal", lower, c.const(np.float32(0)))
+            return c.op("Where", hidden, c.const(lowest(c)), c.const(0.0))
+        case "window":
+            return c.const(np.where((distance <= 0) & (distance > -70), 0.0, -np.inf))
+        case "padding":
+            lengths = c.rng.integers(1, keys, (batch, 1, 1, 1))
+            given = c.feed((np.arange(keys) < lengths).astype(np.int64))
+            rows = c.const(np.ones((1, 1, queries, 1), bool))
+            return hide(c, c.op("And", rows, c.op("Cast", given, to=TensorProto.BOOL)), lowest(c))
+        case "late_keys":  # Whole tiles are hidden before the first visible key.
+            return hide(c, c.feed(np.arange(keys) >= keys - 5), -np.inf)
+        case "hidden_rows":
+            visible = c.rng.random((batch, 1, queries, keys)) < 0.5
+            visible[:, :, ::3] = False
+            return hide(c, c.feed(visible), -np.inf)
+        case "bias":
+            return c.random(1, heads, queries, keys)
+    raise ValueError(kind)
+
+
+def share_heads(c: Sketch, x: str, shape: tuple[int, ...], share: int) -> str:
+    batch, heads, keys, size = shape
+    if share == 1:
+        return x
+    spread = c.const([batch, heads, share, keys, size])
+    expanded = c.op("Expand", c.op("Unsqueeze", x, c.const([2])), spread)
+    return c.reshape(expanded, batch, heads * share, keys, size)
+
+
+def attend(
+    c: Sketch, q: str, k: str, v: str, shape: tuple[int, ...], mask: str | None, *, guard: bool
+) -> str:
+    """`shape` is that of k."""
+    batch, heads, keys, size = shape
+    flipped = c.transpose(c.reshape(k, batch * heads, keys, size), 0, 2, 1)
+    scale = c.const(size**-0.25)
+    scaled_k = c.op("Mul", c.reshape(flipped, batch, heads, size, keys), scale)
+    scores = c.op("MatMul", c.op("Mul", q, scale), scaled_k)
+    weights = c.op("Softmax", c.op("Add", scores, mask) if mask else scores, axis=-1)
+    if guard:
+        weights = c.op("Where", c.op("IsNaN", weights), c.const(0.0), weights)
+    return c.op("MatMul", weights, v)
+
+
+def attention(
+    c: Sketch,
+    queries: int,
+    keys: int | None = None,
+    *,
+    size: int = 64,
+    value_size: int | None = None,
+    batch: int = 1,
+    heads: int = 2,
+    share: int = 1,
+    mask: str | None = None,
+) -> None:
+    keys = keys or queries
+    q = c.random(batch, heads, queries, size)
+    shapes = [(batch, heads // share, keys, depth) for depth in (size, value_size or size)]
+    k, v = (share_heads(c, c.random(*shape), shape, share) for shape in shapes)
+    bias = mask and make_mask(c, mask, batch, heads, queries, keys)
+    guard = mask in ("padding", "hidden_rows")
+    c.out("Identity", attend(c, q, k, v, (batch, heads, keys, size), bias, guard=guard))
+
+
+def capped_scores(c: Sketch) -> None:
+    q, k, v = (c.random(1, 2, 90, 64) for _ in range(3))
+    scores = c.op("Div", c.op("MatMul", q, c.transpose(k, 0, 1, 3, 2)), c.const(16.0))
+    c.out("MatMul", c.op("Softmax", c.op("Mul", c.op("Tanh", scores), c.const(2.0))), v)
+
+
+def self_attention(c: Sketch, batch: int, length: int, heads: int) -> None:
+    """With its projections, so that the heads are strided views of one product."""
+    width, shape = heads * 64, (batch, heads, length, 64)
+    x = c.random(batch, length, width)
+    q, k, v = (
+        c.transpose(c.reshape(c.linear(x, width, width), batch, length, heads, 64), 0, 2, 1, 3)
+        for _ in range(3)
+    )
+    mask = make_mask(c, "padding", batch, heads, length, length)
+    mixed = c.transpose(attend(c, q, k, v, shape, mask, guard=True), 0, 2, 1, 3)
+    c.out("Add", c.linear(c.reshape(mixed, batch, length, width), width, width), x)
+
+
+def decode(c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1) -> None:
+    """Rotates the new queries and keys, and appends to a cache."""
+    angle = c.rng.uniform(0, 6, (new, size))
+    cos, sin = (c.feed(f(angle).astype(c.dtype)) for f in (np.cos, np.sin))
+
+    def rotate(x: str) -> str:
+        low, high = c.multi("Split", [x], 2, axis=3, num_outputs=2)
+        swapped = c.op("Concat", c.op("Neg", high), low, axis=-1)
+        return c.op("Add", c.op("Mul", x, cos), c.op("Mul", swapped, sin))
+
+    groups, keys = heads // share, cached + new
+    past = c.random(2, 1, groups, cached, size)
+    q = rotate(c.random(1, heads, new, size))
+    rows = rotate(c.random(1, groups, new, size)), c.random(1, groups, new, size)
+    joined = [
+        c.op("Concat", c.op("Gather", past, c.const(index)), row, axis=2)
+        for index, row in enumerate(rows)
+    ]
+    k, v = (share_heads(c, x, (1, groups, keys, size), share) for x in joined)
+    mask = make_mask(c, "causal", 1, heads, new, keys) if new > 1 else None
+    c.out("Identity", attend(c, q, k, v, (1, heads, keys, size), mask, guard=False))
+    c.outputs.append(rows[0])
+
+
+SIZES = {
+    "head_32": partial(attention, queries=128, size=32),
+    "head_40": partial(attention, queries=70, size=40),
+    "head_64": partial(attention, queries=197, heads=3),
+    "head_80": partial(attention, queries=65, keys=129, size=80),
+    "head_96": partial(attention, queries=100, size=96, batch=2),
+    "head_128": partial(attention, queries=256, size=128),
+    "head_256": partial(attention, queries=130, size=256, heads=1),
+    "head_odd": partial(attention, queries=17, size=13),
+    "narrow_values": partial(attention, queries=96, size=192, value_size=128),
+    "few_keys": partial(attention, queries=300, keys=7),
+}
+MASKS = {
+    "causal": partial(attention, queries=384, size=128, mask="causal"),
+    "causal_odd": partial(attention, queries=203, mask="causal"),
+    "causal_offset": partial(attention, queries=70, keys=333, mask="causal"),
+    "window": partial(attention, queries=400, mask="window"),
+    "padding": partial(attention, queries=131, batch=3, mask="padding"),
+    "late_keys": partial(attention, queries=40, keys=300, mask="late_keys"),
+    "hidden_rows": partial(attention, queries=77, batch=2, mask="hidden_rows"),
+    "bias": partial(attention, queries=49, size=32, batch=2, heads=3, mask="bias"),
+    "grouped_heads": partial(attention, queries=150, batch=2, heads=6, share=3, mask="causal"),
+    "capped_scores": capped_scores,
+    "self_attention": partial(self_attention, batch=2, length=100, heads=3),
+}
+DECODE = {
+    "decode": partial(decode, cached=511, heads=32, share=4, size=64),
+    "decode_short": partial(decode, cached=2, heads=3, share=1, size=80),
+    "decode_first_token": partial(decode, cached=0, heads=4, share=2, size=32),
+    "decode_long": partial(decode, cached=4100, heads=4, share=4, size=128),
+    "decode_four_tokens": partial(decode, cached=97, heads=4, share=2, size=256, new=4),
+    "decode_padding": partial(attention, queries=1, keys=301, batch=3, mask="padding"),
+    "decode_hidden_rows": partial(attention, queries=2, keys=200, mask="hidden_rows"),
+}
+LARGE = {
+    "many_heads": partial(attention, queries=197, batch=16, heads=12),
+    "long_causal": partial(attention, queries=2048, size=128, heads=10, mask="causal"),
+    "many_sequences": partial(self_attention, batch=16, length=384, heads=4),
+}

@@ -1,0 +1,157 @@
+"""Convolutions and pools."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tests.support.sketch import Sketch
+
+Shape = tuple[int, ...]
+
+
+def layer(c: Sketch, x: str, inputs: int, outputs: int, window: Sequence[int], **attrs: Any) -> str:
+    """Padded to keep the size, unless `attrs` say otherwise."""
+    depth = inputs // attrs.get("group", 1)
+    weight = c.weight(outputs, depth, *window, terms=depth * math.prod(window))
+    attrs.setdefault("pads", [size // 2 for size in window] * 2)
+    return c.op("Conv", x, weight, c.weight(outputs, terms=4), **attrs)
+
+
+def conv(c: Sketch, image: Shape, outputs: int, window: Shape, **attrs: Any) -> None:
+    c.out("Relu", layer(c, c.random(*image), image[1], outputs, window, **attrs))
+
+
+def transposed(c: Sketch, image: Shape, outputs: int, window: Shape, **attrs: Any) -> None:
+    depth = outputs // attrs.get("group", 1)
+    weight = c.weight(image[1], depth, *window, terms=image[1])
+    c.out("ConvTranspose", c.random(*image), weight, c.weight(outputs), **attrs)
+
+
+def weight_as_input(c: Sketch) -> None:
+    c.out("Conv", c.random(2, 16, 9, 9), c.random(24, 16, 3, 3, scale=1 / 12))
+
+
+def padded_producer(c: Sketch) -> None:
+    """The border is zero, not the sigmoid of zero."""
+    c.out("Identity", layer(c, c.op("Sigmoid", c.random(1, 16, 10, 10)), 16, 16, (3, 3)))
+
+
+def batch_norm(c: Sketch, x: str, channels: int) -> str:
+    gain, variance = (c.const(c.uniform(channels, low=0.5, high=1.5)) for _ in range(2))
+    bias, mean = (c.weight(channels, terms=4) for _ in range(2))
+    return c.op("BatchNormalization", x, gain, bias, mean, variance)
+
+
+def bottleneck(c: Sketch, batch: int, width: int, size: int, stride: int) -> None:
+    x = c.random(batch, 2 * width, size, size)
+    h = c.op("Relu", batch_norm(c, layer(c, x, 2 * width, width, (1, 1)), width))
+    h = c.op("Relu", layer(c, h, width, width, (3, 3), strides=[stride] * 2))
+    shortcut = layer(c, x, 2 * width, 4 * width, (1, 1), strides=[stride] * 2)
+    c.out("Relu", c.op("Add", layer(c, h, width, 4 * width, (1, 1)), shortcut))
+
+
+def inverted_residual(c: Sketch) -> None:
+    def relu6(x: str) -> str:
+        return c.op("Clip", x, c.const(0.0), c.const(6.0))
+
+    x = c.random(1, 24, 14, 14)
+    h = relu6(layer(c, relu6(layer(c, x, 24, 144, (1, 1))), 144, 144, (3, 3), group=144))
+    c.out("Add", layer(c, h, 144, 24, (1, 1)), x)
+
+
+def squeeze_excite(c: Sketch) -> None:
+    x = layer(c, c.random(2, 32, 7, 7), 32, 64, (1, 1))
+    squeezed = c.op("Relu", layer(c, c.op("GlobalAveragePool", x), 64, 12, (1, 1)))
+    c.out("Mul", x, c.op("Sigmoid", layer(c, squeezed, 12, 64, (1, 1))))
+
+
+def stem_and_pool(c: Sketch) -> None:
+    x = c.op("Relu", layer(c, c.random(2, 3, 62, 66), 3, 64, (7, 7), strides=[2, 2]))
+    c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+
+
+def pool(c: Sketch, op_type: str, image: Shape, **attrs: Any) -> None:
+    c.exact = "Max" in op_type
+    c.out(op_type, c.random(*image, mean=-1), **attrs)  # Negative, so that zero padding shows.
+
+
+def max_pool_indices(c: Sketch) -> None:
+    c.exact = True
+    x = c.random(2, 3, 9, 8)
+    c.outputs += c.multi("MaxPool", [x], 2, kernel_shape=[2, 3], strides=[2, 1])
+
+
+def quantized(c: Sketch) -> None:
+    x, w = (c.rng.integers(256, size=s).astype(np.uint8) for s in ((1, 5, 9, 9), (7, 5, 3, 3)))
+    c.out("ConvInteger", c.feed(x), c.const(w), c.const(np.uint8(100)), pads=[1] * 4)
+
+
+DENSE = {
+    "stem_and_pool": stem_and_pool,
+    "patches": partial(
+        conv, image=(2, 3, 64, 80), outputs=96, window=(16, 16), strides=[16, 16], pads=[0] * 4
+    ),
+    "pointwise": partial(conv, image=(1, 64, 28, 28), outputs=256, window=(1, 1)),
+    "three_by_three": partial(conv, image=(3, 64, 14, 14), outputs=64, window=(3, 3)),
+    "deep": partial(conv, image=(1, 512, 7, 7), outputs=512, window=(3, 3)),
+    "strided": partial(conv, image=(2, 128, 15, 18), outputs=72, window=(3, 3), strides=[2, 2]),
+    "dilated": partial(conv, image=(1, 32, 17, 19), outputs=40, window=(3, 3), dilations=[2, 3]),
+    "uneven_padding": partial(
+        conv, image=(2, 64, 11, 9), outputs=32, window=(2, 5), pads=[0, 3, 2, 1], strides=[1, 2]
+    ),
+    "odd_channels": partial(conv, image=(2, 13, 10, 11), outputs=21, window=(3, 3)),
+    "padded_producer": padded_producer,
+    "bottleneck": partial(bottleneck, batch=2, width=64, size=14, stride=2),
+}
+SPECIAL = {
+    "grouped": partial(conv, image=(2, 64, 12, 12), outputs=64, window=(3, 3), group=4),
+    "grouped_odd": partial(conv, image=(1, 9, 8, 7), outputs=15, window=(3, 3), group=3),
+    "depthwise_strided": partial(
+        conv, image=(2, 96, 15, 15), outputs=96, window=(3, 3), group=96, strides=[2, 2]
+    ),
+    "depthwise_7x7": partial(conv, image=(1, 40, 14, 14), outputs=40, window=(7, 7), group=40),
+    "depthwise_doubling": partial(conv, image=(1, 5, 9, 9), outputs=10, window=(3, 3), group=5),
+    "inverted_residual": inverted_residual,
+    "squeeze_excite": squeeze_excite,
+    "one_dimension": partial(conv, image=(2, 80, 301), outputs=48, window=(3,), strides=[2]),
+    "three_dimensions": partial(conv, image=(1, 8, 5, 9, 7), outputs=16, window=(3, 3, 3)),
+    "transposed": partial(
+        transposed, image=(2, 32, 7, 9), outputs=16, window=(4, 4), strides=[2, 2], pads=[1] * 4
+    ),
+    "transposed_grouped": partial(
+        transposed, image=(1, 6, 11), outputs=4, window=(3,), strides=[3], group=2, dilations=[2]
+    ),
+    "weight_as_input": weight_as_input,
+}
+POOLS = {
+    "max_pool": partial(
+        pool, op_type="MaxPool", image=(2, 5, 13, 12), kernel_shape=[3, 3], pads=[1] * 4
+    ),
+    "max_pool_dilated": partial(
+        pool, op_type="MaxPool", image=(1, 8, 31), kernel_shape=[3], dilations=[2], strides=[2]
+    ),
+    "max_pool_indices": max_pool_indices,
+    "average_pool": partial(
+        pool, op_type="AveragePool", image=(2, 16, 9, 9), kernel_shape=[3, 3], pads=[1] * 4
+    ),
+    "average_pool_3d": partial(
+        pool, op_type="AveragePool", image=(1, 3, 6, 6, 7), kernel_shape=[2] * 3, strides=[2] * 3
+    ),
+    "global_average_pool": partial(pool, op_type="GlobalAveragePool", image=(3, 130, 7, 7)),
+    "global_max_pool": partial(pool, op_type="GlobalMaxPool", image=(1, 3, 65, 67)),
+}
+LARGE = {
+    "persistent_bottleneck": partial(bottleneck, batch=16, width=64, size=56, stride=1),
+    "persistent_strided": partial(
+        conv, image=(24, 128, 55, 57), outputs=128, window=(3, 3), strides=[2, 2]
+    ),
+    "persistent_stem": partial(
+        conv, image=(8, 3, 224, 224), outputs=64, window=(7, 7), strides=[2, 2]
+    ),
+}
+INTEGERS = {"conv_uint8": quantized}

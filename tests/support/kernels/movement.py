@@ -1,0 +1,143 @@
+"""Pointwise kernels, and those that move, scan or sort values."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+from onnx import TensorProto
+
+from tests.support.sketch import Sketch
+
+Shape = tuple[int, ...]
+
+
+def pointwise(c: Sketch, shape: Shape) -> None:
+    scaled = c.op("Mul", c.op("Relu", c.random(*shape)), c.const(0.5))
+    c.out("Add", scaled, c.const(1.0))
+
+
+def broadcasts(c: Sketch) -> None:
+    product = c.op("Mul", c.random(3, 1, 17, 1), c.random(5, 1, 24))
+    c.out("Where", c.feed(c.rng.random((17, 24)) < 0.5), product, c.random())
+
+
+def special_values(c: Sketch) -> None:
+    c.exact = True
+    x = c.feed(np.array([0, -0.0, np.inf, -np.inf, np.nan, 2.5, -3.5, 0.5, 1], c.dtype))
+    for op_type in ("IsNaN", "IsInf", "Round", "Floor", "Abs"):
+        c.out(op_type, x)
+
+
+def transpose(c: Sketch, shape: Shape, order: Shape) -> None:
+    c.exact = True
+    c.out("Transpose", c.random(*shape), perm=order)
+
+
+def transposed_sum(c: Sketch) -> None:
+    x = c.random(72, 72)
+    c.out("Sub", x, c.transpose(x, 1, 0))
+
+
+def views(c: Sketch) -> None:
+    c.exact = True
+    x = c.random(3, 10, 16)
+    c.out("Tile", c.slice(x, 2, 14, 0, -3), c.const([1, 2, 3]))
+    for mode in ("constant", "reflect", "edge"):
+        c.out("Pad", x, c.const([0, 2, 3, 0, 1, 5]), c.const(7.0), mode=mode)
+
+
+def concat(c: Sketch, shape: Shape, axis: int, sizes: Shape) -> None:
+    c.exact = True
+    parts = [c.random(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+    c.out("Concat", *parts, axis=axis)
+
+
+def gather(c: Sketch, shape: Shape, axis: int, indices: Shape) -> None:
+    c.exact = True
+    chosen = c.rng.integers(-shape[axis], shape[axis], indices)
+    c.out("Gather", c.random(*shape), c.feed(chosen), axis=axis)
+
+
+def gather_elements(c: Sketch) -> None:
+    c.exact = True
+    x = c.random(6, 11, 9)
+    c.out("GatherElements", x, c.feed(c.rng.integers(-11, 11, (6, 4, 9))), axis=1)
+    c.out("GatherND", x, c.feed(c.rng.integers(6, size=(5, 3, 2))))
+
+
+def resize(c: Sketch) -> None:
+    x = c.random(1, 8, 7, 9)
+    for mode in ("nearest", "linear"):
+        c.out("Resize", x, "", c.const(np.array([1, 1, 2, 2], np.float32)), mode=mode)
+
+
+def scatter_rows(c: Sketch) -> None:
+    c.exact = True
+    x, rows = c.random(50, 24), c.rng.permutation(50)[:13, None]
+    c.out("ScatterND", x, c.feed(rows), c.random(13, 24))
+    c.out("Neg", x)  # The scatter must not have written into x.
+
+
+def scatter_collisions(c: Sketch, reduction: str) -> None:
+    indices = c.feed(c.rng.integers(-9, 9, (40, 33)))
+    c.out("ScatterElements", c.random(9, 33), indices, c.random(40, 33), reduction=reduction)
+
+
+def scan(c: Sketch, shape: Shape, axis: int, **attrs: int) -> None:
+    c.out("CumSum", c.random(*shape, scale=0.25, mean=0.25), c.const(axis), **attrs)
+
+
+def top_k(c: Sketch, shape: Shape, axis: int, k: int, largest: int = 1) -> None:
+    c.exact = True
+    c.outputs += c.multi("TopK", [c.random(*shape), c.const([k])], 2, axis=axis, largest=largest)
+
+
+def zero_sizes(c: Sketch) -> None:
+    empty = c.random(4, 0)
+    c.out("Relu", empty)
+    c.out("ReduceSum", empty, c.const([1]))
+    c.out("Add", c.op("MatMul", empty, c.weight(0, 8)), c.weight(8))
+    c.out("MatMul", c.random(0, 16), c.weight(16, 8))
+    c.out("Concat", empty, c.random(4, 3), axis=1)
+    c.out("Gather", c.random(5, 3), c.feed(np.zeros(0, np.int64)))
+
+
+def integers(c: Sketch) -> None:
+    x = c.feed(c.rng.integers(-(2**40), 2**40, (3, 2500)))
+    c.out("CumSum", x, c.const(1))
+    c.outputs += c.multi("TopK", [x, c.const([9])], 2)
+    small = c.op("Cast", c.op("Mod", x, c.const(251)), to=TensorProto.UINT8)
+    c.out("Transpose", c.op("BitwiseXor", small, c.const(np.uint8(0x55))))
+    c.out("Less", x, c.const(0))
+
+
+VIEWS = {
+    "pointwise_odd": partial(pointwise, shape=(100003,)),
+    "broadcasts": broadcasts,
+    "special_values": special_values,
+    "transpose": partial(transpose, shape=(256, 192), order=(1, 0)),
+    "transpose_odd": partial(transpose, shape=(3, 67, 131), order=(0, 2, 1)),
+    "transpose_five_axes": partial(transpose, shape=(2, 3, 4, 5, 8), order=(3, 0, 4, 2, 1)),
+    "transposed_sum": transposed_sum,
+    "views": views,
+    "concat_rows": partial(concat, shape=(2, 0, 32), axis=1, sizes=(1, 19, 4)),
+    "concat_unaligned": partial(concat, shape=(9, 0), axis=1, sizes=(8, 3, 16, 5)),
+    "concat_many": partial(concat, shape=(0, 8), axis=0, sizes=(1, 2) * 20),
+    "zero_sizes": zero_sizes,
+}
+INDEXED = {
+    "gather_rows": partial(gather, shape=(300, 64), axis=0, indices=(2, 17)),
+    "gather_columns": partial(gather, shape=(7, 33), axis=1, indices=(50,)),
+    "gather_elements": gather_elements,
+    "resize": resize,
+    "scatter_rows": scatter_rows,
+    "scatter_add": partial(scatter_collisions, reduction="add"),
+    "scatter_max": partial(scatter_collisions, reduction="max"),
+    "scan_rows": partial(scan, shape=(3, 5003), axis=1),
+    "scan_columns": partial(scan, shape=(70, 37), axis=0, exclusive=1, reverse=1),
+    "top_k": partial(top_k, shape=(2, 50257), axis=1, k=40),
+    "sort_columns": partial(top_k, shape=(131, 6), axis=0, k=131, largest=0),
+}
+LARGE = {"pointwise_large": partial(pointwise, shape=(2049, 2048))}
+INTEGERS = {"integer_movement": integers}
