@@ -67,7 +67,7 @@ class Entry:
             self.say(f"FAILED {message}")
 
     def execute(self, step: str, *arguments: str | Path) -> str:
-        command = [self.program, "--data", self.folder / "sample", *arguments]
+        command: list[str | Path] = [self.program, "--data", self.folder / "sample", *arguments]
         return run(step, command, RUN_SECONDS, self.log)
 
     def prepare(self) -> None:
@@ -96,11 +96,10 @@ class Entry:
                 worker.close()
 
     def compile(self) -> None:
-        command = [self.settings.ingot, "compile", self.folder / "model.onnx", "-o", self.program]
+        command: list[str | Path] = [self.settings.ingot, "compile", self.folder / "model.onnx"]
+        command += ["-o", self.program, "--json", *self.settings.flags]
         began = time.monotonic()
-        output = run(
-            "compile", [*command, "--json", *self.settings.flags], self.seconds_left(), self.log
-        )
+        output = run("compile", command, self.seconds_left(), self.log)
         result, summary = self.result, json.loads(output)
         result.compile_s = round(time.monotonic() - began, 1)
         result.target, result.kernels = summary["target"], summary["kernels"]

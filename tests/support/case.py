@@ -40,8 +40,8 @@ def add_prefix(graph: onnx.GraphProto, prefix: str) -> None:
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_param:
                 dim.dim_param = prefix + dim.dim_param
-    for node in graph.node:
-        node.name = prefix + (node.name or node.op_type)
+    for index, node in enumerate(graph.node):
+        node.name = prefix + (node.name or f"{node.op_type}_{index}")
         node.input[:], node.output[:] = renamed(node.input), renamed(node.output)
         for attribute in node.attribute:
             for nested in (attribute.g,) if attribute.HasField("g") else attribute.graphs:

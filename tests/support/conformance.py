@@ -32,7 +32,7 @@ def batches() -> dict[str, list[str]]:
     for name in sorted(set(all_names()) - set(expected_refusals())):
         opsets = opsets_of(onnx.load(FOLDER / name / "model.onnx"))
         by_opsets["-".join(f"{domain or 'opset'}{v}" for domain, v in opsets)].append(name)
-    groups = {}
+    groups: dict[str, list[str]] = {}
     for label, names in by_opsets.items():
         count = -(-len(names) // BATCH_SIZE)
         groups |= {f"{label}-{part}": names[part::count] for part in range(count)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -132,3 +132,7 @@ class Sketch:
                 value.type.tensor_type.elem_type = self.element
         inputs = [numpy_helper.from_array(value, name) for name, value in self.feeds.items()]
         return Case(self.name, self.model(declared), inputs, expected, tolerance, self.side_files)
+
+
+# Functions that fill in a sketch, by the name of the case.
+Builders = Mapping[str, Callable[[Sketch], None]]

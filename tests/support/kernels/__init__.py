@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tests.support.case import Case
 from tests.support.compare import EXACT, ROUNDING
 from tests.support.ingot import Ingot
 from tests.support.kernels import attention, convolutions, movement, products, reductions
-from tests.support.sketch import Sketch
-
-Builders = Mapping[str, Callable[..., None]]
+from tests.support.sketch import Builders, Sketch
 
 TENSOR_CORE: dict[str, Builders] = {
     "products": products.MATRICES,

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.support.sketch import Sketch
+from tests.support.sketch import Builders, Sketch
 
 
 def lowest(c: Sketch) -> float:
@@ -133,7 +133,7 @@ def decode(c: Sketch, cached: int, heads: int, share: int, size: int, new: int =
     c.outputs.append(rows[0])
 
 
-SIZES = {
+SIZES: Builders = {
     "head_32": partial(attention, queries=128, size=32),
     "head_40": partial(attention, queries=70, size=40),
     "head_64": partial(attention, queries=197, heads=3),
@@ -145,7 +145,7 @@ SIZES = {
     "narrow_values": partial(attention, queries=96, size=192, value_size=128),
     "few_keys": partial(attention, queries=300, keys=7),
 }
-MASKS = {
+MASKS: Builders = {
     "causal": partial(attention, queries=384, size=128, mask="causal"),
     "causal_odd": partial(attention, queries=203, mask="causal"),
     "causal_offset": partial(attention, queries=70, keys=333, mask="causal"),
@@ -158,7 +158,7 @@ MASKS = {
     "capped_scores": capped_scores,
     "self_attention": partial(self_attention, batch=2, length=100, heads=3),
 }
-DECODE = {
+DECODE: Builders = {
     "decode": partial(decode, cached=511, heads=32, share=4, size=64),
     "decode_short": partial(decode, cached=2, heads=3, share=1, size=80),
     "decode_first_token": partial(decode, cached=0, heads=4, share=2, size=32),
@@ -167,7 +167,7 @@ DECODE = {
     "decode_padding": partial(attention, queries=1, keys=301, batch=3, mask="padding"),
     "decode_hidden_rows": partial(attention, queries=2, keys=200, mask="hidden_rows"),
 }
-LARGE = {
+LARGE: Builders = {
     "many_heads": partial(attention, queries=197, batch=16, heads=12),
     "long_causal": partial(attention, queries=2048, size=128, heads=10, mask="causal"),
     "many_sequences": partial(self_attention, batch=16, length=384, heads=4),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.support.sketch import Sketch
+from tests.support.sketch import Builders, Sketch
 
 Shape = tuple[int, ...]
 
@@ -91,7 +91,7 @@ def quantized(c: Sketch) -> None:
     c.out("ConvInteger", c.feed(x), c.const(w), c.const(np.uint8(100)), pads=[1] * 4)
 
 
-DENSE = {
+DENSE: Builders = {
     "stem_and_pool": stem_and_pool,
     "patches": partial(
         conv, image=(2, 3, 64, 80), outputs=96, window=(16, 16), strides=[16, 16], pads=[0] * 4
@@ -108,7 +108,7 @@ DENSE = {
     "padded_producer": padded_producer,
     "bottleneck": partial(bottleneck, batch=2, width=64, size=14, stride=2),
 }
-SPECIAL = {
+SPECIAL: Builders = {
     "grouped": partial(conv, image=(2, 64, 12, 12), outputs=64, window=(3, 3), group=4),
     "grouped_odd": partial(conv, image=(1, 9, 8, 7), outputs=15, window=(3, 3), group=3),
     "depthwise_strided": partial(
@@ -128,7 +128,7 @@ SPECIAL = {
     ),
     "weight_as_input": weight_as_input,
 }
-POOLS = {
+POOLS: Builders = {
     "max_pool": partial(
         pool, op_type="MaxPool", image=(2, 5, 13, 12), kernel_shape=[3, 3], pads=[1] * 4
     ),
@@ -145,7 +145,7 @@ POOLS = {
     "global_average_pool": partial(pool, op_type="GlobalAveragePool", image=(3, 130, 7, 7)),
     "global_max_pool": partial(pool, op_type="GlobalMaxPool", image=(1, 3, 65, 67)),
 }
-LARGE = {
+LARGE: Builders = {
     "persistent_bottleneck": partial(bottleneck, batch=16, width=64, size=56, stride=1),
     "persistent_strided": partial(
         conv, image=(24, 128, 55, 57), outputs=128, window=(3, 3), strides=[2, 2]
@@ -154,4 +154,4 @@ LARGE = {
         conv, image=(8, 3, 224, 224), outputs=64, window=(7, 7), strides=[2, 2]
     ),
 }
-INTEGERS = {"conv_uint8": quantized}
+INTEGERS: Builders = {"conv_uint8": quantized}

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.support.sketch import Sketch
+from tests.support.sketch import Builders, Sketch
 
 Shape = tuple[int, ...]
 
@@ -112,7 +112,7 @@ def integers(c: Sketch) -> None:
     c.out("Less", x, c.const(0))
 
 
-VIEWS = {
+VIEWS: Builders = {
     "pointwise_odd": partial(pointwise, shape=(100003,)),
     "broadcasts": broadcasts,
     "special_values": special_values,
@@ -126,7 +126,7 @@ VIEWS = {
     "concat_many": partial(concat, shape=(0, 8), axis=0, sizes=(1, 2) * 20),
     "zero_sizes": zero_sizes,
 }
-INDEXED = {
+INDEXED: Builders = {
     "gather_rows": partial(gather, shape=(300, 64), axis=0, indices=(2, 17)),
     "gather_columns": partial(gather, shape=(7, 33), axis=1, indices=(50,)),
     "gather_elements": gather_elements,
@@ -139,5 +139,5 @@ INDEXED = {
     "top_k": partial(top_k, shape=(2, 50257), axis=1, k=40),
     "sort_columns": partial(top_k, shape=(131, 6), axis=0, k=131, largest=0),
 }
-LARGE = {"pointwise_large": partial(pointwise, shape=(2049, 2048))}
-INTEGERS = {"integer_movement": integers}
+LARGE: Builders = {"pointwise_large": partial(pointwise, shape=(2049, 2048))}
+INTEGERS: Builders = {"integer_movement": integers}

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.support.sketch import Sketch
+from tests.support.sketch import Builders, Sketch
 
 
 def linear(c: Sketch, m: int, k: int, n: int, activation: str = "Identity") -> None:
@@ -81,7 +81,7 @@ def tied_weight(c: Sketch, m: int) -> None:
     c.out("MatMul", rows, c.transpose(table, 1, 0))
 
 
-def integer(c: Sketch, dtype: type, limit: int) -> None:
+def integer(c: Sketch, dtype: type[np.int32 | np.int64], limit: int) -> None:
     a, b = (c.rng.integers(-limit, limit, s).astype(dtype) for s in ((2, 19, 37), (37, 23)))
     c.out("MatMul", c.feed(a), c.const(b))
 
@@ -91,7 +91,7 @@ def quantized(c: Sketch) -> None:
     c.out("MatMulInteger", c.feed(a), c.const(b), c.const(np.uint8(121)), c.const(np.uint8(7)))
 
 
-MATRICES = {
+MATRICES: Builders = {
     "one_tile": partial(linear, m=64, k=64, n=64),
     "aligned": partial(linear, m=128, k=768, n=768, activation="Relu"),
     "ragged_tiles": partial(linear, m=197, k=200, n=328, activation="Tanh"),
@@ -104,7 +104,7 @@ MATRICES = {
     "sliced_rows": sliced_rows,
     "two_epilogues": two_epilogues,
 }
-OPERANDS = {
+OPERANDS: Builders = {
     "both_inputs": partial(both_inputs, left=(130, 136), right=(136, 200)),
     "batched": partial(both_inputs, left=(6, 70, 64), right=(6, 64, 88)),
     "batched_odd": partial(both_inputs, left=(5, 13, 27), right=(5, 27, 11)),
@@ -119,7 +119,7 @@ OPERANDS = {
     "qkv": partial(qkv, m=50, k=192, heads=(3, 3, 3), size=64),
     "qkv_grouped": partial(qkv, m=33, k=128, heads=(4, 1, 1), size=40),
 }
-VECTORS = {
+VECTORS: Builders = {
     **{f"rows_{m}": partial(linear, m=m, k=264 * m, n=1030 - 65 * m) for m in range(1, 9)},
     "vector_odd": partial(linear, m=1, k=77, n=13, activation="Sigmoid"),
     "vector_long_k": partial(linear, m=2, k=16392, n=96),
@@ -129,7 +129,7 @@ VECTORS = {
     "vector_tied_weight": partial(tied_weight, m=1),
 }
 # More tiles than a GPU has multiprocessors, so that each block takes several.
-LARGE = {
+LARGE: Builders = {
     "persistent": partial(linear, m=4096, k=512, n=2304, activation="Relu"),
     "persistent_ragged": partial(linear, m=6301, k=328, n=1000),
     "persistent_gate_up": partial(gate_up, m=2100, k=256, n=2176),
@@ -137,7 +137,7 @@ LARGE = {
     "persistent_batched": partial(both_inputs, left=(150, 130, 72), right=(150, 72, 136)),
     "wide_vector": partial(linear, m=1, k=512, n=50257),
 }
-INTEGERS = {
+INTEGERS: Builders = {
     "matmul_int32": partial(integer, dtype=np.int32, limit=5000),
     "matmul_int64": partial(integer, dtype=np.int64, limit=2**28),
     "matmul_uint8": quantized,

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tests.support.kernels.products import rms_norm
-from tests.support.sketch import Sketch
+from tests.support.sketch import Builders, Sketch
 
 Shape = tuple[int, ...]
 
@@ -73,7 +73,7 @@ def integer(c: Sketch) -> None:
     c.out("ReduceMin", c.feed(c.rng.integers(-99, 99, (300, 5)).astype(np.int32)), c.const([0]))
 
 
-NORMS = {
+NORMS: Builders = {
     "layer_norm": partial(layer_norm, shape=(2, 37, 768)),
     "layer_norm_odd": partial(layer_norm, shape=(19, 77)),
     "layer_norm_wide": partial(layer_norm, shape=(3, 40000)),
@@ -89,7 +89,7 @@ NORMS = {
     "softmax_columns": partial(softmax, shape=(3, 50, 33), axis=1),
     "log_softmax_wide": partial(softmax, shape=(2, 50257), op_type="LogSoftmax"),
 }
-PLAIN = {
+PLAIN: Builders = {
     "sum_rows": partial(reduce, op_type="ReduceSum", shape=(67, 515), axes=[1]),
     "sum_columns": partial(reduce, op_type="ReduceSum", shape=(3001, 72), axes=[0]),
     "mean_of_all": partial(reduce, op_type="ReduceMean", shape=(1009, 1031), axes=[0, 1]),
@@ -103,5 +103,5 @@ PLAIN = {
     "arg_min_last": partial(position, op_type="ArgMin", shape=(200, 37), axis=0, last=1),
     "rows_and_columns": rows_and_columns,
 }
-LARGE = {"many_rows_norm": partial(residual_norm, rows=70001, width=64)}
-INTEGERS = {"reduce_integers": integer}
+LARGE: Builders = {"many_rows_norm": partial(residual_norm, rows=70001, width=64)}
+INTEGERS: Builders = {"reduce_integers": integer}
