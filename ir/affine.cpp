@@ -1,8 +1,15 @@
 #include "ir/affine.h"
 
+#include <algorithm>
+
 #include "ir/error.h"
 
 namespace ingot {
+
+bool map_uses(const IndexMap& map, int id) {
+  return std::ranges::any_of(map.coords, [&](const Index& index) { return index.uses(id); }) ||
+         std::ranges::any_of(map.guards, [&](const Guard& guard) { return guard.index.uses(id); });
+}
 
 std::optional<Index> affine_form(const std::vector<int64_t>& values, const Shape& shape) {
   if (values.empty()) return std::nullopt;

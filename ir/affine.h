@@ -1,4 +1,4 @@
-// Recognises tables of integers that an index expression can replace.
+// Helpers for index maps, and for tables of integers that an index can replace.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,9 @@
 #include "ir/tensor.h"
 
 namespace ingot {
+
+/// Whether a coordinate or a guard depends on variable `id`.
+bool map_uses(const IndexMap& map, int id);
 
 /// The affine index over variables(shape) that gives every one of the row-major `values`, if any.
 std::optional<Index> affine_form(const std::vector<int64_t>& values, const Shape& shape);

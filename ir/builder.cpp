@@ -13,7 +13,7 @@ namespace ingot {
 namespace {
 
 /// Larger constants are told apart by address, so that no weight is read just to be compared.
-constexpr size_t ComparedBytes = 4096;
+constexpr size_t kComparedBytes = 4096;
 
 struct Hasher {
   size_t hash = 0;
@@ -46,8 +46,8 @@ size_t hash_of(const Node& node) {
   if (node.op == Op::Constant) {
     const auto* bytes = reinterpret_cast<const char*>(node.value.data());
     const size_t size = node.value.byte_size();
-    hasher.add(size <= ComparedBytes ? std::hash<std::string_view>{}({bytes, size})
-                                     : std::hash<const char*>{}(bytes));
+    hasher.add(size <= kComparedBytes ? std::hash<std::string_view>{}({bytes, size})
+                                      : std::hash<const char*>{}(bytes));
   }
   return hasher.hash;
 }
@@ -58,7 +58,7 @@ bool same_node(const Node& a, const Node& b) {
   if (a.op == Op::Constant) {
     const size_t size = a.value.byte_size();
     return size == 0 || a.value.data() == b.value.data() ||
-           (size <= ComparedBytes && std::memcmp(a.value.data(), b.value.data(), size) == 0);
+           (size <= kComparedBytes && std::memcmp(a.value.data(), b.value.data(), size) == 0);
   }
   return a.inputs == b.inputs && a.scalar == b.scalar && a.maps == b.maps && a.fill == b.fill &&
          a.reduced == b.reduced && a.axis == b.axis && a.indexed_axes == b.indexed_axes;

@@ -139,9 +139,9 @@ Value Builder::pad(Value x, const Shape& before, const Shape& after, Scalar fill
   Shape shape = x.shape();
   IndexMap map;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    constexpr int64_t Limit = int64_t{1} << 56;
-    if (std::min(before[axis], after[axis]) < -Limit ||
-        std::max(before[axis], after[axis]) > Limit) {
+    constexpr int64_t kLimit = int64_t{1} << 56;
+    if (std::min(before[axis], after[axis]) < -kLimit ||
+        std::max(before[axis], after[axis]) > kLimit) {
       throw InputError("the padding of axis " + std::to_string(axis) + " is too large");
     }
     shape[axis] += before[axis] + after[axis];

@@ -55,6 +55,8 @@ std::optional<Value> canonicalize_view(Builder& builder, Node& node) {
 
   node.fill = Scalar::of(node.dtype, 0);
   const Node& source = builder.node(node.inputs[0]);
+  if (source.op == Op::Iota)
+    return builder.iota(node.dtype, node.shape, source.maps[0].coords[0].substitute(map.coords));
   const Index position = flatten(variables(node.shape), node.shape);
   if (source.count() != node.count() || flatten(map.coords, source.shape) != position)
     return std::nullopt;

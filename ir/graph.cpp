@@ -5,15 +5,15 @@
 namespace ingot {
 
 const char* name_of(ScalarOp op) {
-  static constexpr const char* Names[]{
+  static constexpr const char* kNames[]{
       "cast",  "bitcast", "neg",        "abs",         "sign",  "floor",  "ceil",       "round",
       "sqrt",  "rsqrt",   "exp",        "expm1",       "log",   "log1p",  "sin",        "cos",
       "tan",   "asin",    "acos",       "atan",        "sinh",  "cosh",   "tanh",       "asinh",
       "acosh", "atanh",   "erf",        "sigmoid",     "not",   "is_nan", "add",        "sub",
       "mul",   "div",     "mod",        "rem",         "pow",   "min",    "max",        "and",
       "or",    "xor",     "shift_left", "shift_right", "equal", "less",   "less_equal", "select"};
-  static_assert(std::size(Names) == static_cast<size_t>(ScalarOp::Select) + 1);
-  return Names[static_cast<int>(op)];
+  static_assert(std::size(kNames) == static_cast<size_t>(ScalarOp::Select) + 1);
+  return kNames[static_cast<int>(op)];
 }
 
 int operand_count(ScalarOp op) {
@@ -30,11 +30,11 @@ bool is_bitwise(ScalarOp op) {
 }
 
 const char* name_of(Op op) {
-  static constexpr const char* Names[]{"input",    "constant", "iota",    "map",    "view",
-                                       "concat",   "gather",   "scatter", "reduce", "arg_reduce",
-                                       "contract", "scan",     "sort"};
-  static_assert(std::size(Names) == static_cast<size_t>(Op::Sort) + 1);
-  return Names[static_cast<int>(op)];
+  static constexpr const char* kNames[]{"input",    "constant", "iota",    "map",    "view",
+                                        "concat",   "gather",   "scatter", "reduce", "arg_reduce",
+                                        "contract", "scan",     "sort"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Op::Sort) + 1);
+  return kNames[static_cast<int>(op)];
 }
 
 Node make_node(Op op, DType dtype, Shape shape, std::vector<NodeId> inputs) {

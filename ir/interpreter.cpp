@@ -8,6 +8,7 @@
 #include "ir/canonical.h"
 #include "ir/elements.h"
 #include "ir/error.h"
+#include "ir/text.h"
 
 namespace ingot {
 namespace {
@@ -133,11 +134,6 @@ Tensor rank(const Node& node, const Tensor& source) {
   return rank_rows<int64_t>(node, cast_tensor(source, DType::I64));
 }
 
-bool map_uses(const IndexMap& map, int id) {
-  return std::ranges::any_of(map.coords, [&](const Index& index) { return index.uses(id); }) ||
-         std::ranges::any_of(map.guards, [&](const Guard& guard) { return guard.index.uses(id); });
-}
-
 /// One operand of a Contract as a dense tensor over its `axes`, then the reduced ones.
 Tensor dense_operand(const Node& node, const Tensor& source, const IndexMap& map,
                      const std::vector<int>& axes) {
@@ -158,19 +154,19 @@ Tensor dense_operand(const Node& node, const Tensor& source, const IndexMap& map
 template <class T>
 Accumulator<T> dot(const Tensor& a, int64_t a_start, const Tensor& b, int64_t b_start,
                    int64_t length) {
-  constexpr int Lanes = 8;  // Independent sums, which the compiler can vectorise.
-  Accumulator<T> sums[Lanes]{};
+  constexpr int kLanes = 8;  // Independent sums, which the compiler can vectorise.
+  Accumulator<T> sums[kLanes]{};
   const auto accumulate = [&](int lane, int64_t k) {
     sums[lane] = rt::op_add(sums[lane],
                             rt::op_mul(load_wide<T>(a, a_start + k), load_wide<T>(b, b_start + k)));
   };
   int64_t k = 0;
-  for (; k + Lanes <= length; k += Lanes) {
+  for (; k + kLanes <= length; k += kLanes) {
 #pragma GCC unroll 8
-    for (int lane = 0; lane < Lanes; ++lane) accumulate(lane, k + lane);
+    for (int lane = 0; lane < kLanes; ++lane) accumulate(lane, k + lane);
   }
   for (; k < length; ++k) accumulate(0, k);
-  for (int lane = 1; lane < Lanes; ++lane) sums[0] = rt::op_add(sums[0], sums[lane]);
+  for (int lane = 1; lane < kLanes; ++lane) sums[0] = rt::op_add(sums[0], sums[lane]);
   return sums[0];
 }
 
@@ -257,7 +253,7 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
     try {
       values[id] = evaluate_node(node, operands);
     } catch (const InputError& error) {
-      throw InputError("node '" + node.origin + "': " + error.what());
+      throw InputError(describe_origin(node) + ": " + error.what());
     }
     for (const NodeId input : node.inputs) {
       if (users[input].back() == id && !is_output[input]) values[input] = {};

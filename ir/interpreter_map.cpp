@@ -146,10 +146,10 @@ void run_widened(ScalarOp op, const std::vector<Tensor>& operands, Tensor& resul
   const Loop widen = cast_loop(stored, working);
   const Loop compute = arithmetic_loop(op, working);
   const Loop narrow = cast_loop(is_predicate(op) ? DType::Bool : working, result.dtype);
-  constexpr int64_t Piece = 1024;
-  std::byte wide[3][Piece * sizeof(double)];
-  for (int64_t start = 0, total = result.count(); start < total; start += Piece) {
-    const int64_t count = std::min(Piece, total - start);
+  constexpr int64_t kPiece = 1024;
+  std::byte wide[3][kPiece * sizeof(double)];
+  for (int64_t start = 0, total = result.count(); start < total; start += kPiece) {
+    const int64_t count = std::min(kPiece, total - start);
     for (size_t i = 0; i < operands.size(); ++i)
       widen({{operands[i].data() + start * size_of(stored)}, wide[i], count});
     compute({{wide[0], wide[1]}, wide[2], count});

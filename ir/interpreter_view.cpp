@@ -11,7 +11,7 @@ namespace ingot {
 namespace {
 
 /// The side of the square in which a transposing copy stays inside the cache.
-constexpr int64_t Tile = 32;
+constexpr int64_t kTile = 32;
 
 int64_t floor_div(int64_t a, int64_t divisor) { return a / divisor - (a % divisor < 0 ? 1 : 0); }
 
@@ -174,15 +174,15 @@ class Copier {
 
   /// Goes through a buffer, because lines that lie a power of two apart evict each other.
   void transpose_tile(int64_t from, int64_t from_stride, int64_t to, int64_t to_stride) const {
-    Word tile[Tile][Tile];
-    for (int64_t j = 0; j < Tile; ++j) {
+    Word tile[kTile][kTile];
+    for (int64_t j = 0; j < kTile; ++j) {
       std::memcpy(tile[j], source_ + (from + j * from_stride) * int64_t{sizeof(Word)},
                   sizeof(tile[j]));
     }
-    for (int64_t i = 0; i < Tile; ++i) {
+    for (int64_t i = 0; i < kTile; ++i) {
       Word* row = reinterpret_cast<Word*>(result_) + to + i * to_stride;
 #pragma GCC unroll 32
-      for (int64_t j = 0; j < Tile; ++j) row[j] = tile[j][i];
+      for (int64_t j = 0; j < kTile; ++j) row[j] = tile[j][i];
     }
   }
 
@@ -194,14 +194,14 @@ class Copier {
       return;
     }
     const StridedAxis columns = axes[1];
-    const int64_t width = std::abs(columns.from) > 1 ? Tile : columns.extent;
-    for (int64_t top = 0; top < rows.extent; top += Tile) {
+    const int64_t width = std::abs(columns.from) > 1 ? kTile : columns.extent;
+    for (int64_t top = 0; top < rows.extent; top += kTile) {
       for (int64_t left = 0; left < columns.extent; left += width) {
-        const int64_t height = std::min(Tile, rows.extent - top);
+        const int64_t height = std::min(kTile, rows.extent - top);
         const int64_t count = std::min(width, columns.extent - left);
         const int64_t tile_from = from + top * rows.from + left * columns.from;
         const int64_t tile_to = to + top * rows.to + left;
-        if (rows.from == 1 && height == Tile && count == Tile) {
+        if (rows.from == 1 && height == kTile && count == kTile) {
           transpose_tile(tile_from, columns.from, tile_to, rows.to);
           continue;
         }
@@ -235,11 +235,11 @@ class Copier {
   void copy_rows(const FlatView& view) const {
     const int64_t length = view.shape.back();
     const int64_t step = view.offset.coefficient(static_cast<int>(view.shape.size()) - 1);
-    const int64_t width = std::abs(step) > 1 ? Tile : length;
+    const int64_t width = std::abs(step) > 1 ? kTile : length;
     Shape point(view.shape.size());
     std::vector<Row> rows;
     for (int64_t to = 0, total = element_count(view.shape); to < total; rows.clear()) {
-      for (; to < total && std::ssize(rows) < Tile; to += length, next_row(point, view.shape)) {
+      for (; to < total && std::ssize(rows) < kTile; to += length, next_row(point, view.shape)) {
         const Row& row = rows.emplace_back(clipped_row(view, point, to));
         fill_run(to, row.begin, fill_);
         fill_run(to + row.end, length - row.end, fill_);

@@ -15,7 +15,7 @@ struct Card {
 };
 
 // A bare architecture stands for its most common data-centre card.
-constexpr Card Cards[]{
+constexpr Card kCards[]{
     {"sm_80", 80, 108},   {"sm_86", 86, 72},     {"sm_89", 89, 142}, {"sm_90", 90, 132},
     {"sm_100", 100, 148}, {"sm_120", 120, 170},  {"a100", 80, 108},  {"a30", 80, 56},
     {"a10", 86, 72},      {"a10g", 86, 80},      {"a40", 86, 84},    {"a6000", 86, 84},
@@ -36,7 +36,7 @@ Target target_named(const std::string& name) {
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
   if (lower == "cpu") return {};
   std::string choices = "cpu";
-  for (const Card& card : Cards) {
+  for (const Card& card : kCards) {
     if (lower == card.name) {
       return {"sm_" + std::to_string(card.architecture), card.architecture, card.multiprocessors,
               shared_memory_of(card.architecture)};
@@ -47,8 +47,8 @@ Target target_named(const std::string& name) {
 }
 
 const char* name_of(Precision precision) {
-  static constexpr const char* Names[]{"model", "tf32", "fp16", "bf16"};
-  return Names[static_cast<int>(precision)];
+  static constexpr const char* kNames[]{"model", "tf32", "fp16", "bf16"};
+  return kNames[static_cast<int>(precision)];
 }
 
 }  // namespace ingot

@@ -52,13 +52,13 @@ std::vector<To> values_of(const Tensor& tensor) {
 
 int64_t element_count(const Shape& shape) {
   // Leaves room to count bytes, and to add and scale indices, in 64 bits.
-  constexpr int64_t Limit = int64_t{1} << 56;
+  constexpr int64_t kLimit = int64_t{1} << 56;
   int64_t count = 1;
   bool empty = false;
   for (const int64_t size : shape) {
     if (size < 0) throw InputError("shape " + to_string(shape) + " has a negative size");
     empty |= size == 0;
-    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) || count > Limit) {
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count) || count > kLimit) {
       throw InputError("shape " + to_string(shape) + " has too many elements");
     }
   }

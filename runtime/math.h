@@ -56,14 +56,14 @@ INGOT_FN float blend(bool condition, float yes, float no) {
 /// 2^n * exp(r) with |r| <= ln(2) / 2. Within 2 ulp.
 INGOT_FN float host_exp(float x) {
   x = blend(x > 89.0F, 89.0F, blend(x < -104.0F, -104.0F, x));
-  constexpr float Rounder = 0x1.8p23F;  // Adding it leaves an integer in the lowest bits.
-  const float shifted = x * 1.44269502F + Rounder;
-  const float n = shifted - Rounder;
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves an integer in the lowest bits.
+  const float shifted = x * 1.44269502F + kRounder;
+  const float n = shifted - kRounder;
   const float r = x - n * 0.693145752F - n * 1.42860677e-6F;
   const float tail =
       polynomial(r, 0.49999994F, 0.166665211F, 0.041668389F, 0.00836873986F, 0.00138145743F);
   // 2^n comes as two factors, so that the result can be subnormal or overflow.
-  const uint32_t exponents = bit_cast<uint32_t>(shifted) - bit_cast<uint32_t>(Rounder) + 2 * 127;
+  const uint32_t exponents = bit_cast<uint32_t>(shifted) - bit_cast<uint32_t>(kRounder) + 2 * 127;
   const uint32_t half = exponents / 2;
   return (1 + (r + r * r * tail)) * bit_cast<float>(half << 23) *
          bit_cast<float>((exponents - half) << 23);

@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <cstring>
+
+#include "ir/error.h"
+#include "ir/interpreter.h"
+#include "ir/text.h"
+#include "passes/graph_passes.h"
+#include "passes/patterns.h"
+
+namespace ingot {
+namespace {
+
+/// A result may have this many elements, or as many as the constants that it is made from.
+constexpr int64_t kFreeElements = int64_t{1} << 20;
+/// How many operand elements or multiplications the folder spends on each that it may store.
+constexpr double kWorkPerElement = 16, kProductsPerElement = 1024;
+/// In a smaller constant, repeats along an axis cost less than the View that would replace them.
+constexpr int64_t kFewestCollapsed = 1024;
+
+bool repeats_along(const Tensor& tensor, int axis) {
+  const size_t slice = row_major_strides(tensor.shape)[axis] * size_of(tensor.dtype);
+  const size_t block = slice * tensor.shape[axis];
+  const std::byte* end = tensor.data() + tensor.byte_size();
+  for (const std::byte* start = tensor.data(); start != end; start += block) {
+    if (std::memcmp(start, start + slice, block - slice) != 0) return false;
+  }
+  return true;
+}
+
+Value compact_constant(Builder& builder, const Tensor& tensor) {
+  if (tensor.count() == 0) return builder.constant(tensor);
+  Shape distinct = tensor.shape;
+  for (int axis = 0; axis < std::ssize(distinct); ++axis) {
+    if (distinct[axis] > 1 && repeats_along(tensor, axis)) distinct[axis] = 1;
+  }
+  if (element_count(distinct) == 1) return builder.full(tensor.shape, tensor.at(0));
+  if (distinct == tensor.shape || tensor.count() < kFewestCollapsed)
+    return builder.constant(tensor);
+  return builder.broadcast(
+      builder.constant(apply_view(tensor, distinct, {variables(distinct), {}}, {})), tensor.shape);
+}
+
+class Folder {
+ public:
+  explicit Folder(const Graph& graph)
+      : graph_(graph), nodes_(graph.nodes.size()), dense_(product_operands(graph)) {
+    for (NodeId id = 0; id < graph.size(); ++id) decide(id);
+    for (const GraphOutput& output : graph.outputs) nodes_[output.node].kept = true;
+    for (NodeId id = graph.size(); id-- > 0;) {
+      const State& user = nodes_[id];
+      const bool is_view = graph[id].op == Op::View;
+      for (const NodeId input : graph[id].inputs) {
+        nodes_[input].kept |= is_view ? user.kept : !user.computed;
+        nodes_[input].last_reader = std::max(nodes_[input].last_reader, is_view ? user.last_reader
+                                                                        : user.computed ? id
+                                                                                        : -1);
+      }
+    }
+  }
+
+  std::optional<Value> visit(Builder& builder, NodeId id) {
+    State& state = nodes_[id];
+    if (!state.computed) return std::nullopt;
+    const Tensor value = compute(id);
+    if (state.last_reader > id) state.value = value;
+    for (const NodeId input : graph_[id].inputs) {
+      State& source = nodes_[behind_views(graph_, input)];
+      if (source.last_reader == id) source.value = {};
+    }
+    // The builder holds on to all that it is given, so it never sees an intermediate result.
+    if (!state.kept) return std::nullopt;
+    return dense_[id] ? builder.constant(value) : compact_constant(builder, value);
+  }
+
+ private:
+  struct State {
+    bool known = false;     ///< The folder can have its value.
+    bool computed = false;  ///< It becomes a Constant. Views and Iotas never do.
+    bool kept = false;      ///< The new graph reads it.
+    int64_t stored = 0;     ///< How many elements of constants lie behind it.
+    NodeId last_reader = -1;
+    Tensor value;
+  };
+
+  void decide(NodeId id) {
+    const Node& node = graph_[id];
+    State& state = nodes_[id];
+    if (node.op == Op::Input) return;
+    int64_t largest = node.count();
+    for (const NodeId input : node.inputs) {
+      if (!nodes_[input].known) return;
+      state.stored += nodes_[input].stored;
+      largest = std::max(largest, graph_[input].count());
+    }
+    if (node.op == Op::View || node.op == Op::Iota) {
+      state.known = true;
+      return;
+    }
+    const auto allowed = static_cast<double>(std::max(kFreeElements, state.stored));
+    const auto count = static_cast<double>(node.count());
+    state.known = state.computed =
+        node.op == Op::Constant ||
+        (count <= allowed && static_cast<double>(largest) <= allowed * kWorkPerElement &&
+         count * static_cast<double>(element_count(node.reduced)) <= allowed * kProductsPerElement);
+    state.stored = node.count();
+  }
+
+  Tensor compute(NodeId id) const {
+    const Node& node = graph_[id];
+    std::vector<Tensor> operands;
+    operands.reserve(node.inputs.size());
+    for (const NodeId input : node.inputs)
+      operands.push_back(nodes_[input].computed ? nodes_[input].value : compute(input));
+    try {
+      return evaluate_node(node, operands);
+    } catch (const InputError& error) {
+      throw InputError(describe_origin(node) + ": " + error.what());
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<State> nodes_;
+  std::vector<bool> dense_;
+};
+
+}  // namespace
+
+Graph fold_constants(const Graph& graph) {
+  Folder folder(graph);
+  return rewrite(
+      graph, [&](Builder& builder, NodeId id, const Node&) { return folder.visit(builder, id); });
+}
+
+}  // namespace ingot

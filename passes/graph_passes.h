@@ -1,0 +1,28 @@
+// The passes from Graph to Graph. optimize_graph.cpp says in which order they run.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// Applies algebraic identities, and computes broadcast values once instead of at every copy.
+Graph simplify(const Graph& graph);
+
+/// Computes what depends on no input, unless storing it would cost more than computing it.
+/// Constants that repeat themselves become broadcasts.
+Graph fold_constants(const Graph& graph);
+
+/// Turns causal and sliding-window masks into a View of a scalar with one guard on `key - query`.
+Graph find_band_masks(const Graph& graph);
+
+/// Moves constant factors that follow a product into its weights, leaving one bias. New float32
+/// weights must also keep their range in `storage`, the type that they will end up in.
+Graph fold_scales(const Graph& graph, DType storage = DType::F32);
+
+/// Makes one wide product of those that multiply the same activations by different weights.
+Graph merge_products(const Graph& graph);
+
+/// Runs float32 products, and the activations between them, in `half`: F16 or BF16.
+Graph lower_precision(const Graph& graph, DType half);
+
+}  // namespace ingot

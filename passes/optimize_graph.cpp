@@ -1,0 +1,39 @@
+#include "ir/text.h"
+#include "passes/graph_passes.h"
+#include "passes/pipeline.h"
+
+namespace ingot {
+
+Graph optimize_graph(Graph graph, const PipelineOptions& options) {
+  const auto step = [&](const char* pass, Graph result) {
+    graph = std::move(result);
+    verify(graph);
+    if (options.dump) options.dump(pass, to_text(graph));
+  };
+  const DType storage = options.precision == Precision::Fp16   ? DType::F16
+                        : options.precision == Precision::Bf16 ? DType::BF16
+                                                               : DType::F32;
+
+  verify(graph);
+  if (options.optimize) {
+    // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
+    step("simplify", simplify(graph));
+    step("band_masks", find_band_masks(graph));
+    step("fold_constants", fold_constants(graph));
+    // Folding uncovers ones, zeros, fixed conditions and masks that were computed some other way.
+    step("simplify", simplify(graph));
+    step("fold_constants", fold_constants(graph));
+    step("band_masks", find_band_masks(graph));
+    // Before the precision drops, so that each weight is rounded once.
+    step("fold_scales", fold_scales(graph, storage));
+  }
+  if (storage != DType::F32) {
+    step("precision", lower_precision(graph, storage));
+    if (options.optimize) step("simplify", simplify(graph));
+  }
+  // Last, because it copies weights, which are now at their smallest.
+  if (options.optimize) step("merge_products", merge_products(graph));
+  return graph;
+}
+
+}  // namespace ingot
