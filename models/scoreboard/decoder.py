@@ -60,21 +60,25 @@ def random_decoder(layers: int, vocabulary: int) -> Decode:
     pool at a random offset. The pool's length is prime, which keeps a weight's rows distinct.
     """
     pool_size = 4_194_301
-    normal, uniform = torch.randn(pool_size), torch.rand(pool_size) * 2 - 1
+    normal, uniform = torch.randn(pool_size).half(), torch.rand(pool_size) * 2 - 1
+    scaled = {terms: (uniform * terms**-0.5).half() for terms in (WIDTH, HIDDEN)}
 
-    def fill(weight: Tensor, pool: Tensor) -> None:
-        pool = pool.half().roll(int(torch.randint(pool_size, ())))
-        for piece in weight.data.view(-1).split(pool_size):
+    def draw(pool: Tensor, rows: int, columns: int) -> Tensor:
+        weight = torch.empty(rows, columns, dtype=torch.float16)
+        pool = pool.roll(int(torch.randint(pool_size, ())))
+        for piece in weight.view(-1).split(pool_size):
             piece.copy_(pool[: len(piece)])
+        return weight
 
     with torch.device("meta"):
-        model = Decode(layers, vocabulary).half()
-    model.to_empty(device="cpu")
+        model = Decode(layers, vocabulary)
     for part in model.modules():
         if isinstance(part, nn.Linear):
-            fill(part.weight, uniform * part.in_features**-0.5)
+            # The exporter writes the transpose, which takes half a minute unless it is contiguous.
+            weight = draw(scaled[part.in_features], part.in_features, part.out_features)
+            part.weight = nn.Parameter(weight.t())
         elif isinstance(part, nn.Embedding):
-            fill(part.weight, normal)
+            part.weight = nn.Parameter(draw(normal, vocabulary, WIDTH))
         elif isinstance(part, nn.RMSNorm):
-            part.reset_parameters()
+            part.weight = nn.Parameter(torch.ones(WIDTH))
     return model

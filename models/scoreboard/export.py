@@ -20,7 +20,7 @@ def fingerprint(model: nn.Module, inputs: Inputs) -> str:
     """Tells whether an export on disk has these weights, from the start of each of them."""
     checksum = zlib.crc32(repr([(x.shape, x.dtype) for x in inputs]).encode())
     for weight in model.state_dict().values():
-        checksum = zlib.crc32(weight.flatten()[:4096].numpy().tobytes(), checksum)
+        checksum = zlib.crc32(torch.atleast_1d(weight)[:8].numpy().tobytes(), checksum)
     return f"{checksum:08x}"
 
 

@@ -61,6 +61,8 @@ def main(work: Path, name: str, yardstick: str, modes: list[str]) -> None:
     save(folder / "sample", "input", [x.numpy() for x in inputs])
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = workload.model.to(device)
+    for weight in model.parameters():
+        weight.data = weight.data.contiguous()
     with lock.hold(exclusive=False):
         with sdpa_kernel(SDPBackend.MATH):  # The fused kernels round fp32 operands.
             reference = evaluate(model, inputs, "fp64" if yardstick == "fp32" else "fp32", device)

@@ -50,7 +50,8 @@ def resize_nearest_tensorflow_style(c: Sketch) -> None:
 def average_pool_ceil_overhang(c: Sketch) -> None:
     """With ceil_mode the divisor may count declared padding but never the overhang beyond it."""
     c.opsets[""] = 19
-    x = c.input("x", c.uniform(1, 2, 8, 10, low=1, high=3))
+    image = c.uniform(1, 2, 8, 10, low=1, high=3)
+    x = c.input("x", image)
     window: dict[str, Any] = {
         "kernel_shape": [3, 3],
         "strides": [2, 2],
@@ -59,6 +60,13 @@ def average_pool_ceil_overhang(c: Sketch) -> None:
     }
     c.result("with_padding", "AveragePool", x, count_include_pad=1, **window)
     c.result("without_padding", "AveragePool", x, count_include_pad=0, **window)
+    # Some versions of onnx.reference count the overhang. NaN marks the cells that do not count.
+    c.by_formula = []
+    for fill in (0, np.nan):
+        padded = np.pad(image, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=fill)
+        padded = np.pad(padded, ((0, 0), (0, 0), (0, 1), (0, 1)), constant_values=np.nan)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+        c.by_formula.append(np.nanmean(windows[:, :, ::2, ::2], (-2, -1)))
 
 
 def auto_pad_odd_totals(c: Sketch) -> None:
