@@ -1,0 +1,108 @@
+// What the function that imports an operator sees of one node, and what it gives back.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "frontend/message.h"
+#include "frontend/model.h"
+#include "ir/builder.h"
+
+namespace ingot::frontend {
+
+/// The most steps of a loop or a recurrent layer that are unrolled.
+inline constexpr int64_t kMaxUnrolledSteps = 1024;
+
+using Integers = std::vector<int64_t>;
+
+/// An ONNX value. An optional is its element, or Absent.
+struct Operand {
+  enum class Kind : uint8_t { Absent, Tensor, Sequence };
+
+  Operand() = default;
+  Operand(Value tensor) : kind(Kind::Tensor), value(tensor) {}  // NOLINT(*-explicit-*)
+  static Operand sequence(std::vector<Value> items);
+
+  /// These refuse any other kind of value.
+  Value tensor() const;
+  const std::vector<Value>& elements() const;
+
+  Kind kind = Kind::Absent;
+  Value value;
+  std::vector<Value> items;
+  /// Set if `value` holds the elements of a narrower type that Ingot lacks.
+  std::optional<ElementType> widened_from;
+};
+
+/// A node's results. Results beyond those that the node names are dropped.
+struct Outputs : std::vector<Operand> {
+  using std::vector<Operand>::vector;
+  Outputs() = default;
+  Outputs(Value only) : Outputs{Operand(only)} {}  // NOLINT(*-explicit-*)
+};
+
+class Scope;
+
+class Call {
+ public:
+  Call(Scope& scope, const ModelNode& node, int64_t opset, std::vector<Operand> operands);
+
+  Builder& builder() const;
+  int64_t opset() const { return opset_; }
+  size_t output_count() const { return node_.outputs.size(); }
+  bool wants_output(size_t i) const { return i < output_count() && !node_.outputs[i].empty(); }
+  /// Tells the user something about this node.
+  void notice(std::string_view text) const;
+
+  size_t input_count() const { return operands_.size(); }
+  bool has_input(size_t i) const;
+  const Operand& operand(size_t i) const;
+  Value input(size_t i) const;
+  Value input(size_t i, int rank) const;
+  /// Also accepts the widened form of a narrow type.
+  Value widened_input(size_t i) const;
+  std::vector<Value> inputs() const;
+
+  /// A value that must be known while compiling. The inputs that decide it are frozen if a sample
+  /// gives them; `what` names it in the error otherwise.
+  Tensor known(Value value, std::string_view what) const;
+  Integers known_integers(size_t i, std::string_view what) const;
+  int64_t known_integer(size_t i, std::string_view what) const;
+  double known_real(size_t i, std::string_view what) const;
+  /// The attribute `name`, or else input i: many attributes became inputs in later opsets.
+  std::optional<Integers> attribute_or_input(std::string_view name, size_t i) const;
+
+  bool has(std::string_view name) const { return node_.attributes.contains(name); }
+  int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
+  bool flag(std::string_view name, bool otherwise = false) const;
+  double real(std::string_view name, double otherwise) const;
+  std::string text(std::string_view name, std::string_view otherwise) const;
+  /// One of `choices`, the first being the default.
+  std::string choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  /// Empty if the attribute is missing.
+  Integers integers(std::string_view name) const;
+  std::vector<double> reals(std::string_view name) const;
+  std::vector<std::string> texts(std::string_view name) const;
+  /// Exactly `count` values, each `otherwise` if the attribute is missing.
+  Integers integers(std::string_view name, size_t count, int64_t otherwise) const;
+  /// The attribute "axis", in [0, rank).
+  int axis(int rank, std::optional<int64_t> otherwise) const;
+  DType dtype(std::string_view name, std::optional<DType> otherwise = {}) const;
+  Operand tensor(std::string_view name) const;
+
+  const ModelGraph& graph(std::string_view name) const;
+  /// The newest IR node that a named value refers to. A nested graph makes only later ones.
+  NodeId newest_value() const;
+  /// Imports a nested graph, which may read the values around this node.
+  Outputs run(const ModelGraph& graph, std::vector<Operand> arguments) const;
+
+ private:
+  const Attribute& attribute(std::string_view name) const;
+
+  Scope& scope_;
+  const ModelNode& node_;
+  int64_t opset_;
+  std::vector<Operand> operands_;
+};
+
+}  // namespace ingot::frontend

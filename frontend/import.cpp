@@ -1,0 +1,97 @@
+#include "frontend/import.h"
+
+#include <algorithm>
+
+#include "frontend/load.h"
+#include "frontend/operators.h"
+#include "frontend/scope.h"
+
+namespace ingot {
+namespace frontend {
+namespace {
+
+void refuse_unsupported_operators(const Model& model) {
+  const OperatorCensus census(model);
+  std::string list;
+  for (const auto& [name, node] : census.unsupported) {
+    const int64_t count = census.counts.at(name);
+    list +=
+        message("\n  ", printable(name), ": ",
+                count == 1 ? "node " : message(count, " nodes, such as "), quote(label_of(*node)));
+  }
+  require(list.empty(), "the model uses operators that are not supported:", list);
+}
+
+Value checked_output(Context& context, const ValueInfo& declared, const Operand& output) {
+  const std::string name = "the output " + quote(declared.name);
+  require(output.kind == Operand::Kind::Tensor, name, " is a sequence or an empty optional; ",
+          "only tensors are supported as outputs");
+  const Value value = output.value;
+  require(!output.widened_from && (declared.dtype || declared.type == "undefined"), name,
+          " has the type ", declared.type, ", which is not supported");
+  require(!declared.dtype || declared.dtype == value.dtype(), name, " is declared as ",
+          declared.type, ", but the graph computes ", value.dtype());
+  const auto fits = [](const Dimension& dim, int64_t size) {
+    return dim.size < 0 || dim.size == size;
+  };
+  if (declared.shape && !std::ranges::equal(*declared.shape, value.shape(), fits)) {
+    context.notice(message(name, " is declared as ", printable(shape_text(declared)),
+                           ", but the graph computes ", value.shape()));
+  }
+  return value;
+}
+
+ImportResult attempt_import(const Model& model, ModelFiles& files, Inputs& inputs) {
+  Context context(model, files, inputs);
+  Scope scope(context);
+  for (const auto& [name, value] : inputs.declare(context.builder)) scope.define(name, value);
+  const Outputs outputs = scope.run();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const ValueInfo& declared = model.graph.outputs[i];
+    context.builder.output(declared.name, checked_output(context, declared, outputs[i]));
+  }
+  ImportResult result;
+  result.graph = context.builder.finish();
+  result.onnx_nodes = std::ssize(model.graph.nodes);
+  result.notices = std::move(context.notices);
+  inputs.report(result);
+  return result;
+}
+
+ImportResult import_loaded(const Model& model, ModelFiles& files, const ImportOptions& options) {
+  require(!model.graph.outputs.empty(), "the model has no outputs");
+  try {
+    Inputs inputs(model.graph, options);
+    while (true) {
+      try {
+        return attempt_import(model, files, inputs);
+      } catch (const InputsFrozen&) {
+        continue;  // Each attempt freezes another input, so this ends.
+      }
+    }
+  } catch (const InputError&) {
+    // Checked last, since an operator in dead code or in a branch not taken does no harm; reported
+    // first, since no flag can mend it.
+    refuse_unsupported_operators(model);
+    throw;
+  }
+}
+
+}  // namespace
+}  // namespace frontend
+
+ImportResult import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  frontend::ModelFiles files(path);
+  ImportResult result = frontend::import_loaded(frontend::load_model(path), files, options);
+  result.model_hash = files.hash();
+  return result;
+}
+
+ImportResult import_model_text(std::string_view text, const ImportOptions& options) {
+  frontend::ModelFiles files({});
+  ImportResult result = frontend::import_loaded(frontend::parse_model_text(text), files, options);
+  result.model_hash = frontend::hash_text(text);
+  return result;
+}
+
+}  // namespace ingot

@@ -1,0 +1,307 @@
+#include "frontend/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "frontend/message.h"
+#include "ir/interpreter.h"
+
+namespace ingot::frontend {
+namespace {
+
+/// A larger input is data rather than a setting, and freezing it would leave a useless program.
+constexpr int64_t kMaxFrozenElements = 1024;
+
+using Sizes = std::map<std::string, int64_t>;
+
+template <typename Map, typename Key>
+const Map::mapped_type* lookup(const Map& map, const Key& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? nullptr : &found->second;
+}
+
+/// Exporters write "?" and the like for dimensions that have nothing to do with each other.
+bool is_named(const Dimension& dim) {
+  return dim.size < 0 && !dim.symbol.empty() && dim.symbol != "?" && dim.symbol != "None" &&
+         dim.symbol != "-1";
+}
+
+void check_option_names(const ModelGraph& graph, const ImportOptions& options) {
+  std::set<std::string> names;
+  std::set<std::string> symbols;
+  std::vector<std::string> listed;
+  for (const ValueInfo& input : graph.inputs) {
+    require(names.insert(input.name).second, "the input ", quote(input.name), " is listed twice");
+    if (!graph.initializers.contains(input.name)) listed.push_back(quote(input.name));
+    for (const Dimension& dim : input.shape.value_or(std::vector<Dimension>{})) {
+      if (is_named(dim)) symbols.insert(dim.symbol);
+    }
+  }
+  const auto check_input = [&](std::string_view flag, const std::string& name) {
+    require(names.contains(name), flag, ": the model has no input ", quote(name),
+            "; its inputs are ", listed.empty() ? "none" : join(listed, ", "));
+  };
+  for (const auto& [name, shape] : options.shapes) check_input("--shape", name);
+  for (const auto& [name, value] : options.consts) check_input("--const", name);
+  for (const auto& [symbol, size] : options.dims) {
+    require(symbols.contains(symbol), "--dim: no input has a dimension named ", quote(symbol),
+            symbols.empty() ? "" : "; the named dimensions are " + printable(join(symbols, ", ")));
+    require(size >= 0, "--dim: ", quote(symbol), " cannot be negative");
+  }
+  for (const auto& [position, tensor] : options.sample) {
+    require(position < listed.size(), "--data has input_", position, ", but the model has only ",
+            listed.size(), listed.size() == 1 ? " input" : " inputs");
+  }
+}
+
+void check_fit(const ValueInfo& input, const Shape& shape, std::string_view flag) {
+  if (!input.shape) return;
+  const auto fits = [](const Dimension& dim, int64_t size) {
+    return dim.size < 0 || dim.size == size;
+  };
+  require(std::ranges::equal(*input.shape, shape, fits), flag, " gives the input ",
+          quote(input.name), " the shape ", shape, ", but the model declares ",
+          printable(shape_text(input)));
+}
+
+/// A shape from a flag, which outranks the sample's.
+std::optional<Shape> flagged_shape(const ValueInfo& input, const ImportOptions& options) {
+  const Shape* shape = lookup(options.shapes, input.name);
+  const auto* tensor = std::get_if<Tensor>(lookup(options.consts, input.name));
+  if (shape == nullptr && tensor == nullptr) return std::nullopt;
+  if (shape != nullptr && tensor != nullptr) {
+    require(*shape == tensor->shape, "--shape and --const give the input ", quote(input.name),
+            " different shapes");
+  }
+  Shape given = shape != nullptr ? *shape : tensor->shape;
+  check_fit(input, given, shape != nullptr ? "--shape" : "--const");
+  for (size_t axis = 0; input.shape && axis < given.size(); ++axis) {
+    const Dimension& dim = (*input.shape)[axis];
+    const int64_t* size = is_named(dim) ? lookup(options.dims, dim.symbol) : nullptr;
+    if (size != nullptr && *size != given[axis]) {
+      refuse("--dim sets ", quote(dim.symbol), " to ", *size, ", but the shape ", given,
+             " of the input ", quote(input.name), " makes it ", given[axis]);
+    }
+  }
+  return given;
+}
+
+/// The first size seen for a symbol stands.
+void learn_sizes(const ValueInfo& input, const Shape& shape, Sizes& sizes) {
+  for (size_t axis = 0; input.shape && axis < shape.size(); ++axis) {
+    if (is_named((*input.shape)[axis])) sizes.emplace((*input.shape)[axis].symbol, shape[axis]);
+  }
+}
+
+/// -1 marks a dimension that stays open. A sample's own size outranks that of a symbol learnt from
+/// another sample, since exporters reuse names for sizes that differ.
+Shape declared_shape(const std::vector<Dimension>& dims, const Sizes& flagged, const Sizes& sampled,
+                     const Tensor* sample) {
+  Shape shape;
+  for (const Dimension& dim : dims) {
+    if (dim.size >= 0) {
+      shape.push_back(dim.size);
+    } else if (flagged.contains(dim.symbol)) {
+      shape.push_back(flagged.at(dim.symbol));
+    } else if (sample != nullptr) {
+      shape.push_back(sample->shape[shape.size()]);
+    } else {
+      shape.push_back(sampled.contains(dim.symbol) ? sampled.at(dim.symbol) : -1);
+    }
+  }
+  return shape;
+}
+
+/// Gathers the inputs whose shapes stay open, and the flags that would fix them.
+class OpenShapes {
+ public:
+  void add(const ValueInfo& input, const Shape& shape) {
+    inputs_.push_back(message("\n  ", printable(input.name), ": ", printable(shape_text(input))));
+    if (!input.shape) return add_flag("--shape", input.name + "=D0xD1x...");
+    std::vector<std::string> sizes;
+    std::vector<std::string> symbols;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const Dimension& dim = (*input.shape)[axis];
+      sizes.push_back(shape[axis] < 0 ? "N" : std::to_string(shape[axis]));
+      if (shape[axis] < 0 && is_named(dim)) symbols.push_back(dim.symbol);
+    }
+    if (std::ssize(symbols) < std::ranges::count(shape, -1)) {
+      return add_flag("--shape", input.name + "=" + join(sizes, "x"));
+    }
+    for (const std::string& symbol : symbols) add_flag("--dim", symbol + "=N");
+  }
+
+  void refuse_if_any() const {
+    require(inputs_.empty(), "these inputs have open dimensions:", join(inputs_, ""),
+            "\nfix them by adding, with a size for each N:\n  ", join(flags_, " "),
+            "\nor give a sample with --data DIR");
+  }
+
+ private:
+  void add_flag(std::string_view flag, const std::string& value) {
+    const std::string text = message(flag, " ", shell_word(value));
+    if (std::ranges::find(flags_, text) == flags_.end()) flags_.push_back(text);
+  }
+
+  std::vector<std::string> inputs_;
+  std::vector<std::string> flags_;
+};
+
+Scalar number_as(const ConstantValue& number, DType dtype, const std::string& name) {
+  const auto* real = std::get_if<double>(&number);
+  const double wanted = real != nullptr ? *real : static_cast<double>(std::get<int64_t>(number));
+  const Scalar value = real != nullptr ? Scalar::of(dtype, *real)
+                                       : Scalar::of_integer(dtype, std::get<int64_t>(number));
+  const bool fits = is_float(dtype) ? std::isfinite(value.real) == std::isfinite(wanted)
+                                    : value.as_double() == wanted;
+  require(fits, "--const: the number does not fit the input ", quote(name), ", which is ", dtype);
+  return value;
+}
+
+/// Also accepts float32 for bfloat16, which numpy lacks.
+Tensor with_type(const Tensor& tensor, DType dtype, std::string_view flag,
+                 const std::string& name) {
+  if (tensor.dtype == DType::F32 && dtype == DType::BF16) {
+    return Tensor::of_doubles(dtype, tensor.shape, tensor.doubles());
+  }
+  require(tensor.dtype == dtype, flag, " gives the input ", quote(name), " the type ", tensor.dtype,
+          ", but the model declares ", dtype);
+  return tensor;
+}
+
+Tensor constant_for(const ConstantValue& given, DType dtype, const Shape& shape,
+                    const std::string& name) {
+  if (const auto* tensor = std::get_if<Tensor>(&given)) {
+    return with_type(*tensor, dtype, "--const", name);
+  }
+  return apply_view(Tensor::of(number_as(given, dtype, name)), shape, {}, Scalar::of(dtype, 0));
+}
+
+std::string preview(const Tensor& tensor) {
+  if (is_float(tensor.dtype) || tensor.count() > 8) return "the sample's values";
+  const std::string values = join(tensor.integers(), ", ");
+  return tensor.shape.empty() ? values : "[" + values + "]";
+}
+
+}  // namespace
+
+Inputs::Inputs(const ModelGraph& graph, const ImportOptions& options) {
+  check_option_names(graph, options);
+  std::vector<const ValueInfo*> declared;
+  Sizes flagged = options.dims;
+  Sizes sampled;
+  size_t position = 0;
+  for (const ValueInfo& info : graph.inputs) {
+    const bool has_default = graph.initializers.contains(info.name);
+    if (has_default && !options.consts.contains(info.name)) continue;
+    if (!info.dtype) {
+      refuse("the input ", quote(info.name), " has the type ", info.type,
+             ", which is not supported");
+    }
+    declared.push_back(&info);
+    Input& input = inputs_.emplace_back();
+    input.name = info.name;
+    input.dtype = *info.dtype;
+    if (const auto shape = flagged_shape(info, options)) learn_sizes(info, *shape, flagged);
+    if (has_default) continue;
+    input.position = position++;
+    if (const Tensor* sample = lookup(options.sample, input.position)) {
+      check_fit(info, sample->shape, "--data");
+      learn_sizes(info, sample->shape, sampled);
+      input.sample = with_type(*sample, input.dtype, "--data", info.name);
+    }
+  }
+
+  OpenShapes open;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const ValueInfo& info = *declared[i];
+    Input& input = inputs_[i];
+    const ConstantValue* constant = lookup(options.consts, info.name);
+    if (const auto shape = flagged_shape(info, options)) {
+      input.shape = *shape;
+    } else if (info.shape) {
+      input.shape =
+          declared_shape(*info.shape, flagged, sampled, input.sample ? &*input.sample : nullptr);
+    } else if (input.sample) {
+      input.shape = input.sample->shape;
+    } else if (constant == nullptr) {
+      input.shape = {-1};
+    }
+    if (input.sample && input.sample->shape != input.shape) input.sample.reset();
+    if (std::ranges::count(input.shape, -1) > 0) {
+      open.add(info, input.shape);
+    } else if (constant != nullptr) {
+      input.constant = constant_for(*constant, input.dtype, input.shape, input.name);
+    }
+  }
+  open.refuse_if_any();
+}
+
+std::map<std::string, Value> Inputs::declare(Builder& builder) {
+  std::map<std::string, Value> values;
+  for (Input& input : inputs_) {
+    Value& value = values[input.name];
+    input.node = -1;
+    if (input.constant) {
+      value = builder.constant(*input.constant);
+    } else if (input.frozen && input.sample) {
+      value = builder.frozen_input(input.name, *input.sample);
+    } else {
+      value = builder.input(input.name, input.dtype, input.shape);
+      input.node = value.id;
+    }
+  }
+  return values;
+}
+
+std::vector<Inputs::Input*> Inputs::inputs_behind(Value value) {
+  std::set<NodeId> seen{value.id};
+  for (std::vector<NodeId> pending{value.id}; !pending.empty();) {
+    const Node& node = value.builder->node(pending.back());
+    pending.pop_back();
+    for (const NodeId source : node.inputs) {
+      if (seen.insert(source).second) pending.push_back(source);
+    }
+  }
+  std::vector<Input*> found;
+  for (Input& input : inputs_) {
+    if (seen.contains(input.node)) found.push_back(&input);
+  }
+  return found;
+}
+
+void Inputs::demand_constant(Value value, std::string_view what) {
+  const std::vector<Input*> deciding = inputs_behind(value);
+  std::vector<std::string> names;
+  std::vector<std::string> flags;
+  for (const Input* input : deciding) {
+    const int64_t count = element_count(input->shape);
+    require(count <= kMaxFrozenElements, what, " depends on the data in the input ",
+            quote(input->name), "; sizes and control flow that depend on data are not supported");
+    if (input->sample) continue;
+    names.push_back(quote(input->name));
+    flags.push_back("--const " + shell_word(input->name + (count == 1 ? "=NUMBER" : "=FILE")));
+  }
+  require(!deciding.empty(), what, " must be known when compiling");
+  require(names.empty(), what, " must be known when compiling, but depends on the ",
+          names.size() == 1 ? "input " : "inputs ", join(names, ", "), "; add ", join(flags, " "),
+          ", or give a sample with --data DIR");
+  for (Input* input : deciding) {
+    input->frozen = true;
+    notices_.push_back(message("the input ", quote(input->name), " is frozen at ",
+                               preview(input->sample.value_or(Tensor{})),
+                               ", because it must be known when compiling; the program refuses "
+                               "other values"));
+  }
+  throw InputsFrozen{};
+}
+
+void Inputs::report(ImportResult& result) const {
+  for (const Input& input : inputs_) {
+    if (!input.constant) result.input_positions.push_back(input.position);
+  }
+  result.notices.insert(result.notices.begin(), notices_.begin(), notices_.end());
+}
+
+}  // namespace ingot::frontend

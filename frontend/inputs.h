@@ -1,0 +1,48 @@
+// Settles the shape of each of a model's inputs, and which of them become constants.
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "frontend/model.h"
+#include "ir/builder.h"
+
+namespace ingot::frontend {
+
+/// Thrown when more inputs have been frozen, so that the import has to start again.
+struct InputsFrozen {};
+
+class Inputs {
+ public:
+  /// Refuses options that do not fit the graph, and lists the flags for any open dimensions.
+  Inputs(const ModelGraph& graph, const ImportOptions& options);
+
+  /// Adds the inputs to a new builder.
+  std::map<std::string, Value> declare(Builder& builder);
+
+  /// For a value that depends on inputs but must be known now. Freezes those inputs and throws
+  /// InputsFrozen if the sample has them, and otherwise refuses, naming the flags to add.
+  [[noreturn]] void demand_constant(Value value, std::string_view what);
+
+  /// Fills in the positions and the notices.
+  void report(ImportResult& result) const;
+
+ private:
+  struct Input {
+    std::string name;
+    size_t position = 0;
+    DType dtype = DType::F32;
+    Shape shape;
+    std::optional<Tensor> constant;
+    std::optional<Tensor> sample;
+    bool frozen = false;
+    NodeId node = -1;
+  };
+
+  std::vector<Input*> inputs_behind(Value value);
+
+  std::vector<Input> inputs_;
+  std::vector<std::string> notices_;
+};
+
+}  // namespace ingot::frontend

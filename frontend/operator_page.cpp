@@ -1,0 +1,66 @@
+#include "frontend/import.h"
+#include "frontend/operators.h"
+
+namespace ingot {
+namespace {
+
+using frontend::message;
+
+std::string introduction() {
+  return message(
+      "# Operators\n\n"
+      "Ingot reads ONNX opsets ",
+      frontend::kOldestOpset, " to ", frontend::kNewestOpset,
+      ", with local functions and external data.\n"
+      "`ingot inspect MODEL.onnx` lists any operators of a model that are not on this page.\n\n"
+      "## Limits\n\n"
+      "- Tensors are bool, signed or unsigned integers of 8 to 64 bits, float16, bfloat16, "
+      "float32\n"
+      "  or float64. Constants of the float8, 4-bit and 2-bit types may feed DequantizeLinear or\n"
+      "  Cast, and are widened on loading. Strings and complex numbers are refused.\n"
+      "- Every size is fixed when compiling. If an input decides a size, give its value with\n"
+      "  `--const` or `--data`. Sizes that depend on data, as after NonMaxSuppression, are "
+      "refused.\n"
+      "- Sequences and optionals work inside a graph, but not as its inputs or outputs.\n"
+      "- Loops and recurrent layers are unrolled, up to ",
+      frontend::kMaxUnrolledSteps,
+      " steps.\n"
+      "- Random, training and `ai.onnx.ml` operators are refused.\n");
+}
+
+std::string wrapped(const std::vector<std::string>& names) {
+  constexpr size_t kWidth = 100;
+  std::vector<std::string> lines;
+  for (const std::string& name : names) {
+    if (lines.empty() || lines.back().size() + name.size() + 3 > kWidth) {
+      lines.push_back(name);
+    } else {
+      lines.back() += ", " + name;
+    }
+  }
+  return frontend::join(lines, ",\n") + "\n";
+}
+
+}  // namespace
+
+std::string operator_page() {
+  std::map<std::string, std::vector<std::string>> names;
+  std::map<std::string, std::string> limits;
+  for (const OperatorInfo& info : supported_operators()) {
+    names[info.domain].push_back(info.name);
+    if (!info.note.empty())
+      limits[info.domain] += message("| ", info.name, " | ", info.note, " |\n");
+  }
+  std::string page = introduction();
+  for (const auto& [domain, list] : names) {
+    page += message("\n## ", domain, " (", list.size(), ")\n\n", wrapped(list));
+    if (limits.contains(domain)) page += "\n| Operator | Limits |\n|---|---|\n" + limits[domain];
+  }
+  return page +
+         "\n## Adding an operator\n\n"
+         "1. Write a function and add its row to the table in `frontend/ops/<family>.cpp`.\n"
+         "2. Remove the cases that now pass from `tests/expected_refusals.txt`.\n"
+         "3. Regenerate this page: `INGOT_UPDATE_DOCS=1 ./dev test`.\n";
+}
+
+}  // namespace ingot

@@ -1,0 +1,148 @@
+// Convolutions, each one Contract whose operand 0 is the activation.
+#include <algorithm>
+
+#include "frontend/ops/window.h"
+
+namespace ingot::frontend {
+namespace {
+
+/// The variables of a convolution. The group axis exists only if there are several groups.
+struct Space {
+  Space(int64_t batch_size, int64_t groups, int64_t filters, int64_t channels, const Window& window)
+      : shape(joined(groups > 1 ? Shape{batch_size, groups, filters} : Shape{batch_size, filters},
+                     window.output)),
+        reduced(joined({channels}, window.kernel)),
+        result(joined({batch_size, groups * filters}, window.output)) {
+    const Coords outer = variables(shape);
+    const Coords inner = variables(reduced, static_cast<int>(shape.size()));
+    const size_t first_spatial = shape.size() - window.rank();
+    batch = outer[0];
+    group = groups > 1 ? outer[1] : 0;
+    filter = outer[first_spatial - 1];
+    position = part(outer, first_spatial);
+    channel = inner[0];
+    tap = part(inner, 1);
+  }
+
+  Value contract(Value x, const IndexMap& x_map, Value weight, const Coords& weight_coords) const {
+    return reshape(x.builder->contract(x, x_map, weight, {weight_coords, {}}, shape, reduced),
+                   result);
+  }
+
+  Shape shape;
+  Shape reduced;
+  Shape result;
+  Index batch, group, filter, channel;
+  Coords position, tap;
+};
+
+int64_t group_count(const Call& call, Value weight) {
+  const int64_t groups = call.integer("group", 1);
+  require(groups > 0 && groups < kMaxExtent && weight.dim(0) % groups == 0,
+          "the weights do not divide into ", groups, " groups");
+  const Integers declared = call.integers("kernel_shape");
+  require(declared.empty() || declared == spatial_shape(weight),
+          "'kernel_shape' differs from the shape of the weights");
+  return groups;
+}
+
+Value add_bias(const Call& call, Value y) {
+  if (!call.has_input(2)) return y;
+  require(call.input(2).node().count() == y.dim(1), "the bias needs a value for each filter");
+  return y + along(call.input(2), 1, y.rank());
+}
+
+/// Here `output` is the larger image, and the pads crop it.
+Window transposed_window(const Call& call, Value x, Value weight) {
+  Window window(call, spatial_shape(x), spatial_shape(weight));
+  const std::string mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const Integers extra = call.integers("output_padding", window.rank(), 0);
+  Integers wanted = call.integers("output_shape");
+  if (wanted.size() == window.rank() + 2) wanted = part(wanted, 2);
+  require(wanted.empty() || wanted.size() == window.rank(), "'output_shape' has the wrong length");
+  for (size_t i = 0; i < window.rank(); ++i) {
+    const int64_t full = (window.input[i] - 1) * window.strides[i] + window.span(i) + extra[i];
+    if (wanted.empty() && !mode.starts_with("SAME")) {
+      if (mode == "VALID") window.before[i] = window.after[i] = 0;
+      window.output.push_back(full - window.before[i] - window.after[i]);
+      continue;
+    }
+    window.output.push_back(wanted.empty() ? std::min(window.input[i] * window.strides[i], full)
+                                           : wanted[i]);
+    const int64_t total = std::max<int64_t>(full - window.output[i], 0);
+    window.before[i] = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
+  }
+  return window;
+}
+
+/// Appends the position of the window whose tap lands on `position`, guarded by there being one.
+IndexMap read_transposed(const Window& window, const Shape& windows, Coords leading,
+                         const Coords& position, const Coords& tap) {
+  IndexMap map{std::move(leading), {}};
+  for (size_t i = 0; i < window.rank(); ++i) {
+    const Index start = position[i] + window.before[i] - tap[i] * window.dilations[i];
+    map.coords.push_back(start / window.strides[i]);
+    guard(map, start % window.strides[i], 1);
+    guard(map, map.coords.back(), windows[i]);
+  }
+  return map;
+}
+
+Outputs conv_transpose(const Call& call) {
+  const Value x = call.input(0);
+  const Value weight = call.input(1);
+  const Window window = transposed_window(call, x, weight);
+  const int64_t groups = group_count(call, weight);
+  require(x.dim(1) == weight.dim(0), "the input has ", x.dim(1),
+          " channels, but the weights expect ", weight.dim(0));
+  const int64_t channels = x.dim(1) / groups;
+  const Space at(x.dim(0), groups, weight.dim(1), channels, window);
+  const Index channel = at.group * channels + at.channel;
+  const IndexMap read =
+      read_transposed(window, window.input, {at.batch, channel}, at.position, at.tap);
+  return add_bias(call, at.contract(x, read, weight, joined({channel, at.filter}, at.tap)));
+}
+
+Outputs col2im(const Call& call) {
+  const Value columns = widen(call.input(0, 3));
+  const Window window = Window::sliding(call, call.known_integers(1, "its image shape"),
+                                        call.known_integers(2, "its block shape"));
+  const int64_t channels = columns.dim(1) / element_count(window.kernel);
+  const Shape image = joined({columns.dim(0), channels}, window.input);
+  const Value blocks =
+      reshape(columns, joined(joined(part(image, 0, 2), window.kernel), window.output));
+  const Shape shape = joined(image, window.kernel);
+  const Coords at = variables(shape);
+  const Coords tap = part(at, image.size());
+  const IndexMap read =
+      read_transposed(window, window.output, joined(part(at, 0, 2), tap), part(at, 2), tap);
+  const Value total = sum(call.builder().view(blocks, shape, read),
+                          range(std::ssize(image), std::ssize(shape)), false);
+  return cast(total, call.input(0).dtype());
+}
+
+Outputs import_conv(const Call& call) { return conv(call); }
+
+}  // namespace
+
+Value convolve(const Call& call, Value x, Value weight) {
+  const Window window = Window::sliding(call, spatial_shape(x), spatial_shape(weight));
+  const int64_t groups = group_count(call, weight);
+  const int64_t filters = weight.dim(0) / groups, channels = weight.dim(1);
+  require(x.dim(1) == channels * groups, "the input has ", x.dim(1),
+          " channels, but the weights expect ", channels * groups);
+  const Space at(x.dim(0), groups, filters, channels, window);
+  const IndexMap read =
+      window.read({at.batch, at.group * channels + at.channel}, at.position, at.tap);
+  return at.contract(x, read, weight, joined({at.group * filters + at.filter, at.channel}, at.tap));
+}
+
+Value conv(const Call& call) {
+  return add_bias(call, convolve(call, call.input(0), call.input(1)));
+}
+
+Operators convolution_operators() {
+  return {{"Col2Im", col2im}, {"Conv", import_conv}, {"ConvTranspose", conv_transpose}};
+}
+
+}  // namespace ingot::frontend

@@ -1,0 +1,171 @@
+// Gathers, scatters and sorting.
+#include <algorithm>
+
+#include "frontend/ops/formulas.h"
+
+namespace ingot::frontend {
+namespace {
+
+Outputs gather(const Call& call) {
+  const Value data = call.input(0);
+  return call.builder().take(data, call.input(1), call.axis(data.rank(), 0));
+}
+
+Outputs gather_elements(const Call& call) {
+  const Value data = call.input(0);
+  return take_along(data, call.input(1), call.axis(data.rank(), 0));
+}
+
+/// Where GatherND reads and ScatterND writes: the last axis of the indices holds coordinates.
+struct Addressing {
+  Shape shape;
+  Coords coords;
+  std::vector<int> axes;
+  std::vector<Value> indices;
+};
+
+Addressing address_slices(Value data, Value indices, int64_t batch_axes) {
+  const int64_t depth = indices.dim(-1);
+  require(batch_axes >= 0 && batch_axes < indices.rank() && depth >= 1 &&
+              batch_axes + depth <= data.rank(),
+          "the indices do not fit the rank of the data");
+  const Shape outer = part(indices.shape(), 0, indices.rank() - 1);
+  const Shape inner = part(data.shape(), batch_axes + depth);
+  require(part(outer, 0, batch_axes) == part(data.shape(), 0, batch_axes),
+          "the batch sizes of the data and the indices differ");
+  Addressing result;
+  result.shape = joined(outer, inner);
+  const Coords at = variables(result.shape);
+  result.coords = joined(joined(part(at, 0, batch_axes), Coords(depth)), part(at, outer.size()));
+  for (int64_t i = 0; i < depth; ++i) {
+    result.axes.push_back(static_cast<int>(batch_axes + i));
+    result.indices.push_back(reshape(pick(indices, -1, i), joined(outer, Shape(inner.size(), 1))));
+  }
+  return result;
+}
+
+Outputs gather_nd(const Call& call) {
+  const Value data = call.input(0);
+  const Addressing at = address_slices(data, call.input(1), call.integer("batch_dims", 0));
+  return call.builder().gather(data, at.shape, at.coords, at.axes, at.indices);
+}
+
+ScalarOp scatter_reduction(const Call& call) {
+  const std::string name = call.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (name == "add") return ScalarOp::Add;
+  if (name == "mul") return ScalarOp::Mul;
+  if (name == "max") return ScalarOp::Max;
+  return name == "min" ? ScalarOp::Min : ScalarOp::Select;
+}
+
+Outputs scatter_nd(const Call& call) {
+  const Value data = call.input(0);
+  const Value updates = call.input(2);
+  const Addressing at = address_slices(data, call.input(1), 0);
+  require(updates.shape() == at.shape, "the updates must have the shape ", at.shape);
+  return call.builder().scatter(data, updates, at.coords, at.axes, at.indices,
+                                scatter_reduction(call));
+}
+
+Value scatter_along(Value data, Value indices, Value updates, int axis, ScalarOp combine) {
+  require(updates.rank() == data.rank(), "the updates must have the rank of the data");
+  for (int i = 0; i < data.rank(); ++i) {
+    require(i == axis || updates.dim(i) <= data.dim(i), "the updates are larger than the data");
+  }
+  Coords coords = variables(updates.shape());
+  coords[axis] = 0;
+  return data.builder->scatter(data, updates, coords, {axis}, {indices}, combine);
+}
+
+Outputs scatter_elements(const Call& call) {
+  const Value data = call.input(0);
+  require(call.input(1).shape() == call.input(2).shape(),
+          "the indices and updates differ in shape");
+  return scatter_along(data, call.input(1), call.input(2), call.axis(data.rank(), 0),
+                       scatter_reduction(call));
+}
+
+Outputs tensor_scatter(const Call& call) {
+  const Value cache = call.input(0);
+  const Value update = call.input(1, cache.rank());
+  const int axis = call.axis(cache.rank(), -2);
+  require(axis > 0, "'axis' cannot be the batch axis");
+  Value positions = along(arange(call.builder(), DType::I64, update.dim(axis)), axis, cache.rank());
+  if (call.has_input(2)) positions = positions + along(call.input(2), 0, cache.rank());
+  if (call.choice("mode", {"linear", "circular"}) == "circular") {
+    positions =
+        map(ScalarOp::Mod, positions, like(positions, static_cast<double>(cache.dim(axis))));
+  }
+  return scatter_along(cache, positions, update, axis, ScalarOp::Select);
+}
+
+Outputs top_k(const Call& call) {
+  const Value x = call.input(0);
+  const int axis = call.axis(x.rank(), -1);
+  const int64_t k = call.has("k") ? call.integer("k") : call.known_integer(1, "its 'k'");
+  require(k >= 0 && k <= x.dim(axis), "k is ", k, ", but the axis has ", x.dim(axis), " elements");
+  const ScalarOp first = call.flag("largest", true) ? ScalarOp::Max : ScalarOp::Min;
+  const Value positions = slice(call.builder().sort_positions(first, x, axis), axis, 0, k);
+  return {take_along(x, positions, axis), positions};
+}
+
+Outputs reverse_sequence(const Call& call) {
+  const Value x = call.input(0);
+  const int time = normalize_axis(call.integer("time_axis", 0), x.rank());
+  const int batch = normalize_axis(call.integer("batch_axis", 1), x.rank());
+  const Value lengths = along(call.input(1), batch, x.rank());
+  const Value step = along(arange(call.builder(), lengths.dtype(), x.dim(time)), time, x.rank());
+  const Value source = select(step < lengths, lengths - step - 1.0, step);
+  return take_along(x, call.builder().broadcast(source, x.shape()), time);
+}
+
+/// The flat positions of the true elements. Their number is a size, so it must be known now.
+Integers true_positions(const Call& call, Value x) {
+  const std::optional<Tensor> flags = call.builder().evaluate(cast(x, DType::Bool));
+  if (!flags) refuse("the size of its result depends on data, which is not supported");
+  Integers positions;
+  for (int64_t i = 0, count = flags->count(); i < count; ++i) {
+    if (flags->at(i).integer != 0) positions.push_back(i);
+  }
+  return positions;
+}
+
+Outputs non_zero(const Call& call) {
+  const Shape shape = call.input(0).rank() == 0 ? Shape{1} : call.input(0).shape();
+  const Integers positions = true_positions(call, call.input(0));
+  const Integers strides = row_major_strides(shape);
+  Integers coords;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    for (const int64_t position : positions)
+      coords.push_back(position / strides[axis] % shape[axis]);
+  }
+  return reshape(integer_constant(call.builder(), coords),
+                 {std::ssize(shape), std::ssize(positions)});
+}
+
+Outputs compress(const Call& call) {
+  Value x = call.input(0);
+  if (!call.has("axis")) x = reshape(x, {x.node().count()});
+  const Value kept = integer_constant(call.builder(), true_positions(call, call.input(1, 1)));
+  return call.builder().take(x, kept, call.axis(x.rank(), 0));
+}
+
+}  // namespace
+
+Operators indexing_operators() {
+  return {
+      {"Compress", compress, "The condition must be constant."},
+      {"Gather", gather},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},
+      {"NonZero", non_zero, "The input must be constant."},
+      {"ReverseSequence", reverse_sequence},
+      {"Scatter", scatter_elements},
+      {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_nd},
+      {"TensorScatter", tensor_scatter},
+      {"TopK", top_k},
+  };
+}
+
+}  // namespace ingot::frontend

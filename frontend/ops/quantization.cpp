@@ -1,0 +1,293 @@
+// Quantised operators. Integer products are taken in int32.
+#include <algorithm>
+
+#include "frontend/ops/formulas.h"
+
+namespace ingot::frontend {
+namespace {
+
+/// Each element along the axis serves a block of positions in `shape`.
+Value repeat_blocks(Value x, const Shape& shape, int axis, int64_t block) {
+  require(block > 0, "'block_size' must be positive");
+  Shape blocks = shape;
+  blocks[axis] = divide_up(shape[axis], block);
+  require(x.shape() == blocks, "the scale and zero point must have the shape ", blocks);
+  Coords coords = variables(shape);
+  coords[axis] = coords[axis] / block;
+  return x.builder->view(x, shape, {coords, {}});
+}
+
+/// Spreads a scale or zero point, given for the tensor, for an axis or for blocks, over x.
+Value spread(const Call& call, Value parameter, Value x) {
+  const int64_t block = call.integer("block_size", 0);
+  if (parameter.node().count() == 1) return reshape(parameter, {});
+  const int axis = call.axis(x.rank(), 1);
+  if (block > 0) return repeat_blocks(parameter, x.shape(), axis, block);
+  require(parameter.shape() == Shape{x.dim(axis)}, "the scale and zero point need ", x.dim(axis),
+          " values, one for each element of axis ", axis);
+  return along(parameter, axis, x.rank());
+}
+
+/// Rounds, shifts and saturates.
+Value to_grid(Value scaled, Value zero_point, double lowest, double highest) {
+  const Value shifted = round(scaled) + cast(zero_point, scaled.dtype());
+  return cast(clamp(shifted, lowest, highest), zero_point.dtype());
+}
+
+Value to_grid(Value scaled, Value zero_point) {
+  const DType dtype = zero_point.dtype();
+  require(!is_float(dtype), "it cannot quantise to ", dtype);
+  return to_grid(scaled, zero_point, Scalar::lowest(dtype).as_double(),
+                 Scalar::highest(dtype).as_double());
+}
+
+Outputs quantize_linear(const Call& call) {
+  const Value x = call.input(0);
+  const Value scale = spread(call, call.input(1), x);
+  const DType precision = compute_type(call.dtype("precision", scale.dtype()));
+  const Value scaled = cast(x, precision) / cast(scale, precision);
+
+  auto type = static_cast<ElementType>(call.integer("output_dtype", 0));
+  if (call.has_input(2)) {
+    type = call.operand(2).widened_from.value_or(element_type_of(call.widened_input(2).dtype()));
+  }
+  if (type == ElementType::Undefined) type = ElementType::UInt8;
+  const std::optional<DType> widened = widened_dtype(type);
+  const DType dtype = widened && !is_float(*widened) ? *widened : supported_dtype(type);
+  const Value zero_point = call.has_input(2) ? spread(call, call.widened_input(2), x)
+                                             : call.builder().full({}, Scalar::of(dtype, 0));
+  if (!widened) return to_grid(scaled, zero_point);
+
+  const double levels = 1 << bits_of(type);
+  const double lowest = is_unsigned(dtype) ? 0 : -levels / 2;
+  Operand narrow = to_grid(scaled, zero_point, lowest, lowest + levels - 1);
+  narrow.widened_from = type;
+  return {narrow};
+}
+
+Outputs dequantize_linear(const Call& call) {
+  const Value x = call.widened_input(0);
+  Value real = cast(x, DType::F32);
+  if (call.has_input(2)) real = real - cast(spread(call, call.widened_input(2), x), DType::F32);
+  const Value scale = spread(call, call.widened_input(1), x);
+  return cast(real * cast(scale, DType::F32), call.dtype("output_dtype", scale.dtype()));
+}
+
+struct Quantized {
+  Value values, scale, zero_point;
+};
+
+Quantized quantize_dynamically(Value x) {
+  const Integers axes = range(0, x.rank());
+  const Value low = min(x.builder->reduce(ScalarOp::Min, x, axes, false), 0.0);
+  const Value high = max(x.builder->reduce(ScalarOp::Max, x, axes, false), 0.0);
+  const Value scale = select(low < high, (high - low) / 255.0, 1.0);
+  const Value zero_point = cast(round(clamp(-low / scale, 0, 255)), DType::U8);
+  return {to_grid(x / scale, zero_point), scale, zero_point};
+}
+
+Outputs dynamic_quantize_linear(const Call& call) {
+  const Quantized result = quantize_dynamically(call.input(0));
+  return {result.values, result.scale, result.zero_point};
+}
+
+/// Input i, given for the whole tensor or along one axis of an operand of this rank.
+Value parameter(const Call& call, size_t i, int axis, int rank) {
+  const Value given = call.input(i);
+  if (given.node().count() == 1) return reshape(given, {});
+  return given.rank() == 1 ? along(given, axis, rank) : given;
+}
+
+/// Input i less its zero point.
+Value centred(const Call& call, size_t i, size_t zero_point, int axis) {
+  const Value x = cast(call.input(i), DType::I32);
+  if (!call.has_input(zero_point)) return x;
+  return x - cast(parameter(call, zero_point, axis, x.rank()), DType::I32);
+}
+
+Value scale_of(const Call& call, size_t i, int axis, int rank) {
+  return cast(parameter(call, i, axis, rank), DType::F32);
+}
+
+Outputs matmul_integer(const Call& call) {
+  return matmul(centred(call, 0, 2, -2), centred(call, 1, 3, -1));
+}
+
+Outputs conv_integer(const Call& call) {
+  return convolve(call, centred(call, 0, 2, 1), centred(call, 1, 3, 0));
+}
+
+/// The inputs are a, its scale and zero point, the same for b, and the result's scale and zero
+/// point.
+Value requantize(const Call& call, Value total, int a_axis, int b_axis) {
+  const int rank = total.rank();
+  const Value scale = scale_of(call, 1, a_axis, rank) * scale_of(call, 4, b_axis, rank) /
+                      scale_of(call, 6, a_axis, rank);
+  return to_grid(cast(total, DType::F32) * scale, parameter(call, 7, a_axis, rank));
+}
+
+Outputs qlinear_matmul(const Call& call) {
+  return requantize(call, matmul(centred(call, 0, 2, -2), centred(call, 3, 5, -1)), -2, -1);
+}
+
+Outputs qlinear_conv(const Call& call) {
+  Value total = convolve(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0));
+  if (call.has_input(8)) total = total + along(call.input(8), 1, total.rank());
+  return requantize(call, total, 1, 1);
+}
+
+// ONNX Runtime's quantiser writes the operators below.
+
+/// Input i, with its scale and zero point in the next two inputs.
+Value real_input(const Call& call, size_t i) {
+  return cast(centred(call, i, i + 2, 0), DType::F32) * reshape(call.input(i + 1), {});
+}
+
+/// Quantises with the scale in input i and the zero point after it.
+Value quantized_result(const Call& call, Value y, size_t i, DType dtype) {
+  const Value zero_point = call.has_input(i + 1) ? reshape(call.input(i + 1), {})
+                                                 : call.builder().full({}, Scalar::of(dtype, 0));
+  return to_grid(y / reshape(call.input(i), {}), zero_point);
+}
+
+template <ScalarOp op>
+Outputs qlinear_binary(const Call& call) {
+  const Value y = map(op, real_input(call, 0), real_input(call, 3));
+  return quantized_result(call, y, 6, call.input(0).dtype());
+}
+
+Outputs qlinear_sigmoid(const Call& call) {
+  return quantized_result(call, sigmoid(real_input(call, 0)), 3, call.input(0).dtype());
+}
+
+Outputs qlinear_leaky_relu(const Call& call) {
+  const Value x = real_input(call, 0);
+  const Value y = select(x < 0.0, x * call.real("alpha", 0.01), x);
+  return quantized_result(call, y, 3, call.input(0).dtype());
+}
+
+Outputs qlinear_global_average_pool(const Call& call) {
+  const Value x = real_input(call, 0);
+  const Integers axes = call.flag("channels_last") ? range(1, x.rank() - 1) : range(2, x.rank());
+  return quantized_result(call, mean(x, axes, true), 3, call.input(0).dtype());
+}
+
+Outputs qlinear_concat(const Call& call) {
+  std::vector<Value> parts{real_input(call, 2)};
+  for (size_t i = 5; i < call.input_count(); i += 3) parts.push_back(real_input(call, i));
+  const Value y = call.builder().concat(parts, call.integer("axis"));
+  return quantized_result(call, y, 0, call.input(2).dtype());
+}
+
+Outputs qgemm(const Call& call) {
+  const Value a = centred(call, 0, 2, 0);
+  const Value b = centred(call, 3, 5, call.flag("transB") ? 0 : 1);
+  Value total = matmul(call.flag("transA") ? swap_last_axes(a) : a,
+                       call.flag("transB") ? swap_last_axes(b) : b);
+  if (call.has_input(6)) total = total + call.input(6);
+  const Value scale = scale_of(call, 1, 0, 2) * scale_of(call, 4, 1, 2) * call.real("alpha", 1);
+  const Value y = cast(total, DType::F32) * scale;
+  return call.has_input(7) ? quantized_result(call, y, 7, call.input(0).dtype()) : y;
+}
+
+Value scale_and_add_bias(const Call& call, Value total, Value scale, size_t bias) {
+  const Value y = cast(total, DType::F32) * scale;
+  return call.has_input(bias) ? y + cast(call.input(bias), DType::F32) : y;
+}
+
+Outputs matmul_integer_to_float(const Call& call) {
+  const Value total = matmul(centred(call, 0, 4, -2), centred(call, 1, 5, -1));
+  const Value scale = scale_of(call, 2, -2, total.rank()) * scale_of(call, 3, -1, total.rank());
+  return cast(scale_and_add_bias(call, total, scale, 6), call.input(2).dtype());
+}
+
+Outputs dynamic_quantize_matmul(const Call& call) {
+  const Quantized a = quantize_dynamically(call.input(0));
+  const Value total =
+      matmul(cast(a.values, DType::I32) - cast(a.zero_point, DType::I32), centred(call, 1, 3, -1));
+  return scale_and_add_bias(call, total, a.scale * scale_of(call, 2, -1, total.rank()), 4);
+}
+
+/// Splits each byte of the last axis into elements of `bits` bits, lowest first.
+Value unpack(Value bytes, int64_t bits) {
+  require(bytes.dtype() == DType::U8, "packed values must be uint8");
+  require(bits == 2 || bits == 4 || bits == 8, "'bits' must be 2, 4 or 8");
+  if (bits == 8) return bytes;
+  Shape shape = bytes.shape();
+  const int64_t size = bytes.dim(-1) * (8 / bits);
+  shape.back() = size;
+  const Value repeated = repeat_blocks(bytes, shape, bytes.rank() - 1, 8 / bits);
+  const Value shifts =
+      bytes.builder->iota(DType::U8, {size}, Index::variable(0, size) % (8 / bits) * bits);
+  return map(ScalarOp::ShiftRight, repeated, shifts) & like(bytes, (1 << bits) - 1);
+}
+
+Outputs matmul_n_bits(const Call& call) {
+  require(!call.has_input(4), "'g_idx' is not supported");
+  const int64_t k = call.integer("K"), n = call.integer("N");
+  const int64_t bits = call.integer("bits", 4), block = call.integer("block_size");
+  require(k > 0 && n > 0 && block > 0, "'K', 'N' and 'block_size' must be positive");
+  const Value a = call.input(0);
+  const auto rows = [&](size_t i) {
+    return reshape(call.input(i), {n, call.input(i).node().count() / n});
+  };
+  const auto over_blocks = [&](Value x) {
+    return repeat_blocks(cast(slice(x, 1, 0, divide_up(k, block)), a.dtype()), {n, k}, 1, block);
+  };
+  const Value levels = cast(slice(unpack(rows(1), bits), 1, 0, k), a.dtype());
+  const Value zero_point =
+      call.has_input(3) ? over_blocks(is_float(rows(3).dtype()) ? rows(3) : unpack(rows(3), bits))
+                        : like(a, 1 << (bits - 1));
+  const Value y = matmul(a, swap_last_axes((levels - zero_point) * over_blocks(rows(2))));
+  return call.has_input(5) ? y + call.input(5) : y;
+}
+
+Outputs gather_block_quantized(const Call& call) {
+  Builder& builder = call.builder();
+  const bool is_packed = !call.operand(0).widened_from;
+  const int64_t bits = call.integer("bits", 4), block = call.integer("block_size", 128);
+  const auto levels = [&](size_t i) {
+    return is_packed ? unpack(call.input(i), bits) : call.widened_input(i);
+  };
+  const Value data = levels(0);
+  const Value scales = call.input(2);
+  const int axis = normalize_axis(call.integer("quantize_axis", 1), data.rank());
+  const auto gathered = [&](Value x) {
+    return cast(builder.take(x, call.input(1), call.integer("gather_axis", 0)), scales.dtype());
+  };
+  const auto over_blocks = [&](Value x) {
+    return gathered(repeat_blocks(slice(x, axis, 0, scales.dim(axis)), data.shape(), axis, block));
+  };
+  const Value zero_point =
+      call.has_input(3) ? over_blocks(levels(3)) : like(scales, is_packed ? 1 << (bits - 1) : 0);
+  return (gathered(data) - zero_point) * over_blocks(scales);
+}
+
+}  // namespace
+
+Operators quantization_operators() {
+  return {
+      {"ConvInteger", conv_integer},
+      {"DequantizeLinear", dequantize_linear},
+      {"DynamicQuantizeLinear", dynamic_quantize_linear},
+      {"MatMulInteger", matmul_integer},
+      {"QLinearConv", qlinear_conv},
+      {"QLinearMatMul", qlinear_matmul},
+      {"QuantizeLinear", quantize_linear, "To integer types only."},
+      {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+      {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+      {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+      {"com.microsoft.MatMulNBits", matmul_n_bits, "No `g_idx`."},
+      {"com.microsoft.QGemm", qgemm},
+      {"com.microsoft.QLinearAdd", qlinear_binary<ScalarOp::Add>},
+      {"com.microsoft.QLinearConcat", qlinear_concat},
+      {"com.microsoft.QLinearGlobalAveragePool", qlinear_global_average_pool},
+      {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu},
+      {"com.microsoft.QLinearMul", qlinear_binary<ScalarOp::Mul>},
+      {"com.microsoft.QLinearSigmoid", qlinear_sigmoid},
+      {"com.microsoft.QuantizeLinear", quantize_linear, "To integer types only."},
+  };
+}
+
+}  // namespace ingot::frontend

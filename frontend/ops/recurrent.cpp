@@ -1,0 +1,188 @@
+// RNN, GRU and LSTM, unrolled over time.
+#include "frontend/ops/formulas.h"
+
+namespace ingot::frontend {
+namespace {
+
+/// The hidden state, then for an LSTM the cell state.
+using State = std::vector<Value>;
+
+/// One direction of a layer, in the compute type.
+struct Cell {
+  /// Gate i of a value whose last axis holds all the gates.
+  Value gate(Value x, int64_t i) const { return slice(x, -1, i * hidden, hidden); }
+  Value activate(size_t i, Value x) const {
+    return activations[i](clip ? clamp(x, -*clip, *clip) : x);
+  }
+  /// What the hidden state adds to `count` gates from `first` on.
+  Value recur(Value h, int64_t first, int64_t count) const {
+    const Value y = matmul(h, slice(weights, 1, first * hidden, count * hidden));
+    return bias ? y + slice(*bias, 0, first * hidden, count * hidden) : y;
+  }
+
+  int64_t hidden = 0;
+  Value weights;  ///< [hidden, gates * hidden]
+  std::optional<Value> bias;
+  std::optional<Value> peepholes;
+  std::optional<double> clip;
+  std::vector<Activation> activations;
+};
+
+State rnn_step(const Call& /*call*/, const Cell& cell, Value x, const State& state) {
+  return {cell.activate(0, x + cell.recur(state[0], 0, 1))};
+}
+
+State gru_step(const Call& call, const Cell& cell, Value x, const State& state) {
+  const Value h = state[0];
+  const bool resets_after = call.flag("linear_before_reset");
+  const Value recurrent = cell.recur(h, 0, resets_after ? 3 : 2);
+  const Value update = cell.activate(0, cell.gate(x, 0) + cell.gate(recurrent, 0));
+  const Value reset = cell.activate(0, cell.gate(x, 1) + cell.gate(recurrent, 1));
+  const Value kept = resets_after ? reset * cell.gate(recurrent, 2) : cell.recur(reset * h, 2, 1);
+  return {(1.0 - update) * cell.activate(1, cell.gate(x, 2) + kept) + update * h};
+}
+
+State lstm_step(const Call& call, const Cell& cell, Value x, const State& state) {
+  const Value gates = x + cell.recur(state[0], 0, 4);
+  const auto opening = [&](int64_t i, Value c) {
+    const Value gate = cell.gate(gates, i);
+    return cell.activate(0, cell.peepholes ? gate + cell.gate(*cell.peepholes, i) * c : gate);
+  };
+  const Value input = opening(0, state[1]);
+  const Value forget = call.flag("input_forget") ? 1.0 - input : opening(2, state[1]);
+  const Value c = forget * state[1] + input * cell.activate(1, cell.gate(gates, 3));
+  return {opening(1, c) * cell.activations[2](c), c};
+}
+
+struct LayerKind {
+  int64_t gates;
+  size_t states;
+  std::vector<std::string> activations;
+  State (*step)(const Call&, const Cell&, Value x, const State&);
+};
+
+class Layer {
+ public:
+  Layer(const Call& call, LayerKind kind)
+      : call_(call),
+        kind_(std::move(kind)),
+        direction_(call.choice("direction", {"forward", "reverse", "bidirectional"})),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        hidden_(call.input(2, 3).dim(2)),
+        x_(widen(swap_if_batch_first(call.input(0, 3)))),
+        alphas_(call.reals("activation_alpha")),
+        betas_(call.reals("activation_beta")) {
+    const int64_t rows = kind_.gates * hidden_;
+    require(call.input(1).shape() == Shape{directions_, rows, x_.dim(2)} &&
+                call.input(2).shape() == Shape{directions_, rows, hidden_},
+            "the weights do not fit the input, the direction and the hidden size");
+    check_unrolled_steps(x_.dim(0));
+  }
+
+  Outputs unroll() {
+    std::vector<std::vector<Value>> results(1 + kind_.states);
+    for (int64_t direction = 0; direction < directions_; ++direction) {
+      const std::vector<Value> one = run(direction);
+      for (size_t i = 0; i < one.size(); ++i) results[i].push_back(one[i]);
+    }
+    const DType dtype = call_.input(0).dtype();
+    const Value y = cast(stack(results[0], 1), dtype);
+    Outputs outputs = call_.flag("layout") ? transpose(y, {2, 0, 1, 3}) : y;
+    for (size_t i = 1; i < results.size(); ++i) {
+      outputs.emplace_back(swap_if_batch_first(cast(stack(results[i], 0), dtype)));
+    }
+    return outputs;
+  }
+
+ private:
+  Value swap_if_batch_first(Value x) const {
+    return call_.flag("layout") ? transpose(x, {1, 0, 2}) : x;
+  }
+
+  Value parameter(size_t input, int64_t direction) const {
+    return widen(pick(call_.input(input), 0, direction));
+  }
+
+  Cell make_cell(int64_t direction) {
+    Cell cell;
+    cell.hidden = hidden_;
+    cell.weights = swap_last_axes(parameter(2, direction));
+    const int64_t rows = kind_.gates * hidden_;
+    if (call_.has_input(3)) cell.bias = slice(parameter(3, direction), 0, rows, rows);
+    if (call_.has_input(7)) cell.peepholes = parameter(7, direction);
+    if (call_.has("clip")) cell.clip = call_.real("clip", 0);
+    const std::vector<std::string> given = call_.texts("activations");
+    const size_t count = kind_.activations.size();
+    require(given.empty() || given.size() >= count * directions_, "it has too few activations");
+    for (size_t i = 0; i < count; ++i) {
+      const std::string& name = given.empty() ? kind_.activations[i] : given[direction * count + i];
+      cell.activations.push_back(named_activation(name, alphas_, betas_));
+    }
+    return cell;
+  }
+
+  State initial_state(int64_t direction) const {
+    State state(kind_.states,
+                call_.builder().full({x_.dim(1), hidden_}, Scalar::of(x_.dtype(), 0)));
+    for (size_t i = 0; i < kind_.states; ++i) {
+      if (!call_.has_input(5 + i)) continue;
+      state[i] = widen(pick(swap_if_batch_first(call_.input(5 + i)), 0, direction));
+    }
+    return state;
+  }
+
+  /// All the hidden states, then the final state.
+  std::vector<Value> run(int64_t direction) {
+    const Cell cell = make_cell(direction);
+    // The inputs of all steps are multiplied at once.
+    Value projected = matmul(x_, swap_last_axes(parameter(1, direction)));
+    if (cell.bias) projected = projected + slice(parameter(3, direction), 0, 0, projected.dim(2));
+
+    const int64_t length = x_.dim(0);
+    State state = initial_state(direction);
+    std::vector<Value> hidden(length);
+    for (int64_t step = 0; step < length; ++step) {
+      const int64_t t = direction == 1 || direction_ == "reverse" ? length - 1 - step : step;
+      State next = kind_.step(call_, cell, pick(projected, 0, t), state);
+      hidden[t] = next[0];
+      if (call_.has_input(4)) {
+        const Value active = along(call_.input(4), 0, 2) > static_cast<double>(t);
+        hidden[t] = select(active, next[0], 0.0);
+        for (size_t i = 0; i < next.size(); ++i) next[i] = select(active, next[i], state[i]);
+      }
+      state = std::move(next);
+    }
+    if (call_.has_input(4)) {
+      // Like ONNX Runtime, gives zeros for an empty sequence.
+      for (Value& last : state) last = select(along(call_.input(4), 0, 2) > 0.0, last, 0.0);
+    }
+    return joined({stack(hidden, 0)}, state);
+  }
+
+  const Call& call_;
+  LayerKind kind_;
+  std::string direction_;
+  int64_t directions_;
+  int64_t hidden_;
+  Value x_;  ///< [time, batch, features]
+  std::vector<double> alphas_;
+  std::vector<double> betas_;
+};
+
+Outputs rnn(const Call& call) { return Layer(call, {1, 1, {"Tanh"}, rnn_step}).unroll(); }
+
+Outputs gru(const Call& call) {
+  return Layer(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).unroll();
+}
+
+Outputs lstm(const Call& call) {
+  return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).unroll();
+}
+
+}  // namespace
+
+Operators recurrent_operators() {
+  return {{"GRU", gru, "Unrolled."}, {"LSTM", lstm, "Unrolled."}, {"RNN", rnn, "Unrolled."}};
+}
+
+}  // namespace ingot::frontend

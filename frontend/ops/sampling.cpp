@@ -1,0 +1,239 @@
+// Operators that read an image at positions computed at run time.
+#include <cmath>
+
+#include "frontend/ops/window.h"
+
+namespace ingot::frontend {
+namespace {
+
+/// One pixel along one axis, and how much it counts.
+struct Tap {
+  Value position;
+  Value weight;
+};
+
+using Taps = std::vector<Tap>;
+
+Taps linear_taps(Value position) {
+  const Value low = floor(position);
+  const Value fraction = position - low;
+  return {{low, 1.0 - fraction}, {low + 1.0, fraction}};
+}
+
+Taps cubic_taps(Value position) {
+  constexpr double a = -0.75;
+  const auto near = [](Value d) { return (d * (a + 2) - (a + 3)) * d * d + 1.0; };
+  const auto far = [](Value d) { return ((d - 5.0) * d + 8.0) * d * a - 4 * a; };
+  const Value low = floor(position);
+  const Value t = position - low;
+  return {{low - 1.0, far(t + 1.0)},
+          {low, near(t)},
+          {low + 1.0, near(1.0 - t)},
+          {low + 2.0, far(2.0 - t)}};
+}
+
+Taps zero_outside(Taps taps, int64_t size) {
+  for (Tap& tap : taps) {
+    const Value inside = (tap.position >= 0.0) & (tap.position < static_cast<double>(size));
+    tap.weight = select(inside, tap.weight, 0.0);
+  }
+  return taps;
+}
+
+/// Clamps as an integer, so that not even NaN can leave the image.
+Value pixel_index(Value position, int64_t size) {
+  return clamp(cast(position, DType::I32), 0, static_cast<double>(size - 1));
+}
+
+using Reader = std::function<Value(const std::vector<Value>& indices)>;
+
+/// The weighted sum over every combination of one tap from each axis.
+Value interpolate(const std::vector<Taps>& axes, const Shape& sizes, const Reader& read,
+                  const std::vector<Value>& chosen = {}) {
+  const size_t axis = chosen.size();
+  if (axis == axes.size()) return read(chosen);
+  const auto term = [&](const Tap& tap) {
+    const Value index = pixel_index(tap.position, sizes[axis]);
+    return interpolate(axes, sizes, read, joined(chosen, {index})) * tap.weight;
+  };
+  Value total = term(axes[axis][0]);
+  for (size_t i = 1; i < axes[axis].size(); ++i) total = total + term(axes[axis][i]);
+  return total;
+}
+
+/// Reads x[batch, channel, indices...] for each element of `shape`.
+Reader spatial_reader(Value x, const Shape& shape, const Index& batch, const Index& channel) {
+  return [=](const std::vector<Value>& indices) {
+    const Integers axes = range(2, x.rank());
+    const Coords coords = joined({batch, channel}, Coords(axes.size()));
+    return widen(x.builder->gather(x, shape, coords, {axes.begin(), axes.end()}, indices));
+  };
+}
+
+Value reflect(Value position, double low, double high) {
+  const double span = high - low;
+  if (span == 0) return like(position, low);
+  const Value phase = map(ScalarOp::Rem, abs(position - low), like(position, 2 * span));
+  return high - abs(phase - span);
+}
+
+Taps grid_taps(const Call& call, Value normalized, int64_t size) {
+  const std::string mode =
+      call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
+  const double margin = call.flag("align_corners") ? 0 : 0.5;
+  const double low = -margin, high = static_cast<double>(size - 1) + margin;
+  const Value position = (normalized + 1.0) * ((high - low) / 2) + low;
+  Taps taps = mode == "nearest"         ? Taps{{round(position), like(position, 1)}}
+              : mode.ends_with("cubic") ? cubic_taps(position)
+                                        : linear_taps(position);
+  if (padding == "reflection") {
+    for (Tap& tap : taps) tap.position = reflect(tap.position, low, high);
+  }
+  return padding == "zeros" ? zero_outside(taps, size) : taps;
+}
+
+Outputs grid_sample(const Call& call) {
+  const Value x = call.input(0);
+  const Shape sizes = spatial_shape(x);
+  const Value grid = cast(call.input(1, x.rank()), compute_type(x.dtype()));
+  const int64_t rank = std::ssize(sizes);
+  require(is_float(x.dtype()) && rank <= 4, "it needs floats with at most 4 spatial axes");
+  require(grid.dim(0) == x.dim(0) && grid.dim(-1) == rank, "the grid does not fit the input");
+  std::vector<Taps> axes;
+  for (int64_t i = 0; i < rank; ++i) {
+    // The grid lists the innermost coordinate first.
+    axes.push_back(grid_taps(call, unsqueeze(pick(grid, -1, rank - 1 - i), 1), sizes[i]));
+  }
+  const Shape shape = joined(part(x.shape(), 0, 2), part(grid.shape(), 1, rank + 1));
+  const Coords at = variables(shape);
+  return cast(interpolate(axes, sizes, spatial_reader(x, shape, at[0], at[1])), x.dtype());
+}
+
+Outputs deform_conv(const Call& call) {
+  Builder& builder = call.builder();
+  const Value x = call.input(0);
+  const Value weight = call.input(1, x.rank());
+  const Window window = Window::sliding(call, spatial_shape(x), spatial_shape(weight));
+  const int64_t groups = call.integer("group", 1), offset_groups = call.integer("offset_group", 1);
+  require(groups > 0 && offset_groups > 0 && x.dim(1) % offset_groups == 0 &&
+              weight.dim(0) % groups == 0 && x.dim(1) == weight.dim(1) * groups,
+          "the channels do not divide into the groups");
+  require(window.rank() <= 4, "it has more than 4 spatial axes");
+  const int64_t batch = x.dim(0), taps = element_count(window.kernel);
+  const int64_t points = element_count(window.output), rank = std::ssize(window.input);
+
+  const Shape shape{batch, offset_groups, x.dim(1) / offset_groups, taps, points};
+  const Value offsets =
+      reshape(widen(call.input(2)), {batch, offset_groups, 1, taps, rank, points});
+  const Coords grid = variables({taps, points});
+  const Coords regular =
+      window.read({}, unflatten(grid[1], window.output), unflatten(grid[0], window.kernel)).coords;
+  std::vector<Taps> axes;
+  for (int64_t i = 0; i < rank; ++i) {
+    const Value base = cast(builder.iota(DType::I64, {taps, points}, regular[i]), offsets.dtype());
+    axes.push_back(zero_outside(linear_taps(base + pick(offsets, 4, i)), window.input[i]));
+  }
+  const Coords at = variables(shape);
+  Value columns =
+      interpolate(axes, window.input, spatial_reader(x, shape, at[0], at[1] * shape[2] + at[2]));
+  if (call.has_input(4)) {
+    columns = columns * reshape(widen(call.input(4)), {batch, offset_groups, 1, taps, points});
+  }
+
+  const int64_t depth = weight.dim(1) * taps;
+  const Value product =
+      matmul(swap_last_axes(reshape(cast(columns, x.dtype()), {batch, groups, depth, points})),
+             swap_last_axes(reshape(weight, {groups, weight.dim(0) / groups, depth})));
+  const Value y = reshape(swap_last_axes(product), joined({batch, weight.dim(0)}, window.output));
+  return call.has_input(3) ? y + along(call.input(3), 1, y.rank()) : y;
+}
+
+/// The samples of RoiAlign along one axis, shaped to broadcast over
+/// [boxes, channels, rows, columns, row samples, column samples].
+struct RoiAxis {
+  RoiAxis(const Call& call, int axis) {
+    Builder& builder = call.builder();
+    const int64_t size = call.input(0).dim(2 + axis);
+    bins = call.integer(axis == 0 ? "output_height" : "output_width", 1);
+    require(bins > 0, "the output size must be positive");
+    const bool is_centred =
+        call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                          {"half_pixel", "output_half_pixel"}) == "half_pixel";
+    const auto corner = [&](int64_t column) {
+      const Value given = along(pick(widen(call.input(1)), 1, column), 0, 6);
+      return given * call.real("spatial_scale", 1) - (is_centred ? 0.5 : 0.0);
+    };
+    const Value start = corner(1 - axis);
+    const Value length = corner(3 - axis) - start;
+    const Value bin = (is_centred ? length : max(length, 1.0)) / static_cast<double>(bins);
+
+    samples = call.integer("sampling_ratio", 0);
+    count = like(bin, static_cast<double>(samples));
+    if (samples <= 0) {
+      count = max(map(ScalarOp::Ceil, bin), 0.0);
+      const Value most = builder.reduce(ScalarOp::Max, count, range(0, 6), false);
+      const double known =
+          call.known(most, "with 'sampling_ratio' 0, the size of the boxes").at(0).real;
+      require(known < 1e4, "a box is too large");
+      samples = known > 1 ? static_cast<int64_t>(known) : 1;
+    }
+    const Value sample = along(arange(builder, bin.dtype(), samples), 4 + axis, 6);
+    const Value position = start + along(arange(builder, bin.dtype(), bins), 2 + axis, 6) * bin +
+                           (sample + 0.5) * bin / max(count, 1.0);
+    used = sample < count;
+    const Value counts = used & (position >= -1.0) & (position <= static_cast<double>(size));
+    taps = linear_taps(clamp(position, 0, static_cast<double>(size - 1)));
+    for (Tap& tap : taps) tap.weight = select(counts, tap.weight, 0.0);
+  }
+
+  int64_t bins;
+  int64_t samples;
+  /// How many of the samples each box uses, and which.
+  Value count;
+  Value used;
+  Taps taps;
+};
+
+Outputs roi_align(const Call& call) {
+  Builder& builder = call.builder();
+  const Value x = call.input(0, 4);
+  require(call.input(1, 2).dim(1) == 4, "each box needs 4 coordinates");
+  const RoiAxis rows(call, 0), columns(call, 1);
+  const Shape shape{call.input(1).dim(0), x.dim(1),     rows.bins,
+                    columns.bins,         rows.samples, columns.samples};
+  const Reader read = [&](const std::vector<Value>& indices) {
+    const Value image = along(cast(call.input(2), DType::I32), 0, 6);
+    return widen(builder.gather(x, shape, {0, variables(shape)[1], 0, 0}, {0, 2, 3},
+                                joined({image}, indices)));
+  };
+  if (call.choice("mode", {"avg", "max"}) == "avg") {
+    const Value total =
+        sum(interpolate({rows.taps, columns.taps}, spatial_shape(x), read), {4, 5}, true);
+    return cast(reshape(total / max(rows.count * columns.count, 1.0), part(shape, 0, 4)),
+                x.dtype());
+  }
+  // The standard takes the largest weighted corner, not the largest interpolated value.
+  const Value none = like(rows.count, -HUGE_VAL);
+  Value best = none;
+  for (const Tap& row : rows.taps) {
+    for (const Tap& column : columns.taps) {
+      best = max(best, interpolate({{row}, {column}}, spatial_shape(x), read));
+    }
+  }
+  best = builder.reduce(ScalarOp::Max, select(rows.used & columns.used, best, none), {4, 5}, true);
+  return cast(reshape(select(rows.count * columns.count > 0.0, best, 0.0), part(shape, 0, 4)),
+              x.dtype());
+}
+
+}  // namespace
+
+Operators sampling_operators() {
+  return {
+      {"DeformConv", deform_conv},
+      {"GridSample", grid_sample},
+      {"RoiAlign", roi_align, "With `sampling_ratio` 0 the boxes must be known when compiling."},
+  };
+}
+
+}  // namespace ingot::frontend

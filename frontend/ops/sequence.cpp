@@ -1,0 +1,119 @@
+// Sequences and optionals, which exist only while importing.
+#include <algorithm>
+
+#include "frontend/ops/formulas.h"
+
+namespace ingot::frontend {
+namespace {
+
+Outputs sequence(std::vector<Value> items) { return {Operand::sequence(std::move(items))}; }
+
+/// Input i as a position from 0 to `last`, which is also the default.
+int64_t position(const Call& call, size_t i, int64_t length, int64_t last) {
+  const int64_t given = call.has_input(i) ? call.known_integer(i, "its position") : last;
+  const int64_t at = given < 0 ? given + length : given;
+  require(at >= 0 && at <= last, "position ", given, " is outside a sequence of ", length);
+  return at;
+}
+
+Outputs sequence_empty(const Call& /*call*/) { return sequence({}); }
+
+Outputs sequence_construct(const Call& call) { return sequence(call.inputs()); }
+
+Outputs sequence_length(const Call& call) {
+  const int64_t length = std::ssize(call.operand(0).elements());
+  return call.builder().full({}, Scalar::of_integer(DType::I64, length));
+}
+
+Outputs sequence_at(const Call& call) {
+  const std::vector<Value>& items = call.operand(0).elements();
+  return items[position(call, 1, std::ssize(items), std::ssize(items) - 1)];
+}
+
+Outputs sequence_insert(const Call& call) {
+  std::vector<Value> items = call.operand(0).elements();
+  items.insert(items.begin() + position(call, 2, std::ssize(items), std::ssize(items)),
+               call.input(1));
+  return sequence(items);
+}
+
+Outputs sequence_erase(const Call& call) {
+  std::vector<Value> items = call.operand(0).elements();
+  items.erase(items.begin() + position(call, 1, std::ssize(items), std::ssize(items) - 1));
+  return sequence(items);
+}
+
+Outputs split_to_sequence(const Call& call) {
+  const Value x = call.input(0);
+  const int axis = call.axis(x.rank(), 0);
+  const bool has_split = call.has_input(1);
+  if (has_split && call.input(1).rank() > 0) {
+    return sequence(split_axis(x, axis, call.known_integers(1, "its 'split'")));
+  }
+  const int64_t size = has_split ? call.known_integer(1, "its 'split'") : 1;
+  require(size > 0, "'split' must be positive");
+  const bool keeps_axis = has_split || call.flag("keepdims", true);
+  std::vector<Value> items;
+  for (int64_t start = 0; start < x.dim(axis); start += size) {
+    items.push_back(keeps_axis ? slice(x, axis, start, std::min(size, x.dim(axis) - start))
+                               : pick(x, axis, start));
+  }
+  return sequence(items);
+}
+
+Outputs concat_from_sequence(const Call& call) {
+  const std::vector<Value>& items = call.operand(0).elements();
+  require(!items.empty(), "the sequence is empty");
+  const int64_t axis = call.integer("axis");
+  return call.flag("new_axis") ? stack(items, axis) : call.builder().concat(items, axis);
+}
+
+Outputs sequence_map(const Call& call) {
+  const ModelGraph& body = call.graph("body");
+  const size_t length = call.operand(0).elements().size();
+  Outputs outputs(body.outputs.size(), Operand::sequence({}));
+  for (size_t step = 0; step < length; ++step) {
+    std::vector<Operand> arguments;
+    for (size_t i = 0; i < call.input_count(); ++i) {
+      const Operand& input = call.operand(i);
+      const bool is_sequence = input.kind == Operand::Kind::Sequence;
+      require(!is_sequence || input.items.size() == length, "the sequences differ in length");
+      arguments.push_back(is_sequence ? input.items[step] : input);
+    }
+    const Outputs results = call.run(body, arguments);
+    for (size_t i = 0; i < results.size(); ++i) outputs[i].items.push_back(results[i].tensor());
+  }
+  return outputs;
+}
+
+Outputs optional(const Call& call) { return {call.has_input(0) ? call.operand(0) : Operand()}; }
+
+Outputs optional_has_element(const Call& call) {
+  return call.builder().full({}, Scalar::of(DType::Bool, call.has_input(0) ? 1 : 0));
+}
+
+Outputs optional_get_element(const Call& call) {
+  require(call.has_input(0), "the optional is empty");
+  return {call.operand(0)};
+}
+
+}  // namespace
+
+Operators sequence_operators() {
+  return {
+      {"ConcatFromSequence", concat_from_sequence},
+      {"Optional", optional},
+      {"OptionalGetElement", optional_get_element},
+      {"OptionalHasElement", optional_has_element},
+      {"SequenceAt", sequence_at},
+      {"SequenceConstruct", sequence_construct},
+      {"SequenceEmpty", sequence_empty},
+      {"SequenceErase", sequence_erase},
+      {"SequenceInsert", sequence_insert},
+      {"SequenceLength", sequence_length},
+      {"SequenceMap", sequence_map},
+      {"SplitToSequence", split_to_sequence},
+  };
+}
+
+}  // namespace ingot::frontend

@@ -1,0 +1,69 @@
+// Imports the nodes of one graph or function body.
+#pragma once
+
+#include <unordered_map>
+
+#include "frontend/call.h"
+#include "frontend/inputs.h"
+#include "frontend/model_files.h"
+#include "frontend/node_order.h"
+
+namespace ingot::frontend {
+
+/// What all the scopes of one attempt to import a model share.
+struct Context {
+  Context(const Model& model, ModelFiles& files, Inputs& inputs)
+      : model(model), files(files), inputs(inputs) {}
+
+  Operand constant(const StoredTensor& stored);
+  /// A repeated notice is kept once.
+  void notice(std::string text);
+
+  const Model& model;
+  ModelFiles& files;
+  Inputs& inputs;
+  Builder builder;
+  std::vector<std::string> notices;
+  int64_t imported_nodes = 0;
+};
+
+class Scope {
+ public:
+  /// The scope of the model's own graph.
+  explicit Scope(Context& context);
+
+  void define(const std::string& name, Operand value);
+  Outputs run();
+  /// Imports a graph that is an attribute of the node being imported.
+  Outputs run_nested(const ModelGraph& graph, std::vector<Operand> arguments);
+
+  Context& context() const { return context_; }
+  NodeId newest_value() const { return newest_value_; }
+
+ private:
+  Scope(const Scope& caller, const ModelGraph& graph);
+
+  Operand find(const std::string& name);
+  void import_node(const ModelNode& node);
+  Outputs apply(const ModelNode& node, std::vector<Operand> operands);
+  Outputs call(const Function& function, bool is_standard, const ModelNode& node,
+               std::vector<Operand> arguments);
+  ModelNode resolve_references(ModelNode node) const;
+  int64_t opset_of(const ModelNode& node) const;
+
+  Context& context_;
+  const ModelGraph& graph_;
+  /// The graph around a nested one. A function cannot see its caller's values.
+  Scope* outer_ = nullptr;
+  int depth_ = 0;
+  NodeId newest_value_ = -1;
+  Opsets opsets_;
+  /// Those of the function being imported.
+  Attributes attributes_;
+  /// The origin of the node being imported. The nodes of a standard function keep their caller's.
+  std::string origin_;
+  bool keeps_origin_ = false;
+  std::unordered_map<std::string, Operand> values_;
+};
+
+}  // namespace ingot::frontend
