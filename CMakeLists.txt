@@ -35,7 +35,7 @@ function(add_folder name)
   foreach(pattern ${arg_EXCLUDE})
     list(FILTER sources EXCLUDE REGEX ${pattern})
   endforeach()
-  add_library(ingot_${name} STATIC ${sources} cmake/empty.cpp)
+  add_library(ingot_${name} STATIC ${sources})
 endfunction()
 
 # The excluded files only make sense in a compiled program.
@@ -51,7 +51,7 @@ target_compile_options(ingot_ir PRIVATE ${HOT_LOOP_OPTIONS})
 target_link_libraries(ingot_ir PUBLIC Threads::Threads PRIVATE ${XXHASH})
 
 add_folder(frontend)
-target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ONNX::onnx ONNX::onnx_proto)
+target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 add_folder(passes)
 target_link_libraries(ingot_passes PUBLIC ingot_ir)
