@@ -25,9 +25,10 @@ std::vector<bool> Body::varying(bool across_rows) const {
     if (instruction.kind == Instruction::Kind::Reduce) {
       varies[id] = across_rows;
     } else {
-      varies[id] = instruction.kind == Instruction::Kind::Argument ||
-                   instruction.guard.index.uses(kLane) || instruction.place.offset.uses(kLane) ||
-                   std::ranges::any_of(instruction.dependencies(), [&](ValueId v) { return varies[v]; });
+      varies[id] =
+          instruction.kind == Instruction::Kind::Argument || instruction.guard.index.uses(kLane) ||
+          instruction.place.offset.uses(kLane) ||
+          std::ranges::any_of(instruction.dependencies(), [&](ValueId v) { return varies[v]; });
     }
   }
   return varies;

@@ -14,7 +14,8 @@ int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
 
 std::strong_ordering compare(const Atom& a, const Atom& b) {
   if (&a == &b) return std::strong_ordering::equal;
-  if (auto order = std::tie(a.kind, a.id, a.number) <=> std::tie(b.kind, b.id, b.number); order != 0) {
+  if (auto order = std::tie(a.kind, a.id, a.number) <=> std::tie(b.kind, b.id, b.number);
+      order != 0) {
     return order;
   }
   return a.dividend <=> b.dividend;
@@ -218,7 +219,8 @@ Index Index::substitute(std::span<const Index> values) const {
       sum = sum + values[atom->id] * scale;
     } else {
       const Index inner = atom->dividend.substitute(values);
-      sum = sum + (atom->kind == Kind::Quotient ? inner / atom->number : inner % atom->number) * scale;
+      sum = sum +
+            (atom->kind == Kind::Quotient ? inner / atom->number : inner % atom->number) * scale;
     }
   }
   return sum;
@@ -246,7 +248,8 @@ Coords variables(const std::vector<int64_t>& shape, int first) {
 
 Index flatten(const Coords& coords, const std::vector<int64_t>& shape) {
   Index position;
-  for (size_t axis = 0; axis < shape.size(); ++axis) position = position * shape[axis] + coords[axis];
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    position = position * shape[axis] + coords[axis];
   return position;
 }
 
@@ -279,7 +282,8 @@ std::string to_string(const Index& index) {
     std::string part = "d" + std::to_string(atom->id);
     if (atom->kind != Kind::Variable) {
       const Index& inner = atom->dividend;
-      const bool bare = inner.constant() == 0 && inner.terms().size() == 1 && inner.terms()[0].coefficient > 0;
+      const bool bare =
+          inner.constant() == 0 && inner.terms().size() == 1 && inner.terms()[0].coefficient > 0;
       part = bare ? to_string(inner) : "(" + to_string(inner) + ")";
       part += (atom->kind == Kind::Quotient ? " / " : " % ") + std::to_string(atom->number);
     }

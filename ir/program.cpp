@@ -26,14 +26,25 @@ std::string describe(const Program& program, const std::vector<BufferId>& buffer
   std::string text;
   for (const BufferId id : buffers) {
     const Buffer& buffer = program.buffers[id];
-    text += std::string(buffer.kind == Buffer::Kind::Weight ? " w" : " b") + std::to_string(id) + ":" +
-            name_of(buffer.dtype) + "[" + std::to_string(buffer.count) + "]@" +
+    text += std::string(buffer.kind == Buffer::Kind::Weight ? " w" : " b") + std::to_string(id) +
+            ":" + name_of(buffer.dtype) + "[" + std::to_string(buffer.count) + "]@" +
             std::to_string(buffer.offset);
   }
   return text;
 }
 
 }  // namespace
+
+int TemplateChoice::field(const std::string& key) const {
+  const auto found = std::ranges::find(fields, key, &std::pair<std::string, int>::first);
+  return found == fields.end() ? 0 : found->second;
+}
+
+std::string to_string(const TemplateChoice& choice) {
+  std::string text = choice.name;
+  for (const auto& [name, value] : choice.fields) text += " " + name + "=" + std::to_string(value);
+  return text;
+}
 
 std::vector<Body*> Step::bodies() {
   return std::visit([](auto& k) { return bodies_of(k); }, kernel);
@@ -58,7 +69,8 @@ std::vector<BufferId> Step::reads() const {
 
 std::vector<BufferId> Step::writes() const {
   if (const auto* sort = std::get_if<SortKernel>(&kernel)) return {sort->positions};
-  if (const auto* call = std::get_if<LibraryKernel>(&kernel)) return {call->result, call->workspace};
+  if (const auto* call = std::get_if<LibraryKernel>(&kernel))
+    return {call->result, call->workspace};
   std::vector<BufferId> buffers;
   for (const Body* body : bodies()) {
     for (const Store& store : body->stores) add_once(buffers, store.place.buffer);
@@ -69,8 +81,7 @@ std::vector<BufferId> Step::writes() const {
 std::string to_text(const Program& program) {
   std::string text;
   for (const Step& step : program.steps) {
-    text += step.role + " by " + step.choice.name;
-    for (const auto& [name, value] : step.choice.fields) text += " " + name + "=" + std::to_string(value);
+    text += step.role + " " + step.choice.problem + " by " + to_string(step.choice);
     text += "\n  reads" + describe(program, step.reads());
     text += "\n  writes" + describe(program, step.writes()) + "\n";
   }

@@ -106,10 +106,18 @@ struct TemplateChoice {
   std::string name;    ///< Its header and launch function, such as "contract_wgmma".
   std::string config;  ///< The configuration's type, or empty if it takes none.
   std::vector<std::pair<std::string, int>> fields;
+  std::string problem;  ///< What a tuning file knows the kernel by. Empty if there was no choice.
+
+  /// Zero if there is no such field.
+  int field(const std::string& key) const;
 };
 
+/// For example "contract_mma tile_m=64 tile_n=64".
+std::string to_string(const TemplateChoice& choice);
+
 struct Step {
-  std::variant<PointwiseKernel, RowsKernel, SortKernel, ProductKernel, LibraryKernel, AttentionKernel>
+  std::variant<PointwiseKernel, RowsKernel, SortKernel, ProductKernel, LibraryKernel,
+               AttentionKernel>
       kernel;
   TemplateChoice choice;
   std::string role;  ///< Such as "convolution": the start of the kernel's name.

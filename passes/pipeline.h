@@ -18,6 +18,10 @@ struct PipelineOptions {
   bool cublaslt = false;
   /// Lets sm_90 use the mma.sync kernels of the other GPUs, so that they can be tested there.
   bool portable_kernels = false;
+  /// If set, picks each tunable kernel's template from candidates that come best guess first.
+  /// Kernels with the same `problem` have the same candidates.
+  std::function<size_t(const std::string& problem, const std::vector<TemplateChoice>& candidates)>
+      pick;
   /// If set, is given each pass's name and the text form of its result.
   std::function<void(const std::string& pass, const std::string& text)> dump;
 };

@@ -13,8 +13,10 @@
 
 #ifdef __CUDA_ARCH__
 #define INGOT_UNROLL _Pragma("unroll")
+#define INGOT_UNROLL_SOME _Pragma("unroll 4")
 #else
 #define INGOT_UNROLL
+#define INGOT_UNROLL_SOME
 #endif
 
 namespace ingot::rt {

@@ -16,6 +16,9 @@ struct Team {
   char* scratch;  ///< ScratchBytes of shared memory.
   int member = thread_index() / Stride % Members;
 
+  /// Comes between the loads of weights and all others.
+  static INGOT_DEVICE void await_inputs() { await_previous(); }
+
   /// Combines each value over the team. Every member gets the same bits.
   template <class T, int N, class Combine>
   INGOT_DEVICE void reduce(T (&values)[N], Combine combine) const {

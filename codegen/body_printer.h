@@ -1,0 +1,79 @@
+// Prints a Body's instructions as C++ statements, each when it is first needed.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace ingot {
+
+/// The data members of one functor. They are named by position, so equal layers give equal text.
+struct FunctorFields {
+  const Program& program;
+  std::vector<BufferId> buffers;
+  std::vector<int> fault_sites;
+  bool wide_offsets = false;
+
+  std::string pointer(BufferId buffer);
+  std::string fault_site(int site);
+};
+
+/// What the code calls kBatch, kRow and kColumn.
+using VariableNames = std::array<const char*, 3>;
+
+class BodyPrinter {
+ public:
+  BodyPrinter(const Body& body, FunctorFields& fields, VariableNames names,
+              bool across_rows = false);
+
+  /// Prints the instruction, after whatever it needs, unless that has been done.
+  void compute(ValueId id);
+  void store(const Store& store, const std::string& condition = "");
+  /// An expression for the value in lane `lane`.
+  std::string use(ValueId id) const;
+  /// An expression for the first element that a Load reads, or null where it reads nothing.
+  std::string address(ValueId load);
+
+  /// A Load is two steps, which may be far apart: into `target` as stored, then widened from there.
+  std::string raw_type(ValueId load) const;
+  void read_raw(ValueId load, const std::string& target);
+  void set_raw(ValueId load, std::string source) { raw_[load] = std::move(source); }
+
+  /// Says that the value is in `name`, an array of lanes if it varies.
+  void define(ValueId id, std::string name) { names_[id] = std::move(name); }
+  void forget(ValueId id) { names_[id].clear(); }
+  bool is_defined(ValueId id) const { return !names_[id].empty(); }
+  /// The instruction will assign to `name` instead of declaring a variable.
+  void set_destination(ValueId id, std::string name) { destinations_[id] = std::move(name); }
+  bool varies(ValueId id) const { return varying_[id]; }
+  /// The start of a statement that runs for each lane.
+  std::string each_lane() const;
+
+  void line(const std::string& text);
+  void open(const std::string& header);
+  void close();
+  /// The statements so far; printing starts afresh after it.
+  std::string take();
+
+ private:
+  std::string index(const Index& index) const;
+  std::string offset(const Place& place, bool first_lane) const;
+  bool moves_as_packet(const Place& place) const;
+  std::string expression(ValueId id);
+  std::string application(const Instruction& code) const;
+
+  const Body& body_;
+  FunctorFields& fields_;
+  VariableNames variables_;
+  std::vector<bool> varying_;
+  std::vector<std::string> names_, raw_, destinations_;
+  std::string text_;
+  int depth_ = 2;
+};
+
+/// Whether any offset of the step might not fit in 32 bits.
+bool needs_wide_offsets(const Program& program, const Step& step);
+
+}  // namespace ingot

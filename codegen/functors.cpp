@@ -1,0 +1,243 @@
+#include "codegen/functors.h"
+
+#include <algorithm>
+#include <format>
+
+#include "codegen/row_loops.h"
+#include "codegen/spelling.h"
+
+namespace ingot {
+namespace {
+
+using Kind = Instruction::Kind;
+
+std::string method(const std::string& signature, const std::string& statements) {
+  return std::format("  INGOT_METHOD {} const {{\n{}  }}\n", signature, statements);
+}
+
+std::string layout_text(const rt::GatheredOperand& /*layout*/) { return "GatheredOperand{}"; }
+std::string layout_text(const rt::MatrixOperand& m) {
+  return std::format("MatrixOperand{{.row_stride = {}, .batch_stride = {}}}", m.row_stride,
+                     m.batch_stride);
+}
+std::string layout_text(const rt::HeadsOperand& h) {
+  return std::format("HeadsOperand{{{}, {}, {}, {}, {}}}", h.inner, h.share, h.outer_stride,
+                     h.inner_stride, h.row_stride);
+}
+std::string layout_text(const rt::ImageOperand& i) {
+  return std::format("ImageOperand{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+                     i.images, i.height, i.width, i.channels, i.pixel_stride, i.output_height,
+                     i.output_width, i.window_height, i.window_width, i.stride_y, i.stride_x,
+                     i.dilation_y, i.dilation_x, i.pad_top, i.pad_left);
+}
+
+class FunctorPrinter {
+ public:
+  explicit FunctorPrinter(FunctorFields& fields) : fields_(fields) {}
+
+  std::string operator()(const PointwiseKernel& kernel) {
+    return std::format("  static constexpr Offset Packets = {};\n", kernel.packets) +
+           in_two_phases(kernel.body, {"", "i", ""}, "Offset i", "");
+  }
+
+  std::string operator()(const RowsKernel& kernel) {
+    return std::format(
+               "  static constexpr Offset Rows = {}, Columns = {};\n  static constexpr int "
+               "TeamSize = {};\n"
+               "  static constexpr bool AcrossRows = {};\n  template <class Team>\n",
+               kernel.rows, kernel.columns, kernel.team, kernel.across_rows) +
+           method("void run(Offset row, bool active, const Team& team)",
+                  print_row_loops(kernel, fields_));
+  }
+
+  std::string operator()(const SortKernel& kernel) {
+    BodyPrinter out(kernel.body, fields_, {"", "row", "column"});
+    out.compute(kernel.body.result);
+    out.line(std::format("return {};", out.use(kernel.body.result)));
+    return std::format(
+               "  static constexpr Offset Rows = {}, Columns = {};\n  static constexpr bool "
+               "Descending = {};\n",
+               kernel.rows, kernel.columns, kernel.descending) +
+           method("auto key(Offset row, Offset column)", out.take()) +
+           method("int64_t* positions()",
+                  std::format("    return {};\n", fields_.pointer(kernel.positions)));
+  }
+
+  std::string operator()(const ProductKernel& kernel) {
+    std::string text = std::format(
+        "  using Element = {};\n  static constexpr int Batch = {}, M = {}, N = {}, K = {};\n"
+        "  static constexpr int Parts = {}, Lanes = {}, Columns = {};\n  static constexpr bool "
+        "ConstantB = {};\n",
+        stored_type(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.k, kernel.parts,
+        kernel.epilogue.lanes, kernel.columns, kernel.constant_b);
+    if (kernel.a.computed) {
+      const RowsKernel staging{kernel.m, kernel.k / kernel.a.body.lanes, false, kernel.team,
+                               kernel.a.body};
+      text +=
+          "  template <class Team>\n" + method("void stage_a(int row, Team& team, Element* out)",
+                                               print_row_loops(staging, fields_));
+    } else {
+      text += addressed(kernel.a, 'a');
+    }
+    text += addressed(kernel.b, 'b');
+    return text + in_two_phases(kernel.epilogue, {"b", "m", "packet"}, "int b, int m, int n",
+                                ", const float (&sums)[Parts][Lanes]");
+  }
+
+  std::string operator()(const LibraryKernel& kernel) {
+    std::string text = std::format(
+        "  using Element = {};\n  static constexpr int Batch = {}, M = {}, N = {}, K = {};\n"
+        "  static constexpr bool Relu = {}, Tf32 = {};\n  static constexpr size_t WorkspaceBytes = "
+        "{};\n",
+        stored_type(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.k, kernel.relu,
+        kernel.tf32 && kernel.element == DType::F32,
+        fields_.program.buffers[kernel.workspace].bytes());
+    text += layout(kernel.a, 'a');
+    text += layout(kernel.b, 'b');
+    text += std::format("  const void* bias() const {{ return {}; }}\n",
+                        kernel.bias ? pointer_of(*kernel.bias) : "nullptr");
+    text +=
+        std::format("  void* result() const {{ return {}; }}\n", fields_.pointer(kernel.result));
+    return text + std::format("  void* workspace() const {{ return {}; }}\n",
+                              fields_.pointer(kernel.workspace));
+  }
+
+  std::string operator()(const AttentionKernel& kernel) {
+    std::string text = std::format(
+        "  using Element = {};\n  static constexpr int Batch = {}, Queries = {}, Keys = {}, Depth "
+        "= {}, ValueDepth = {};\n"
+        "  static constexpr int BandLow = {}, BandHigh = {};\n  static constexpr bool "
+        "ZeroHiddenRows = {}, ScaleOnly = {};\n"
+        "  static constexpr float Scale = {};\n",
+        stored_type(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
+        kernel.value_depth, kernel.band_low, kernel.band_high, kernel.zero_hidden_rows,
+        kernel.scale_only.has_value(),
+        literal(Scalar::of(DType::F32, kernel.scale_only.value_or(1))));
+    for (const auto& [operand, name] :
+         {std::pair{&kernel.q, 'q'}, {&kernel.k, 'k'}, {&kernel.v, 'v'}}) {
+      text += operand->computed ? computed(*operand, name) : addressed(*operand, name);
+    }
+    text += score(kernel.score);
+    BodyPrinter out(kernel.epilogue, fields_, {"b", "q", "packet"});
+    out.line("const int packet = quotient(d, 2);");
+    out.line("const float sums[1][2]{{values[0], values[1]}};");
+    for (const Store& store : kernel.epilogue.stores) out.store(store);
+    return text + method("void finish(int b, int q, int d, const float (&values)[2])", out.take());
+  }
+
+ private:
+  std::string pointer_of(const Operand& operand) {
+    return fields_.pointer(operand.body.code[operand.body.result].place.buffer);
+  }
+
+  std::string layout(const Operand& operand, char name) {
+    return std::format(
+        "  static constexpr auto Layout{} = {};\n  const Element* base_{}() const {{ return {} + "
+        "{}; }}\n",
+        static_cast<char>(name - 'a' + 'A'),
+        std::visit([](const auto& l) { return layout_text(l); }, operand.layout), name,
+        pointer_of(operand), operand.base);
+  }
+
+  std::string addressed(const Operand& operand, char name) {
+    BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
+    out.line(std::format("const int packet = quotient(k, {});", operand.body.lanes));
+    out.line(std::format("return {};", out.address(operand.body.result)));
+    return layout(operand, name) +
+           method(std::format("const Element* address_{}(int b, int row, int k)", name),
+                  out.take());
+  }
+
+  std::string computed(const Operand& operand, char name) {
+    BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
+    out.line(std::format("const int packet = quotient(d, {});", operand.body.lanes));
+    out.compute(operand.body.result);
+    out.line(std::format("{}values[lane] = {};", out.each_lane(), out.use(operand.body.result)));
+    return method(std::format("void load_{}(int b, int row, int d, float (&values)[8])", name),
+                  out.take());
+  }
+
+  /// With an odd number of keys the pair is not a packet, and its second key may not exist.
+  std::string score(const Body& body) {
+    BodyPrinter out(body, fields_, {"b", "q", "packet"});
+    if (body.lanes == 1) {
+      out.open("INGOT_LANES(2)");
+      out.line("const int packet = op_min(key + lane, Keys - 1);");
+      out.line("const float sums[1][1]{{dots[lane]}};");
+    } else {
+      out.line("const int packet = quotient(key, 2);");
+      out.line("const float sums[1][2]{{dots[0], dots[1]}};");
+    }
+    out.compute(body.result);
+    out.line(std::format("{}dots[lane] = {};", body.lanes == 1 ? "" : out.each_lane(),
+                         out.use(body.result)));
+    if (body.lanes == 1) out.close();
+    return method("void score(int b, int q, int key, float (&dots)[2])", out.take());
+  }
+
+  /// The loads that the stores need directly, and that do not wait for the template's sums.
+  static std::vector<ValueId> early_loads(const Body& body) {
+    std::vector<bool> late(body.code.size()), needed(body.code.size());
+    for (size_t id = 0; id < body.code.size(); ++id) {
+      late[id] = body.code[id].kind == Kind::Argument ||
+                 std::ranges::any_of(body.code[id].dependencies(),
+                                     [&](ValueId operand) { return late[operand]; });
+    }
+    for (const Store& store : body.stores) needed[store.value] = true;
+    std::vector<ValueId> loads;
+    for (auto id = static_cast<ValueId>(body.code.size()); id-- > 0;) {
+      if (!needed[id]) continue;
+      if (body.code[id].kind == Kind::Load && !late[id]) {
+        loads.insert(loads.begin(), id);
+      } else {
+        for (const ValueId operand : body.code[id].dependencies()) needed[operand] = true;
+      }
+    }
+    return loads;
+  }
+
+  std::string in_two_phases(const Body& body, VariableNames names, const std::string& point,
+                            const std::string& sums) {
+    BodyPrinter out(body, fields_, names);
+    const auto begin = [&] {
+      if (!sums.empty()) out.line("const int packet = quotient(n, Lanes);");
+    };
+    const std::vector<ValueId> loads = early_loads(body);
+    std::string text = "  struct Fetched {\n";
+    begin();
+    out.line("Fetched fetched{};");
+    for (const ValueId id : loads) {
+      text += std::format("    {} v{};\n", out.raw_type(id), id);
+      out.read_raw(id, std::format("fetched.v{}", id));
+      out.set_raw(id, std::format("fetched.v{}", id));
+    }
+    out.line("return fetched;");
+    text += "  };\n" + method(std::format("Fetched fetch({})", point), out.take());
+    begin();
+    for (const Store& store : body.stores) out.store(store);
+    return text + method(std::format("void finish({}{}, const Fetched& fetched)", point, sums),
+                         out.take());
+  }
+
+  FunctorFields& fields_;
+};
+
+}  // namespace
+
+Functor print_functor(const Program& program, const Step& step) {
+  FunctorFields fields{program, {}, {}, needs_wide_offsets(program, step)};
+  const std::string methods = std::visit(FunctorPrinter(fields), step.kernel);
+  const std::vector<BufferId> written = step.writes();
+  std::string text = std::format("  using Offset = {};\n", fields.wide_offsets ? "int64_t" : "int");
+  for (size_t slot = 0; slot < fields.buffers.size(); ++slot) {
+    const BufferId id = fields.buffers[slot];
+    text += std::format("  {}{}* p{};\n", std::ranges::count(written, id) > 0 ? "" : "const ",
+                        stored_type(program.buffers[id].dtype), slot);
+  }
+  if (!fields.fault_sites.empty()) text += "  int* fault;\n";
+  for (size_t slot = 0; slot < fields.fault_sites.size(); ++slot)
+    text += std::format("  int site{};\n", slot);
+  return {text + "\n" + methods, std::move(fields.buffers), std::move(fields.fault_sites)};
+}
+
+}  // namespace ingot

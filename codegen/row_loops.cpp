@@ -1,0 +1,257 @@
+#include "codegen/row_loops.h"
+
+#include <algorithm>
+#include <format>
+#include <functional>
+
+#include "codegen/spelling.h"
+
+namespace ingot {
+namespace {
+
+using Kind = Instruction::Kind;
+
+/// A thread keeps a row's values in registers between stages if it has at most this many.
+constexpr int64_t kMostKept = 32;
+/// Weights are loaded while the previous kernel still runs if they fit in this many bytes a thread.
+constexpr size_t kMostEarlyBytes = 160;
+/// The CPU sums a long row in pieces of this many steps, which keeps the rounding error small.
+constexpr int64_t kLongestPlainSum = 1024;
+
+Scalar identity(ScalarOp op, DType dtype) {
+  if (op == ScalarOp::Min) return Scalar::highest(dtype);
+  return op == ScalarOp::Max ? Scalar::lowest(dtype)
+                             : Scalar::of(dtype, op == ScalarOp::Mul ? 1 : 0);
+}
+
+class RowLoops {
+ public:
+  RowLoops(const RowsKernel& kernel, FunctorFields& fields)
+      : kernel_(kernel),
+        body_(kernel.body),
+        program_(fields.program),
+        live_(body_.live()),
+        out_(body_, fields, {"", "row", "column"}, kernel.across_rows),
+        items_((kernel.columns + kernel.team - 1) / kernel.team),
+        per_column_(body_.code.size()),
+        stage_(body_.code.size()) {
+    for (size_t id = 0; id < body_.code.size(); ++id) classify(static_cast<ValueId>(id));
+    unrolled_ = program_.target.is_gpu() && items_ > 0 &&
+                items_ * (kernel.across_rows ? 1 : body_.lanes) <= kMostKept;
+  }
+
+  std::string run() {
+    // A matrix-vector template has waited already, and has its own weights in flight.
+    if (body_.result < 0) {
+      if (unrolled_) load_weights_early();
+      out_.line("team.await_inputs();");
+    }
+    const std::vector<ValueId> reductions = all_of(Kind::Reduce);
+    const bool has_column_results =
+        body_.result >= 0 || std::ranges::any_of(body_.stores, &Store::per_column);
+    keeps_ =
+        unrolled_ && !reductions.empty() && (has_column_results || stage_[reductions.back()] > 1);
+    for (int stage = 1; stage <= std::ranges::max(stage_); ++stage) {
+      std::vector<ValueId> now;
+      std::ranges::copy_if(reductions, std::back_inserter(now),
+                           [&](ValueId id) { return stage_[id] == stage; });
+      if (!now.empty()) reduce(now);
+    }
+    if (has_column_results) store_columns();
+    for (const Store& store : body_.stores) {
+      if (!store.per_column) out_.store(store, "active && team.member == 0");
+    }
+    return out_.take();
+  }
+
+ private:
+  void classify(ValueId id) {
+    const Instruction& code = body_.code[id];
+    const auto moves = [&](const Index& index) {
+      return index.uses(kColumn) || (!kernel_.across_rows && index.uses(kLane));
+    };
+    per_column_[id] = code.is_volatile || code.kind == Kind::Running || moves(code.guard.index) ||
+                      moves(code.place.offset);
+    for (const ValueId operand : code.dependencies()) {
+      per_column_[id] = per_column_[id] || per_column_[operand];
+      stage_[id] = std::max(stage_[id], stage_[operand]);
+    }
+    if (code.kind == Kind::Reduce) {
+      per_column_[id] = false;
+      ++stage_[id];
+    }
+  }
+
+  std::vector<ValueId> all_of(Kind kind) const {
+    std::vector<ValueId> found;
+    for (ValueId id = 0; id < std::ssize(body_.code); ++id) {
+      if (live_[id] && body_.code[id].kind == kind) found.push_back(id);
+    }
+    return found;
+  }
+
+  /// Before a loop: computes what `id` needs once a row, and declares what later loops may reuse.
+  void prepare(ValueId id, std::vector<bool>& seen) {
+    if (seen[id] || out_.is_defined(id)) return;
+    seen[id] = true;
+    if (!per_column_[id]) {
+      out_.compute(id);
+      return;
+    }
+    const Instruction& code = body_.code[id];
+    for (const ValueId operand : code.dependencies()) prepare(operand, seen);
+    if (keeps_) {
+      out_.line(std::format("{} v{}[{}]{};", value_type(code.dtype), id, items_,
+                            out_.varies(id) ? std::format("[{}]", body_.lanes) : ""));
+      out_.set_destination(id, std::format("v{}[item]", id));
+    }
+  }
+
+  void loop(const std::vector<ValueId>& roots, const std::function<void()>& statements) {
+    std::vector<bool> seen(body_.code.size());
+    for (const ValueId root : roots) prepare(root, seen);
+    if (program_.target.is_gpu()) out_.line(unrolled_ ? "INGOT_UNROLL" : "INGOT_UNROLL_SOME");
+    out_.open(std::format("for (Offset item = 0; item < {}; ++item)", items_));
+    out_.line(std::format("const Offset column = item * {} + team.member;", kernel_.team));
+    if (kernel_.columns % kernel_.team != 0)
+      out_.line(std::format("if (column >= {}) continue;", kernel_.columns));
+    statements();
+    out_.close();
+    for (ValueId id = 0; id < std::ssize(body_.code) && !keeps_; ++id) {
+      if (per_column_[id]) out_.forget(id);
+    }
+  }
+
+  void load_weights_early() {
+    size_t bytes = 0;
+    for (const ValueId id : all_of(Kind::Load)) {
+      const Instruction& code = body_.code[id];
+      if (program_.buffers[code.place.buffer].kind != Buffer::Kind::Weight ||
+          !code.dependencies().empty())
+        continue;
+      bytes += size_of(code.dtype) * body_.lanes * (per_column_[id] ? items_ : 1);
+      if (bytes > kMostEarlyBytes ||
+          kernel_.rows * kernel_.team > int64_t{1024} * program_.target.multiprocessors)
+        return;
+      const std::string name = std::format("early{}{}", id, per_column_[id] ? "[item]" : "");
+      out_.line(std::format("{} early{}{}{{}};", out_.raw_type(id), id,
+                            per_column_[id] ? std::format("[{}]", items_) : ""));
+      if (per_column_[id]) {
+        loop({}, [&] { out_.read_raw(id, name); });
+      } else {
+        out_.read_raw(id, name);
+      }
+      out_.set_raw(id, name);
+    }
+  }
+
+  void reduce(const std::vector<ValueId>& reductions) {
+    const bool in_pieces = items_ > kLongestPlainSum;
+    std::vector<ValueId> operands;
+    for (const ValueId id : reductions) {
+      const Instruction& code = body_.code[id];
+      operands.push_back(code.operands[0]);
+      for (const char* name : {"fold", "pieces"}) {
+        if (name[0] == 'p' && !in_pieces) continue;
+        out_.line(std::format("{} {}{}[{}]; {}{}{}[lane] = {};", value_type(code.dtype), name, id,
+                              body_.lanes, out_.each_lane(), name, id,
+                              literal(identity(code.op, code.dtype))));
+      }
+    }
+    loop(operands, [&] {
+      for (const ValueId id : reductions) {
+        const Instruction& code = body_.code[id];
+        out_.compute(code.operands[0]);
+        combine(id, "fold", out_.use(code.operands[0]));
+        if (!in_pieces) continue;
+        out_.open(std::format("if (item % {} == 0)", kLongestPlainSum));
+        combine(id, "pieces", std::format("fold{}[lane]", id));
+        out_.line(std::format("{}fold{}[lane] = {};", out_.each_lane(), id,
+                              literal(identity(code.op, code.dtype))));
+        out_.close();
+      }
+    });
+    for (const ValueId id : reductions) {
+      if (in_pieces) combine(id, "fold", std::format("pieces{}[lane]", id));
+      share(id);
+    }
+  }
+
+  void combine(ValueId id, const char* into, const std::string& value) {
+    out_.line(std::format("{0}{1}{2}[lane] = op_{3}({1}{2}[lane], {4});", out_.each_lane(), into,
+                          id, name_of(body_.code[id].op), value));
+  }
+
+  /// Joins the lanes, if they lie along the row, and then the team.
+  void share(ValueId id) {
+    const Instruction& code = body_.code[id];
+    const char *type = value_type(code.dtype), *op = name_of(code.op);
+    std::string name = std::format("fold{}", id);
+    if (!out_.varies(id) && body_.lanes > 1) {
+      out_.line(
+          std::format("{0} total{1}[1]{{fold{1}[0]}}; {2}if (lane > 0) total{1}[0] = "
+                      "op_{3}(total{1}[0], fold{1}[lane]);",
+                      type, id, out_.each_lane(), op));
+      name = std::format("total{}", id);
+    }
+    if (kernel_.team > 1)
+      out_.line(std::format("team.reduce({0}, []({1} a, {1} b) {{ return op_{2}(a, b); }});", name,
+                            type, op));
+    out_.define(id, out_.varies(id) ? name : name + "[0]");
+  }
+
+  void store_columns() {
+    std::vector<ValueId> roots;
+    if (body_.result >= 0) roots.push_back(body_.result);
+    for (const Store& store : body_.stores) {
+      if (!store.per_column) continue;
+      roots.push_back(store.value);
+      roots.insert(roots.end(), store.place.indices.begin(), store.place.indices.end());
+    }
+    const std::vector<ValueId> totals = all_of(Kind::Running);
+    for (const ValueId id : totals) {
+      const Instruction& code = body_.code[id];
+      out_.line(std::format("{} running{} = {};", value_type(code.dtype), id,
+                            literal(identity(code.op, code.dtype))));
+    }
+    // Loads go first where there is room, since the compiler will not move one above a store.
+    if (keeps_)
+      loop(roots, [&] { std::ranges::for_each(roots, [&](ValueId id) { out_.compute(id); }); });
+    loop(roots, [&] {
+      for (const ValueId id : totals) {
+        const Instruction& code = body_.code[id];
+        out_.compute(code.operands[0]);
+        out_.line(std::format("running{0} = op_{1}(running{0}, {2});", id, name_of(code.op),
+                              out_.use(code.operands[0])));
+        out_.define(id, std::format("running{}", id));
+      }
+      for (const Store& store : body_.stores) {
+        if (store.per_column) out_.store(store, "active");
+      }
+      if (body_.result < 0) return;
+      out_.compute(body_.result);
+      out_.line(std::format("float staged[{}]; {}staged[lane] = {};", body_.lanes, out_.each_lane(),
+                            out_.use(body_.result)));
+      out_.line(
+          std::format("store_packet(out + column * {}, narrow<Element>(staged));", body_.lanes));
+    });
+  }
+
+  const RowsKernel& kernel_;
+  const Body& body_;
+  const Program& program_;
+  std::vector<bool> live_;
+  BodyPrinter out_;
+  int64_t items_;
+  std::vector<bool> per_column_;
+  std::vector<int> stage_;  ///< How many rounds of reductions a value waits for.
+  bool unrolled_ = false, keeps_ = false;
+};
+
+}  // namespace
+
+std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields) {
+  return RowLoops(kernel, fields).run();
+}
+
+}  // namespace ingot

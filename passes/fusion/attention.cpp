@@ -1,0 +1,192 @@
+#include "passes/fusion/attention.h"
+
+#include <algorithm>
+#include <set>
+
+namespace ingot {
+namespace {
+
+constexpr size_t kLongestScoreChain = 256;
+
+bool uses(const Coords& coords, int variable) {
+  return std::ranges::any_of(coords, [=](const Index& index) { return index.uses(variable); });
+}
+
+class Matcher {
+ public:
+  Matcher(const Graph& graph, NodeId product, const std::vector<std::vector<NodeId>>& users,
+          const std::vector<bool>& is_output)
+      : graph_(graph),
+        product_(product),
+        users_(users),
+        is_output_(is_output),
+        key_(graph[product].rank()),
+        query_(key_ - 2),
+        value_depth_(key_ - 1) {}
+
+  std::optional<AttentionMatch> run() {
+    const Node& node = graph_[product_];
+    if (node.op != Op::Contract || node.rank() < 2 || !is_plain_product(node)) return {};
+    match_.keys = node.reduced[0];
+    match_.v = {node.inputs[1], node.maps[1].coords};
+    if (uses(match_.v.coords, query_) || uses(node.maps[0].coords, value_depth_)) return {};
+    if (!match_softmax(without_nan_guard(strip({node.inputs[0], node.maps[0].coords})))) return {};
+    for (const Element& candidate : products_before(match_.logits)) {
+      if (match_scores(candidate)) return match_;
+    }
+    return {};
+  }
+
+ private:
+  static bool is_plain_product(const Node& node) {
+    return node.reduced.size() == 1 && node.reduced[0] > 1 && node.count() > 0 &&
+           node.maps[0].guards.empty() && node.maps[1].guards.empty();
+  }
+
+  bool is(const Element& element, ScalarOp op) const {
+    return graph_[element.node].op == Op::Map && graph_[element.node].scalar == op;
+  }
+
+  /// Looks through views, and through casts between floats if `casts`.
+  Element strip(Element element, bool casts = true) const {
+    for (;;) {
+      const Node& node = graph_[element.node];
+      if (node.op == Op::View && node.maps[0].guards.empty()) {
+        element.coords = substitute(node.maps[0].coords, element.coords);
+      } else if (!casts || !is(element, ScalarOp::Cast) ||
+                 !is_float(graph_[node.inputs[0]].dtype) || !is_float(node.dtype)) {
+        return element;
+      }
+      element.node = node.inputs[0];
+    }
+  }
+
+  Element operand(const Element& element, int position) const {
+    return strip({graph_[element.node].inputs[position], element.coords});
+  }
+
+  /// Where(IsNaN(p), 0, p), which exporters add for rows that a mask hides entirely.
+  Element without_nan_guard(const Element& element) {
+    if (!is(element, ScalarOp::Select)) return element;
+    const Element test = operand(element, 0);
+    Element kept = operand(element, 2);
+    const auto fill = uniform_value(graph_, graph_[element.node].inputs[1]);
+    if (!is(test, ScalarOp::IsNan) || operand(test, 0) != kept || !fill || fill->as_double() != 0) {
+      return element;
+    }
+    match_.zero_hidden_rows = true;
+    return kept;
+  }
+
+  bool reduces_over_keys(const Element& reduction, ScalarOp op, const Element& source) const {
+    const Node& node = graph_[reduction.node];
+    if (node.op != Op::Reduce || node.scalar != op || uses(reduction.coords, key_) ||
+        element_count(node.reduced) != match_.keys) {
+      return false;
+    }
+    Coords coords = reduction.coords;
+    for (const Index& index : unflatten(Index::variable(key_, match_.keys), node.reduced)) {
+      coords.push_back(index);
+    }
+    return strip({node.inputs[0], coords}) == source;
+  }
+
+  bool match_softmax(const Element& weights) {
+    if (!is(weights, ScalarOp::Div)) return false;
+    const Element power = operand(weights, 0);
+    if (!is(power, ScalarOp::Exp) || !is(operand(power, 0), ScalarOp::Sub)) return false;
+    const Element shifted = operand(power, 0);
+    match_.logits = operand(shifted, 0);
+    return reduces_over_keys(operand(weights, 1), ScalarOp::Add, power) &&
+           reduces_over_keys(operand(shifted, 1), ScalarOp::Max, match_.logits);
+  }
+
+  /// Products that reach `start` pointwise and are read at one place only.
+  std::vector<Element> products_before(const Element& start) const {
+    std::set<Element> seen;
+    std::vector<Element> pending{start}, found;
+    while (!pending.empty()) {
+      const Element element = strip(pending.back());
+      pending.pop_back();
+      if (!seen.insert(element).second) continue;
+      if (seen.size() > kLongestScoreChain) return {};
+      const Node& node = graph_[element.node];
+      if (node.op == Op::Contract) found.push_back(element);
+      if (node.op != Op::Map) continue;
+      for (const NodeId input : node.inputs) pending.push_back({input, element.coords});
+    }
+    std::erase_if(found, [&](const Element& product) {
+      return std::ranges::count(seen, product.node, &Element::node) > 1;
+    });
+    return found;
+  }
+
+  Element without_scale(Element element) {
+    for (;;) {
+      element = strip(element, false);
+      if (!is(element, ScalarOp::Mul)) return element;
+      const std::vector<NodeId>& inputs = graph_[element.node].inputs;
+      const int side = uniform_value(graph_, inputs[1]) ? 1 : 0;
+      const auto factor = uniform_value(graph_, inputs[side]);
+      if (!factor) return element;
+      match_.scale *= factor->as_double();
+      element.node = inputs[1 - side];
+    }
+  }
+
+  bool match_scores(const Element& scores) {
+    const Node& node = graph_[scores.node];
+    if (!is_plain_product(node) || node.dtype != graph_[product_].dtype) return false;
+    match_.scores = scores.node;
+    match_.depth = node.reduced[0];
+    match_.scale = 1;
+    Coords point = scores.coords;
+    point.push_back(Index::variable(key_ + 1, match_.depth));
+    match_.q = without_scale({node.inputs[0], substitute(node.maps[0].coords, point)});
+    match_.k = without_scale({node.inputs[1], substitute(node.maps[1].coords, point)});
+    if (uses(match_.q.coords, key_)) std::swap(match_.q, match_.k);
+    return !uses(match_.q.coords, key_) && !uses(match_.k.coords, query_) && collect_interior();
+  }
+
+  /// Everything that depends on the scores must end in the second product's first operand.
+  bool collect_interior() {
+    std::set<NodeId> interior{match_.scores};
+    int reductions = 0;
+    for (const NodeId id : interior) {  // Users have larger ids, so the walk reaches them.
+      const Node& node = graph_[id];
+      const bool pointwise =
+          node.op == Op::Map || (node.op == Op::View && node.maps[0].guards.empty());
+      if (node.op == Op::Reduce) ++reductions;
+      if (!pointwise && node.op != Op::Reduce && id != match_.scores) return false;
+      if (is_output_[id] || id > product_ || id == match_.v.node) return false;
+      for (const NodeId user : users_[id]) {
+        if (user != product_) interior.insert(user);
+      }
+    }
+    match_.interior.assign(interior.begin(), interior.end());
+    return reductions == 2;
+  }
+
+  const Graph& graph_;
+  NodeId product_;
+  const std::vector<std::vector<NodeId>>& users_;
+  const std::vector<bool>& is_output_;
+  int key_, query_, value_depth_;
+  AttentionMatch match_;
+};
+
+}  // namespace
+
+std::optional<Scalar> uniform_value(const Graph& graph, NodeId id) {
+  while (graph[id].op == Op::View && graph[id].maps[0].guards.empty()) id = graph[id].inputs[0];
+  if (graph[id].op != Op::Constant || graph[id].count() != 1) return std::nullopt;
+  return graph[id].value.at(0);
+}
+
+std::optional<AttentionMatch> match_attention(const Graph& graph, NodeId product,
+                                              const std::vector<std::vector<NodeId>>& users,
+                                              const std::vector<bool>& is_output) {
+  return Matcher(graph, product, users, is_output).run();
+}
+
+}  // namespace ingot

@@ -1,0 +1,305 @@
+#include "passes/fusion/plan.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <set>
+
+#include "passes/fusion/invert.h"
+
+namespace ingot {
+namespace {
+
+// Limits on recomputation, in scalar operations for each element.
+constexpr int kMostInlined = 96, kMostShared = 16, kMostRepeated = 5;
+constexpr size_t kMostMembers = 128;
+constexpr int64_t kDeepestHead = 256;
+
+int cost_of(const Node& node) {
+  if (node.op == Op::Gather) return 2;
+  if (node.op != Op::Map || node.scalar == ScalarOp::Cast) return 0;
+  const bool transcendental = node.scalar >= ScalarOp::Sqrt && node.scalar <= ScalarOp::Sigmoid;
+  return transcendental || node.scalar == ScalarOp::Pow ? 6 : 1;
+}
+
+class Planner {
+ public:
+  Planner(const Graph& graph, const PipelineOptions& options)
+      : graph_(graph),
+        options_(options),
+        users_(graph.users()),
+        is_output_(graph.output_flags()),
+        cost_(graph.size()),
+        inside_attention_(graph.size()) {
+    plan_.group_of.assign(graph.size(), -1);
+    plan_.latest.assign(graph.size(), -1);
+    plan_.coords.resize(graph.size());
+  }
+
+  FusionPlan run() {
+    if (options_.optimize && options_.target.is_gpu()) find_attention();
+    for (NodeId id = 0; id < graph_.size(); ++id) place(id);
+    if (options_.optimize) {
+      for (NodeId id = graph_.size(); id-- > 0;) release_if_cheaper(id);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  void find_attention() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      auto match = match_attention(graph_, id, users_, is_output_);
+      if (!match || inside_attention_[id] || attention_.contains(match->scores)) continue;
+      const Node& node = graph_[id];
+      const bool decode = node.shape[node.rank() - 2] <= kDecodeQueries;
+      const auto fits = [](int64_t depth) { return depth % 8 == 0 && depth <= kDeepestHead; };
+      if (!is_half(node.dtype) && (!decode || node.dtype != DType::F32)) continue;
+      if (!fits(match->depth) || !fits(node.shape.back())) continue;
+      for (const NodeId inner : match->interior) inside_attention_[inner] = true;
+      attention_.emplace(id, std::move(*match));
+    }
+  }
+
+  void place(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::Input || node.op == Op::Constant || node.count() == 0) return;
+    for (const NodeId input : node.inputs) {
+      plan_.latest[id] = std::max(plan_.latest[id], plan_.latest[input]);
+    }
+    if (inside_attention_[id]) return;
+    switch (node.op) {
+      case Op::Contract:
+        if (const auto match = attention_.find(id); match != attention_.end()) {
+          open(id, Group::Kind::Attention).attention = match->second;
+        } else if (!is_tiled_product(node)) {
+          open(id, Group::Kind::Rows).columns = element_count(node.reduced);
+        } else if (!join_as_twin(id)) {
+          open(id, Group::Kind::Product);
+        }
+        break;
+      case Op::Reduce:
+        if (!join(id)) open(id, Group::Kind::Rows).columns = element_count(node.reduced);
+        break;
+      case Op::ArgReduce:
+        open(id, Group::Kind::Rows).columns = graph_[node.inputs[0]].shape.back();
+        break;
+      case Op::Scan:
+        open(id, Group::Kind::Scan);
+        break;
+      case Op::Sort:
+        open(id, Group::Kind::Sort);
+        break;
+      case Op::Scatter:
+        open(id, Group::Kind::Scatter);
+        break;
+      default:
+        place_pointwise(id);
+    }
+  }
+
+  void place_pointwise(NodeId id) {
+    const Node& node = graph_[id];
+    if ((node.op == Op::Map || (node.op == Op::View && is_output_[id])) && join(id)) return;
+    int64_t cost = cost_of(node);
+    for (const NodeId input : node.inputs) {
+      cost =
+          node.op == Op::Concat ? std::max<int64_t>(cost, cost_[input] + 1) : cost + cost_[input];
+    }
+    const bool repeated = std::ranges::any_of(users_[id], [&](NodeId user) {
+      return graph_[user].op == Op::View && graph_[user].count() > 4 * node.count();
+    });
+    const bool wasteful = cost > kMostInlined || (users_[id].size() > 1 && cost > kMostShared) ||
+                          (repeated && cost > kMostRepeated);
+    if (is_output_[id] || (node.op != Op::View && (wasteful || !options_.optimize))) {
+      open(id, Group::Kind::Pointwise);
+    } else {
+      cost_[id] = static_cast<int>(cost);
+    }
+  }
+
+  /// Otherwise it is a reduction of a pointwise product, as a depthwise convolution is.
+  bool is_tiled_product(const Node& node) const {
+    if (!options_.optimize || !is_float(node.dtype) || node.dtype == DType::F64) return false;
+    const ProductAxes axes = product_axes(graph_, node);
+    const int64_t depth = element_count(node.reduced), n = extent_of(node.shape, axes.n);
+    const int64_t largest = std::max({depth, n, node.count() / n});
+    return depth >= 4 && n >= 4 && largest < std::numeric_limits<int32_t>::max() / 2;
+  }
+
+  Group& open(NodeId id, Group::Kind kind) {
+    plan_.groups.push_back({.kind = kind});
+    enter(id, static_cast<int>(plan_.groups.size()) - 1, variables(graph_[id].shape));
+    return plan_.groups.back();
+  }
+
+  void enter(NodeId id, int group, Coords coords) {
+    plan_.groups[group].members.push_back(id);
+    plan_.group_of[id] = plan_.latest[id] = group;
+    plan_.coords[id] = std::move(coords);
+  }
+
+  bool join_as_twin(NodeId id) {
+    if (plan_.groups.empty() || options_.cublaslt) return false;
+    const int last = static_cast<int>(plan_.groups.size()) - 1;
+    Group& group = plan_.groups[last];
+    const Node &node = graph_[id], &first = graph_[group.anchor()];
+    if (group.kind != Group::Kind::Product || group.twin >= 0 || node.shape != first.shape ||
+        node.reduced != first.reduced || node.inputs[0] != first.inputs[0] ||
+        node.maps != first.maps || graph_[node.inputs[1]].op != Op::Constant ||
+        graph_[first.inputs[1]].op != Op::Constant) {
+      return false;
+    }
+    group.twin = id;
+    enter(id, last, variables(node.shape));
+    return true;
+  }
+
+  /// A node may join only the last group that it needs, which keeps the groups in a valid order.
+  bool join(NodeId id) {
+    const int index = plan_.latest[id];
+    if (!options_.optimize || index < 0) return false;
+    const Group& group = plan_.groups[index];
+    if (group.kind > Group::Kind::Attention || group.members.size() >= kMostMembers) return false;
+    const Node &node = graph_[id], &anchor = graph_[group.anchor()];
+    const Index column = Index::variable(anchor.rank(), group.columns);
+
+    if (node.op == Op::Reduce) {
+      if (group.kind != Group::Kind::Rows || node.count() != anchor.count() ||
+          element_count(node.reduced) != group.columns || anchor.op == Op::Contract) {
+        return false;
+      }
+      const Coords row = unflatten(flatten(variables(anchor.shape), anchor.shape), node.shape);
+      Coords element = row;
+      for (const Index& coordinate : unflatten(column, node.reduced)) element.push_back(coordinate);
+      if (!reads_in_place(node.inputs[0], element, index)) return false;
+      enter(id, index, row);
+      return true;
+    }
+    const bool per_row = node.count() == anchor.count();
+    if (!per_row && (node.count() != anchor.count() * group.columns || anchor.op == Op::Contract)) {
+      return false;
+    }
+    const std::optional<Coords> coords = guess_coords(id, index, column);
+    if (!coords || !reads_in_place(id, *coords, index)) return false;
+    enter(id, index, *coords);
+    return true;
+  }
+
+  /// Follows some path from a member to `id`, inverting the views on it.
+  std::optional<Coords> guess_coords(NodeId id, int group, const Index& column) const {
+    if (plan_.group_of[id] == group) return plan_.coords[id];
+    const Node& node = graph_[id];
+    if (node.op != Op::Map && node.op != Op::View) return {};
+    std::optional<Coords> best;
+    for (const NodeId input : node.inputs) {
+      if (plan_.latest[input] != group) continue;
+      best = guess_coords(input, group, column);
+      if (best) break;
+    }
+    if (!best || node.op == Op::Map) return best;
+    const Node& source = graph_[node.inputs[0]];
+    const bool per_row = source.count() == graph_[plan_.groups[group].anchor()].count();
+    return invert_view(node, source.shape, *best, per_row ? column : Index());
+  }
+
+  /// The one test of legality: computing `id` at `coords` needs each member of the group only at
+  /// the place where the kernel has it.
+  bool reads_in_place(NodeId id, const Coords& coords, int group) const {
+    if (plan_.latest[id] != group) return true;
+    if (plan_.group_of[id] == group) return coords == plan_.coords[id];
+    const Node& node = graph_[id];
+    if (node.op == Op::View) {
+      return node.maps[0].guards.empty() &&
+             reads_in_place(node.inputs[0], substitute(node.maps[0].coords, coords), group);
+    }
+    return node.op == Op::Map && std::ranges::all_of(node.inputs, [&](NodeId input) {
+             return reads_in_place(input, coords, group);
+           });
+  }
+
+  /// Whether a kernel other than `group` reads `id` along a path that avoids `except`.
+  bool needed_elsewhere(NodeId id, int group, NodeId except) const {
+    return is_output_[id] || std::ranges::any_of(users_[id], [&](NodeId user) {
+             if (user == except || plan_.group_of[user] == group) return false;
+             return graph_[user].op != Op::View || needed_elsewhere(user, group, except);
+           });
+  }
+
+  /// Whether `id` ends in a member of `group`, or in an operand that must be in memory.
+  bool must_stay(NodeId id, int group) const {
+    return is_output_[id] || std::ranges::any_of(users_[id], [&](NodeId user) {
+             const Node& node = graph_[user];
+             if (plan_.group_of[user] == group || node.op == Op::Contract ||
+                 node.op == Op::Gather) {
+               return true;
+             }
+             return node.op == Op::View && must_stay(user, group);
+           });
+  }
+
+  /// A group's last step is better left to its readers if storing it would only add traffic: a
+  /// widening cast, or a cheap function of a value that is stored anyway.
+  void release_if_cheaper(NodeId id) {
+    const int group = plan_.group_of[id];
+    const Node& node = graph_[id];
+    if (group < 0 || node.op != Op::Map || plan_.groups[group].anchor() == id ||
+        cost_of(node) > 1 || must_stay(id, group)) {
+      return;
+    }
+    std::set<NodeId> sources;
+    for (const NodeId input : node.inputs) {
+      if (!uniform_value(graph_, input)) sources.insert(input);
+    }
+    if (sources.size() != 1) return;
+    const NodeId source = *sources.begin();
+    if (size_of(graph_[source].dtype) < size_of(node.dtype) ||
+        needed_elsewhere(source, group, id)) {
+      plan_.group_of[id] = -1;
+      std::erase(plan_.groups[group].members, id);
+    }
+  }
+
+  const Graph& graph_;
+  const PipelineOptions& options_;
+  std::vector<std::vector<NodeId>> users_;
+  std::vector<bool> is_output_;
+  std::vector<int> cost_;  ///< Of recomputing a node that is in no group.
+  std::vector<bool> inside_attention_;
+  std::map<NodeId, AttentionMatch> attention_;
+  FusionPlan plan_;
+};
+
+bool depends_on(const IndexMap& map, int variable) {
+  return std::ranges::any_of(map.coords, [=](const Index& i) { return i.uses(variable); }) ||
+         std::ranges::any_of(map.guards, [=](const Guard& g) { return g.index.uses(variable); });
+}
+
+}  // namespace
+
+FusionPlan plan_fusion(const Graph& graph, const PipelineOptions& options) {
+  return Planner(graph, options).run();
+}
+
+ProductAxes product_axes(const Graph& graph, const Node& contract) {
+  ProductAxes axes;
+  const auto is_constant = [&](int side) {
+    return graph[contract.inputs[side]].op == Op::Constant;
+  };
+  axes.weights = is_constant(0) && !is_constant(1) ? 0 : 1;
+  for (int axis = 0; axis < contract.rank(); ++axis) {
+    if (!depends_on(contract.maps[axes.weights], axis)) {
+      axes.m.push_back(axis);
+    } else {
+      (depends_on(contract.maps[1 - axes.weights], axis) ? axes.batch : axes.n).push_back(axis);
+    }
+  }
+  return axes;
+}
+
+int64_t extent_of(const Shape& shape, const std::vector<int>& axes) {
+  int64_t extent = 1;
+  for (const int axis : axes) extent *= shape[axis];
+  return extent;
+}
+
+}  // namespace ingot

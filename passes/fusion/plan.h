@@ -1,0 +1,51 @@
+// Decides which nodes share a kernel.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/graph.h"
+#include "passes/fusion/attention.h"
+#include "passes/pipeline.h"
+
+namespace ingot {
+
+/// One kernel: an anchor, and the later nodes that can be computed where its elements are.
+struct Group {
+  enum class Kind : uint8_t { Pointwise, Rows, Product, Attention, Scan, Sort, Scatter };
+
+  Kind kind = Kind::Pointwise;
+  std::vector<NodeId> members;  ///< The anchor first.
+  NodeId twin = -1;             ///< A second product of the same activations.
+  int64_t columns = 1;          ///< How many elements a Rows group folds for each row.
+  std::optional<AttentionMatch> attention;
+
+  NodeId anchor() const { return members[0]; }
+};
+
+/// A node in no group is recomputed by each kernel that reads it.
+struct FusionPlan {
+  std::vector<Group> groups;  ///< In an order in which they can run.
+  std::vector<int> group_of;
+  /// For each node, the last group that it needs, or -1.
+  std::vector<int> latest;
+  /// Where each member is computed, over its anchor's axes and then one variable for the column.
+  std::vector<Coords> coords;
+};
+
+FusionPlan plan_fusion(const Graph& graph, const PipelineOptions& options);
+
+/// A Contract's output axes, by which operands change along them. `weights` is the operand that
+/// the kernel takes as B.
+struct ProductAxes {
+  int weights = 1;
+  std::vector<int> batch, m, n;
+};
+
+ProductAxes product_axes(const Graph& graph, const Node& contract);
+int64_t extent_of(const Shape& shape, const std::vector<int>& axes);
+
+/// Attention with at most this many queries uses the decode template.
+constexpr int64_t kDecodeQueries = 4;
+
+}  // namespace ingot

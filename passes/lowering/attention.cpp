@@ -1,0 +1,239 @@
+// Attention kernels: their operands, their score functor, and the band outside which it hides keys.
+#include <algorithm>
+#include <cmath>
+
+#include "passes/lowering/body_builder.h"
+#include "passes/lowering/layout.h"
+#include "passes/lowering/templates.h"
+
+namespace ingot {
+namespace {
+
+constexpr int kPacket = 8;
+/// Exporters write "hidden" as the lowest finite value. float16's is the least extreme.
+constexpr double kLowestHalf = -65504;
+
+/// slope * dot + offset.
+struct Line {
+  double slope, offset;
+};
+
+/// What a score is known to be. An offset of minus infinity swallows anything added to it.
+std::optional<Line> as_line(const Body& body, ValueId id) {
+  const Instruction& code = body.code[id];
+  if (code.kind == Instruction::Kind::Argument) return Line{1, 0};
+  if (code.kind == Instruction::Kind::Literal) return Line{0, code.literal.as_double()};
+  if (code.kind != Instruction::Kind::Apply || !is_float(code.dtype)) return {};
+  const auto a = as_line(body, code.operands[0]);
+  if (code.op == ScalarOp::Cast) return a;
+  if (code.op != ScalarOp::Add && code.op != ScalarOp::Mul && code.op != ScalarOp::Div) return {};
+  const auto b = as_line(body, code.operands[1]);
+  if (code.op == ScalarOp::Add) {
+    for (const auto& side : {a, b}) {
+      if (side && side->offset == -HUGE_VAL) return side;
+    }
+  }
+  if (!a || !b) return {};
+  if (code.op == ScalarOp::Add) return Line{a->slope + b->slope, a->offset + b->offset};
+  if (code.op == ScalarOp::Mul && a->slope == 0)
+    return Line{b->slope * a->offset, b->offset * a->offset};
+  if (b->slope != 0) return {};
+  const double factor = code.op == ScalarOp::Mul ? b->offset : 1 / b->offset;
+  return Line{a->slope * factor, a->offset * factor};
+}
+
+/// The strides of `start`, an offset over kBatch alone, if it has the two-level form.
+std::optional<rt::HeadsOperand> as_heads(const Index& start, int64_t batch) {
+  const auto at = [&](int64_t b) {
+    return start.evaluate(std::array{b}) - start.evaluate(std::array<int64_t, 1>{});
+  };
+  int64_t share = 1;
+  while (share < batch && at(share) == 0) ++share;
+  const int64_t inner_stride = share < batch ? at(share) : 0;
+  int64_t inner = share;
+  while (inner < batch && at(inner) == inner / share * inner_stride) ++inner;
+  const int64_t outer_stride = inner < batch ? at(inner) : 0;
+  if (inner % share != 0 || batch % inner != 0 || inner_stride < 0 ||
+      (inner < batch && outer_stride <= 0))
+    return {};
+  for (int64_t b = inner; b < batch; ++b) {
+    if (at(b) != b / inner * outer_stride + b % inner / share * inner_stride) return {};
+  }
+  return rt::HeadsOperand{static_cast<int>(inner), static_cast<int>(share), outer_stride,
+                          inner_stride, 0};
+}
+
+class AttentionLowering {
+ public:
+  AttentionLowering(Lowering& lowering, int group)
+      : lowering_(lowering),
+        group_(group),
+        fused_(lowering.plan.groups[group]),
+        node_(lowering.graph[fused_.anchor()]),
+        match_(fused_.attention.value()),
+        rank_(node_.rank()),
+        batch_shape_(node_.shape.begin(), node_.shape.end() - 2) {
+    kernel_ = {node_.dtype,  element_count(batch_shape_), node_.shape[rank_ - 2], match_.keys,
+               match_.depth, node_.shape.back()};
+    kernel_.band_low = -kernel_.queries;
+    kernel_.band_high = kernel_.keys;
+    kernel_.zero_hidden_rows = match_.zero_hidden_rows;
+  }
+
+  void run() {
+    kernel_.q = operand(match_.q, query(), depth(), kernel_.queries, kernel_.depth);
+    kernel_.k = operand(match_.k, key(), depth(), kernel_.keys, kernel_.depth);
+    kernel_.v = operand(match_.v, key(), value_depth(), kernel_.keys, kernel_.value_depth);
+    build_score();
+
+    BodyBuilder builder(lowering_, 2, group_);
+    builder.bind(fused_.anchor(), 0);
+    Coords at = point(Index::variable(kBatch, kernel_.batch));
+    at[query()] = Index::variable(kRow, kernel_.queries);
+    at[value_depth()] = builder.element(kColumn, kernel_.value_depth);
+    store_members(lowering_, builder, fused_.members, at,
+                  {kernel_.queries * kernel_.value_depth, kernel_.value_depth, 2, 1});
+    kernel_.epilogue = builder.finish();
+
+    std::vector<NodeId> nodes = match_.interior;
+    nodes.insert(nodes.end(), fused_.members.begin(), fused_.members.end());
+    double pairs = 0;
+    for (int64_t q = 0; q < kernel_.queries; ++q)
+      pairs += static_cast<double>(visible_keys(q, kernel_.band_low, kernel_.band_high));
+    const double operations =
+        2 * pairs * static_cast<double>(kernel_.batch * (kernel_.depth + kernel_.value_depth));
+    TemplateChoice choice = choose_attention(lowering_.options, kernel_);
+    lowering_.add_step({std::move(kernel_), std::move(choice), "attention", {}, operations}, nodes);
+  }
+
+ private:
+  int query() const { return rank_ - 2; }
+  int value_depth() const { return rank_ - 1; }
+  int key() const { return rank_; }
+  int depth() const { return rank_ + 1; }
+
+  int64_t visible_keys(int64_t q, int64_t low, int64_t high) const {
+    return std::max<int64_t>(0, std::min(kernel_.keys, q + high) - std::max<int64_t>(0, q + low));
+  }
+
+  Coords point(const Index& b) const {
+    Coords coords = unflatten(b, batch_shape_);
+    coords.resize(rank_ + 2);
+    return coords;
+  }
+
+  Coords coords_of(const Element& element, const Index& b, int row_variable, const Index& row,
+                   int column_variable, const Index& column) const {
+    Coords at = point(b);
+    at[row_variable] = row;
+    at[column_variable] = column;
+    return substitute(element.coords, at);
+  }
+
+  std::optional<Operand> addressed(const Place& place, int64_t rows, int64_t columns) {
+    BodyBuilder builder(lowering_, kPacket);
+    const Index line = place.offset - builder.element(kColumn, columns);
+    const int64_t row_stride = rows > 1 ? line.coefficient(kRow) : columns;
+    const Index start = line - Index::variable(kRow, rows) * row_stride;
+    Operand operand{builder.finish(builder.load(place))};
+    if (!operand.body.is_packet(place) || start.uses(kRow) || start.uses(kColumn) ||
+        row_stride < columns)
+      return {};
+    auto heads = as_heads(start, kernel_.batch);
+    if (!heads) return {};
+    heads->row_stride = row_stride;
+    operand.layout = *heads;
+    operand.base = start.evaluate(std::array<int64_t, 1>{});
+    return operand;
+  }
+
+  Operand operand(const Element& element, int row_variable, int column_variable, int64_t rows,
+                  int64_t columns) {
+    BodyBuilder builder(lowering_, kPacket);
+    const Coords at{Index::variable(kBatch, kernel_.batch), Index::variable(kRow, rows),
+                    builder.element(kColumn, columns)};
+    const Coords coords = coords_of(element, at[0], row_variable, at[1], column_variable, at[2]);
+    if (kernel_.queries <= kDecodeQueries)
+      return {builder.finish(builder.value(element.node, coords)), true};
+
+    const auto lane_axis =
+        std::ranges::find_if(coords, [](const Index& i) { return i.uses(kLane); });
+    const Storage stored =
+        lowering_.require(element.node, static_cast<int>(lane_axis - coords.begin()));
+    if (auto direct = addressed(stored.at(coords), rows, columns)) return *direct;
+    const Shape shape{kernel_.batch, rows, columns};
+    const Coords axes = variables(shape);
+    const IndexMap from{
+        coords_of(element, axes[0], row_variable, axes[1], column_variable, axes[2]), {}};
+    return addressed({lower_copy(lowering_, element.node, shape, from), flatten(at, shape)}, rows,
+                     columns)
+        .value();
+  }
+
+  /// The score, given whether key - query lies in `band`.
+  Body score(int lanes, const std::optional<Guard>& band = {}, bool inside = true) {
+    BodyBuilder builder(lowering_, lanes);
+    builder.bind(match_.scores, 0, match_.scale);
+    const Index q = Index::variable(kRow, kernel_.queries),
+                k = builder.element(kColumn, kernel_.keys);
+    if (band) {
+      builder.assume({k - q, band->low, band->high}, inside);
+      builder.assume({q - k, 1 - band->high, 1 - band->low}, inside);
+    }
+    const Coords coords =
+        coords_of(match_.logits, Index::variable(kBatch, kernel_.batch), query(), q, key(), k);
+    return builder.finish(builder.value(match_.logits.node, coords));
+  }
+
+  static std::optional<double> plain_scale(const Body& body) {
+    const auto line = as_line(body, body.result);
+    if (!line || line->offset != 0 || !(line->slope > 0) || !std::isfinite(line->slope)) return {};
+    return line->slope;
+  }
+
+  /// A finite mask hides keys only if every row keeps one whose score nothing else lowers.
+  bool hides_outside(const Guard& band) {
+    const Body outside = score(1, band, false);
+    const auto line = as_line(outside, outside.result);
+    if (!line || !(line->offset <= kLowestHalf)) return false;
+    return line->offset == -HUGE_VAL ||
+           (plain_scale(score(1, band)) && visible_keys(0, band.low, band.high) > 0 &&
+            visible_keys(kernel_.queries - 1, band.low, band.high) > 0);
+  }
+
+  void build_score() {
+    const Index distance =
+        Index::variable(kColumn, kernel_.keys) - Index::variable(kRow, kernel_.queries);
+    std::optional<Guard> band;
+    const Body general = score(1);
+    for (const Instruction& test : general.code) {
+      if (test.kind != Instruction::Kind::Test || band) continue;
+      const Guard& guard = test.guard;
+      if (guard.index != distance && guard.index != distance * -1) continue;
+      const Guard candidate =
+          guard.index == distance ? guard : Guard{distance, 1 - guard.high, 1 - guard.low};
+      if (hides_outside(candidate)) band = candidate;
+    }
+    if (band) {
+      if (band->low > distance.min()) kernel_.band_low = band->low;
+      if (band->high <= distance.max()) kernel_.band_high = band->high;
+    }
+    kernel_.score = score(lanes_for(kernel_.keys, 2), band);
+    kernel_.scale_only = plain_scale(kernel_.score);
+  }
+
+  Lowering& lowering_;
+  int group_;
+  const Group& fused_;
+  const Node& node_;
+  const AttentionMatch& match_;
+  int rank_;
+  Shape batch_shape_;
+  AttentionKernel kernel_;
+};
+
+}  // namespace
+
+void lower_attention(Lowering& lowering, int group) { AttentionLowering(lowering, group).run(); }
+
+}  // namespace ingot

@@ -1,0 +1,274 @@
+#include "passes/lowering/body_builder.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace ingot {
+namespace {
+
+using Kind = Instruction::Kind;
+
+/// These jump, so they must see a 16-bit value as a kernel that loaded it from memory would.
+bool needs_rounded_operands(ScalarOp op, DType result) {
+  using enum ScalarOp;
+  return op == Equal || op == Less || op == LessEqual || op == Floor || op == Ceil || op == Round ||
+         op == Sign || op == Mod || op == Rem || (op == Cast && !is_float(result));
+}
+
+}  // namespace
+
+BodyBuilder::BodyBuilder(Lowering& lowering, int lanes, int group)
+    : lowering_(lowering), group_(group) {
+  body_.lanes = lanes;
+}
+
+Index BodyBuilder::element(int variable, int64_t elements) const {
+  const int lanes = body_.lanes;
+  return Index::variable(variable, (elements + lanes - 1) / lanes) * lanes +
+         Index::variable(kLane, lanes);
+}
+
+ValueId BodyBuilder::add(Instruction instruction) {
+  body_.code.push_back(std::move(instruction));
+  return static_cast<ValueId>(body_.code.size()) - 1;
+}
+
+ValueId BodyBuilder::literal(const Scalar& value) {
+  return add({.kind = Kind::Literal, .dtype = value.dtype, .literal = value});
+}
+
+ValueId BodyBuilder::position(const Index& index, DType dtype) {
+  return add({.kind = Kind::Position, .dtype = dtype, .guard = {index, 0, 0}});
+}
+
+void BodyBuilder::bind(NodeId id, int number, double scale) {
+  const DType dtype = lowering_.graph[id].dtype;
+  const ValueId sum = add({.kind = Kind::Argument, .dtype = dtype, .number = number});
+  bound_[id] =
+      scale == 1 ? sum : apply(ScalarOp::Mul, dtype, {sum, literal(Scalar::of(DType::F32, scale))});
+}
+
+/// Drops the constant, and the lane if a whole packet passes or fails together.
+Guard BodyBuilder::normalize(const Guard& guard) const {
+  const int64_t shift = guard.index.constant(), lanes = body_.lanes;
+  const Index index = guard.index - shift;
+  const int64_t low = std::max(guard.low - shift, index.min());
+  const int64_t high = std::min(guard.high - shift, index.max() + 1);
+  if (index.uses(kLane) && low % lanes == 0 && high % lanes == 0 && !(index / lanes).uses(kLane)) {
+    return {index / lanes, low / lanes, high / lanes};
+  }
+  return {index, low, high};
+}
+
+ValueId BodyBuilder::all_of(const std::vector<Guard>& guards, ValueId predicate) {
+  for (const Guard& original : guards) {
+    const Guard guard = normalize(original);
+    const auto assumption = assumed_.find(guard);
+    if (assumption == assumed_.end() ? guard.always() : assumption->second) continue;
+    if (assumption != assumed_.end() || guard.never()) return literal(Scalar::of(DType::Bool, 0));
+    auto [test, is_new] = tests_.try_emplace(guard, -1);
+    if (is_new) test->second = add({.kind = Kind::Test, .dtype = DType::Bool, .guard = guard});
+    predicate =
+        predicate < 0 ? test->second : apply(ScalarOp::And, DType::Bool, {predicate, test->second});
+  }
+  return predicate;
+}
+
+ValueId BodyBuilder::rounded(ValueId id) {
+  const Instruction& source = (*this)[id];
+  if (!is_half(source.dtype) || source.kind == Kind::Load || source.kind == Kind::Literal)
+    return id;
+  return add({.kind = Kind::Apply, .dtype = source.dtype, .op = ScalarOp::Cast, .operands = {id}});
+}
+
+ValueId BodyBuilder::apply(ScalarOp op, DType dtype, std::vector<ValueId> operands) {
+  if (op == ScalarOp::Select) {
+    const Instruction &condition = (*this)[operands[0]], &yes = (*this)[operands[1]],
+                      &no = (*this)[operands[2]];
+    if (condition.kind == Kind::Literal) return operands[condition.literal.integer != 0 ? 1 : 2];
+    if (yes.kind == Kind::Load && yes.operands == std::vector{operands[0]} &&
+        no.kind == Kind::Literal && no.literal == Scalar::of(no.dtype, 0)) {
+      return operands[1];
+    }
+  }
+  if (needs_rounded_operands(op, dtype)) {
+    for (ValueId& operand : operands) operand = rounded(operand);
+  }
+  return add({.kind = Kind::Apply, .dtype = dtype, .op = op, .operands = std::move(operands)});
+}
+
+ValueId BodyBuilder::fold(Kind kind, ScalarOp op, DType dtype, ValueId operand) {
+  return add({.kind = kind, .dtype = dtype, .op = op, .operands = {operand}});
+}
+
+ValueId BodyBuilder::load(Place place, ValueId predicate, bool is_volatile) {
+  const DType dtype = lowering_.program.buffers[place.buffer].dtype;
+  Instruction load{
+      .kind = Kind::Load, .dtype = dtype, .place = std::move(place), .is_volatile = is_volatile};
+  if (predicate >= 0) load.operands = {predicate};
+  return add(std::move(load));
+}
+
+void BodyBuilder::store(Place place, ValueId value, bool per_column) {
+  const Instruction& last = (*this)[value];
+  // The store does the rounding.
+  if (last.kind == Kind::Apply && last.op == ScalarOp::Cast && is_half(last.dtype) &&
+      compute_type((*this)[last.operands[0]].dtype) == DType::F32) {
+    value = last.operands[0];
+  }
+  body_.stores.push_back({std::move(place), value, per_column});
+}
+
+ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
+  const Node& node = lowering_.graph[id];
+  if (node.count() == 0) return literal(Scalar::of(node.dtype, 0));
+  if (const auto bound = bound_.find(id); bound != bound_.end()) return bound->second;
+  std::tuple key{id, predicate, coords};
+  if (const auto known = known_.find(key); known != known_.end()) return known->second;
+
+  ValueId result = -1;
+  const Storage* stored = lowering_.find(id);
+  if (node.op == Op::Constant) {
+    result = constant(id, coords, predicate);
+  } else if (stored && (group_ < 0 || lowering_.plan.group_of[id] != group_)) {
+    result = load(stored->at(coords), predicate);
+  } else {
+    if (node.op != Op::View) computed_.push_back(id);
+    result = compute(node, coords, predicate);
+  }
+  known_.emplace(std::move(key), result);
+  return result;
+}
+
+ValueId BodyBuilder::value(NodeId id, const IndexMap& map, const Scalar& fill, ValueId predicate) {
+  const ValueId inside = all_of(map.guards);
+  if (inside < 0) return value(id, map.coords, predicate);
+  if ((*this)[inside].kind == Kind::Literal) return literal(fill);
+  const ValueId both =
+      predicate < 0 ? inside : apply(ScalarOp::And, DType::Bool, {predicate, inside});
+  return apply(ScalarOp::Select, fill.dtype, {inside, value(id, map.coords, both), literal(fill)});
+}
+
+ValueId BodyBuilder::constant(NodeId id, const Coords& coords, ValueId predicate) {
+  const Tensor& tensor = lowering_.graph[id].value;
+  if (tensor.count() == 1) return literal(tensor.at(0));
+  const auto has_lane = [](const Index& index) { return index.uses(kLane); };
+  int fastest = -1;
+  if (std::ranges::count_if(coords, has_lane) == 1) {
+    fastest = static_cast<int>(std::ranges::find_if(coords, has_lane) - coords.begin());
+  }
+  return load(lowering_.require(id, fastest).at(coords), predicate);
+}
+
+Place BodyBuilder::indexed_place(const Node& node, const Storage& data, const Coords& coords,
+                                 ValueId predicate) {
+  Place place = data.at(substitute(node.maps[0].coords, coords));
+  const size_t first = node.inputs.size() - node.indexed_axes.size();
+  for (size_t i = 0; i < node.indexed_axes.size(); ++i) {
+    const int axis = node.indexed_axes[i];
+    Instruction check{.kind = Kind::CheckIndex,
+                      .dtype = DType::I64,
+                      .operands = {value(node.inputs[first + i], coords, predicate)},
+                      .guard = {0, 0, data.shape[axis]},
+                      .number = lowering_.add_fault_site(node.origin)};
+    if (predicate >= 0) check.operands.push_back(predicate);
+    place.indices.push_back(add(std::move(check)));
+    place.strides.push_back(data.strides()[axis]);
+  }
+  return place;
+}
+
+ValueId BodyBuilder::concat(const Node& node, const Coords& coords, ValueId predicate) {
+  ValueId result = -1;
+  int64_t start = 0;
+  for (const NodeId part : node.inputs) {
+    const int64_t length = lowering_.graph[part].shape[node.axis];
+    Coords inner = coords;
+    inner[node.axis] = coords[node.axis] - start;
+    start += length;
+    const ValueId inside = all_of({{inner[node.axis], 0, length}});
+    if (inside < 0) return value(part, inner, predicate);
+    if ((*this)[inside].kind == Kind::Literal) continue;
+    const ValueId both =
+        predicate < 0 ? inside : apply(ScalarOp::And, DType::Bool, {predicate, inside});
+    const ValueId piece = value(part, inner, both);
+    result = result < 0 ? piece : apply(ScalarOp::Select, node.dtype, {inside, piece, result});
+  }
+  return result < 0 ? literal(Scalar::of(node.dtype, 0)) : result;
+}
+
+ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {
+  const Node& source = lowering_.graph[node.inputs[0]];
+  Coords point = coords;
+  for (Index& index :
+       unflatten(column_, node.op == Op::ArgReduce ? Shape{source.shape.back()} : node.reduced)) {
+    point.push_back(std::move(index));
+  }
+  if (node.op == Op::Contract) {
+    const Scalar zero = Scalar::of(node.dtype, 0);
+    const ValueId a = value(node.inputs[0], node.maps[0].at(point), zero);
+    const ValueId b = value(node.inputs[1], node.maps[1].at(point), zero);
+    return fold(Kind::Reduce, ScalarOp::Add, node.dtype, apply(ScalarOp::Mul, node.dtype, {a, b}));
+  }
+  ValueId element = value(node.inputs[0], point);
+  if (node.op == Op::Reduce) return fold(Kind::Reduce, node.scalar, node.dtype, element);
+
+  element = rounded(element);
+  const ValueId extreme = fold(Kind::Reduce, node.scalar, source.dtype, element);
+  ValueId found = apply(ScalarOp::Equal, DType::Bool, {element, extreme});
+  if (is_float(source.dtype)) {
+    found =
+        apply(ScalarOp::Or, DType::Bool, {found, apply(ScalarOp::IsNan, DType::Bool, {element})});
+  }
+  const ValueId candidate =
+      apply(ScalarOp::Select, DType::I64,
+            {found, position(column_, DType::I64), literal(Scalar::highest(DType::I64))});
+  return fold(Kind::Reduce, ScalarOp::Min, DType::I64, candidate);
+}
+
+ValueId BodyBuilder::compute(const Node& node, const Coords& coords, ValueId predicate) {
+  switch (node.op) {
+    case Op::Iota:
+      return position(node.maps[0].coords[0].substitute(coords), node.dtype);
+    case Op::Map: {
+      std::vector<ValueId> operands;
+      operands.reserve(node.inputs.size());
+      for (const NodeId input : node.inputs) operands.push_back(value(input, coords, predicate));
+      return apply(node.scalar, node.dtype, std::move(operands));
+    }
+    case Op::View:
+      if (node.maps[0].guards.empty()) {
+        return value(node.inputs[0], substitute(node.maps[0].coords, coords), predicate);
+      }
+      return value(node.inputs[0], node.maps[0].at(coords), node.fill, predicate);
+    case Op::Concat:
+      return concat(node, coords, predicate);
+    case Op::Gather:
+      return load(indexed_place(node, lowering_.require(node.inputs[0]), coords, predicate),
+                  predicate);
+    case Op::Reduce:
+    case Op::ArgReduce:
+    case Op::Contract:
+      if (predicate >= 0 || std::ranges::any_of(coords, [](const Index& index) {
+            return index.uses(kColumn) || index.uses(kLane);
+          })) {
+        reductions_fit_ = false;
+      }
+      return reduction(node, coords);
+    default:
+      throw std::logic_error("node '" + node.origin + "' was read before it was stored");
+  }
+}
+
+std::vector<NodeId> BodyBuilder::nodes() const {
+  std::vector<NodeId> sorted = computed_;
+  std::ranges::sort(sorted);
+  return sorted;
+}
+
+Body BodyBuilder::finish(ValueId result) {
+  body_.result = result;
+  return std::move(body_);
+}
+
+}  // namespace ingot

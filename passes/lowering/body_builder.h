@@ -1,0 +1,68 @@
+// Turns "this node at these coordinates" into scalar code, inlining whatever is not in memory.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "passes/lowering/lowering.h"
+
+namespace ingot {
+
+class BodyBuilder {
+ public:
+  /// Members of `group` are computed even if they are in memory.
+  BodyBuilder(Lowering& lowering, int lanes, int group = -1);
+
+  /// `variable` counts packets: gives the element that the current lane holds.
+  Index element(int variable, int64_t elements) const;
+  /// The node is the template's sum number `number`.
+  void bind(NodeId id, int number, double scale = 1);
+  /// Reductions run over `column`, which must take each value in their range once.
+  void set_column(Index column) { column_ = std::move(column); }
+  void assume(const Guard& guard, bool holds) { assumed_[normalize(guard)] = holds; }
+
+  /// Memory is read only where `predicate`, if given, is true.
+  ValueId value(NodeId id, const Coords& coords, ValueId predicate = -1);
+  /// The node at map.coords, or `fill` where a guard fails.
+  ValueId value(NodeId id, const IndexMap& map, const Scalar& fill, ValueId predicate = -1);
+  ValueId load(Place place, ValueId predicate = -1, bool is_volatile = false);
+  ValueId apply(ScalarOp op, DType dtype, std::vector<ValueId> operands);
+  ValueId fold(Instruction::Kind kind, ScalarOp op, DType dtype, ValueId operand);
+  /// Whether all guards and `predicate` hold; -1 if they always do.
+  ValueId all_of(const std::vector<Guard>& guards, ValueId predicate = -1);
+  /// Where a Gather reads or a Scatter writes.
+  Place indexed_place(const Node& node, const Storage& data, const Coords& coords,
+                      ValueId predicate);
+  void store(Place place, ValueId value, bool per_column = false);
+
+  const Instruction& operator[](ValueId id) const { return body_.code[id]; }
+  /// False if a reduction was needed at a place that changes within the row.
+  bool reductions_fit() const { return reductions_fit_; }
+  /// The nodes that were computed rather than loaded.
+  std::vector<NodeId> nodes() const;
+  Body finish(ValueId result = -1);
+
+ private:
+  ValueId add(Instruction instruction);
+  ValueId literal(const Scalar& value);
+  ValueId position(const Index& index, DType dtype);
+  Guard normalize(const Guard& guard) const;
+  ValueId rounded(ValueId id);
+  ValueId compute(const Node& node, const Coords& coords, ValueId predicate);
+  ValueId constant(NodeId id, const Coords& coords, ValueId predicate);
+  ValueId concat(const Node& node, const Coords& coords, ValueId predicate);
+  ValueId reduction(const Node& node, const Coords& coords);
+
+  Lowering& lowering_;
+  int group_;
+  Body body_;
+  Index column_;
+  bool reductions_fit_ = true;
+  std::map<NodeId, ValueId> bound_;
+  std::map<Guard, bool> assumed_;
+  std::map<Guard, ValueId> tests_;
+  std::map<std::tuple<NodeId, ValueId, Coords>, ValueId> known_;
+  std::vector<NodeId> computed_;
+};
+
+}  // namespace ingot

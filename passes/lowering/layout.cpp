@@ -1,0 +1,150 @@
+#include "passes/lowering/layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "passes/lowering/body_builder.h"
+
+namespace ingot {
+namespace {
+
+/// The least distance after which `index` changes, or 0 if it never does.
+int64_t period(const Index& index, std::span<const int64_t> pace) {
+  int64_t least = 0;
+  for (const Index::Term& term : index.terms()) {
+    const Atom& atom = *term.atom;
+    int64_t own = atom.kind == Atom::Kind::Variable ? pace[atom.id] : period(atom.dividend, pace);
+    if (atom.kind == Atom::Kind::Quotient) own *= atom.number;
+    if (least == 0 || own < least) least = own;
+  }
+  return least;
+}
+
+AxisOrder order_of(const Coords& coords, std::span<const int64_t> pace) {
+  std::vector<int64_t> periods;
+  for (const Index& index : coords) periods.push_back(period(index, pace));
+  return by_stride(natural_order(static_cast<int>(coords.size())), periods);
+}
+
+int fastest_axis(const Shape& shape, const AxisOrder& order) {
+  const auto found =
+      std::find_if(order.rbegin(), order.rend(), [&](int a) { return shape[a] > 1; });
+  return found == order.rend() ? -1 : *found;
+}
+
+/// A product that reads the node wants it as a plain matrix. That costs the writer nothing as long
+/// as the fastest axis stays.
+AxisOrder order_for_readers(const Lowering& lowering, NodeId id, AxisOrder order) {
+  const Shape& shape = lowering.graph[id].shape;
+  for (const NodeId user : lowering.users[id]) {
+    const Node& product = lowering.graph[user];
+    const int group = lowering.plan.group_of[user];
+    if (group < 0 || lowering.plan.groups[group].kind != Group::Kind::Product ||
+        product.op != Op::Contract || product.inputs[0] != id) {
+      continue;
+    }
+    Shape space = product.shape;
+    space.insert(space.end(), product.reduced.begin(), product.reduced.end());
+    const AxisOrder wanted = order_of(product.maps[0].coords, row_major_strides(space));
+    if (fastest_axis(shape, wanted) == fastest_axis(shape, order)) return wanted;
+  }
+  return order;
+}
+
+}  // namespace
+
+AxisOrder natural_order(int rank) {
+  AxisOrder order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+AxisOrder with_last(AxisOrder order, int axis) {
+  if (std::erase(order, axis) > 0) order.push_back(axis);
+  return order;
+}
+
+Coords unselect(const Coords& values, const AxisOrder& order) {
+  Coords coords(order.size());
+  for (size_t i = 0; i < order.size(); ++i) coords[order[i]] = values[i];
+  return coords;
+}
+
+void spread(const Index& position, const Shape& shape, const AxisOrder& axes, Coords& coords) {
+  const Coords digits = unflatten(position, select(shape, axes));
+  for (size_t i = 0; i < axes.size(); ++i) coords[axes[i]] = digits[i];
+}
+
+std::vector<int64_t> steps_of(const Index& offset, int first, int count) {
+  std::vector<int64_t> point(first + count), steps;
+  const int64_t origin = offset.evaluate(point);
+  for (int id = first; id < first + count; ++id) {
+    point[id] = 1;
+    steps.push_back(std::abs(offset.evaluate(point) - origin));
+    point[id] = 0;
+  }
+  return steps;
+}
+
+AxisOrder by_stride(AxisOrder axes, const std::vector<int64_t>& strides) {
+  AxisOrder moving;
+  std::ranges::copy_if(axes, std::back_inserter(moving), [&](int a) { return strides[a] != 0; });
+  std::ranges::stable_sort(moving, [&](int a, int b) { return strides[a] > strides[b]; });
+  auto next = moving.begin();
+  for (int& axis : axes) {
+    if (strides[axis] != 0) axis = *next++;
+  }
+  return axes;
+}
+
+MainRead main_read(const Program& program, const Body& body, int axes) {
+  MainRead main{std::vector<int64_t>(axes)};
+  std::pair<int64_t, int64_t> best{-1, -1};
+  for (const Instruction& load : body.code) {
+    if (load.kind != Instruction::Kind::Load) continue;
+    const Buffer& buffer = program.buffers[load.place.buffer];
+    // Weights can be repacked to suit, unless they are tables.
+    const bool fixed = buffer.kind != Buffer::Kind::Weight || !load.place.indices.empty();
+    if (const std::pair<int64_t, int64_t> rank{fixed, buffer.count}; rank > best) {
+      best = rank;
+      main = {steps_of(load.place.offset, kBodyVariables, axes), size_of(buffer.dtype)};
+    }
+  }
+  return main;
+}
+
+int lanes_for(int64_t extent, int64_t most) {
+  int lanes = 1;
+  while (lanes * 2 <= most && extent % (lanes * 2) == 0) lanes *= 2;
+  return lanes;
+}
+
+int widest_packet(const Target& target, size_t element_bytes) {
+  return (target.is_gpu() ? 16 : 32) /
+         std::max<int>(static_cast<int>(element_bytes), target.is_gpu() ? 2 : 4);
+}
+
+void store_members(Lowering& lowering, BodyBuilder& builder, const std::vector<NodeId>& members,
+                   const Coords& point, const Pace& pace) {
+  struct Pending {
+    NodeId id;
+    Coords coords;
+    ValueId value;
+  };
+  const Node& anchor = lowering.graph[members[0]];
+  std::vector<Pending> pending;
+  for (const NodeId id : members) {
+    Coords coords = id == members[0] ? Coords(point.begin(), point.begin() + anchor.rank())
+                                     : substitute(lowering.plan.coords[id], point);
+    const ValueId value = builder.value(id, coords);
+    pending.push_back({id, std::move(coords), value});
+  }
+  for (const auto& [id, coords, value] : pending) {
+    if (lowering.find(id)) continue;
+    const Storage& storage =
+        lowering.allocate(id, order_for_readers(lowering, id, order_of(coords, pace)));
+    builder.store(storage.at(coords), value, lowering.graph[id].count() != anchor.count());
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,157 @@
+#include "passes/lowering/lowering.h"
+
+#include <algorithm>
+
+#include "passes/lowering/layout.h"
+
+namespace ingot {
+
+std::vector<int64_t> Storage::strides() const {
+  std::vector<int64_t> result(shape.size());
+  int64_t stride = 1;
+  for (size_t i = order.size(); i-- > 0;) {
+    result[order[i]] = stride;
+    stride *= shape[order[i]];
+  }
+  return result;
+}
+
+Place Storage::at(const Coords& coords) const {
+  return {buffer, flatten(select(coords, order), select(shape, order))};
+}
+
+Lowering::Lowering(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options)
+    : graph(graph), plan(plan), options(options), users(graph.users()), stored_(graph.size()) {
+  program.target = options.target;
+  program.precision = options.precision;
+  const auto port_for = [&](const std::string& name, const Node& node) {
+    return Port{name, node.dtype, node.shape,
+                add_buffer({Buffer::Kind::Interface, node.dtype, node.count()})};
+  };
+  for (const GraphInput& input : graph.inputs) {
+    if (input.frozen) {
+      program.inputs.push_back(
+          {input.name, input.frozen->dtype, input.frozen->shape, -1, input.frozen});
+    } else {
+      const Node& node = graph[input.node];
+      program.inputs.push_back(port_for(input.name, node));
+      assign(input.node, {program.inputs.back().buffer, node.shape, natural_order(node.rank())});
+    }
+  }
+  for (const GraphOutput& output : graph.outputs) {
+    output_of_.emplace(output.node, program.outputs.size());
+    program.outputs.push_back(port_for(output.name, graph[output.node]));
+  }
+}
+
+const Storage& Lowering::allocate(NodeId id, AxisOrder order) {
+  const Node& node = graph[id];
+  if (const auto output = output_of_.find(id); output != output_of_.end()) {
+    assign(id, {program.outputs[output->second].buffer, node.shape, natural_order(node.rank())});
+  } else {
+    assign(id, {add_buffer({Buffer::Kind::Temporary, node.dtype, node.count()}), node.shape,
+                std::move(order)});
+  }
+  return *find(id);
+}
+
+Storage Lowering::require(NodeId id, int fastest) {
+  const Node& node = graph[id];
+  if (node.op == Op::Constant) {
+    const AxisOrder order = with_last(natural_order(node.rank()), fastest);
+    const Shape packed = select(node.shape, order);
+    const IndexMap map{unselect(variables(packed), order), {}};
+    return {add_weight({{node.value, packed, map}}), node.shape, order};
+  }
+  if (!find(id)) lower_pointwise(*this, {id}, -1, fastest);
+  return *find(id);
+}
+
+BufferId Lowering::add_buffer(Buffer buffer) {
+  program.buffers.push_back(std::move(buffer));
+  return static_cast<BufferId>(program.buffers.size()) - 1;
+}
+
+BufferId Lowering::add_weight(std::vector<Packing> packings, int64_t run) {
+  const auto position = [](const Packing& p) { return flatten(p.map.coords, p.source.shape); };
+  // The row-major order has many spellings; one of them lets tied weights share a buffer.
+  for (Packing& p : packings) {
+    if (p.map.guards.empty() && element_count(p.shape) == p.source.count() &&
+        position(p) == flatten(variables(p.shape), p.shape)) {
+      p.shape = p.source.shape = {p.source.count()};
+      p.map = {variables(p.shape), {}};
+    }
+  }
+  const auto same = [&](const Packing& a, const Packing& b) {
+    return a.source.data() == b.source.data() && a.source.dtype == b.source.dtype &&
+           a.shape == b.shape && a.map.guards == b.map.guards && position(a) == position(b);
+  };
+  const Tensor source = packings[0].source;
+  for (auto [it, end] = weights_.equal_range(source.data()); it != end; ++it) {
+    const Buffer& known = program.buffers[it->second];
+    if (known.run == run && std::ranges::equal(known.packings, packings, same)) return it->second;
+  }
+  const int64_t count = element_count(packings[0].shape) * std::ssize(packings);
+  const BufferId id =
+      add_buffer({Buffer::Kind::Weight, source.dtype, count, 0, std::move(packings), run});
+  weights_.emplace(source.data(), id);
+  return id;
+}
+
+int Lowering::add_fault_site(const std::string& origin) {
+  std::vector<std::string>& sites = program.fault_sites;
+  const auto site = static_cast<int>(std::ranges::find(sites, origin) - sites.begin());
+  if (site == std::ssize(sites)) sites.push_back(origin);
+  return site;
+}
+
+void Lowering::add_step(Step step, const std::vector<NodeId>& nodes) {
+  for (const NodeId id : nodes) {
+    const std::string& origin = graph[id].origin;
+    if (!origin.empty() && std::ranges::find(step.origins, origin) == step.origins.end()) {
+      step.origins.push_back(origin);
+    }
+  }
+  program.steps.push_back(std::move(step));
+}
+
+Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options) {
+  Lowering lowering(graph, plan, options);
+  for (int group = 0; group < std::ssize(plan.groups); ++group) {
+    switch (plan.groups[group].kind) {
+      case Group::Kind::Pointwise:
+        lower_pointwise(lowering, plan.groups[group].members, group);
+        break;
+      case Group::Kind::Rows:
+        lower_rows(lowering, group);
+        break;
+      case Group::Kind::Product:
+        lower_product(lowering, group);
+        break;
+      case Group::Kind::Attention:
+        lower_attention(lowering, group);
+        break;
+      case Group::Kind::Scan:
+        lower_scan(lowering, group);
+        break;
+      case Group::Kind::Sort:
+        lower_sort(lowering, group);
+        break;
+      case Group::Kind::Scatter:
+        lower_scatter(lowering, group);
+        break;
+    }
+  }
+  // What is left are outputs that repeat an input, a constant or another output.
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const NodeId id = graph.outputs[i].node;
+    const BufferId buffer = lowering.program.outputs[i].buffer;
+    const Storage* stored = lowering.find(id);
+    if (graph[id].count() > 0 && (!stored || stored->buffer != buffer)) {
+      lower_copy(lowering, id, graph[id].shape, {variables(graph[id].shape), {}}, buffer);
+    }
+  }
+  return std::move(lowering.program);
+}
+
+}  // namespace ingot

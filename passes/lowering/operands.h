@@ -1,0 +1,43 @@
+// Puts the operands of a product where its template can load them as aligned packets along k.
+#pragma once
+
+#include "passes/lowering/lowering.h"
+
+namespace ingot {
+
+/// How a Contract's variables (its axes, then the reduced ones) make up b, m, n and k.
+struct ProductSpace {
+  Shape extents;
+  AxisOrder batch, m, n;
+  /// k is `k_outer`, then `k_inner` flattened and padded to `inner_extent`.
+  AxisOrder k_outer, k_inner;
+  int64_t inner_extent = 1;
+
+  int64_t size(const AxisOrder& axes) const { return extent_of(extents, axes); }
+  int64_t depth() const { return size(k_outer) * inner_extent; }
+  /// The variables at (b, row of `rows`, k); the guard excludes k's padding. One more coordinate
+  /// at the end is the position within the padded inner part.
+  IndexMap point(const Index& b, const AxisOrder& rows, const Index& row, const Index& k) const;
+};
+
+/// A dense row-major buffer of `shape`, read at `map`, which is over ProductSpace::point().
+struct Access {
+  BufferId buffer = -1;
+  Shape shape;
+  IndexMap map;
+};
+
+Access access_to(const Storage& storage, const IndexMap& map);
+
+/// Orders k and m to suit the activations, and copies those only if nothing else helps.
+Access prepare_activations(Lowering& lowering, NodeId id, const IndexMap& map, ProductSpace& space);
+
+/// The operand at (kBatch, kRow, kColumn), or nothing if its packets are not whole and aligned.
+std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
+                                  const ProductSpace& space, const AxisOrder& rows);
+
+/// The second operand. Constants are packed, in the column order for `shuffled_lanes` if positive.
+Operand prepare_weights(Lowering& lowering, const std::vector<NodeId>& parts, const IndexMap& map,
+                        const ProductSpace& space, int shuffled_lanes, int64_t& columns);
+
+}  // namespace ingot

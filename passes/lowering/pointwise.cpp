@@ -1,0 +1,111 @@
+// Pointwise kernels and copies.
+#include <algorithm>
+
+#include "passes/lowering/body_builder.h"
+#include "passes/lowering/layout.h"
+#include "passes/lowering/templates.h"
+
+namespace ingot {
+namespace {
+
+struct Walk {
+  int lanes;
+  AxisOrder order;
+  int across = -1;  ///< The source's fastest axis, if it is not the result's.
+};
+
+MainRead probe(Lowering& lowering, NodeId id, const Shape& shape, const IndexMap& map) {
+  BodyBuilder trial(lowering, 1);
+  trial.value(id, map.at(variables(shape, kBodyVariables)),
+              Scalar::of(lowering.graph[id].dtype, 0));
+  return main_read(lowering.program, trial.finish(), static_cast<int>(shape.size()));
+}
+
+Walk plan_walk(const Target& target, const Shape& shape, DType dtype, const MainRead& read,
+               AxisOrder order) {
+  std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
+  const size_t bytes = std::min(size_of(dtype), read.element_bytes ? read.element_bytes : 8);
+  Walk walk{
+      lanes_for(element_count(shape), widest_packet(target, std::max(bytes, size_of(dtype) / 2))),
+      order};
+  if (order.size() < 2 || read.strides[order.back()] <= 1 || shape[order.back()] % walk.lanes != 0)
+    return walk;
+  const auto source =
+      std::ranges::find_if(order, [&](int axis) { return read.strides[axis] == 1; });
+  if (source != order.end()) walk.across = *source;
+  return walk;
+}
+
+/// A transposition goes in tiles a few packets wide, so that reads and writes both fill sectors.
+Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {
+  Coords coords(shape.size());
+  if (walk.across < 0) {
+    spread(position, shape, walk.order, coords);
+    return coords;
+  }
+  const int fastest = walk.order.back(), inner = static_cast<int>(shape.size());
+  const int width = lanes_for(shape[fastest], int64_t{4} * walk.lanes);
+  Shape tiled = shape;
+  tiled[fastest] /= width;
+  tiled.push_back(width);
+  AxisOrder order = with_last(walk.order, walk.across);
+  order.push_back(inner);
+  coords.emplace_back();
+  spread(position, tiled, order, coords);
+  coords[fastest] = coords[fastest] * width + coords[inner];
+  coords.pop_back();
+  return coords;
+}
+
+void add_kernel(Lowering& lowering, BodyBuilder& builder, int64_t count, const char* role,
+                std::vector<NodeId> nodes) {
+  for (const NodeId id : builder.nodes()) nodes.push_back(id);
+  Body body = builder.finish();
+  PointwiseKernel kernel{count / body.lanes, std::move(body)};
+  TemplateChoice choice = choose_pointwise(lowering.options.target, kernel);
+  lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
+}
+
+}  // namespace
+
+void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int group,
+                     int fastest) {
+  const Node& anchor = lowering.graph[members[0]];
+  if (anchor.count() == 0) {
+    lowering.allocate(members[0], natural_order(anchor.rank()));
+    return;
+  }
+  const MainRead read = probe(lowering, members[0], anchor.shape, {variables(anchor.shape), {}});
+  AxisOrder order = natural_order(anchor.rank());
+  const auto& outputs = lowering.graph.outputs;
+  if (std::ranges::find(outputs, members[0], &GraphOutput::node) == outputs.end()) {
+    order = with_last(by_stride(order, read.strides), fastest);
+  }
+  const Walk walk = plan_walk(lowering.options.target, anchor.shape, anchor.dtype, read, order);
+  BodyBuilder builder(lowering, walk.lanes, group);
+  Coords point = coords_of(walk, anchor.shape, builder.element(kRow, anchor.count()));
+  const ValueId value = builder.value(members[0], point);
+  if (!lowering.find(members[0]))
+    builder.store(lowering.allocate(members[0], order).at(point), value);
+  point.emplace_back();
+  if (group >= 0) store_members(lowering, builder, members, point, {0, walk.lanes, 0, 1});
+  add_kernel(lowering, builder, anchor.count(), "pointwise", {});
+}
+
+BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const IndexMap& map,
+                    BufferId into) {
+  const DType dtype = lowering.graph[source].dtype;
+  const int64_t count = element_count(shape);
+  if (into < 0) into = lowering.add_buffer({Buffer::Kind::Temporary, dtype, count});
+  const Walk walk =
+      plan_walk(lowering.options.target, shape, dtype, probe(lowering, source, shape, map),
+                natural_order(static_cast<int>(shape.size())));
+  BodyBuilder builder(lowering, walk.lanes);
+  const Coords point = coords_of(walk, shape, builder.element(kRow, count));
+  builder.store({into, flatten(point, shape)},
+                builder.value(source, map.at(point), Scalar::of(dtype, 0)));
+  add_kernel(lowering, builder, count, "copy", {source});
+  return into;
+}
+
+}  // namespace ingot

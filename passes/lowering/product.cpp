@@ -1,0 +1,216 @@
+// Matrix products and convolutions, with their epilogues.
+#include <algorithm>
+
+#include "passes/lowering/body_builder.h"
+#include "passes/lowering/layout.h"
+#include "passes/lowering/operands.h"
+#include "passes/lowering/templates.h"
+
+namespace ingot {
+namespace {
+
+constexpr int64_t kLibraryWorkspaceBytes = 32 << 20;
+
+class ProductLowering {
+ public:
+  ProductLowering(Lowering& lowering, int group)
+      : lowering_(lowering),
+        graph_(lowering.graph),
+        group_(group),
+        fused_(lowering.plan.groups[group]),
+        node_(graph_[fused_.anchor()]),
+        nodes_(fused_.members) {
+    const ProductAxes axes = product_axes(graph_, node_);
+    a_ = 1 - axes.weights;
+    space_ = {node_.shape, axes.batch, axes.m, axes.n};
+    for (const int64_t extent : node_.reduced) {
+      space_.k_outer.push_back(static_cast<int>(space_.extents.size()));
+      space_.extents.push_back(extent);
+    }
+    weights_ = {node_.inputs[axes.weights]};
+    if (fused_.twin >= 0) weights_.push_back(graph_[fused_.twin].inputs[1]);
+    kernel_ = {node_.dtype, space_.size(space_.batch), space_.size(space_.m), space_.size(space_.n),
+               space_.depth()};
+    kernel_.parts = static_cast<int>(weights_.size());
+    kernel_.constant_b = graph_[weights_[0]].op == Op::Constant;
+  }
+
+  void run() {
+    const PipelineOptions& options = lowering_.options;
+    if (!options.cublaslt && suits_matrix_vector(options.target, kernel_)) {
+      stage_activations();
+    } else {
+      const Access access =
+          prepare_activations(lowering_, node_.inputs[a_], node_.maps[a_], space_);
+      kernel_.a = as_operand(lowering_, access, space_, space_.m).value();
+      kernel_.k = space_.depth();
+    }
+    if (options.cublaslt && options.target.is_gpu() &&
+        std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout)) {
+      call_library();
+      return;
+    }
+    const ProductChoice choice = choose_product(options, kernel_, epilogue_load());
+    kernel_.team = choice.team;
+    const int lanes = lanes_for(kernel_.n, choice.most_lanes);
+    prepare_b(choice.shuffles_columns ? lanes : 0);
+    build_epilogue(lanes);
+    const char* role = kernel_.a.computed         ? "matrix_vector"
+                       : node_.reduced.size() > 1 ? "convolution"
+                                                  : "product";
+    lowering_.add_step({std::move(kernel_), choice.choice, role, {}, operations()}, nodes_);
+  }
+
+ private:
+  double operations() const {
+    return 2.0 *
+           static_cast<double>(node_.count() * element_count(node_.reduced) * std::ssize(weights_));
+  }
+
+  EpilogueLoad epilogue_load() const {
+    EpilogueLoad load;
+    for (const NodeId id : fused_.members) {
+      const Node& member = graph_[id];
+      if (member.op != Op::Map) continue;
+      load.operations +=
+          member.scalar >= ScalarOp::Sqrt && member.scalar <= ScalarOp::Sigmoid ? 10 : 1;
+      for (const NodeId input : member.inputs) {
+        const int latest = lowering_.plan.latest[input];
+        if (latest >= 0 && latest != group_) ++load.tensors_read;
+      }
+    }
+    return load;
+  }
+
+  void prepare_b(int shuffled_lanes) {
+    kernel_.b = prepare_weights(lowering_, weights_, node_.maps[1 - a_], space_, shuffled_lanes,
+                                kernel_.columns);
+  }
+
+  /// Each block computes A for itself, the norm before it included if that runs over the same rows.
+  void stage_activations() {
+    const NodeId source = node_.inputs[a_];
+    int norm = lowering_.plan.latest[source];
+    if (norm >= 0) {
+      const Group& before = lowering_.plan.groups[norm];
+      if (before.kind != Group::Kind::Rows || before.columns != kernel_.k ||
+          graph_[before.anchor()].op != Op::Reduce) {
+        norm = -1;
+      }
+    }
+    for (const int inlined : {norm, -1}) {
+      BodyBuilder builder(lowering_, widest_packet(lowering_.options.target, size_of(node_.dtype)),
+                          inlined);
+      const Index k = builder.element(kColumn, kernel_.k);
+      builder.set_column(k);
+      const Coords point = space_.point(0, space_.m, Index::variable(kRow, kernel_.m), k).coords;
+      const ValueId value =
+          builder.value(source, node_.maps[a_].at(point), Scalar::of(node_.dtype, 0));
+      if (!builder.reductions_fit()) continue;
+      const std::vector<NodeId> before = builder.nodes();
+      nodes_.insert(nodes_.begin(), before.begin(), before.end());
+      kernel_.a = {builder.finish(value), true};
+      return;
+    }
+  }
+
+  Coords result_point(const Index& b, const Index& m, const Index& n) const {
+    Coords point(node_.rank() + 1);
+    spread(b, space_.extents, space_.batch, point);
+    spread(m, space_.extents, space_.m, point);
+    spread(n, space_.extents, space_.n, point);
+    return point;
+  }
+
+  /// Groups of a convolution lie next to its channels; other batches lie outermost.
+  Pace pace(int lanes) const {
+    if (node_.reduced.size() > 1) return {kernel_.n, kernel_.n * kernel_.batch, lanes, 1};
+    return {kernel_.n * kernel_.m, kernel_.n, lanes, 1};
+  }
+
+  void build_epilogue(int lanes) {
+    BodyBuilder builder(lowering_, lanes, group_);
+    builder.bind(fused_.anchor(), 0);
+    if (fused_.twin >= 0) builder.bind(fused_.twin, 1);
+    const Coords point =
+        result_point(Index::variable(kBatch, kernel_.batch), Index::variable(kRow, kernel_.m),
+                     builder.element(kColumn, kernel_.n));
+    store_members(lowering_, builder, fused_.members, point, pace(lanes));
+    kernel_.epilogue = builder.finish();
+  }
+
+  /// The other operand of the member `op` that alone reads `id`.
+  std::optional<std::pair<NodeId, NodeId>> sole_step(NodeId id, ScalarOp op) const {
+    const std::vector<NodeId>& users = lowering_.users[id];
+    if (users.size() != 1 || std::ranges::count(graph_.outputs, id, &GraphOutput::node) > 0)
+      return {};
+    const Node& user = graph_[users[0]];
+    if (user.op != Op::Map || user.scalar != op || lowering_.plan.group_of[users[0]] != group_)
+      return {};
+    return std::pair{users[0], user.inputs[user.inputs[0] == id ? 1 : 0]};
+  }
+
+  std::optional<Operand> library_bias(NodeId id) {
+    const Node& view = graph_[id];
+    if (view.op != Op::View || !view.maps[0].guards.empty() ||
+        graph_[view.inputs[0]].op != Op::Constant)
+      return {};
+    const Coords point = result_point(Index::variable(1, kernel_.batch),
+                                      Index::variable(2, kernel_.m), Index::variable(0, kernel_.n));
+    const IndexMap map = view.maps[0].at(point);
+    if (std::ranges::any_of(map.coords, [](const Index& i) { return i.uses(1) || i.uses(2); }))
+      return {};
+    BodyBuilder builder(lowering_, 1);
+    const BufferId buffer =
+        lowering_.add_weight({{graph_[view.inputs[0]].value, {kernel_.n}, map}});
+    return Operand{builder.finish(builder.load({buffer}))};
+  }
+
+  /// cuBLASLt applies a bias and a ReLU; a pointwise kernel does the rest of the epilogue.
+  void call_library() {
+    prepare_b(0);
+    LibraryKernel call{node_.dtype, kernel_.batch, kernel_.m, kernel_.n,
+                       kernel_.k,   kernel_.a,     kernel_.b};
+    call.tf32 = lowering_.options.precision == Precision::Tf32;
+    NodeId last = fused_.anchor();
+    if (const auto add = sole_step(last, ScalarOp::Add);
+        add && (call.bias = library_bias(add->second))) {
+      last = add->first;
+    }
+    if (const auto max = sole_step(last, ScalarOp::Max)) {
+      const auto floor = uniform_value(graph_, max->second);
+      call.relu = floor && floor->as_double() == 0;
+      if (call.relu) last = max->first;
+    }
+    AxisOrder order = space_.batch;
+    order.insert(order.end(), space_.m.begin(), space_.m.end());
+    order.insert(order.end(), space_.n.begin(), space_.n.end());
+    call.result = lowering_.add_buffer({Buffer::Kind::Temporary, node_.dtype, node_.count()});
+    call.workspace =
+        lowering_.add_buffer({Buffer::Kind::Temporary, DType::U8, kLibraryWorkspaceBytes});
+    lowering_.assign(last, {call.result, node_.shape, order});
+    lowering_.program.uses_cublaslt = true;
+    const auto rest = std::ranges::find(fused_.members, last);
+    lowering_.add_step({std::move(call), {"cublaslt"}, "library_product", {}, operations()},
+                       {fused_.members.begin(), rest + 1});
+    lower_pointwise(lowering_, {rest, fused_.members.end()},
+                    static_cast<int>(lowering_.plan.groups.size()));
+  }
+
+  Lowering& lowering_;
+  const Graph& graph_;
+  int group_;
+  const Group& fused_;
+  const Node& node_;
+  std::vector<NodeId> nodes_;  ///< Named in profiles.
+  int a_ = 0;
+  std::vector<NodeId> weights_;
+  ProductSpace space_;
+  ProductKernel kernel_;
+};
+
+}  // namespace
+
+void lower_product(Lowering& lowering, int group) { ProductLowering(lowering, group).run(); }
+
+}  // namespace ingot

@@ -1,0 +1,149 @@
+// Which template computes a product, and the configurations of all but the wgmma one.
+#include <algorithm>
+#include <format>
+
+#include "passes/lowering/templates.h"
+
+namespace ingot {
+namespace {
+
+using Ranked = std::vector<std::pair<double, TemplateChoice>>;
+
+std::vector<TemplateChoice> by_cost(Ranked ranked) {
+  std::ranges::stable_sort(ranked, {}, &Ranked::value_type::first);
+  std::vector<TemplateChoice> choices;
+  for (auto& entry : ranked) choices.push_back(std::move(entry.second));
+  return choices;
+}
+
+/// Rounds of tiles, times a tile's arithmetic and loads.
+double tiling_cost(const Target& target, const ProductKernel& kernel, int tile_m, int tile_n,
+                   int load_weight) {
+  const int64_t tiles =
+      kernel.batch * ceil_div(kernel.m, tile_m) * ceil_div(kernel.n * kernel.parts, tile_n);
+  return static_cast<double>(ceil_div(tiles, target.multiprocessors)) *
+         (tile_m * tile_n + load_weight * (tile_m + tile_n));
+}
+
+std::vector<TemplateChoice> mma_candidates(const Target& target, const ProductKernel& kernel,
+                                           bool split_tf32) {
+  constexpr std::array<int, 4> kTilings[]{{128, 128, 2, 4}, {128, 64, 4, 2}, {64, 64, 2, 2},
+                                          {64, 32, 4, 1},   {32, 64, 2, 2},  {32, 32, 2, 2},
+                                          {16, 32, 1, 2}};
+  Ranked ranked;
+  for (const auto& [tile_m, tile_n, warps_m, warps_n] : kTilings) {
+    if (split_tf32 && tile_m * tile_n > 128 * 64) continue;
+    const int stages =
+        std::min(6, std::min(target.shared_memory, 100 << 10) / ((tile_m + tile_n) * 128));
+    ranked.emplace_back(tiling_cost(target, kernel, tile_m, tile_n, split_tf32 ? 24 : 48),
+                        TemplateChoice{"contract_mma",
+                                       "MmaConfig",
+                                       {{"tile_m", tile_m},
+                                        {"tile_n", tile_n},
+                                        {"warps_m", warps_m},
+                                        {"warps_n", warps_n},
+                                        {"stages", stages},
+                                        {"split_tf32", split_tf32}}});
+  }
+  return by_cost(std::move(ranked));
+}
+
+std::vector<TemplateChoice> simt_candidates(const Target& target, const ProductKernel& kernel) {
+  Ranked ranked;
+  for (const int tile_m : {128, 64, 32}) {
+    for (const int tile_n : {128, 64, 32}) {
+      ranked.emplace_back(
+          tiling_cost(target, kernel, tile_m, tile_n, 16),
+          TemplateChoice{"contract_simt", "SimtConfig", {{"tile_m", tile_m}, {"tile_n", tile_n}}});
+    }
+  }
+  return by_cost(std::move(ranked));
+}
+
+/// Each warp should have eight packets a lane in flight, and every block the same number of turns.
+std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
+                                                     const ProductKernel& kernel) {
+  const int64_t packets = kernel.k * static_cast<int64_t>(size_of(kernel.element)) / 16;
+  Ranked ranked;
+  for (const int threads : {256, 512}) {
+    for (const int per_multiprocessor : {1, 2}) {
+      for (const int columns : {1, 2, 4}) {
+        for (const int sharers : {1, 2, 4, 8}) {
+          if (threads * per_multiprocessor > 512 || kernel.m * columns * kernel.parts > 16)
+            continue;
+          if (sharers > 1 && packets < int64_t{64} * sharers) continue;
+          const int blocks = target.multiprocessors * per_multiprocessor,
+                    tile = threads / 32 / sharers * columns;
+          const int64_t turns = ceil_div(ceil_div(kernel.n, tile), blocks);
+          const int64_t loads = ceil_div(packets, int64_t{32} * sharers) * columns * kernel.parts;
+          const double cost =
+              static_cast<double>(turns * (std::max<int64_t>(loads, 8) + sharers / 2 + 1)) *
+              threads * per_multiprocessor * (threads * per_multiprocessor < 512 ? 1.1 : 1.0);
+          for (const int stages : {0, 5}) {
+            if (threads * 64 * 5 > target.shared_memory - (72 << 10) && stages > 0) continue;
+            ranked.emplace_back(cost, TemplateChoice{"contract_gemv",
+                                                     "GemvConfig",
+                                                     {{"threads", threads},
+                                                      {"columns_per_warp", columns},
+                                                      {"warps_per_column", sharers},
+                                                      {"blocks", blocks},
+                                                      {"stages", stages}}});
+          }
+        }
+      }
+    }
+  }
+  return by_cost(std::move(ranked));
+}
+
+const char* layout_name(const Operand& operand) {
+  if (operand.computed) return "computed";
+  if (std::holds_alternative<rt::MatrixOperand>(operand.layout)) return "matrix";
+  return std::holds_alternative<rt::ImageOperand>(operand.layout) ? "image" : "gathered";
+}
+
+}  // namespace
+
+bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
+  constexpr int64_t kMostStagedBytes = 64 << 10;
+  const int64_t row_bytes = kernel.k * static_cast<int64_t>(size_of(kernel.element));
+  return target.is_gpu() && kernel.constant_b && kernel.batch == 1 && kernel.m <= 4 &&
+         row_bytes % 16 == 0 && kernel.m * row_bytes <= kMostStagedBytes;
+}
+
+ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
+                             const EpilogueLoad& epilogue) {
+  const Target& target = options.target;
+  if (!target.is_gpu()) return {{"contract_cpu"}, 8};
+  const std::string problem =
+      std::format("product {} batch={} m={} n={}x{} k={} a={} reads={} work={}",
+                  name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
+                  layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
+  if (kernel.a.computed) {
+    const TemplateChoice choice = pick(options, problem, matrix_vector_candidates(target, kernel));
+    return {choice, 1, false, choice.field("threads")};
+  }
+
+  std::vector<TemplateChoice> candidates;
+  if (is_half(kernel.element) || options.precision == Precision::Tf32) {
+    const bool wgmma = target.has_wgmma() && !options.portable_kernels && is_half(kernel.element);
+    candidates =
+        wgmma ? wgmma_candidates(target, kernel, epilogue) : mma_candidates(target, kernel, false);
+  } else {
+    // Three tf32 products beat plain fp32 only on data-centre chips, whose tensor cores are wide.
+    candidates = simt_candidates(target, kernel);
+    const std::vector<TemplateChoice> split = mma_candidates(target, kernel, true);
+    candidates.insert(target.architecture % 10 == 0 && target.architecture < 120
+                          ? candidates.begin()
+                          : candidates.end(),
+                      split.begin(), split.end());
+  }
+  const TemplateChoice choice = pick(options, problem, candidates);
+  if (choice.name == "contract_simt") return {choice, 4};
+  const int width = choice.field("tile_n") / std::max(1, choice.field("warps_n"));
+  int lanes = kernel.constant_b ? static_cast<int>(16 / size_of(kernel.element)) : 2;
+  while (width % (4 * lanes * kernel.parts) != 0) lanes /= 2;
+  return {choice, lanes, true};
+}
+
+}  // namespace ingot

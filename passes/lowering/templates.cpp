@@ -1,0 +1,158 @@
+// Configurations of the pointwise, row and attention templates.
+#include "passes/lowering/templates.h"
+
+#include <algorithm>
+#include <bit>
+#include <format>
+
+namespace ingot {
+namespace {
+
+int power_of_two_from(int64_t least, int most) {
+  return static_cast<int>(
+      std::min<uint64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(least, 1)), most));
+}
+
+/// Small grids get small blocks, so that they reach more multiprocessors.
+int block_threads(const Target& target, int64_t threads) {
+  return std::max(64, power_of_two_from(threads / (int64_t{2} * target.multiprocessors), 256));
+}
+
+std::vector<TemplateChoice> decode_candidates(const Target& target, const AttentionKernel& kernel) {
+  const int64_t packets = kernel.keys * std::max(kernel.depth, kernel.value_depth) / 8;
+  const int64_t room =
+      target.architecture >= 90 ? target.multiprocessors / (kernel.batch * kernel.queries) : 1;
+  const int best = static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(std::min(room, packets / 512), 1, 8)));
+  std::vector<TemplateChoice> all;
+  for (const int splits : {best, best / 2, best > 1 && best < 8 ? best * 2 : 0}) {
+    for (const int threads : {256, 512, 128}) {
+      if (splits > 0)
+        all.push_back(
+            {"attention_decode", "DecodeConfig", {{"threads", threads}, {"splits", splits}}});
+    }
+  }
+  return all;
+}
+
+void add_mma_attention(const Target& target, const AttentionKernel& kernel,
+                       std::vector<TemplateChoice>& all) {
+  const int64_t row_bytes = (kernel.depth + kernel.value_depth + 32) * 2;
+  const int64_t strips = kernel.batch * ceil_div(kernel.queries, 16);
+  std::vector<std::array<int, 3>> shapes{
+      {4, 64, 1}, {2, 64, 2}, {4, 64, 2}, {4, 32, 1}, {2, 32, 1}};
+  if (strips <= 3 * int64_t{target.multiprocessors})
+    shapes.insert(shapes.begin(), {{2, 64, 4}, {2, 32, 4}, {1, 64, 4}});
+  if (strips <= target.multiprocessors)
+    shapes.insert(shapes.begin(), {{1, 32, 4}, {1, 16, 8}, {1, 64, 2}});
+  for (const auto& [warps, tile_keys, splits] : shapes) {
+    const int64_t bytes = int64_t{2} * splits * tile_keys * row_bytes + warps * 16 * row_bytes;
+    const bool too_many_registers = kernel.value_depth > 128 && tile_keys > 32;
+    if (bytes > target.shared_memory || too_many_registers) continue;
+    if (splits > 1 && int64_t{tile_keys} * (splits - 1) >= kernel.keys) continue;
+    all.push_back({"attention_mma",
+                   "AttentionMmaConfig",
+                   {{"warps", warps}, {"tile_keys", tile_keys}, {"key_splits", splits}}});
+  }
+}
+
+void add_wgmma_attention(const Target& target, const AttentionKernel& kernel,
+                         std::vector<TemplateChoice>& all) {
+  const int64_t depth = ceil_div(kernel.depth, 64) * 64,
+                width = ceil_div(kernel.value_depth, 64) * 64;
+  const bool banded = kernel.band_high < kernel.keys || kernel.band_low > -kernel.queries;
+  const int whole = static_cast<int>(std::min<int64_t>(ceil_div(kernel.keys, 16) * 16, 256));
+  std::vector<std::pair<double, TemplateChoice>> ranked;
+  for (const int consumers : {2, 3, 1}) {
+    for (const int tile_keys : {128, 96, 64, whole % 32 == 0 && whole <= 128 ? 32 : whole}) {
+      const int64_t tiles = ceil_div(kernel.keys, tile_keys);
+      const int64_t registers = tiles > 1
+                                    ? tile_keys * 3 / 4 + width / 2
+                                    : std::max<int64_t>(tile_keys / 2, tile_keys / 4 + width / 2);
+      const int64_t bytes = (2 * (depth + width) * tile_keys + depth * 64 * consumers) * 2 + 256;
+      if (registers + (kernel.scale_only ? 30 : 48) > (consumers == 3 ? 160 : 232) ||
+          bytes > target.shared_memory)
+        continue;
+      const int64_t jobs = kernel.batch * ceil_div(kernel.queries, int64_t{64} * consumers);
+      const double work =
+          static_cast<double>(ceil_div(jobs, target.multiprocessors) * tiles * (tile_keys + 32));
+      ranked.emplace_back(
+          work * (consumers + (consumers == 1 ? 0.4
+                               : banded       ? 0.0
+                                              : 0.2)),
+          TemplateChoice{"attention_wgmma",
+                         "AttentionWgmmaConfig",
+                         {{"consumers", consumers}, {"tile_keys", tile_keys}, {"stages", 2}}});
+    }
+  }
+  std::ranges::stable_sort(ranked, {}, &std::pair<double, TemplateChoice>::first);
+  for (size_t i = 0; i < ranked.size() && i < 8; ++i) all.push_back(ranked[i].second);
+}
+
+}  // namespace
+
+TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
+                    const std::vector<TemplateChoice>& candidates) {
+  TemplateChoice choice = candidates.at(options.pick ? options.pick(problem, candidates) : 0);
+  choice.problem = problem;
+  return choice;
+}
+
+TemplateChoice choose_pointwise(const Target& target, const PointwiseKernel& kernel) {
+  if (!target.is_gpu()) return {"pointwise"};
+  const auto loads =
+      std::ranges::count(kernel.body.code, Instruction::Kind::Load, &Instruction::kind);
+  const bool large = kernel.packets >= int64_t{8192} * target.multiprocessors;
+  return {"pointwise",
+          "PointwiseConfig",
+          {{"threads", block_threads(target, kernel.packets)},
+           {"unroll", large && loads <= 4 ? 2 : 1}}};
+}
+
+int lanes_across_rows(const Target& target, int64_t rows, int most) {
+  while (target.is_gpu() && most > 2 && rows / most < int64_t{128} * target.multiprocessors)
+    most /= 2;
+  return most;
+}
+
+int team_for_rows(const Target& target, const RowsKernel& kernel) {
+  if (!target.is_gpu()) return 1;
+  const int64_t wanted = ceil_div(int64_t{256} * target.multiprocessors, kernel.rows);
+  if (kernel.across_rows) {
+    return kernel.columns <= 25 ? 1 : power_of_two_from(std::min(wanted, kernel.columns / 8), 32);
+  }
+  return power_of_two_from(
+      std::max(ceil_div(kernel.columns, 4),
+               std::min<int64_t>(kernel.columns, std::min<int64_t>(32, wanted * 8))),
+      1024);
+}
+
+TemplateChoice choose_rows(const Target& target, const RowsKernel& kernel) {
+  if (!target.is_gpu()) return {"rows"};
+  const int threads = std::max(kernel.team * (kernel.across_rows ? 8 : 1),
+                               block_threads(target, kernel.rows * kernel.team));
+  return {"rows", "RowsConfig", {{"threads", threads}}};
+}
+
+TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel) {
+  const Target& target = options.target;
+  std::vector<TemplateChoice> all;
+  if (kernel.q.computed) {
+    all = decode_candidates(target, kernel);
+  } else {
+    // With little work, wgmma's 64 queries at a time would leave most multiprocessors idle.
+    const bool small = kernel.batch * ceil_div(kernel.queries, 64) * 2 < target.multiprocessors;
+    if (small) add_mma_attention(target, kernel, all);
+    if (target.has_wgmma() && !options.portable_kernels) add_wgmma_attention(target, kernel, all);
+    if (!small) add_mma_attention(target, kernel, all);
+  }
+  return pick(
+      options,
+      std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}",
+                  name_of(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
+                  kernel.value_depth, kernel.band_low, kernel.band_high,
+                  kernel.scale_only ? "scale" : "general"),
+      all);
+}
+
+}  // namespace ingot

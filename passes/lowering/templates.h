@@ -1,0 +1,46 @@
+// Picks each kernel's template and configuration from its sizes alone, so compiling needs no GPU.
+#pragma once
+
+#include "ir/program.h"
+#include "passes/pipeline.h"
+
+namespace ingot {
+
+TemplateChoice choose_pointwise(const Target& target, const PointwiseKernel& kernel);
+
+/// Fewer lanes than `most` if that is needed to give the GPU enough threads.
+int lanes_across_rows(const Target& target, int64_t rows, int most);
+int team_for_rows(const Target& target, const RowsKernel& kernel);
+TemplateChoice choose_rows(const Target& target, const RowsKernel& kernel);
+
+TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel);
+
+/// What a product's epilogue does for each element.
+struct EpilogueLoad {
+  int operations = 0;
+  int tensors_read = 0;
+};
+
+struct ProductChoice {
+  TemplateChoice choice;
+  int most_lanes = 1;
+  bool shuffles_columns = false;
+  int team = 0;
+};
+
+bool suits_matrix_vector(const Target& target, const ProductKernel& kernel);
+/// `kernel` has its sizes and its A operand.
+ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
+                             const EpilogueLoad& epilogue);
+
+/// The wgmma configurations that suit the product, by rising estimated time.
+std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
+                                             const EpilogueLoad& epilogue);
+
+/// The first candidate, unless a tuner knows better.
+TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
+                    const std::vector<TemplateChoice>& candidates);
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace ingot

@@ -1,0 +1,17 @@
+// Passes over a Program: what need not be stored, and where the rest goes.
+#pragma once
+
+#include "ir/program.h"
+
+namespace ingot {
+
+/// Drops the stores that nothing reads, then the kernels and buffers that are left without a use.
+void prune_stores(Program& program);
+
+/// Gives each buffer its offset. Temporaries share the arena wherever their lives do not overlap.
+void plan_memory(Program& program);
+
+/// Notes, for each input that indexes a table, how long the table is.
+void find_index_limits(Program& program);
+
+}  // namespace ingot

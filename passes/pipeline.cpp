@@ -1,0 +1,20 @@
+#include "passes/pipeline.h"
+
+#include "passes/fusion/plan.h"
+#include "passes/lowering/lowering.h"
+#include "passes/memory.h"
+
+namespace ingot {
+
+Program compile_graph(Graph graph, const PipelineOptions& options) {
+  graph = optimize_graph(std::move(graph), options);
+  Program program = lower(graph, plan_fusion(graph, options), options);
+  // Lowering stores every value that it computes; only now is it known which ones are read.
+  prune_stores(program);
+  plan_memory(program);
+  find_index_limits(program);
+  if (options.dump) options.dump("kernels", to_text(program));
+  return program;
+}
+
+}  // namespace ingot

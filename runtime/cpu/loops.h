@@ -1,0 +1,62 @@
+// The CPU's pointwise, row and sort templates: the same functors, in threaded loops.
+#pragma once
+
+#include <cstdlib>
+
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/functor.h"
+
+namespace ingot::rt {
+
+/// Fewer packets than this are not worth waking another thread for.
+inline constexpr int64_t Grain = 2048;
+
+template <class F>
+void launch_pointwise(const F& functor, const Context& context) {
+  parallel_for(context, F::Packets, Grain, [&functor](int64_t begin, int64_t end) {
+    const F local = functor;  // A copy cannot alias the stores.
+    for (auto i = typename F::Offset(begin); i < end; ++i) local.finish(i, local.fetch(i));
+  });
+}
+
+/// One thread does a whole row.
+struct Solo {
+  static constexpr int Size = 1, member = 0;
+
+  static void await_inputs() {}
+  template <class Values, class Combine>
+  static void reduce(Values& /*values*/, Combine /*combine*/) {}
+};
+
+template <class F>
+void launch_rows(const F& functor, const Context& context) {
+  parallel_for(context, F::Rows, Grain / (F::Columns + 1) + 1,
+               [&functor](int64_t begin, int64_t end) {
+                 const F local = functor;
+                 for (auto row = typename F::Offset(begin); row < end; ++row)
+                   local.run(row, true, Solo{});
+               });
+}
+
+template <class F>
+void launch_sort(const F& functor, const Context& context) {
+  struct Line {
+    const F& functor;
+    int64_t row;
+  };
+  const auto compare = [](const void* a, const void* b, void* erased) {
+    const auto& [keys, row] = *static_cast<Line*>(erased);
+    return sorts_before(keys, row, *static_cast<const int64_t*>(a), *static_cast<const int64_t*>(b))
+               ? -1
+               : 1;
+  };
+  parallel_for(context, F::Rows, Grain / F::Columns + 1, [&](int64_t begin, int64_t end) {
+    for (Line line{functor, begin}; line.row < end; ++line.row) {
+      int64_t* positions = functor.positions() + line.row * F::Columns;
+      for (int64_t i = 0; i < F::Columns; ++i) positions[i] = i;
+      qsort_r(positions, F::Columns, sizeof(int64_t), compare, &line);
+    }
+  });
+}
+
+}  // namespace ingot::rt

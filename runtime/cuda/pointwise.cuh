@@ -1,0 +1,43 @@
+// One packet for each call of the functor.
+#pragma once
+
+#include "runtime/cuda/hardware.cuh"
+
+namespace ingot::rt {
+
+struct PointwiseConfig {
+  int threads = 256;
+  int unroll = 1;  ///< Packets whose loads a thread has in flight.
+};
+
+template <class F, int Threads, int Unroll>
+INGOT_KERNEL(Threads, 1)
+void pointwise(INGOT_PARAMETER F functor) {
+  using Offset = typename F::Offset;
+  release_next();
+  await_previous();
+  const Offset first = Offset{block_x()} * (Threads * Unroll) + thread_index();
+  constexpr bool Ragged = F::Packets % (Threads * Unroll) != 0;
+  if (Ragged && first >= F::Packets) return;
+  typename F::Fetched fetched[Unroll];
+  INGOT_UNROLL
+  for (int i = 0; i < Unroll; ++i) {
+    fetched[i] =
+        functor.fetch(Ragged ? op_min(first + i * Threads, F::Packets - 1) : first + i * Threads);
+  }
+  INGOT_UNROLL
+  for (int i = 0; i < Unroll; ++i) {
+    if (!Ragged || first + i * Threads < F::Packets)
+      functor.finish(first + i * Threads, fetched[i]);
+  }
+}
+
+template <class F, PointwiseConfig Config>
+void launch_pointwise(const F& functor, const Context& context) {
+  constexpr int PerBlock = Config.threads * Config.unroll;
+  launch(pointwise<F, Config.threads, Config.unroll>,
+         {.blocks_x = (F::Packets + PerBlock - 1) / PerBlock, .threads = Config.threads}, context,
+         functor);
+}
+
+}  // namespace ingot::rt

@@ -1,0 +1,40 @@
+// A team of threads for each row. The functor holds the loops, one for each stage of reductions.
+#pragma once
+
+#include "runtime/cuda/team.cuh"
+
+namespace ingot::rt {
+
+struct RowsConfig {
+  int threads = 128;  ///< A power of two, and at least the team's size.
+};
+
+/// Neighbouring threads follow memory: they share a row, unless the lanes lie across rows.
+template <class F, int Threads>
+using RowTeam = Team<F::TeamSize, F::AcrossRows ? Threads / F::TeamSize : 1, Threads>;
+
+template <class F, int Threads>
+INGOT_KERNEL(Threads, 1)
+void rows(INGOT_PARAMETER F functor) {
+  using Offset = typename F::Offset;
+  constexpr int PerBlock = Threads / F::TeamSize;
+  const int slot = F::AcrossRows ? thread_index() % PerBlock : thread_index() / F::TeamSize;
+  const Offset row = Offset{block_x()} * PerBlock + slot;
+  const bool active = F::Rows % PerBlock == 0 || row < F::Rows;
+  const RowTeam<F, Threads> team{shared_memory()};
+  release_next();
+  // Spare teams repeat the last row without storing, since barriers need every thread.
+  if (F::TeamSize > 1 || active) functor.run(active ? row : F::Rows - 1, active, team);
+}
+
+template <class F, RowsConfig Config>
+void launch_rows(const F& functor, const Context& context) {
+  constexpr int PerBlock = Config.threads / F::TeamSize;
+  launch(rows<F, Config.threads>,
+         {.blocks_x = (F::Rows + PerBlock - 1) / PerBlock,
+          .threads = Config.threads,
+          .shared_bytes = RowTeam<F, Config.threads>::ScratchBytes},
+         context, functor);
+}
+
+}  // namespace ingot::rt

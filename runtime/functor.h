@@ -1,0 +1,62 @@
+// What generated functors use besides the scalar functions.
+#pragma once
+
+#include "runtime/model.h"
+#include "runtime/operand.h"
+#include "runtime/packet.h"
+
+#define INGOT_LANES(count) INGOT_UNROLL for (int lane = 0; lane < (count); ++lane)
+
+#ifdef __CUDACC__
+#define INGOT_METHOD __device__ __forceinline__
+#else
+#define INGOT_METHOD INGOT_FN
+#endif
+
+namespace ingot::rt {
+
+// Index arithmetic. The plain forms are for dividends that cannot be negative.
+template <class T>
+INGOT_FN T quotient(T a, T b) {
+  return static_cast<T>(std::make_unsigned_t<T>(a) / std::make_unsigned_t<T>(b));
+}
+template <class T>
+INGOT_FN T modulo(T a, T b) {
+  return a - quotient(a, b) * b;
+}
+template <class T>
+INGOT_FN T floor_quotient(T a, T b) {
+  return a / b - (a % b < 0 ? 1 : 0);
+}
+template <class T>
+INGOT_FN T floor_modulo(T a, T b) {
+  return a - floor_quotient(a, b) * b;
+}
+
+/// An index from data, counted from the end if negative. One out of range is reported, and gives 0.
+INGOT_FN int64_t checked_index(int64_t index, int64_t extent, int* fault, int site,
+                               bool wanted = true) {
+  if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
+  if (wanted) *fault = site + 1;
+  return 0;
+}
+
+template <class T>
+T* in_arena(const Context& context, size_t offset) {
+  return reinterpret_cast<T*>(context.arena + offset);
+}
+
+template <class T>
+const T* in_weights(const Context& context, size_t offset) {
+  return reinterpret_cast<const T*>(context.weights + offset);
+}
+
+/// The order of a stable sort, in which NaN is the largest value.
+template <class F>
+INGOT_METHOD bool sorts_before(const F& functor, int64_t row, int64_t first, int64_t second) {
+  const auto a = functor.key(row, first), b = functor.key(row, second);
+  if (a == b || (a != a && b != b)) return first < second;
+  return (a < b || b != b) != F::Descending;
+}
+
+}  // namespace ingot::rt
