@@ -1,0 +1,96 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cfloat>
+
+#include "tests/passes/graph_checks.h"
+
+namespace ingot::testing {
+namespace {
+
+using enum ScalarOp;
+
+TEST_CASE("products and activations narrow, but sums and the interface do not") {
+  CHECK(after([](const Graph& graph) { return lower_precision(graph, DType::F16); }, R"(
+%0: float32[2] = input "x"
+%1: float32[2, 2] = constant {1, 2, 3, 4}
+%2: float32[2] = contract [2] %0[d1] %1[d1, d0]
+%3: float32[2] = tanh %2
+%4: float32[2] = mul %3 %3
+%5: float32[] = reduce add %4
+output "y" %5
+)") == R"(
+%0: float32[2] = input "x"
+%1: float16[2] = cast %0
+%2: float16[2, 2] = constant {1, 2, 3, 4}
+%3: float16[2] = contract [2] %1[d1] %2[d1, d0]
+%4: float16[2] = tanh %3
+%5: float32[2] = cast %4
+%6: float32[2] = mul %5 %5
+%7: float32[] = reduce add %6
+output "y" %7
+)");
+}
+
+TEST_CASE_METHOD(Layers, "a transformer block keeps its statistics wide and its residuals narrow") {
+  const auto mean = [&](Value x) { return b.reduce(Add, x, {-1}, true) / 8; };
+  const auto norm = [&](Value x) {
+    const Value centred = x - mean(x);
+    return centred / b.map(Sqrt, {mean(centred * centred) + 1e-12}) * weights({8});
+  };
+  const Value x = norm(linear(b.input("x", dtype, {6, 8}), 8) * 1000);
+  const Value mask = (1 - b.cast(b.input("mask", DType::I64, {6}), dtype)) * -FLT_MAX;
+  const Value scores = b.matmul(linear(x, 8), b.transpose(linear(x, 8), {1, 0})) + mask;
+  const Value residual = b.matmul(b.softmax(scores, {-1}), x) + x;
+  const Graph graph = finish({norm(residual)});
+
+  for (const auto& [precision, half, tolerance] :
+       {std::tuple{Precision::Fp16, DType::F16, 4e-3}, {Precision::Bf16, DType::BF16, 3e-2}}) {
+    const Graph lowered = optimized(graph, precision);
+    INFO(to_text(lowered));
+    for (const Node& node : lowered.nodes) {
+      if (node.op == Op::Contract) CHECK(node.dtype == half);
+      if (node.op == Op::Reduce && node.scalar == Add) CHECK(node.dtype == DType::F32);
+      if (node.op == Op::Map && node.scalar == Add && lowered[node.inputs[0]].op == Op::Contract)
+        CHECK(node.dtype == half);
+    }
+    CHECK(difference(graph, lowered) < tolerance);
+  }
+  CHECK(to_text(optimized(graph, Precision::Tf32)) == to_text(optimized(graph)));
+}
+
+TEST_CASE_METHOD(Layers, "masks saturate, and infinities stay") {
+  const Value x = b.input("x", dtype, {2});
+  const Value product = b.matmul(x, weights({2, 2}));
+  Value mask = b.constant(Tensor::of_doubles(dtype, {2}, {-FLT_MAX, -INFINITY}));
+  SECTION("constant") {}
+  SECTION("computed") { mask = b.map(Min, {mask, x}); }
+  const Graph lowered = optimized(finish({product + mask}), Precision::Fp16);
+  CHECK(interpret(lowered, {Tensor::zeros(dtype, {2})})[0].doubles() ==
+        std::vector<double>{-65504, -INFINITY});
+}
+
+TEST_CASE_METHOD(Layers, "coordinates and extreme factors keep their digits") {
+  const Value x = b.input("x", dtype, {50, 3});
+  Value y;
+  double tolerance = 0;
+  SECTION("coordinates") { y = b.cast(b.matmul(x, weights({3, 2})) * 50000, DType::I64); }
+  SECTION("angles") { y = b.map(Sin, {b.matmul(x, weights({3, 2})) * 50000}); }
+  SECTION("factors") {
+    y = linear(x, 4) * 1e6;
+    tolerance = 2e-3;
+  }
+  const Graph graph = finish({y});
+  CHECK(difference(graph, optimized(graph, Precision::Fp16)) <= tolerance);
+}
+
+TEST_CASE_METHOD(Layers, "a weight that float16 cannot hold names its node") {
+  b.set_origin("big_layer");
+  const Graph graph = finish({b.matmul(b.input("x", dtype, {8}), weights({8, 8}, 1e5, 2e5))});
+  CHECK_THROWS_WITH(optimized(graph, Precision::Fp16),
+                    Catch::Matchers::ContainsSubstring("big_layer") &&
+                        Catch::Matchers::ContainsSubstring("--precision bf16"));
+  CHECK(difference(graph, optimized(graph, Precision::Bf16)) < 2e-2);
+}
+
+}  // namespace
+}  // namespace ingot::testing
