@@ -237,6 +237,12 @@ Model parse_model_text(std::string_view text) {
   return convert_model(proto);
 }
 
+bool is_same_operator(const std::string& op_type, int64_t opset, int64_t other_opset) {
+  const auto* schema = onnx::OpSchemaRegistry::Schema(op_type, static_cast<int>(opset), "");
+  return schema != nullptr &&
+         schema == onnx::OpSchemaRegistry::Schema(op_type, static_cast<int>(other_opset), "");
+}
+
 std::optional<Function> standard_function(const ModelNode& node, int64_t opset,
                                           const std::vector<ArgumentType>& arguments) {
   const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(

@@ -12,6 +12,9 @@ namespace ingot::frontend {
 Model load_model(const std::filesystem::path& path);
 Model parse_model_text(std::string_view text);
 
+/// Whether both opsets hold the same version of a default-domain operator.
+bool is_same_operator(const std::string& op_type, int64_t opset, int64_t other_opset);
+
 struct ArgumentType {
   ElementType element = ElementType::Undefined;  ///< Undefined for an omitted input.
   Shape shape;

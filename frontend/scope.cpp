@@ -188,8 +188,11 @@ int64_t Scope::opset_of(const ModelNode& node) const {
   const auto found = opsets_.find(node.domain);
   require(found != opsets_.end(), "the model imports no opset for the domain ", quote(node.domain));
   const int64_t opset = found->second;
-  require(node.domain != kDefaultDomain || (opset >= kOldestOpset && opset <= kNewestOpset),
-          "the model uses opset ", opset, ", but only ", kOldestOpset, " to ", kNewestOpset,
+  if (node.domain != kDefaultDomain) return opset;
+  if (opset < kOldestOpset && is_same_operator(node.op_type, opset, kOldestOpset))
+    return kOldestOpset;
+  require(opset >= kOldestOpset && opset <= kNewestOpset, "the model uses opset ", opset,
+          ", but only ", kOldestOpset, " to ", kNewestOpset,
           " are supported; export it with one of those");
   return opset;
 }

@@ -69,7 +69,9 @@ Outputs dft(const Call& call) {
                             .is_inverse = is_inverse,
                             .is_half_spectrum = is_half};
   Builder& builder = call.builder();
-  return builder.move_axis(fourier(builder.move_axis(x, axis, -2), transform), -2, axis);
+  // A direct sum loses more digits than the fast transform that other runtimes use.
+  const Value y = fourier(builder.move_axis(cast(x, DType::F64), axis, -2), transform);
+  return cast(builder.move_axis(y, -2, axis), x.dtype());
 }
 
 Outputs stft(const Call& call) {
@@ -124,7 +126,7 @@ Outputs mel_weight_matrix(const Call& call) {
 
 Operators signal_operators() {
   return {
-      {"DFT", dft, "A matrix product, for lengths up to 4096."},
+      {"DFT", dft, "A float64 matrix product, for lengths up to 4096."},
       {"MelWeightMatrix", mel_weight_matrix},
       {"STFT", stft, "A matrix product, for frames up to 4096."},
   };

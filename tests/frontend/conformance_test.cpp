@@ -1,0 +1,117 @@
+// ONNX's own test cases, imported and run by the interpreter.
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <set>
+
+#include "frontend/import.h"
+#include "frontend/message.h"
+#include "frontend/stored_tensor.h"
+#include "ir/interpreter.h"
+
+namespace ingot::frontend {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// PREFIX_0.pb, PREFIX_1.pb, ...
+std::vector<Tensor> read_tensors(const fs::path& folder, std::string_view prefix) {
+  std::vector<Tensor> tensors;
+  ModelFiles no_files({});
+  while (std::ifstream file{folder / message(prefix, "_", tensors.size(), ".pb")}) {
+    const auto proto = std::make_shared<onnx::TensorProto>();
+    REQUIRE(proto->ParseFromIstream(&file));
+    const auto type = static_cast<ElementType>(proto->data_type());
+    tensors.push_back(decode_tensor({.type = type, .proto = proto}, no_files));
+  }
+  return tensors;
+}
+
+/// Empty if they agree within the tolerances of ONNX's own runner.
+std::string difference(const Tensor& expected, const Tensor& actual) {
+  if (expected.dtype != actual.dtype || expected.shape != actual.shape) {
+    return message("expected ", expected.dtype, " ", expected.shape, ", got ", actual.dtype, " ",
+                   actual.shape);
+  }
+  const double relative = expected.dtype == DType::BF16 ? 0x1p-6 : 1e-3;
+  const double absolute = 1e-7;
+  for (int64_t i = 0, count = expected.count(); i < count; ++i) {
+    const Scalar want = expected.at(i), got = actual.at(i);
+    if (want == got || (std::isnan(want.real) && std::isnan(got.real))) continue;
+    if (is_float(want.dtype) && std::isfinite(want.real) &&
+        std::abs(want.real - got.real) <= absolute + relative * std::abs(want.real)) {
+      continue;
+    }
+    return message("element ", i, ": expected ", std::to_string(want.as_double()), ", got ",
+                   std::to_string(got.as_double()));
+  }
+  return "";
+}
+
+/// Throws InputError if the case is refused.
+void check_case(const fs::path& folder) {
+  const fs::path data = folder / "test_data_set_0";
+  ImportOptions options;
+  const std::vector<ValueInfo> declared = inspect_model(folder / "model.onnx").inputs;
+  if (std::ranges::all_of(declared,
+                          [](const ValueInfo& input) { return input.dtype.has_value(); })) {
+    for (Tensor& tensor : read_tensors(data, "input")) {
+      options.sample.emplace(options.sample.size(), std::move(tensor));
+    }
+  }
+  const ImportResult result = import_model(folder / "model.onnx", options);
+  verify(result.graph);
+  std::vector<Tensor> inputs;
+  for (size_t i = 0; i < result.graph.inputs.size(); ++i) {
+    if (!result.graph.inputs[i].frozen)
+      inputs.push_back(options.sample.at(result.input_positions[i]));
+  }
+  const std::vector<Tensor> actual = interpret(result.graph, inputs);
+  const std::vector<Tensor> expected = read_tensors(data, "output");
+  REQUIRE(actual.size() == expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const std::string problem = difference(expected[i], actual[i]);
+    if (!problem.empty())
+      FAIL_CHECK(folder.filename().string() << ", output " << i << ": " << problem);
+  }
+}
+
+std::set<std::string> expected_refusals() {
+  std::ifstream file(fs::path(__FILE__).parent_path() / "../expected_refusals.txt");
+  REQUIRE(file.is_open());
+  return {std::istream_iterator<std::string>(file), {}};
+}
+
+TEST_CASE("ONNX's test cases pass, or are refused as expected") {
+  const char* root = std::getenv("INGOT_ONNX_TEST_DATA");
+  if (root == nullptr) SKIP("set INGOT_ONNX_TEST_DATA to the onnx package's backend/test/data");
+  const std::string suite = GENERATE("node", "pytorch-converted", "pytorch-operator", "simple");
+  const std::set<std::string> refusals = expected_refusals();
+  int passed = 0;
+  for (const fs::path& folder :
+       std::set<fs::path>(fs::directory_iterator(fs::path(root) / suite), {})) {
+    const std::string name = folder.filename();
+    // The list has node cases only. Of the others, those on strings and training are refused.
+    const bool is_refused =
+        suite == "node" ? refusals.contains(name)
+                        : name.starts_with("test_strnorm") || name.starts_with("test_gradient");
+    try {
+      check_case(folder);
+      ++passed;
+      if (is_refused) FAIL_CHECK(name << " passes: take it off the expected refusals");
+    } catch (const InputError& error) {
+      if (!is_refused) FAIL_CHECK(name << " is refused: " << error.what());
+    } catch (const std::exception& error) {
+      FAIL_CHECK(name << " fails: " << error.what());
+    }
+  }
+  CHECK(passed > 0);
+}
+
+}  // namespace
+}  // namespace ingot::frontend
