@@ -11,7 +11,7 @@ namespace ingot {
 namespace {
 
 /// The side of the square in which a transposing copy stays inside the cache.
-constexpr int64_t kTile = 32;
+constexpr int64_t kTile = 64;
 
 int64_t floor_div(int64_t a, int64_t divisor) { return a / divisor - (a % divisor < 0 ? 1 : 0); }
 
@@ -126,6 +126,35 @@ std::vector<StridedAxis> strided_axes(const FlatView& view) {
   return axes;
 }
 
+/// A square of elements whose rows are vector registers.
+template <class Word>
+struct Square {
+  static constexpr int kSide = 16 / sizeof(Word);
+  using Row [[gnu::vector_size(16)]] = Word;
+  Row rows[kSide];
+
+  template <int First, int... Lane>
+  static Row interleave(Row a, Row b, std::integer_sequence<int, Lane...> /*lanes*/) {
+    return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kSide)...);
+  }
+
+  /// Each round rotates the bits of (row, column) by one place.
+  template <int Done = 1>
+  INGOT_FN Square transposed() const {
+    constexpr auto kLanes = std::make_integer_sequence<int, kSide>();
+    Square next;
+#pragma GCC unroll 8
+    for (int i = 0; i < kSide / 2; ++i) {
+      next.rows[2 * i] = interleave<0>(rows[i], rows[i + kSide / 2], kLanes);
+      next.rows[2 * i + 1] = interleave<kSide / 2>(rows[i], rows[i + kSide / 2], kLanes);
+    }
+    if constexpr (2 * Done == kSide)
+      return next;
+    else
+      return next.template transposed<2 * Done>();
+  }
+};
+
 template <class Word>
 class Copier {
  public:
@@ -179,10 +208,18 @@ class Copier {
       std::memcpy(tile[j], source_ + (from + j * from_stride) * int64_t{sizeof(Word)},
                   sizeof(tile[j]));
     }
-    for (int64_t i = 0; i < kTile; ++i) {
-      Word* row = reinterpret_cast<Word*>(result_) + to + i * to_stride;
-#pragma GCC unroll 32
-      for (int64_t j = 0; j < kTile; ++j) row[j] = tile[j][i];
+    constexpr int kSide = Square<Word>::kSide;
+    Word* result = reinterpret_cast<Word*>(result_) + to;
+    for (int64_t i = 0; i < kTile; i += kSide) {
+      for (int64_t j = 0; j < kTile; j += kSide) {
+        Square<Word> square;
+#pragma GCC unroll 16
+        for (int k = 0; k < kSide; ++k) std::memcpy(&square.rows[k], &tile[j + k][i], 16);
+        square = square.transposed();
+#pragma GCC unroll 16
+        for (int k = 0; k < kSide; ++k)
+          std::memcpy(result + (i + k) * to_stride + j, &square.rows[k], 16);
+      }
     }
   }
 

@@ -1,5 +1,7 @@
 #include "ir/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -46,6 +48,14 @@ std::vector<To> values_of(const Tensor& tensor) {
     }
   });
   return values;
+}
+
+/// Only a hint. With small pages, faults and TLB misses take most of the time of repacking weights.
+void prefer_huge_pages(void* memory, size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  }
 }
 
 }  // namespace
@@ -115,6 +125,7 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
     throw MachineError(std::string("not enough memory for a ") + name_of(dtype) +
                        " tensor of shape " + to_string(tensor.shape));
   }
+  prefer_huge_pages(memory, tensor.byte_size());
   tensor.bytes = std::shared_ptr<std::byte>(static_cast<std::byte*>(memory),
                                             [](std::byte* block) { std::free(block); });
   return tensor;

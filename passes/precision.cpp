@@ -47,7 +47,7 @@ bool is_sum(const Node& node) {
          (node.scalar == ScalarOp::Add || node.scalar == ScalarOp::Mul);
 }
 
-/// Sums, the squares and exponentials that they add up, and the differences inside those.
+/// Sums, the squares and exponentials that they add up, and the centring inside those.
 std::vector<bool> find_statistics(const Graph& graph) {
   using enum ScalarOp;
   const std::vector<std::vector<NodeId>> users = graph.users();
@@ -61,7 +61,10 @@ std::vector<bool> find_statistics(const Graph& graph) {
         !(is_map(node, Mul) && (users[term].size() == 1 || node.inputs[0] == node.inputs[1])))
       continue;
     statistic[term] = true;
-    if (is_map(graph[node.inputs[0]], Sub)) statistic[node.inputs[0]] = true;
+    if (!is_map(graph[node.inputs[0]], Sub)) continue;
+    statistic[node.inputs[0]] = true;
+    const NodeId centre = behind_views(graph, graph[node.inputs[0]].inputs[1]);
+    if (graph[centre].op == Op::Reduce) statistic[centre] = true;
   }
   return statistic;
 }

@@ -166,6 +166,21 @@ TEST_CASE("view chains larger than a tile are right for every element size") {
   }
 }
 
+TEST_CASE("a transpose is right in whole tiles and at their edges") {
+  for (const DType dtype : {DType::I8, DType::I16, DType::I32, DType::I64}) {
+    const Tensor source = Random(1).tensor(dtype, {2, 131, 70}, -128, 128);
+    const Coords point = variables({2, 70, 131});
+    const Tensor result =
+        apply_view(source, {2, 70, 131}, {{point[0], point[2], point[1]}, {}}, {});
+    int64_t wrong = 0;
+    for (int64_t position = 0; position < result.count(); ++position) {
+      const Shape at = point_at(position, result.shape);
+      wrong += result.at(position) != source.at((at[0] * 131 + at[2]) * 70 + at[1]) ? 1 : 0;
+    }
+    CHECK(wrong == 0);
+  }
+}
+
 TEST_CASE("views that undo each other vanish") {
   Builder builder;
   const Value x = builder.input("x", DType::F32, {2, 6, 20});

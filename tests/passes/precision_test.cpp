@@ -49,7 +49,7 @@ TEST_CASE_METHOD(Layers, "a transformer block keeps its statistics wide and its 
     INFO(to_text(lowered));
     for (const Node& node : lowered.nodes) {
       if (node.op == Op::Contract) CHECK(node.dtype == half);
-      if (node.op == Op::Reduce && node.scalar == Add) CHECK(node.dtype == DType::F32);
+      if (node.op == Op::Reduce) CHECK(node.dtype == DType::F32);
       if (node.op == Op::Map && node.scalar == Add && lowered[node.inputs[0]].op == Op::Contract)
         CHECK(node.dtype == half);
     }
