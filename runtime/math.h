@@ -176,12 +176,7 @@ INGOT_FN T op_sign(T x) {
 
 template <class T>
 INGOT_FN T op_rsqrt(T x) {
-#ifdef __CUDA_ARCH__
-  if constexpr (std::is_same_v<T, float>)
-    return ::rsqrtf(x);
-  else
-#endif
-      if constexpr (detail::is_real<T>)
+  if constexpr (detail::is_real<T>)
     return 1 / op_sqrt(x);
   else
     return convert<T>(1 / op_sqrt(static_cast<double>(x)));
@@ -283,25 +278,32 @@ INGOT_FN T op_pow(T base, T exponent) {
 /// Min and max give NaN if either operand is NaN.
 template <class T>
 INGOT_FN T op_min(T a, T b) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<T, float>) {
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  } else
-#endif
-    return a < b || a != a ? a : b;
+  return a < b || a != a ? a : b;
 }
 
 template <class T>
 INGOT_FN T op_max(T a, T b) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  if constexpr (std::is_same_v<T, float>) {
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-    return a;
-  } else
-#endif
-    return a > b || a != a ? a : b;
+  return a > b || a != a ? a : b;
 }
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+template <>
+INGOT_FN float op_min(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+template <>
+INGOT_FN float op_max(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+template <>
+INGOT_FN float op_rsqrt(float x) {
+  return ::rsqrtf(x);
+}
+#endif
 
 template <class T>
 INGOT_FN T op_and(T a, T b) {
