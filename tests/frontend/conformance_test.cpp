@@ -33,13 +33,12 @@ std::vector<Tensor> read_tensors(const fs::path& folder, std::string_view prefix
 }
 
 /// Empty if they agree within the tolerances of ONNX's own runner.
-std::string difference(const Tensor& expected, const Tensor& actual) {
+std::string difference(const Tensor& expected, const Tensor& actual, double absolute) {
   if (expected.dtype != actual.dtype || expected.shape != actual.shape) {
     return message("expected ", expected.dtype, " ", expected.shape, ", got ", actual.dtype, " ",
                    actual.shape);
   }
   const double relative = expected.dtype == DType::BF16 ? 0x1p-6 : 1e-3;
-  const double absolute = 1e-7;
   for (int64_t i = 0, count = expected.count(); i < count; ++i) {
     const Scalar want = expected.at(i), got = actual.at(i);
     if (want == got || (std::isnan(want.real) && std::isnan(got.real))) continue;
@@ -73,9 +72,11 @@ void check_case(const fs::path& folder) {
   }
   const std::vector<Tensor> actual = interpret(result.graph, inputs);
   const std::vector<Tensor> expected = read_tensors(data, "output");
+  // The stored results of the inverse DFT hold 1.9e-7 where the exact answer is 0.
+  const double absolute = folder.filename().string().starts_with("test_dft_inverse") ? 1e-6 : 1e-7;
   REQUIRE(actual.size() == expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
-    const std::string problem = difference(expected[i], actual[i]);
+    const std::string problem = difference(expected[i], actual[i], absolute);
     if (!problem.empty())
       FAIL_CHECK(folder.filename().string() << ", output " << i << ": " << problem);
   }
