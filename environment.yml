@@ -20,6 +20,7 @@ dependencies:
   - pytest
   - pytest-xdist
   # Linters
-  - clang-tools>=18
+  - clang-tools=22
+  - clang-22  # For the built-in headers that clang-tidy needs
   - ruff
   - mypy

@@ -3,6 +3,12 @@
 set_target_properties(ingot PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 target_link_options(ingot PRIVATE LINKER:--disable-new-dtags LINKER:--as-needed)
 
+# Library paths are normalized either way; choosing silences a warning.
+install(CODE [[
+  if(POLICY CMP0207)
+    cmake_policy(SET CMP0207 NEW)
+  endif()
+]])
 install(TARGETS ingot RUNTIME_DEPENDENCY_SET libraries DESTINATION bin)
 list(TRANSFORM CMAKE_PREFIX_PATH APPEND /lib OUTPUT_VARIABLE library_folders)
 install(
