@@ -2,10 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from tests.support import conformance
-from tests.support.batch import require_none
+from tests.support.batch import check, compare_outputs, require_none
 from tests.support.ingot import CommandFailed
 
 NAMES = conformance.all_names()
@@ -23,6 +25,16 @@ def test_node_cases(ingot, check_cases, label):
     cases = [conformance.load(name) for name in BATCHES[label]]
     unoptimised = ingot.with_env(CXXFLAGS="-O0")  # The tensors are tiny; building is the cost.
     check_cases(unoptimised, cases, f"Of ONNX's {len(NAMES)} node cases, those")
+
+
+@pytest.mark.parametrize("name", conformance.KNOWN_DIFFERENCES)
+def test_known_differences_are_the_stored_outputs_noise(ingot, tmp_path, name):
+    case = conformance.load(name)
+    assert check(ingot, [case], tmp_path), "passes now: take it out of KNOWN_DIFFERENCES"
+    pairs = numpy_helper.to_array(case.inputs[0]).astype(np.float64)
+    exact = np.fft.ifft(pairs[..., 0] + 1j * pairs[..., 1], axis=1)
+    case.expected = [np.stack([exact.real, exact.imag], -1)]
+    require_none(compare_outputs([case], tmp_path / "actual"))
 
 
 @pytest.mark.parametrize("share", range(REFUSAL_SHARES))

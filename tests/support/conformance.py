@@ -15,6 +15,8 @@ from tests.support.ingot import ROOT
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 BATCH_SIZE = 150
+# Their stored outputs have 1.9e-7 where the exact result is 0, and the tolerance there is 1e-7.
+KNOWN_DIFFERENCES = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
 def all_names() -> list[str]:
@@ -29,7 +31,7 @@ def expected_refusals() -> list[str]:
 def batches() -> dict[str, list[str]]:
     """The cases that should pass, in groups that can share a program; the largest first."""
     by_opsets = defaultdict(list)
-    for name in sorted(set(all_names()) - set(expected_refusals())):
+    for name in sorted(set(all_names()) - {*expected_refusals(), *KNOWN_DIFFERENCES}):
         opsets = opsets_of(onnx.load(FOLDER / name / "model.onnx"))
         by_opsets["-".join(f"{domain or 'opset'}{v}" for domain, v in opsets)].append(name)
     groups: dict[str, list[str]] = {}
