@@ -20,7 +20,7 @@ struct Operand {
   enum class Kind : uint8_t { Absent, Tensor, Sequence };
 
   Operand() = default;
-  Operand(Value tensor) : kind(Kind::Tensor), value(tensor) {}  // NOLINT(*-explicit-*)
+  Operand(Value tensor) : kind(Kind::Tensor), value(tensor) {}
   static Operand sequence(std::vector<Value> items);
 
   /// These refuse any other kind of value.
@@ -38,7 +38,7 @@ struct Operand {
 struct Outputs : std::vector<Operand> {
   using std::vector<Operand>::vector;
   Outputs() = default;
-  Outputs(Value only) : Outputs{Operand(only)} {}  // NOLINT(*-explicit-*)
+  Outputs(Value only) : Outputs{Operand(only)} {}
 };
 
 class Scope;

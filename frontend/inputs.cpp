@@ -42,7 +42,11 @@ void check_option_names(const ModelGraph& graph, const ImportOptions& options) {
     require(names.contains(name), flag, ": the model has no input ", quote(name),
             "; its inputs are ", listed.empty() ? "none" : join(listed, ", "));
   };
-  for (const auto& [name, shape] : options.shapes) check_input("--shape", name);
+  for (const auto& [name, shape] : options.shapes) {
+    check_input("--shape", name);
+    require(!graph.initializers.contains(name) || options.consts.contains(name),
+            "--shape: the input ", quote(name), " has a stored value; replace it with --const");
+  }
   for (const auto& [name, value] : options.consts) check_input("--const", name);
   for (const auto& [symbol, size] : options.dims) {
     require(symbols.contains(symbol), "--dim: no input has a dimension named ", quote(symbol),

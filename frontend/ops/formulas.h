@@ -120,6 +120,8 @@ void check_unrolled_steps(int64_t steps);
 
 /// Reads the attributes of Conv, and adds no bias.
 Value convolve(const Call& call, Value x, Value weight);
+/// Reads the attributes of AveragePool.
+Value average_pool(const Call& call, Value x);
 /// Conv and Gemm, which other operators extend.
 Value conv(const Call& call);
 Value gemm(const Call& call);

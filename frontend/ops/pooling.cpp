@@ -6,8 +6,8 @@
 namespace ingot::frontend {
 namespace {
 
-Window pool_window(const Call& call) {
-  return Window::sliding(call, spatial_shape(call.input(0)), call.integers("kernel_shape"));
+Window pool_window(const Call& call, Value x) {
+  return Window::sliding(call, spatial_shape(x), call.integers("kernel_shape"));
 }
 
 /// Shaped [batch, channels, output..., kernel...].
@@ -48,7 +48,7 @@ Value positions_of_maxima(const Call& call, Value x, const Window& window, Value
 
 Outputs max_pool(const Call& call) {
   const Value x = call.input(0);
-  const Window window = pool_window(call);
+  const Window window = pool_window(call, x);
   const Value maxima = call.builder().reduce(
       ScalarOp::Max, windows_of(x, window, Scalar::lowest(x.dtype())), kernel_axes(x), false);
   if (!call.wants_output(1)) return maxima;
@@ -81,18 +81,14 @@ Value divisors(Value x, const Window& window, bool counts_padding) {
   return x.builder->constant(Tensor::of_doubles(x.dtype(), window.output, counts));
 }
 
-Outputs average_pool(const Call& call) {
-  const Value x = widen(call.input(0));
-  const Window window = pool_window(call);
-  const Value total = window_sums(x, window);
-  return cast(total / divisors(x, window, call.flag("count_include_pad")), call.input(0).dtype());
-}
+Outputs import_average_pool(const Call& call) { return average_pool(call, call.input(0)); }
 
 Value power(Value x, double exponent) { return map(ScalarOp::Pow, x, like(x, exponent)); }
 
 Outputs lp_pool(const Call& call) {
   const auto p = static_cast<double>(call.integer("p", 2));
-  const Value total = window_sums(power(abs(widen(call.input(0))), p), pool_window(call));
+  const Value total =
+      window_sums(power(abs(widen(call.input(0))), p), pool_window(call, call.input(0)));
   return cast(power(total, 1 / p), call.input(0).dtype());
 }
 
@@ -139,9 +135,15 @@ Outputs max_unpool(const Call& call) {
 
 }  // namespace
 
+Value average_pool(const Call& call, Value x) {
+  const Window window = pool_window(call, x);
+  const Value total = window_sums(widen(x), window);
+  return cast(total / divisors(total, window, call.flag("count_include_pad")), x.dtype());
+}
+
 Operators pooling_operators() {
   return {
-      {"AveragePool", average_pool},
+      {"AveragePool", import_average_pool},
       {"GlobalAveragePool", global_average_pool},
       {"GlobalLpPool", global_lp_pool},
       {"GlobalMaxPool", global_max_pool},

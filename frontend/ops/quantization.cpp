@@ -172,6 +172,26 @@ Outputs qlinear_global_average_pool(const Call& call) {
   return quantized_result(call, mean(x, axes, true), 3, call.input(0).dtype());
 }
 
+Outputs qlinear_average_pool(const Call& call) {
+  Builder& builder = call.builder();
+  const int channels = call.flag("channels_last") ? -1 : 1;
+  const Value y = average_pool(call, builder.move_axis(real_input(call, 0), channels, 1));
+  return quantized_result(call, builder.move_axis(y, 1, channels), 3, call.input(0).dtype());
+}
+
+Outputs qlinear_softmax(const Call& call) {
+  const Value x = real_input(call, 0);
+  const bool spans_axes = call.integer("opset") < 13;
+  const int axis = call.axis(x.rank(), spans_axes ? 1 : -1);
+  const Value y = call.builder().softmax(x, range(axis, spans_axes ? x.rank() : axis + 1));
+  return quantized_result(call, y, 3, call.input(0).dtype());
+}
+
+Outputs qlinear_where(const Call& call) {
+  const Value y = select(call.input(0), real_input(call, 1), real_input(call, 4));
+  return quantized_result(call, y, 7, call.input(1).dtype());
+}
+
 Outputs qlinear_concat(const Call& call) {
   std::vector<Value> parts{real_input(call, 2)};
   for (size_t i = 5; i < call.input_count(); i += 3) parts.push_back(real_input(call, i));
@@ -281,11 +301,14 @@ Operators quantization_operators() {
       {"com.microsoft.MatMulNBits", matmul_n_bits, "No `g_idx`."},
       {"com.microsoft.QGemm", qgemm},
       {"com.microsoft.QLinearAdd", qlinear_binary<ScalarOp::Add>},
+      {"com.microsoft.QLinearAveragePool", qlinear_average_pool},
       {"com.microsoft.QLinearConcat", qlinear_concat},
       {"com.microsoft.QLinearGlobalAveragePool", qlinear_global_average_pool},
       {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu},
       {"com.microsoft.QLinearMul", qlinear_binary<ScalarOp::Mul>},
       {"com.microsoft.QLinearSigmoid", qlinear_sigmoid},
+      {"com.microsoft.QLinearSoftmax", qlinear_softmax},
+      {"com.microsoft.QLinearWhere", qlinear_where},
       {"com.microsoft.QuantizeLinear", quantize_linear, "To integer types only."},
   };
 }

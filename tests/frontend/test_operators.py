@@ -67,10 +67,9 @@ def resizes(s):
 def grid_samples(s):
     x, grid = s.random(2, 2, 4, 5), s.random(2, 3, 4, 2)
     for mode, padding, corners in product(
-        ("linear", "nearest"), ("zeros", "border", "reflection"), (0, 1)
+        ("linear", "nearest", "cubic"), ("zeros", "border", "reflection"), (0, 1)
     ):
         s.out("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=corners)
-    s.out("GridSample", x, grid, mode="cubic")
 
 
 def regions(s):
@@ -189,6 +188,9 @@ def quantised_layers(s):
     microsoft(s, "QLinearSigmoid", *a, *result)
     microsoft(s, "QLinearLeakyRelu", *a, *result, alpha=0.25)
     microsoft(s, "QLinearGlobalAveragePool", *a, *result)
+    microsoft(s, "QLinearAveragePool", *a, *result, kernel_shape=[2, 2], pads=[1, 0, 0, 1])
+    microsoft(s, "QLinearSoftmax", *a, s.const(1 / 256), s.const(np.uint8(0)), axis=-1, opset=13)
+    microsoft(s, "QLinearWhere", s.feed(s.normal(2, 4) > 0), *a, *b, *result)
     microsoft(s, "QLinearConcat", *result, *a, *b, axis=1)
     scales, zeros = s.const([1 / 512, 1 / 256]), s.const(np.zeros(2, np.int8))
     filters, bias = s.const(levels(s, 2, 3, 2, 2, dtype=np.int8)), s.const(np.int32([90, -400]))
