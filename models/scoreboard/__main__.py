@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from models.scoreboard import report
@@ -29,10 +29,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--ingot", default=os.environ.get("INGOT", ROOT / "build/bin/ingot"), help="the compiler")
     add("--flags", default="", help="more compiler options, as in --flags='--target sm_80'")
     add("--peers", default="", help=f"PyTorch modes to time: a comma list of {', '.join(PEERS)}")
+    add("--tune", type=Path, metavar="DIR", help="tune too, into DIR/NAME.tuning and DIR/NAME.tsv")
+    add("--tune-candidates", type=int, default=16, help="candidates to try for each kernel")
+    add("--tune-jobs", type=int, default=3, help="workloads tuned at once, each on every core")
     add("--profile", action="store_true", help="write each kernel's time to profiles.txt")
     add("--repeat", type=int, default=1, help="runs that must give the same bits")
     add("--jobs", type=int, default=os.cpu_count(), help="workloads prepared at once")
-    add("--deadline", type=float, default=900, help="seconds after which preparation is given up")
+    add("--deadline", type=float, default=900, help="seconds after which compiling is given up")
     arguments = parser.parse_args()
 
     names = [member for name in arguments.names for member in GROUPS.get(name, [name])]
@@ -64,31 +67,41 @@ def main() -> int:
         flags=shlex.split(arguments.flags),
         peers=arguments.peers,
         repeat=arguments.repeat,
+        tune=arguments.tune and arguments.tune.resolve(),
+        tune_candidates=arguments.tune_candidates,
         started=now,
         deadline=now + arguments.deadline,
     )
     settings.work.mkdir(parents=True, exist_ok=True)
     (settings.out / "logs").mkdir(parents=True, exist_ok=True)
+    (settings.out / "profiles.txt").unlink(missing_ok=True)
     entries = [Entry(name, settings) for name in arguments.names]
     results, device = [entry.result for entry in entries], device_name()
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     pool = ThreadPoolExecutor(max(1, arguments.jobs))
+    tuners = ThreadPoolExecutor(max(1, arguments.tune_jobs))
     try:
         list(pool.map(Entry.prepare, entries))
         for entry in entries:
             entry.time()
             report.write(settings.out, device, settings.flags, results)
+        if settings.tune:
+            settings.tune.mkdir(parents=True, exist_ok=True)
+            for done in as_completed([tuners.submit(entry.tune) for entry in entries]):
+                done.result()
+                report.write(settings.out, device, settings.flags, results)
         if arguments.profile:
             with (settings.out / "profiles.txt").open("w", buffering=1) as file:
                 for entry in entries:
                     file.write(entry.profile())
     except KeyboardInterrupt:
         for result in results:
-            if result.ingot_us is None and not result.failures:
+            if not (result.tuned_us if settings.tune else result.ingot_us) and not result.failures:
                 result.failures.append("interrupted")
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        tuners.shutdown(wait=False, cancel_futures=True)
         stop_all()
     report.write(settings.out, device, settings.flags, results)
     print(f"\n{report.markdown(device, results)}", end="", flush=True)

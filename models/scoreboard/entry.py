@@ -30,6 +30,8 @@ class Settings:
     flags: list[str]
     peers: list[str]
     repeat: int
+    tune: Path | None
+    tune_candidates: int
     started: float
     deadline: float
 
@@ -48,6 +50,7 @@ class Entry:
         self.program = self.folder / "program"
         self.log = settings.out / "logs" / f"{name}.ingot.txt"
         self.waiting_peers: Worker | None = None
+        self.their_errors: list[float] = []
         self.runs = False
 
     def say(self, message: str) -> None:
@@ -83,10 +86,10 @@ class Entry:
             self.say("exported")
             with self.surviving_failure():
                 self.compile()
-            their_errors = worker.receive("reference", self.seconds_left())["errors"]
+            self.their_errors = worker.receive("reference", self.seconds_left())["errors"]
             if self.result.compile_s is not None:
                 with self.surviving_failure():
-                    self.check(their_errors)
+                    self.check()
                 with self.surviving_failure():
                     self.inspect_machine_code()
             if settings.peers:
@@ -95,32 +98,39 @@ class Entry:
             else:
                 worker.close()
 
-    def compile(self) -> None:
+    def run_compiler(self, step: str, *arguments: str | Path) -> str:
         command: list[str | Path] = [self.settings.ingot, "compile", self.folder / "model.onnx"]
-        command += ["-o", self.program, "--json", *self.settings.flags]
+        command += ["-o", self.program, "--json", *self.settings.flags, *arguments]
+        return run(step, command, self.seconds_left(), self.log)
+
+    def compile(self) -> None:
         began = time.monotonic()
-        output = run("compile", command, self.seconds_left(), self.log)
+        output = self.run_compiler("compile")
         result, summary = self.result, json.loads(output)
         result.compile_s = round(time.monotonic() - began, 1)
         result.target, result.kernels = summary["target"], summary["kernels"]
         result.code_bytes = self.program.stat().st_size - summary["weight_bytes"]
         self.say(f"compiled in {result.compile_s} s, {result.kernels} kernels")
 
-    def check(self, their_errors: list[float]) -> None:
-        """Applies the accuracy rule to each output, and records the output nearest to failing."""
-        actual, result = self.folder / "actual", self.result
+    def errors(self) -> tuple[float, float, bool]:
+        """Ingot's and PyTorch's error in the output nearest to failing, and whether all pass."""
+        actual = self.folder / "actual"
         shutil.rmtree(actual, ignore_errors=True)
         repeat = ["--repeat", str(self.settings.repeat)] if self.settings.repeat > 1 else []
-        with GpuLock(self.settings.work).hold(exclusive=False):
+        with GpuLock().hold(exclusive=False):
             self.execute("run", "--output", actual, *repeat)
         self.runs = True
         pairs = []
-        for index, theirs in enumerate(their_errors):
+        for index, theirs in enumerate(self.their_errors):
             file = f"output_{index}.npy"
             reference = np.load(self.folder / "reference" / file, mmap_mode="r")
             pairs.append((relative_error(np.load(actual / file, mmap_mode="r"), reference), theirs))
-        result.error, result.pytorch_error = max(pairs, key=lambda p: p[0] / max(p[1], 1e-30))
-        result.accurate = all(ours <= ALLOWED_RATIO * theirs < np.inf for ours, theirs in pairs)
+        accurate = all(ours <= ALLOWED_RATIO * theirs < np.inf for ours, theirs in pairs)
+        return *max(pairs, key=lambda p: p[0] / max(p[1], 1e-30)), accurate
+
+    def check(self) -> None:
+        result = self.result
+        result.error, result.pytorch_error, result.accurate = self.errors()
         message = f"error {result.error:.2e}, PyTorch's {result.pytorch_error:.2e}"
         if not result.accurate:
             raise StepFailed(f"accuracy: {message}")
@@ -131,23 +141,46 @@ class Entry:
             sass = run("cuobjdump", ["cuobjdump", "-sass", self.program], RUN_SECONDS)
             self.result.hgmma = sass.count("HGMMA")
 
+    def bench(self) -> tuple[float, float]:
+        """The median and the 99th percentile."""
+        with GpuLock().hold(exclusive=True):
+            times = json.loads(self.execute("bench", "--bench", "--json"))
+        return times["median_us"], times["p99_us"]
+
     def time(self) -> None:
-        """Needs the GPU to itself."""
         result = self.result
         if self.runs:
             with self.surviving_failure():
-                bench = json.loads(self.execute("bench", "--bench", "--json"))
-                result.ingot_us, result.p99_us = bench["median_us"], bench["p99_us"]
+                result.ingot_us, result.p99_us = self.bench()
                 self.say(f"{result.ingot_us:.1f} us")
         if self.waiting_peers:
-            with self.surviving_failure():
+            with self.surviving_failure(), GpuLock().hold(exclusive=True):
                 self.waiting_peers.proceed()
                 result.peers_us = self.waiting_peers.receive("peers", RUN_SECONDS)
                 self.say(", ".join(f"{mode} {us} us" for mode, us in result.peers_us.items()))
             self.waiting_peers.close()
 
+    def tune(self) -> None:
+        """Replaces the program by a tuned one, and checks and times that."""
+        folder, result = self.settings.tune, self.result
+        if not folder or not self.runs:
+            return
+        with self.surviving_failure():
+            began = time.monotonic()
+            flags: list[str | Path] = ["--tune", "--tuning", folder / f"{result.name}.tuning"]
+            flags += ["--tune-log", folder / f"{result.name}.tsv"]
+            flags += ["--tune-candidates", str(self.settings.tune_candidates)]
+            self.run_compiler("tune", *flags)
+            result.tune_s = round(time.monotonic() - began, 1)
+            result.tuned_error, theirs, accurate = self.errors()
+            message = f"error {result.tuned_error:.2e}, PyTorch's {theirs:.2e}"
+            if not accurate:
+                raise StepFailed(f"tuned accuracy: {message}")
+            result.tuned_us, _ = self.bench()
+            self.say(f"tuned in {result.tune_s} s to {result.tuned_us:.1f} us, {message}")
+
     def profile(self) -> str:
         if self.runs:
-            with self.surviving_failure():
+            with self.surviving_failure(), GpuLock().hold(exclusive=True):
                 return f"== {self.result.name}\n{self.execute('profile', '--profile')}\n"
         return ""

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 
 class GpuLock:
-    """A readers-writer lock between processes. Entering it again inside it does nothing."""
+    """A readers-writer lock between processes. Entering it again inside it does nothing.
 
-    def __init__(self, work: Path) -> None:
-        self.path = work / "gpu.lock"
+    `ingot compile --tune` locks the same file.
+    """
+
+    def __init__(self) -> None:
+        self.path = Path(os.environ.get("INGOT_GPU_LOCK") or f"/tmp/ingot-gpu-{os.getuid()}.lock")
         self.held = False
 
     @contextmanager
@@ -20,7 +24,7 @@ class GpuLock:
         if self.held:
             yield
             return
-        with self.path.open("w") as file:
+        with self.path.open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
             self.held = True
             try:

@@ -27,14 +27,21 @@ class Result:
     accurate: bool = False
     ingot_us: float | None = None
     p99_us: float | None = None
+    tune_s: float | None = None
+    tuned_error: float | None = None
+    tuned_us: float | None = None
     peers_us: dict[str, float] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
     def speedup(self, peer: str) -> float | None:
-        """A peer's time over Ingot's; "best" is the fastest peer. A wrong result has none."""
+        """A peer's time over Ingot's, tuned if it was; "best" is the fastest peer.
+
+        A wrong result has none.
+        """
         times = self.peers_us
         theirs = min(times.values(), default=None) if peer == "best" else times.get(peer)
-        return theirs / self.ingot_us if theirs and self.ingot_us and self.accurate else None
+        ours = self.tuned_us or self.ingot_us
+        return theirs / ours if theirs and ours and self.accurate else None
 
 
 def peers_of(results: list[Result]) -> list[str]:
@@ -63,12 +70,16 @@ def markdown(device: str, results: list[Result]) -> str:
         return "-" if value is None else format(value, style)
 
     peers, compared = peers_of(results), compared_with(results)
-    header = ["Workload", "Ingot us", *(f"{peer} us" for peer in peers)]
+    tuned = any(r.tune_s is not None for r in results)
+    header = ["Workload", *(["Untuned us", "Tuned us", "Tune s"] if tuned else ["Ingot us"])]
+    header += [f"{peer} us" for peer in peers]
     header += [f"{peer} / Ingot" for peer in compared]
     header += ["Error", "PyTorch's", "Kernels", "Code KB", "HGMMA", "Compile s", "Status"]
     rows = [header, ["---"] * len(header)]
     for r in results:
-        row = [r.name, cell(r.ingot_us, ".1f"), *(cell(r.peers_us.get(p), ".1f") for p in peers)]
+        row = [r.name, cell(r.ingot_us, ".1f")]
+        row += [cell(r.tuned_us, ".1f"), cell(r.tune_s, ".0f")] if tuned else []
+        row += [cell(r.peers_us.get(peer), ".1f") for peer in peers]
         row += [cell(r.speedup(peer), ".2f") for peer in compared]
         row += [cell(r.error, ".1e"), cell(r.pytorch_error, ".1e"), cell(r.kernels, "d")]
         row += [cell(r.code_bytes and r.code_bytes / 1000, ".0f"), cell(r.hgmma, "d")]

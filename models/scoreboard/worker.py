@@ -51,7 +51,7 @@ def main(work: Path, name: str, yardstick: str, modes: list[str]) -> None:
 
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    folder, precision, lock = work / name, RECIPES[name].precision, GpuLock(work)
+    folder, precision, lock = work / name, RECIPES[name].precision, GpuLock()
     workload = build(name)
     seed = torch.seed()
     inputs = convert(workload.draw_inputs(), precision)

@@ -44,6 +44,17 @@ def normal(*shape: int, count: int = 1) -> Callable[[], Inputs]:
     return lambda: tuple(torch.randn(shape) for _ in range(count))
 
 
+def randomize_constants(model: nn.Module) -> None:
+    """Redraws biases of zeros and gains of ones, which a compiler could otherwise drop."""
+    for weight in model.parameters():
+        if weight.squeeze().dim() > 1:
+            continue
+        if (weight == 0).all():
+            nn.init.normal_(weight, std=0.05)
+        elif (weight == 1).all():
+            nn.init.uniform_(weight, 0.8, 1.2)
+
+
 def vision(name: str, batch: int) -> Workload:
     import torchvision
 
@@ -54,6 +65,7 @@ def vision(name: str, batch: int) -> Workload:
             nn.init.normal_(weight, std=0.02)
         elif path.endswith("layer_scale"):
             nn.init.uniform_(weight, 0.1, 0.5)
+    randomize_constants(model)
     norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
     for layer in norms:
         layer.momentum = 1.0
@@ -146,5 +158,6 @@ def build(name: str) -> Workload:
     recipe = RECIPES[name]
     torch.manual_seed(0)
     workload: Workload = globals()[recipe.builder](*recipe.arguments)
+    randomize_constants(workload.model)
     workload.model.eval().requires_grad_(False).to(DTYPES[recipe.precision])
     return workload
