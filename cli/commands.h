@@ -24,8 +24,15 @@ struct ComparisonArguments {
   bool json = false;
 };
 
+struct TuningArguments {
+  bool tune = false;
+  std::string file, log;
+  int candidates = 16;
+};
+
 struct CompileArguments {
   ModelArguments model;
+  TuningArguments tuning;
   std::string output, emit;
   bool no_build = false, json = false;
 };

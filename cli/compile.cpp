@@ -6,6 +6,7 @@
 #include "cli/build.h"
 #include "cli/commands.h"
 #include "cli/log.h"
+#include "cli/tuner_command.h"
 #include "codegen/tree.h"
 #include "ir/error.h"
 #include "runtime/host/files.h"
@@ -83,15 +84,20 @@ void print_summary(const CompileArguments& arguments, const Program& program,
 }  // namespace
 
 int compile_command(const CompileArguments& arguments) {
-  const PipelineOptions options = pipeline_options(arguments.model);
+  PipelineOptions options = pipeline_options(arguments.model);
   std::string executable = output_path(arguments);
+  Choices choices = prepare_tuning(arguments, options.target);
   ImportResult imported = read_model(arguments.model.path, import_options(arguments.model));
   std::optional<Toolchain> toolchain;
   if (!arguments.no_build) toolchain.emplace(options.target);
 
   progress("optimizing " + counted(imported.onnx_nodes, "node") + " for " + options.target.name);
   const Provenance provenance = provenance_of(arguments.model.path, imported);
-  const Program program = compile_graph(std::move(imported.graph), options);
+  const Graph graph = optimize_graph(std::move(imported.graph), options);
+  if (arguments.tuning.tune) {
+    choices = tune_graph(arguments.tuning, graph, options, provenance, std::move(choices));
+  }
+  const Program program = lower_graph(graph, with_choices(options, std::move(choices)));
 
   const fs::path tree = arguments.emit;
   if (!tree.empty()) emit_tree(tree, program, provenance);

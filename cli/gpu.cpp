@@ -39,6 +39,13 @@ std::optional<Gpu> first_gpu() {
 
 }  // namespace
 
+bool has_gpu_for(const Target& target) {
+  const std::optional<Gpu> gpu = first_gpu();
+  if (!gpu || !target.is_gpu()) return false;
+  return target.has_wgmma() ? gpu->architecture == target.architecture
+                            : gpu->architecture >= target.architecture;
+}
+
 Target detect_target() {
   const std::optional<Gpu> gpu = first_gpu();
   if (!gpu) {

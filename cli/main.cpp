@@ -38,6 +38,22 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("DIR");
 }
 
+void add_tuning_options(CLI::App& command, TuningArguments& arguments) {
+  CLI::Option* tune =
+      command.add_flag("--tune", arguments.tune, "Time each kernel's candidates on this GPU");
+  command.add_option("--tuning", arguments.file, "Use this file's choices; --tune adds to it")
+      ->type_name("FILE");
+  command
+      .add_option("--tune-candidates", arguments.candidates,
+                  "How many to try for each; 16 by default")
+      ->check(CLI::Range(1, 1000).description(""))
+      ->needs(tune)
+      ->type_name("N");
+  command.add_option("--tune-log", arguments.log, "Write every measurement, tab-separated")
+      ->needs(tune)
+      ->type_name("FILE");
+}
+
 void add_comparison_options(CLI::App& command, ComparisonArguments& arguments) {
   const auto tolerance = [&](const char* name, double& value, const char* help) {
     const auto store = [name, &value](double given) {
@@ -71,6 +87,7 @@ int run(int count, char** words) {
   CLI::Option* emit =
       compile->add_option("--emit", compiling.emit, "Keep the source tree")->type_name("DIR");
   compile->add_flag("--no-build", compiling.no_build, "Stop before building the tree")->needs(emit);
+  add_tuning_options(*compile, compiling.tuning);
 
   CLI::App* check =
       app.add_subcommand("check", "Compile, run and compare; name the first node that goes wrong");

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "cli/log.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -50,23 +51,27 @@ pid_t spawn(const std::vector<std::string>& command, const std::vector<std::stri
   return error == 0 ? child : -1;
 }
 
-std::string read_until_closed(int input, pid_t child) {
-  std::string output;
+ProcessResult read_until_closed(int input, pid_t child, double limit_seconds) {
+  const double start = elapsed_seconds();
+  ProcessResult result;
   while (true) {
     if (rt::DeferredSignals::pending()) kill(-child, SIGTERM);
+    result.timed_out = limit_seconds > 0 && elapsed_seconds() - start > limit_seconds;
+    if (result.timed_out) kill(-child, SIGKILL);
     pollfd wanted{input, POLLIN, 0};
     if (poll(&wanted, 1, 200) <= 0) continue;
     char buffer[4096];
     const ssize_t count = read(input, buffer, sizeof(buffer));
-    if (count <= 0) return output;
-    output.append(buffer, count);
+    if (count <= 0) return result;
+    result.output.append(buffer, count);
   }
 }
 
 }  // namespace
 
 ProcessResult run_process(const std::vector<std::string>& command,
-                          const std::map<std::string, std::string>& environment) {
+                          const std::map<std::string, std::string>& environment,
+                          double limit_seconds) {
   const rt::DeferredSignals signals;
   int ends[2]{-1, -1};
   const pid_t child =
@@ -74,7 +79,7 @@ ProcessResult run_process(const std::vector<std::string>& command,
   const int error = errno;
   close(ends[1]);
   ProcessResult result;
-  if (child > 0) result.output = read_until_closed(ends[0], child);
+  if (child > 0) result = read_until_closed(ends[0], child, limit_seconds);
   close(ends[0]);
   if (child < 0) throw MachineError("cannot run " + command[0] + ": " + std::strerror(error));
   int status = 0;

@@ -13,11 +13,14 @@ namespace ingot {
 struct ProcessResult {
   int status = 0;      ///< 128 plus the signal, if one ended it.
   std::string output;  ///< Standard output and standard error together.
+  bool timed_out = false;
 };
 
 /// Runs the file command[0], with no shell. `environment` is laid over this process's own.
+/// It is killed after `limit_seconds`, unless that is zero.
 ProcessResult run_process(const std::vector<std::string>& command,
-                          const std::map<std::string, std::string>& environment = {});
+                          const std::map<std::string, std::string>& environment = {},
+                          double limit_seconds = 0);
 
 /// The variable's value, or "" if it is not set.
 std::string environment_value(const char* name);

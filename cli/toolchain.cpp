@@ -97,13 +97,15 @@ void Toolchain::use(const char* variable, const fs::path& tool) {
   }
 }
 
-void Toolchain::build(const fs::path& tree, const std::string& goal) const {
+void Toolchain::build(const fs::path& tree, const std::string& goal,
+                      const std::vector<std::string>& variables) const {
   const ScratchFolder scratch;  // For what the compilers leave behind when they are interrupted.
   std::map<std::string, std::string> environment = environment_;
   environment["TMPDIR"] = scratch.path();
   const auto make = [&](const std::string& wanted) {
-    const ProcessResult result =
-        run_process({make_, "--silent", "--no-print-directory", "-C", tree, wanted}, environment);
+    std::vector<std::string> command{make_, "--silent", "--no-print-directory", "-C", tree, wanted};
+    command.insert(command.end(), variables.begin(), variables.end());
+    const ProcessResult result = run_process(command, environment);
     if (result.status == 0) return result.output;
     throw MachineError("building the generated code failed; --emit DIR keeps it. make said:\n" +
                        result.output.substr(0, LongestLog));

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "ir/target.h"
 
@@ -14,8 +15,10 @@ class Toolchain {
   /// Throws MachineError, saying what to install, if a tool that `target` needs is missing.
   explicit Toolchain(const Target& target);
 
-  /// `goal` is "model", or "objects/code" for the executable without its weights.
-  void build(const std::filesystem::path& tree, const std::string& goal) const;
+  /// `goal` is "model", or "objects/code" for the executable without its weights. `variables` are
+  /// NAME=VALUE, and override the Makefile's.
+  void build(const std::filesystem::path& tree, const std::string& goal,
+             const std::vector<std::string>& variables = {}) const;
 
  private:
   void use(const char* variable, const std::filesystem::path& tool);

@@ -6,8 +6,7 @@
 
 namespace ingot {
 
-Program compile_graph(Graph graph, const PipelineOptions& options) {
-  graph = optimize_graph(std::move(graph), options);
+Program lower_graph(const Graph& graph, const PipelineOptions& options) {
   Program program = lower(graph, plan_fusion(graph, options), options);
   // Lowering stores every value that it computes; only now is it known which ones are read.
   prune_stores(program);
@@ -15,6 +14,10 @@ Program compile_graph(Graph graph, const PipelineOptions& options) {
   find_index_limits(program);
   if (options.dump) options.dump("kernels", to_text(program));
   return program;
+}
+
+Program compile_graph(Graph graph, const PipelineOptions& options) {
+  return lower_graph(optimize_graph(std::move(graph), options), options);
 }
 
 }  // namespace ingot

@@ -29,6 +29,9 @@ struct PipelineOptions {
 /// The passes from Graph to Graph.
 Graph optimize_graph(Graph graph, const PipelineOptions& options);
 
+/// The passes from an optimized Graph to a Program. Only these call `pick`.
+Program lower_graph(const Graph& graph, const PipelineOptions& options);
+
 Program compile_graph(Graph graph, const PipelineOptions& options);
 
 }  // namespace ingot

@@ -11,7 +11,7 @@ STRIP ?= -s
 JOBS ?= $(shell nproc)
 MAKEFLAGS += -j$(JOBS) --no-builtin-rules
 .DELETE_ON_ERROR:
-.PHONY: clean toolchain
+.PHONY: clean toolchain runtime-objects
 
 sources := Makefile $(wildcard runtime/*.* runtime/*/*.* runtime/*/*/*.*)
 host_sources := $(sort $(wildcard runtime/host/*.cpp runtime/host/program/*.cpp))
@@ -80,6 +80,9 @@ endif
 
 objects:
 	mkdir -p $@
+
+# What is the same for every model.
+runtime-objects: $(filter-out objects/model.o $(kernel_objects),$(objects))
 
 # Prints all that the runtime's objects depend on, apart from their sources.
 toolchain:

@@ -71,7 +71,9 @@ bool meets_expectations(const std::vector<Array>& expected, const std::vector<Ar
 }
 
 ExitStatus run_program(const Model& model, const Options& options, JsonWriter* json) {
-  const char* weights = map_weights(model.weight_bytes);
+  const char* weights = options.weights.empty()
+                            ? map_weights(model.weight_bytes)
+                            : map_weights(model.weight_bytes, options.weights.c_str());
   if (options.info) {
     report_info(model, json);
     return Success;
@@ -95,7 +97,7 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
   if (json != nullptr && options.repeat > 1) json->boolean("repeatable", stable);
   const bool right = !checking || meets_expectations(expected, outputs, options.tolerance, json);
   if (options.bench) report_latency(model, executor, json);
-  if (options.profile) report_profile(model, executor, json);
+  if (options.profile) report_profile(model, executor, options.profile_seconds, json);
   return stable && right ? Success : OutputsDiffer;
 }
 

@@ -9,8 +9,10 @@ namespace ingot::rt {
 namespace {
 
 constexpr int Batches = 15;
-constexpr double BatchUs = 20e3, SamplingUs = 0.5e6, ProfileUs = 2.5e6;
-constexpr int ProfileRounds = 7;
+constexpr double BatchUs = 20e3, SamplingUs = 0.5e6;
+constexpr int LeastProfileRounds = 3, MostProfileRounds = 7;
+/// Only prefixes show steps as they overlap, so they are worth this long whatever was asked for.
+constexpr double LongestPrefixesUs = 4e6;
 constexpr size_t MostPrefixGraphs = 400;
 
 double quantile(std::vector<double> samples, double fraction) {
@@ -36,9 +38,9 @@ double estimate_run(Executor& executor, size_t steps) {
 
 /// What each step adds to a replay of the steps before it. Each round visits every prefix, so that
 /// a drifting clock rate touches all alike.
-std::vector<double> time_by_prefixes(Executor& executor, size_t steps, int replays) {
+std::vector<double> time_by_prefixes(Executor& executor, size_t steps, int rounds, int replays) {
   std::vector<std::vector<double>> samples(steps);
-  for (int round = 0; round < ProfileRounds; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     for (size_t i = 0; i < steps; ++i) samples[i].push_back(executor.time_replays(i + 1, replays));
   }
   std::vector<double> times;
@@ -103,16 +105,21 @@ void report_latency(const Model& model, Executor& executor, JsonWriter* json) {
   }
 }
 
-void report_profile(const Model& model, Executor& executor, JsonWriter* json) {
+void report_profile(const Model& model, Executor& executor, double seconds, JsonWriter* json) {
   const size_t steps = model.steps.size();
   const double estimate = estimate_run(executor, steps);
-  const double all_prefixes_us = ProfileRounds * estimate * static_cast<double>(steps + 1) / 2;
+  const double budget_us = seconds * 1e6;
+  const double all_prefixes_us = estimate * static_cast<double>(steps + 1) / 2;
   // Each timing also makes one untimed replay.
-  const int replays = runs_within(ProfileUs, all_prefixes_us, 0, 300) - 1;
-  const bool by_prefixes = executor.overlaps_steps() && steps <= MostPrefixGraphs && replays >= 1;
+  const int rounds =
+      runs_within(budget_us, 2 * all_prefixes_us, LeastProfileRounds, MostProfileRounds);
+  const int replays = runs_within(budget_us, rounds * all_prefixes_us, 2, 300) - 1;
+  const bool by_prefixes =
+      executor.overlaps_steps() && steps <= MostPrefixGraphs &&
+      LeastProfileRounds * 2 * all_prefixes_us <= __builtin_fmax(budget_us, LongestPrefixesUs);
   const std::vector<double> times =
-      by_prefixes ? time_by_prefixes(executor, steps, replays)
-                  : time_one_by_one(executor, steps, runs_within(SamplingUs, estimate, 3, 51));
+      by_prefixes ? time_by_prefixes(executor, steps, rounds, replays)
+                  : time_one_by_one(executor, steps, runs_within(budget_us / 4, estimate, 3, 51));
   double total = 0;
   for (const double time : times) total += time;
 

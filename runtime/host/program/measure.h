@@ -7,6 +7,6 @@
 namespace ingot::rt {
 
 void report_latency(const Model& model, Executor& executor, JsonWriter* json);
-void report_profile(const Model& model, Executor& executor, JsonWriter* json);
+void report_profile(const Model& model, Executor& executor, double seconds, JsonWriter* json);
 
 }  // namespace ingot::rt

@@ -58,6 +58,11 @@ Options parse_options(int count, char** arguments) {
       options.tolerance.relative = parse_number(name, value(), 0);
     } else if (name == "--atol") {
       options.tolerance.absolute = parse_number(name, value(), 0);
+    } else if (name == "--profile-seconds") {
+      options.profile_seconds = parse_number(name, value(), 0.01);
+      options.profile = true;
+    } else if (name == "--weights") {
+      options.weights = value();
     } else if (name == "--repeat") {
       options.repeat = static_cast<int>(parse_number(name, value(), 1));
     } else {
@@ -81,6 +86,8 @@ Runs a model that was compiled by Ingot.
   --repeat N          Run N times, and fail if any output bit changes
   --bench             Measure latency, on random inputs if none are given
   --profile           Measure each kernel, and list its ONNX nodes
+  --profile-seconds S Profile for about this long; the default is 2.5
+  --weights FILE      For the tuner, whose programs share one file of weights
   --info              Show the inputs, outputs, target and memory
   --json              Print one JSON object
 

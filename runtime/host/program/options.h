@@ -10,9 +10,10 @@ namespace ingot::rt {
 
 struct Options {
   std::vector<std::string> inputs;
-  std::string data, output, expect;
+  std::string data, output, expect, weights;
   Tolerance tolerance;
   int repeat = 1;
+  double profile_seconds = 2.5;
   bool bench = false, profile = false, info = false, json = false, help = false;
 };
 

@@ -32,4 +32,16 @@ const char* map_weights(size_t weight_bytes) {
   return static_cast<const char*>(weights);
 }
 
+const char* map_weights(size_t weight_bytes, const char* path) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) fail(BadInput, "cannot read %s: %s", path, strerror(errno));
+  if (lseek(file, 0, SEEK_END) < static_cast<off_t>(weight_bytes)) {
+    fail(BadInput, "%s is too short to hold this program's weights", path);
+  }
+  void* weights = mmap(nullptr, weight_bytes + 1, PROT_READ, MAP_PRIVATE, file, 0);
+  if (weights == MAP_FAILED) fail(BadInput, "cannot map %s: %s", path, strerror(errno));
+  close(file);
+  return static_cast<const char*>(weights);
+}
+
 }  // namespace ingot::rt

@@ -1,0 +1,124 @@
+"""--tune and --tuning."""
+
+import csv
+import os
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from tests.support.commands import run
+from tests.support.ingot import ROOT, has_gpu
+
+HEADER = "ingot-tuning 1\ntarget sm_80 multiprocessors=108\n"
+DRIVER = """extern "C" {
+int cuInit(unsigned) { return 0; }
+int cuDeviceGet(int*, int) { return 0; }
+int cuDeviceGetName(char*, int, int) { return 0; }
+int cuDeviceGetAttribute(int* value, int key, int) {
+  *value = key == 75 ? 8 : key == 76 ? 0 : 4;  // sm_80, with four multiprocessors.
+  return 0;
+}
+}"""
+
+
+@pytest.fixture
+def cli(compiler, tmp_path):
+    """Compiles two products, for which x.npy and y.npy are a sample."""
+    random = np.random.default_rng(0)
+    x, v, w = (random.normal(0, 0.2, s).astype("f2") for s in [(48, 64), (64, 96), (96, 64)])
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "y.npy", (np.maximum(x.astype("f4") @ v, 0) @ w).astype("f2"))
+    steps = [("MatMul", "xv", "h"), ("Relu", "h", "r"), ("MatMul", "rw", "y")]
+    graph = helper.make_graph(
+        [helper.make_node(kind, list(inputs), [output]) for kind, inputs, output in steps],
+        "g",
+        *([helper.make_tensor_value_info(name, TensorProto.FLOAT16, x.shape)] for name in "xy"),
+        [numpy_helper.from_array(v, "v"), numpy_helper.from_array(w, "w")],
+    )
+    model = tmp_path / "m.onnx"
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), model)
+    return lambda *flags, **options: run(compiler.path, "compile", model, *flags, **options)
+
+
+@pytest.fixture
+def emulated_gpu(tmp_path):
+    """The environment of a machine whose GPU is the host emulator."""
+    folder = tmp_path / "machine"
+    folder.mkdir()
+    (folder / "driver.cpp").write_text(DRIVER)
+    run("g++", "-shared", "-fPIC", folder / "driver.cpp", "-o", folder / "libcuda.so.1")
+    rules = f"-f Makefile -f '{ROOT}/tests/emulator/tree.mk' TARGET=cpu"
+    (folder / "make").write_text(
+        "#!/bin/sh\n"
+        f"cp -R '{ROOT}/runtime/cpu' \"$4/runtime\"\n"  # $4 is the tree, which lacks an executor.
+        f"exec '{shutil.which('make')}' \"$@\" {rules}\n"
+    )
+    (folder / "make").chmod(0o755)
+    return {
+        "PATH": f"{folder}:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": str(folder),
+        "NVCC": "true",
+        "INGOT_GPU_LOCK": str(folder / "lock"),
+    }
+
+
+def check_tuning(cli, folder, **machine):
+    file, log, program = folder / "m.tuning", folder / "m.tsv", folder / "program"
+    tune = ["--tune", "--tuning", file, "--tune-candidates", "2"]
+    first = cli(*tune, "--tune-log", log, "--emit", folder / "tuned", "-o", program, **machine)
+    assert "left out" not in first.stderr
+    run(program, "--input", folder / "x.npy", "--expect", folder / "y.npy")
+    rows = list(csv.DictReader(log.read_text().splitlines(), delimiter="\t"))
+    assert sorted(row["rank"] for row in rows) == ["0", "0", "1", "1"]
+    assert sum(float(row["us"]) for row in rows) > 0
+    text = file.read_text()
+    assert set(text.splitlines()[2:]) < {f"{row['problem']} -> {row['candidate']}" for row in rows}
+
+    again = cli(*tune, "--emit", folder / "again", "--no-build", **machine)
+    assert "tuning 0 problems; 2 already tuned" in again.stderr
+    assert file.read_text() == text
+
+    target = text.split()[3]
+    cli("--target", target, "--tuning", file, "--emit", folder / "reused", "--no-build")
+    for name in ("kernels_0.cu", "model.cpp", "weights.bin"):
+        assert (folder / "reused" / name).read_bytes() == (folder / "tuned" / name).read_bytes()
+
+
+def test_tuning_on_a_gpu(gpu, cli, tmp_path):
+    check_tuning(cli, tmp_path)
+
+
+@pytest.mark.kernels
+def test_tuning_on_the_emulator(cli, emulated_gpu, tmp_path):
+    check_tuning(cli, tmp_path, **emulated_gpu)
+
+
+@pytest.mark.parametrize("target", ["auto", "sm_90"])
+def test_tune_needs_the_gpu(cli, tmp_path, target):
+    if has_gpu():
+        pytest.skip("needs a machine without a GPU")
+    result = cli("--tune", "--target", target, "-o", tmp_path / "program", status=3)
+    assert "--tune needs" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (HEADER + "\nproduct contract_mma\n", [], "line 4"),
+        ("ingot-tuning 2\n", [], "line 1: version 2 is newer"),
+        (HEADER.replace("sm_80", "sm_90"), [], "--target sm_90"),
+        (None, [], "m.tuning"),
+        (HEADER, ["--tune-log", "log"], "requires --tune"),
+        (HEADER, ["--tune", "--tune-candidates", "0"], "--tune-candidates"),
+    ],
+)
+def test_mistakes_are_named(cli, tmp_path, text, flags, message):
+    file, tree = tmp_path / "m.tuning", tmp_path / "tree"
+    if text:
+        file.write_text(text)
+    common = ["--target", "sm_80", "--tuning", file, "--emit", tree, "--no-build"]
+    assert message in cli(*common, *flags, status=2).stderr
+    assert not tree.exists()
