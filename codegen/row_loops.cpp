@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "codegen/spelling.h"
+#include "ir/canonical.h"
 
 namespace ingot {
 namespace {
@@ -17,12 +18,6 @@ constexpr int64_t kMostKept = 32;
 constexpr size_t kMostEarlyBytes = 160;
 /// The CPU sums a long row in pieces of this many steps, which keeps the rounding error small.
 constexpr int64_t kLongestPlainSum = 1024;
-
-Scalar identity(ScalarOp op, DType dtype) {
-  if (op == ScalarOp::Min) return Scalar::highest(dtype);
-  return op == ScalarOp::Max ? Scalar::lowest(dtype)
-                             : Scalar::of(dtype, op == ScalarOp::Mul ? 1 : 0);
-}
 
 class RowLoops {
  public:
@@ -155,7 +150,7 @@ class RowLoops {
         if (name[0] == 'p' && !in_pieces) continue;
         out_.line(std::format("{} {}{}[{}]; {}{}{}[lane] = {};", value_type(code.dtype), name, id,
                               body_.lanes, out_.each_lane(), name, id,
-                              literal(identity(code.op, code.dtype))));
+                              literal(identity_of(code.op, code.dtype))));
       }
     }
     loop(operands, [&] {
@@ -167,7 +162,7 @@ class RowLoops {
         out_.open(std::format("if (item % {} == 0)", kLongestPlainSum));
         combine(id, "pieces", std::format("fold{}[lane]", id));
         out_.line(std::format("{}fold{}[lane] = {};", out_.each_lane(), id,
-                              literal(identity(code.op, code.dtype))));
+                              literal(identity_of(code.op, code.dtype))));
         out_.close();
       }
     });
@@ -212,7 +207,7 @@ class RowLoops {
     for (const ValueId id : totals) {
       const Instruction& code = body_.code[id];
       out_.line(std::format("{} running{} = {};", value_type(code.dtype), id,
-                            literal(identity(code.op, code.dtype))));
+                            literal(identity_of(code.op, code.dtype))));
     }
     // Loads go first where there is room, since the compiler will not move one above a store.
     if (keeps_)

@@ -22,6 +22,9 @@ Graph fold_scales(const Graph& graph, DType storage = DType::F32);
 /// Makes one wide product of those that multiply the same activations by different weights.
 Graph merge_products(const Graph& graph);
 
+/// Folds a few very long rows in two rounds, so that the first can use the whole machine.
+Graph split_reductions(const Graph& graph);
+
 /// Runs float32 products, and the activations between them, in `half`: F16 or BF16.
 Graph lower_precision(const Graph& graph, DType half);
 

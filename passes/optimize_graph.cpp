@@ -31,6 +31,7 @@ Graph optimize_graph(Graph graph, const PipelineOptions& options) {
     step("precision", lower_precision(graph, storage));
     if (options.optimize) step("simplify", simplify(graph));
   }
+  if (options.optimize) step("split_reductions", split_reductions(graph));
   // Last, because it copies weights, which are now at their smallest.
   if (options.optimize) step("merge_products", merge_products(graph));
   return graph;
