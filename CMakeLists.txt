@@ -18,6 +18,8 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
 find_library(XXHASH NAMES libxxhash.a xxhash REQUIRED)
 
 include_directories(${PROJECT_SOURCE_DIR})
@@ -39,12 +41,14 @@ function(add_folder name)
 endfunction()
 
 # The excluded files only make sense in a compiled program.
-add_folder(runtime EXCLUDE runtime/host/program/ executor.cpp)
+add_folder(runtime EXCLUDE runtime/host/program/ runtime/library/ runtime/server/ executor.cpp)
 target_link_libraries(ingot_runtime PUBLIC Threads::Threads)
 
 # Never built here: this only tells clang-tidy how to read those files.
-file(GLOB program_sources CONFIGURE_DEPENDS runtime/host/program/*.cpp runtime/*/executor.cpp)
+file(GLOB program_sources CONFIGURE_DEPENDS runtime/host/program/*.cpp runtime/library/*.cpp
+     runtime/server/*.cpp runtime/*/executor.cpp)
 add_library(ingot_program OBJECT EXCLUDE_FROM_ALL ${program_sources})
+target_link_libraries(ingot_program PRIVATE nlohmann_json::nlohmann_json)
 
 add_folder(ir)
 target_compile_options(ingot_ir PRIVATE ${HOT_LOOP_OPTIONS})
@@ -58,7 +62,6 @@ target_link_libraries(ingot_passes PUBLIC ingot_ir)
 
 add_folder(codegen)
 target_link_libraries(ingot_codegen PUBLIC ingot_ir)
-include(cmake/embed_runtime.cmake)
 
 add_folder(cli EXCLUDE cli/main.cpp)
 cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH tool_folder)
@@ -66,7 +69,8 @@ target_compile_definitions(ingot_cli PUBLIC INGOT_VERSION="${PROJECT_VERSION}"
                                             INGOT_TOOL_FOLDER="${tool_folder}")
 target_link_libraries(
   ingot_cli PUBLIC ingot_frontend ingot_passes ingot_codegen ingot_runtime spdlog::spdlog
-                   ${CMAKE_DL_LIBS})
+                   ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json ${XXHASH})
+include(cmake/embed_files.cmake)
 
 add_executable(ingot cli/main.cpp)
 target_link_libraries(ingot PRIVATE ingot_cli CLI11::CLI11)

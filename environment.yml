@@ -12,6 +12,8 @@ dependencies:
   - cli11
   - spdlog
   - xxhash
+  - nlohmann_json
+  - cpp-httplib>=0.43
   # Tests and models
   - catch2
   - python=3.11
@@ -24,3 +26,7 @@ dependencies:
   - clang-22  # For the built-in headers that clang-tidy needs
   - ruff
   - mypy
+  # conda-forge has no build of its HTTP client for this Python.
+  - pip
+  - pip:
+      - tritonclient[http]

@@ -4,10 +4,11 @@
 
 #include "cli/log.h"
 #include "cli/process.h"
-#include "codegen/tree.h"
 #include "runtime/host/text.h"
 
 namespace ingot {
+
+namespace fs = std::filesystem;
 
 ImportResult read_model(const std::string& path, const ImportOptions& options) {
   progress("reading " + path);
@@ -17,15 +18,43 @@ ImportResult read_model(const std::string& path, const ImportOptions& options) {
 }
 
 Provenance provenance_of(const std::string& path, const ImportResult& imported) {
-  return {{std::filesystem::path(path).stem(), imported.model_hash, INGOT_VERSION},
-          imported.input_positions};
+  return {{fs::path(path).stem(), imported.model_hash, INGOT_VERSION}, imported.input_positions};
+}
+
+void write_tree(const fs::path& folder, const Program& program, const Provenance& provenance,
+                const TreeExtras& extras) {
+  write_sources(folder, program, provenance.identity, provenance.input_file_numbers, extras);
+  rt::StagedFiles files;
+  append_weights(files.stage(folder / "weights.bin"), program);
+  files.commit();
+}
+
+void copy_products(const fs::path& tree, const TreeExtras& extras, const std::string& output) {
+  rt::StagedFiles files;
+  const auto copy = [&](const fs::path& from, const fs::path& to) {
+    fs::copy_file(from, files.stage(to), fs::copy_options::overwrite_existing);
+  };
+  copy(tree / "model", output);
+  if (!extras.library.empty()) {
+    for (const fs::path& file : fs::directory_iterator(tree / "library")) {
+      copy(file, fs::path(output).replace_filename(file.filename()));
+    }
+  }
+  files.commit();
 }
 
 void build_executable(const Program& program, const Provenance& provenance,
-                      const Toolchain& toolchain, const std::string& output) {
+                      const Toolchain& toolchain, const std::string& output,
+                      const TreeExtras& extras) {
   const ScratchFolder tree;
   progress("building " + counted(program.steps.size(), "kernel"));
-  write_sources(tree.path(), program, provenance.identity, provenance.input_file_numbers);
+  if (!extras.library.empty()) {
+    write_tree(tree.path(), program, provenance, extras);
+    toolchain.build(tree.path(), "all");
+    copy_products(tree.path(), extras, output);
+    return;
+  }
+  write_sources(tree.path(), program, provenance.identity, provenance.input_file_numbers, extras);
   toolchain.build(tree.path(), "objects/code");
 
   // Straight into the output, since weights may be too large for the scratch folder.

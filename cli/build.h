@@ -4,7 +4,7 @@
 #include <string>
 
 #include "cli/toolchain.h"
-#include "codegen/emit.h"
+#include "codegen/tree.h"
 #include "frontend/import.h"
 
 namespace ingot {
@@ -19,9 +19,18 @@ struct Provenance {
 ImportResult read_model(const std::string& path, const ImportOptions& options);
 Provenance provenance_of(const std::string& path, const ImportResult& imported);
 
-/// Builds in a scratch folder. `output` changes only if all goes well.
+/// Writes the sources and weights.bin.
+void write_tree(const std::filesystem::path& folder, const Program& program,
+                const Provenance& provenance, const TreeExtras& extras);
+
+/// Copies a built tree's program to `output`, and its library beside that.
+void copy_products(const std::filesystem::path& tree, const TreeExtras& extras,
+                   const std::string& output);
+
+/// Builds in a scratch folder. `output`, and a library beside it, change only if all goes well.
 void build_executable(const Program& program, const Provenance& provenance,
-                      const Toolchain& toolchain, const std::string& output);
+                      const Toolchain& toolchain, const std::string& output,
+                      const TreeExtras& extras = {});
 
 /// "1 kernel", "2 kernels".
 std::string counted(size_t count, const std::string& noun);

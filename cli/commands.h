@@ -33,8 +33,8 @@ struct TuningArguments {
 struct CompileArguments {
   ModelArguments model;
   TuningArguments tuning;
-  std::string output, emit;
-  bool no_build = false, json = false;
+  std::string output, emit, report, report_profile;
+  bool no_build = false, library = false, server = false, json = false;
 };
 
 int compile_command(const CompileArguments& arguments);

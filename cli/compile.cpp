@@ -6,6 +6,7 @@
 #include "cli/build.h"
 #include "cli/commands.h"
 #include "cli/log.h"
+#include "cli/report/report.h"
 #include "cli/tuner_command.h"
 #include "codegen/tree.h"
 #include "ir/error.h"
@@ -32,18 +33,25 @@ std::string output_path(const CompileArguments& arguments) {
   return output;
 }
 
-void emit_tree(const fs::path& folder, const Program& program, const Provenance& provenance) {
-  progress("writing the source tree to " + folder.string());
-  write_sources(folder, program, provenance.identity, provenance.input_file_numbers);
-  rt::StagedFiles files;
-  append_weights(files.stage(folder / "weights.bin"), program);
-  files.commit();
+TreeExtras extras_of(const CompileArguments& arguments) {
+  TreeExtras extras{.server = arguments.server};
+  if (!arguments.library) return extras;
+  if (!arguments.output.empty()) {
+    extras.library = fs::path(arguments.output).filename();
+  } else {
+    extras.library = arguments.emit.empty() ? fs::path(arguments.model.path).stem() : "model";
+  }
+  symbol_prefix(extras.library);  // Refuses a bad name before the long work starts.
+  return extras;
 }
 
-void copy_executable(const fs::path& built, const std::string& output) {
-  rt::StagedFiles files;
-  fs::copy_file(built, files.stage(output), fs::copy_options::overwrite_existing);
-  files.commit();
+void check_report_path(const CompileArguments& arguments) {
+  if (arguments.report.empty()) return;
+  std::error_code missing;
+  if (fs::equivalent(arguments.report, arguments.model.path, missing)) {
+    throw InputError("--report would overwrite the model " + arguments.report);
+  }
+  rt::StagedFiles().stage(arguments.report);
 }
 
 void print_summary(const CompileArguments& arguments, const Program& program,
@@ -85,7 +93,9 @@ void print_summary(const CompileArguments& arguments, const Program& program,
 
 int compile_command(const CompileArguments& arguments) {
   PipelineOptions options = pipeline_options(arguments.model);
+  const TreeExtras extras = extras_of(arguments);
   std::string executable = output_path(arguments);
+  check_report_path(arguments);
   Choices choices = prepare_tuning(arguments, options.target);
   ImportResult imported = read_model(arguments.model.path, import_options(arguments.model));
   std::optional<Toolchain> toolchain;
@@ -99,19 +109,28 @@ int compile_command(const CompileArguments& arguments) {
   }
   const Program program = lower_graph(graph, with_choices(options, std::move(choices)));
 
+  rt::StagedFiles report;
+  if (!arguments.report.empty()) {
+    report.write(arguments.report, report_page(program, provenance.identity, imported.onnx_nodes,
+                                               arguments.report_profile));
+  }
   const fs::path tree = arguments.emit;
-  if (!tree.empty()) emit_tree(tree, program, provenance);
+  if (!tree.empty()) {
+    progress("writing the source tree to " + tree.string());
+    write_tree(tree, program, provenance, extras);
+  }
   if (toolchain && tree.empty()) {
-    build_executable(program, provenance, *toolchain, executable);
+    build_executable(program, provenance, *toolchain, executable, extras);
   } else if (toolchain) {
     progress("building " + counted(program.steps.size(), "kernel"));
-    toolchain->build(tree, "model");
+    toolchain->build(tree, "all");
     if (executable.empty()) {
       executable = tree / "model";
     } else {
-      copy_executable(tree / "model", executable);
+      copy_products(tree, extras, executable);
     }
   }
+  report.commit();
   print_summary(arguments, program, imported, executable);
   return rt::Success;
 }

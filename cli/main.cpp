@@ -38,6 +38,21 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("DIR");
 }
 
+void add_deployment_options(CLI::App& command, CompileArguments& arguments) {
+  command.add_flag("--lib", arguments.library,
+                   "Also build libPROGRAM.so, libPROGRAM.a and PROGRAM.h");
+  command.add_flag("--server", arguments.server, "Build the HTTP server into the program");
+  CLI::Option* report = command
+                            .add_option("--report", arguments.report,
+                                        "Write a page about the kernels and their memory")
+                            ->type_name("FILE.html");
+  command
+      .add_option("--report-profile", arguments.report_profile,
+                  "Add the output of the program's --profile --json to that page")
+      ->needs(report)
+      ->type_name("FILE");
+}
+
 void add_tuning_options(CLI::App& command, TuningArguments& arguments) {
   CLI::Option* tune =
       command.add_flag("--tune", arguments.tune, "Time each kernel's candidates on this GPU");
@@ -87,6 +102,7 @@ int run(int count, char** words) {
   CLI::Option* emit =
       compile->add_option("--emit", compiling.emit, "Keep the source tree")->type_name("DIR");
   compile->add_flag("--no-build", compiling.no_build, "Stop before building the tree")->needs(emit);
+  add_deployment_options(*compile, compiling);
   add_tuning_options(*compile, compiling.tuning);
 
   CLI::App* check =

@@ -1,23 +1,34 @@
-// Keeps the fixed runtime's objects between compilations, in the user's cache folder.
+// Keeps compiled objects between compilations, in the user's cache folder.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace ingot {
 
 /// A cache that cannot be read or written costs time, never a failure.
 class ObjectCache {
  public:
-  /// `toolchain` is all that the objects depend on, apart from the runtime's sources.
-  explicit ObjectCache(const std::string& toolchain);
+  /// `commands` is what `make -n` prints for the tree. `toolchain` is all that an object depends on
+  /// apart from its command and the tree's files.
+  ObjectCache(const std::filesystem::path& tree, const std::string& commands,
+              const std::string& toolchain);
 
-  /// Copies the objects into a tree's objects/ folder, where make finds them up to date.
-  void restore(const std::filesystem::path& objects) const;
-  void store(const std::filesystem::path& objects) const;
+  /// Copies objects into the tree, where make finds them up to date.
+  void restore();
+  /// Keeps those that make had to compile.
+  void store() const;
 
  private:
-  std::filesystem::path entry_;
+  struct Object {
+    std::filesystem::path built, entry;
+  };
+
+  std::filesystem::path folder_;
+  uintmax_t most_bytes_;
+  std::vector<Object> missing_;
 };
 
 }  // namespace ingot

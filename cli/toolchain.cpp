@@ -102,18 +102,19 @@ void Toolchain::build(const fs::path& tree, const std::string& goal,
   const ScratchFolder scratch;  // For what the compilers leave behind when they are interrupted.
   std::map<std::string, std::string> environment = environment_;
   environment["TMPDIR"] = scratch.path();
-  const auto make = [&](const std::string& wanted) {
-    std::vector<std::string> command{make_, "--silent", "--no-print-directory", "-C", tree, wanted};
+  const auto make = [&](const std::vector<std::string>& arguments) {
+    std::vector<std::string> command{make_, "--silent", "--no-print-directory", "-C", tree};
+    command.insert(command.end(), arguments.begin(), arguments.end());
     command.insert(command.end(), variables.begin(), variables.end());
     const ProcessResult result = run_process(command, environment);
     if (result.status == 0) return result.output;
     throw MachineError("building the generated code failed; --emit DIR keeps it. make said:\n" +
                        result.output.substr(0, LongestLog));
   };
-  const ObjectCache cache(make("toolchain"));
-  cache.restore(tree / "objects");
-  make(goal);
-  cache.store(tree / "objects");
+  ObjectCache cache(tree, make({"--dry-run", "-j1", goal}), make({"toolchain"}));
+  cache.restore();
+  make({goal});
+  cache.store();
 }
 
 }  // namespace ingot

@@ -15,7 +15,7 @@ class Toolchain {
   /// Throws MachineError, saying what to install, if a tool that `target` needs is missing.
   explicit Toolchain(const Target& target);
 
-  /// `goal` is "model", or "objects/code" for the executable without its weights. `variables` are
+  /// `goal` is "all", or "objects/code" for the executable without its weights. `variables` are
   /// NAME=VALUE, and override the Makefile's.
   void build(const std::filesystem::path& tree, const std::string& goal,
              const std::vector<std::string>& variables = {}) const;

@@ -16,3 +16,6 @@ install(
   DESTINATION lib
   DIRECTORIES ${library_folders}
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread)\\.so")
+
+install(FILES cmake/IngotConfig.cmake DESTINATION lib/cmake/Ingot)
+install(DIRECTORY examples DESTINATION share/ingot PATTERN __pycache__ EXCLUDE)

@@ -1,5 +1,7 @@
 #include "codegen/tree.h"
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -7,7 +9,7 @@
 #include "ir/error.h"
 #include "runtime/host/weights_trailer.h"
 
-/// Paths and texts in turn, each ending with a zero byte; see cmake/embed_runtime.cmake.
+/// Paths and texts in turn, each ending with a zero byte; see cmake/embed_files.cmake.
 extern "C" const char ingot_runtime_files[];
 
 namespace ingot {
@@ -29,33 +31,45 @@ void write_file(const fs::path& path, std::string_view text) {
   close_checked(out, path);
 }
 
-bool is_part_of_tree(const std::string& name) {
+/// `makefile` is the tree's, or the one that it will have.
+bool is_part_of_tree(const std::string& name, const std::string& makefile) {
+  if (name == "library") return makefile.find("\nLIBRARY :=") != std::string::npos;
+  if (name == "third_party") return makefile.find("\nSERVER :=") != std::string::npos;
   return name == "Makefile" || name == "runtime" || name == "objects" || name == "model" ||
          name == "model.cpp" || name == "weights.bin" ||
          (name.starts_with("kernels_") && (name.ends_with(".cu") || name.ends_with(".cpp")));
 }
 
-void remove_earlier_tree(const fs::path& folder) {
+void remove_earlier_tree(const fs::path& folder, const std::string& new_makefile) {
   if (!fs::exists(folder)) return;
-  std::string first_line;
-  std::getline(std::ifstream(folder / "Makefile"), first_line);
+  std::string earlier;
+  std::getline(std::ifstream(folder / "Makefile"), earlier, '\0');
+  std::vector<fs::path> ours;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (!is_part_of_tree(entry.path().filename())) continue;
-    if (!first_line.starts_with(Signature)) {
+    const std::string name = entry.path().filename();
+    if (earlier.starts_with(Signature) && is_part_of_tree(name, earlier)) {
+      ours.push_back(entry.path());
+    } else if (is_part_of_tree(name, new_makefile)) {
       throw InputError("--emit would overwrite " + entry.path().string() +
                        ", which Ingot did not write; give another folder");
     }
-    fs::remove_all(entry.path());
   }
+  for (const fs::path& path : ours) fs::remove_all(path);
 }
 
-std::string makefile(const Program& program, const std::vector<SourceFile>& sources) {
+std::string makefile(const Program& program, const std::vector<SourceFile>& sources,
+                     const TreeExtras& extras) {
   std::string text = std::string(Signature) + " `make` builds ./model.\n\n";
   text += "TARGET := " + program.target.name + "\nKERNELS :=";
   for (const SourceFile& source : sources) {
     if (source.path.starts_with("kernels_")) text += " " + source.path;
   }
   text += program.uses_cublaslt ? "\nLIBRARIES := -lcublasLt" : "\nLIBRARIES :=";
+  if (extras.server) text += "\nSERVER := yes";
+  if (!extras.library.empty()) {
+    text +=
+        "\nLIBRARY := " + extras.library + "\nSYMBOL_PREFIX := " + symbol_prefix(extras.library);
+  }
   return text + "\n\ninclude runtime/rules.mk\n";
 }
 
@@ -68,15 +82,18 @@ std::string input_file_numbers_source(const std::vector<size_t>& numbers) {
   return text + "};\n  return {numbers, " + std::to_string(numbers.size()) + "};\n}\n";
 }
 
-bool is_needed(std::string_view runtime_path, const Target& target) {
-  return !runtime_path.starts_with(target.is_gpu() ? "runtime/cpu/" : "runtime/cuda/");
+bool is_needed(std::string_view path, const Target& target, const TreeExtras& extras) {
+  if (path.starts_with("runtime/library/")) return !extras.library.empty();
+  if (path.starts_with("third_party/")) return extras.server;
+  if (path.starts_with("runtime/server/")) return extras.server;
+  return !path.starts_with(target.is_gpu() ? "runtime/cpu/" : "runtime/cuda/");
 }
 
 }  // namespace
 
-std::vector<RuntimeFile> runtime_files() {
+std::vector<RuntimeFile> embedded_files(const char* table) {
   std::vector<RuntimeFile> files;
-  for (const char* next = ingot_runtime_files; *next != '\0';) {
+  for (const char* next = table; *next != '\0';) {
     const std::string_view path = next;
     const std::string_view text = next + path.size() + 1;
     files.push_back({path, text});
@@ -85,17 +102,33 @@ std::vector<RuntimeFile> runtime_files() {
   return files;
 }
 
+std::vector<RuntimeFile> runtime_files() { return embedded_files(ingot_runtime_files); }
+
+std::string symbol_prefix(const std::string& library) {
+  std::string prefix = library;
+  std::ranges::replace_if(prefix, [](char c) { return c == '-' || c == '.'; }, '_');
+  const auto in_identifier = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  if (std::isalpha(static_cast<unsigned char>(prefix[0])) == 0 ||
+      !std::ranges::all_of(prefix, in_identifier)) {
+    throw InputError("--lib names its files and functions after the program, and '" + library +
+                     "' will not do; give -o a name of letters, digits, '_', '-' and '.' that "
+                     "starts with a letter");
+  }
+  return prefix;
+}
+
 void write_sources(const fs::path& folder, const Program& program, const ModelIdentity& identity,
-                   const std::vector<size_t>& input_file_numbers) {
+                   const std::vector<size_t>& input_file_numbers, const TreeExtras& extras) {
   std::vector<SourceFile> sources = emit_sources(program, identity);
-  remove_earlier_tree(folder);
-  write_file(folder / "Makefile", makefile(program, sources));
+  const std::string rules = makefile(program, sources, extras);
+  remove_earlier_tree(folder, rules);
+  write_file(folder / "Makefile", rules);
   for (SourceFile& source : sources) {
     if (source.path == "model.cpp") source.text += input_file_numbers_source(input_file_numbers);
     write_file(folder / source.path, source.text);
   }
   for (const RuntimeFile& file : runtime_files()) {
-    if (is_needed(file.path, program.target)) write_file(folder / file.path, file.text);
+    if (is_needed(file.path, program.target, extras)) write_file(folder / file.path, file.text);
   }
 }
 

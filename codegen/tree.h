@@ -13,13 +13,26 @@ struct RuntimeFile {
   std::string_view path, text;
 };
 
-/// The runtime/ folder, as it was when the compiler was built.
+/// Splits a table that cmake/embed_files.cmake made.
+std::vector<RuntimeFile> embedded_files(const char* table);
+
+/// The runtime/ folder as it was when the compiler was built, and the server's third_party/.
 std::vector<RuntimeFile> runtime_files();
+
+/// What a tree builds besides the plain program.
+struct TreeExtras {
+  std::string library;  ///< NAME, for library/libNAME.so, libNAME.a and NAME.h; or empty.
+  bool server = false;
+};
+
+/// What a library's functions start with. Throws InputError if C or make cannot spell the name.
+std::string symbol_prefix(const std::string& library);
 
 /// Writes all but weights.bin. `input_file_numbers` is for rt::input_file_numbers(). Replaces an
 /// earlier tree, and throws InputError rather than overwrite anything else.
 void write_sources(const std::filesystem::path& folder, const Program& program,
-                   const ModelIdentity& identity, const std::vector<size_t>& input_file_numbers);
+                   const ModelIdentity& identity, const std::vector<size_t>& input_file_numbers,
+                   const TreeExtras& extras = {});
 
 /// Pads `file`, which may be new, and adds the weights and their trailer. On an empty file this
 /// gives a tree's weights.bin; on the tree's objects/code, the finished executable.

@@ -1,4 +1,5 @@
 # Builds an emitted tree. Its Makefile sets TARGET, KERNELS and LIBRARIES, then includes this.
+# For --server it sets SERVER too, and for --lib, LIBRARY and SYMBOL_PREFIX.
 # On make's command line or in the environment you may set:
 #   CXX, CXXFLAGS     the host compiler (g++ 12 or later), and more flags for it
 #   NVCC, NVCCFLAGS   the CUDA compiler, and more flags for it
@@ -11,7 +12,7 @@ STRIP ?= -s
 JOBS ?= $(shell nproc)
 MAKEFLAGS += -j$(JOBS) --no-builtin-rules
 .DELETE_ON_ERROR:
-.PHONY: clean toolchain runtime-objects
+.PHONY: all clean toolchain runtime-objects
 
 sources := Makefile $(wildcard runtime/*.* runtime/*/*.* runtime/*/*/*.*)
 host_sources := $(sort $(wildcard runtime/host/*.cpp runtime/host/program/*.cpp))
@@ -20,6 +21,15 @@ kernel_objects := $(patsubst %,objects/%.o,$(basename $(KERNELS)))
 objects := objects/host.o objects/executor.o objects/model.o $(kernel_objects)
 # With libstdc++ inside it, the program needs only glibc.
 static := $(if $(filter /%,$(shell $(CXX) -print-file-name=libstdc++.a)),-static-libstdc++ -static-libgcc)
+
+# A library's objects must go anywhere in memory, and have no symbol that cannot be hidden.
+shared_flags := $(if $(LIBRARY),-fPIC -fno-gnu-unique -fno-semantic-interposition)
+
+all: model
+
+ifdef SERVER
+include runtime/server/server.mk
+endif
 
 # The weights start on a page boundary, so that the program can map them.
 model: objects/code weights.bin
@@ -33,12 +43,13 @@ objects/host.o: $(sources) | objects
 	printf '#include "%s"\n' $(host_sources) | $(CXX) $(host_flags) $(CXXFLAGS) -x c++ -c - -o $@
 
 objects/model.o: model.cpp $(sources) | objects
-	$(CXX) $(host_flags) $(CXXFLAGS) -c $< -o $@
+	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) -c $< -o $@
 
 ifeq ($(TARGET),cpu)
 
 INGOT_MARCH ?= $(if $(filter x86_64,$(shell uname -m)),x86-64-v3,native)
 kernel_flags := -std=c++20 -O3 -I. -fno-math-errno -fno-trapping-math -fno-strict-aliasing -Wno-psabi
+kernel_flags += $(shared_flags)
 
 objects/kernels_%.o: kernels_%.cpp $(sources) | objects
 	$(CXX) $(kernel_flags) $(CXXFLAGS) -march=$(INGOT_MARCH) -c $< -o $@
@@ -48,11 +59,10 @@ objects/contract.o: $(sources) | objects
 	$(CXX) $(kernel_flags) $(CXXFLAGS) -march=$(INGOT_MARCH) -c runtime/cpu/contract.cpp -o $@
 
 objects/executor.o: $(sources) | objects
-	$(CXX) $(host_flags) $(CXXFLAGS) -O2 '-DINGOT_MARCH="$(INGOT_MARCH)"' \
+	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) -O2 '-DINGOT_MARCH="$(INGOT_MARCH)"' \
 	  -include runtime/cpu/thread_pool.cpp -c runtime/cpu/executor.cpp -o $@
 
-objects/code: $(kernel_objects) $(objects)
-	$(CXX) $(CXXFLAGS) $(objects) -pthread $(static) -Wl,--gc-sections $(STRIP) -o $@
+link = $(CXX) $(CXXFLAGS) $(1) -pthread $(static) -Wl,--gc-sections $(STRIP) -o $@
 
 else
 
@@ -63,7 +73,7 @@ gencode := -gencode=arch=compute_90a,code=sm_90a
 else
 gencode := '-gencode=arch=compute_$(number),code=[sm_$(number),compute_$(number)]'
 endif
-nvcc := $(NVCC) -ccbin $(lastword $(CXX))
+nvcc := $(NVCC) -ccbin $(lastword $(CXX)) $(addprefix -Xcompiler=,$(shared_flags))
 kernel_flags := -std=c++20 -O3 -I. --expt-relaxed-constexpr -Xfatbin=-compress-all $(gencode)
 
 objects/kernels_%.o: kernels_%.cu $(sources) | objects
@@ -72,10 +82,16 @@ objects/kernels_%.o: kernels_%.cu $(sources) | objects
 objects/executor.o: $(sources) | objects
 	$(nvcc) -std=c++20 -O1 -I. -c runtime/cuda/executor.cpp -o $@
 
-objects/code: $(kernel_objects) $(objects)
-	$(nvcc) --no-device-link -cudart=static $(objects) $(LIBRARIES) -Xlinker=--gc-sections \
-	  $(addprefix -Xcompiler=,$(static) $(STRIP)) -o $@
+link = $(nvcc) --no-device-link -cudart=static $(1) $(LIBRARIES) -Xlinker=--gc-sections \
+  $(addprefix -Xcompiler=,$(static) $(STRIP)) -o $@
 
+endif
+
+objects/code: $(kernel_objects) $(objects)
+	$(call link,$(objects))
+
+ifdef LIBRARY
+include runtime/library/library.mk
 endif
 
 objects:
@@ -84,12 +100,12 @@ objects:
 # What is the same for every model.
 runtime-objects: $(filter-out objects/model.o $(kernel_objects),$(objects))
 
-# Prints all that the runtime's objects depend on, apart from their sources.
+# Prints all that an object depends on, apart from its sources and its command.
 toolchain:
-	@echo '$(if $(nvcc),gpu,$(INGOT_MARCH))' $(CXX) $(CXXFLAGS)
+	@echo "$$CPATH $$CPLUS_INCLUDE_PATH $$NVCC_PREPEND_FLAGS $$NVCC_APPEND_FLAGS"
 	@$(CXX) --version
 	@$(if $(nvcc),,$(CXX) -march=$(INGOT_MARCH) -dM -E -x c++ /dev/null)
 	@$(if $(nvcc),$(NVCC) --version)
 
 clean:
-	rm -rf objects model
+	rm -rf objects model $(if $(LIBRARY),library)

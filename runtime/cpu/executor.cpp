@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/host/text.h"
@@ -40,11 +41,15 @@ char* allocate_arena(size_t bytes) {
   return static_cast<char*>(memset(arena, 0xFF, bytes));
 }
 
+void copy(void* to, const void* from, size_t bytes) {
+  if (bytes > 0) memcpy(to, from, bytes);
+}
+
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(const Model& model, const char* weights)
+  CpuExecutor(const Model& model, const char* weights, int threads)
       : model_(model),
-        pool_(default_thread_count()),
+        pool_(threads > 0 ? threads : default_thread_count()),
         name_(text("CPU, %d thread%s", pool_.size(), pool_.size() == 1 ? "" : "s")),
         context_{allocate_arena(model.arena_bytes), weights, &fault_, &pool_} {}
   ~CpuExecutor() override { free(context_.arena); }
@@ -63,6 +68,19 @@ class CpuExecutor final : public Executor {
     for (const StepInfo& step : model_.steps) step.launch(context_);
     return fault_;
   }
+
+  void enqueue(const void* const* inputs, void* const* outputs, void* /*stream*/) override {
+    for (const TensorInfo& info : model_.inputs) {
+      if (info.frozen == nullptr) copy(context_.arena + info.offset, *inputs++, info.bytes);
+    }
+    if (const int fault = run(); fault != 0) queued_fault_ = fault;
+    for (const TensorInfo& info : model_.outputs) {
+      if (void* to = *outputs++) copy(to, context_.arena + info.offset, info.bytes);
+    }
+  }
+
+  int wait() override { return std::exchange(queued_fault_, 0); }
+  void* thread_stream() const override { return nullptr; }
 
   double time_replays(size_t steps, int replays) override {
     const double start = now_us();
@@ -84,15 +102,16 @@ class CpuExecutor final : public Executor {
   const Model& model_;
   ThreadPool pool_;
   std::string name_;
+  int queued_fault_ = 0;
   alignas(256) int fault_ = 0;
   Context context_;
 };
 
 }  // namespace
 
-Executor* open_executor(const Model& model, const char* weights) {
+Executor* open_executor(const Model& model, const char* weights, Placement placement) {
   check_processor();
-  return new CpuExecutor(model, weights);
+  return new CpuExecutor(model, weights, placement.threads);
 }
 
 }  // namespace ingot::rt

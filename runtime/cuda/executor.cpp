@@ -3,6 +3,9 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdlib>
+#include <map>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "runtime/host/text.h"
@@ -18,7 +21,7 @@ void check(cudaError_t error, const char* doing) {
 }
 
 /// Returns the GPU's name.
-std::string check_gpu(const char* target) {
+std::string check_gpu(const char* target, int device) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0) {
@@ -35,7 +38,7 @@ std::string check_gpu(const char* target) {
         driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
   }
   cudaDeviceProp gpu{};
-  if (const cudaError_t error = cudaGetDeviceProperties(&gpu, 0); error != cudaSuccess) {
+  if (const cudaError_t error = cudaGetDeviceProperties(&gpu, device); error != cudaSuccess) {
     fail(MachineLacks, "this program needs an %s GPU, and none can be used: %s", target,
          cudaGetErrorString(error));
   }
@@ -66,6 +69,21 @@ struct Owned {
 using DeviceMemory = Owned<void*, cudaFree>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
+/// Makes a device the calling thread's for a while.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) : device_(device) {
+    check(cudaGetDevice(&earlier_), "choosing the GPU");
+    if (earlier_ != device_) check(cudaSetDevice(device_), "choosing the GPU");
+  }
+  ~DeviceScope() {
+    if (earlier_ != device_) cudaSetDevice(earlier_);
+  }
+
+ private:
+  int device_, earlier_ = 0;
+};
+
 void create(Event& event) { check(cudaEventCreate(&event.handle), "creating an event"); }
 
 double microseconds_between(const Event& start, const Event& end) {
@@ -77,16 +95,19 @@ double microseconds_between(const Event& start, const Event& end) {
 
 class CudaExecutor final : public Executor {
  public:
-  CudaExecutor(const Model& model, const char* weights)
-      : model_(model), name_(check_gpu(model.target)), graphs_(model.steps.size() + 1) {
+  CudaExecutor(const Model& model, const char* weights, int device)
+      : model_(model),
+        device_(device),
+        name_(check_gpu(model.target, device)),
+        graphs_(model.steps.size() + 1) {
+    const DeviceScope scope(device_);
+    cudaGetLastError();  // An earlier executor's failure must not be taken for a launch's.
     check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "starting");
     create(start_);
     create(end_);
-    context_ = {allocate(arena_, model.arena_bytes), allocate(weights_, model.weight_bytes),
+    context_ = {allocate(arena_, model.arena_bytes), share_weights(weights),
                 reinterpret_cast<int*>(allocate(fault_, sizeof(int))), stream_.handle};
     allocate_staging();
-    check(cudaMemcpy(weights_.handle, weights, model.weight_bytes, cudaMemcpyHostToDevice),
-          "copying the weights");
     // A value that no kernel wrote then shows as NaN or -1.
     check(cudaMemset(arena_.handle, 0xFF, model.arena_bytes), "filling the arena");
     check(cudaMemset(fault_.handle, 0, sizeof(int)), "clearing the fault word");
@@ -115,7 +136,7 @@ class CudaExecutor final : public Executor {
       const TensorInfo& info = model_.outputs[i];
       copy(staged(model_.inputs.size() + i), context_.arena + info.offset, info.bytes);
     }
-    int& fault = *static_cast<int*>(staging_.handle);
+    int& fault = staged_fault();
     fault = 0;
     if (model_.fault_sites.size() > 0) copy(&fault, fault_.handle, sizeof(int));
     check(cudaStreamSynchronize(stream_.handle), "running the model");
@@ -124,6 +145,35 @@ class CudaExecutor final : public Executor {
     }
     return fault;
   }
+
+  void enqueue(const void* const* inputs, void* const* outputs, void* erased) override {
+    const DeviceScope scope(device_);
+    auto* const stream = static_cast<cudaStream_t>(erased);
+    // The last run may be on another stream, and still be using the arena.
+    check(cudaStreamWaitEvent(stream, end_.handle), "waiting for the last run");
+    for (const TensorInfo& info : model_.inputs) {
+      if (info.frozen == nullptr) copy(context_.arena + info.offset, *inputs++, info.bytes, stream);
+    }
+    check(cudaGraphLaunch(graph(model_.steps.size()), stream), "running the model");
+    for (const TensorInfo& info : model_.outputs) {
+      if (void* to = *outputs++) copy(to, context_.arena + info.offset, info.bytes, stream);
+    }
+    if (model_.fault_sites.size() > 0) copy(&staged_fault(), fault_.handle, sizeof(int), stream);
+    check(cudaEventRecord(end_.handle, stream), "recording an event");
+  }
+
+  int wait() override {
+    const DeviceScope scope(device_);
+    check(cudaEventSynchronize(end_.handle), "running the model");
+    const int fault = std::exchange(staged_fault(), 0);
+    if (fault != 0) {
+      check(cudaMemsetAsync(fault_.handle, 0, sizeof(int), stream_.handle), "clearing the fault");
+      record(end_);
+    }
+    return fault;
+  }
+
+  void* thread_stream() const override { return cudaStreamPerThread; }
 
   double time_replays(size_t steps, int replays) override {
     cudaGraphExec_t timed = graph(steps);
@@ -162,6 +212,19 @@ class CudaExecutor final : public Executor {
     return static_cast<char*>(memory.handle);
   }
 
+  const char* share_weights(const char* weights) {
+    static std::map<int, std::weak_ptr<DeviceMemory>> on_device;
+    weights_ = on_device[device_].lock();
+    if (weights_ == nullptr) {
+      weights_ = std::make_shared<DeviceMemory>();
+      check(cudaMemcpy(allocate(*weights_, model_.weight_bytes), weights, model_.weight_bytes,
+                       cudaMemcpyHostToDevice),
+            "copying the weights");
+      on_device[device_] = weights_;
+    }
+    return static_cast<const char*>(weights_->handle);
+  }
+
   /// Pinned memory holds the fault word, the inputs and the outputs.
   void allocate_staging() {
     constexpr size_t Alignment = 256;
@@ -173,15 +236,22 @@ class CudaExecutor final : public Executor {
       }
     }
     check(cudaMallocHost(&staging_.handle, bytes), "allocating pinned memory");
+    staged_fault() = 0;
   }
+
+  int& staged_fault() const { return *static_cast<int*>(staging_.handle); }
 
   char* staged(size_t tensor) const {
     return static_cast<char*>(staging_.handle) + staging_offsets_[tensor];
   }
 
   void copy(void* to, const void* from, size_t bytes) const {
+    copy(to, from, bytes, stream_.handle);
+  }
+
+  static void copy(void* to, const void* from, size_t bytes, cudaStream_t stream) {
     if (bytes == 0) return;
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_.handle), "copying a tensor");
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying a tensor");
   }
 
   void record(const Event& event) const {
@@ -220,11 +290,13 @@ class CudaExecutor final : public Executor {
   }
 
   const Model& model_;
+  const int device_;
   const bool step_by_step_ = getenv("INGOT_SYNC") != nullptr;
   std::string name_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Event start_, end_;
-  DeviceMemory arena_, weights_, fault_;
+  DeviceMemory arena_, fault_;
+  std::shared_ptr<DeviceMemory> weights_;
   Owned<void*, cudaFreeHost> staging_;
   std::vector<size_t> staging_offsets_;
   std::vector<Owned<cudaGraphExec_t, cudaGraphExecDestroy>> graphs_;
@@ -234,8 +306,8 @@ class CudaExecutor final : public Executor {
 
 }  // namespace
 
-Executor* open_executor(const Model& model, const char* weights) {
-  return new CudaExecutor(model, weights);
+Executor* open_executor(const Model& model, const char* weights, Placement placement) {
+  return new CudaExecutor(model, weights, placement.device);
 }
 
 }  // namespace ingot::rt

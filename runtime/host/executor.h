@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstddef>
+#include <ctime>
 
+#include "runtime/host/text.h"
 #include "runtime/model.h"
 
 namespace ingot::rt {
@@ -25,6 +27,14 @@ class Executor {
   /// Runs once, from input() to output(). Returns the fault word.
   virtual int run() = 0;
 
+  /// Queues a run on the caller's tensors, which are in host or device memory. `inputs` leaves out
+  /// the frozen ones, and a null output is skipped. `stream` is a cudaStream_t, on a GPU.
+  virtual void enqueue(const void* const* inputs, void* const* outputs, void* stream) = 0;
+  /// Waits for the queued runs. Returns the fault word of one of them, if any has one.
+  virtual int wait() = 0;
+  /// A stream of the calling thread's own, which follows work on CUDA's default stream.
+  virtual void* thread_stream() const = 0;
+
   /// Microseconds for each of `replays` back-to-back runs of the first `steps` steps, on the inputs
   /// of the last run() and with no copies.
   virtual double time_replays(size_t steps, int replays) = 0;
@@ -34,10 +44,30 @@ class Executor {
   virtual bool overlaps_steps() const = 0;
 };
 
-/// Throws Failure if the machine cannot run the model. The caller deletes the result.
-Executor* open_executor(const Model& model, const char* weights);
+struct Placement {
+  int device = 0;   ///< On a GPU.
+  int threads = 0;  ///< On the CPU. Zero gives the default.
+};
+
+/// Throws Failure if the machine cannot run the model. The caller deletes the result. Executors on
+/// one device share the weights; open and delete them one at a time.
+Executor* open_executor(const Model& model, const char* weights, Placement placement = {});
+
+/// The node that a fault word stands for.
+inline const char* faulty_node(const Model& model, size_t fault) {
+  return fault <= model.fault_sites.size() ? model.fault_sites[fault - 1] : "?";
+}
+
+[[noreturn]] inline void fail_on_fault(const Model& model, int fault) {
+  fail(BadInput, "node '%s' met an index that is out of range; check the inputs' values",
+       faulty_node(model, fault));
+}
 
 /// Microseconds on a steady clock.
-double now_us();
+inline double now_us() {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return static_cast<double>(time.tv_sec) * 1e6 + static_cast<double>(time.tv_nsec) / 1e3;
+}
 
 }  // namespace ingot::rt

@@ -87,7 +87,7 @@ def test_builds_are_identical_with_or_without_the_cache_and_a_tree(cli, model, t
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     result = cli("compile", model, *FIXED, "-o", tmp_path / "cold", "--json", **cache)
     assert json.loads(result.stdout)["file_bytes"] == (tmp_path / "cold").stat().st_size
-    assert len(list(tmp_path.glob("cache/ingot/objects/*/host.o"))) == 1
+    assert len(list(tmp_path.glob("cache/ingot/objects/*-host.o"))) == 1
     emitting = ["--emit", tmp_path / "a tree", "--dump-ir", tmp_path / "ir"]
     cli("compile", model, *FIXED, "-o", tmp_path / "warm", *emitting, **cache)
     assert (tmp_path / "cold").read_bytes() == (tmp_path / "warm").read_bytes()

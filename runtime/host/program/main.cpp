@@ -26,12 +26,10 @@ std::vector<Array> run_once(const Model& model, Executor& executor, const Inputs
     if (model.inputs[i].frozen != nullptr) continue;
     memcpy(executor.input(i), inputs.arrays[i].bytes.data(), model.inputs[i].bytes);
   }
-  if (const size_t fault = executor.run(); fault != 0) {
-    const char* node = fault <= model.fault_sites.size() ? model.fault_sites[fault - 1] : "?";
-    if (!inputs.any_random) {
-      fail(BadInput, "node '%s' met an index that is out of range; check the inputs' values", node);
-    }
-    print_notice(text("on random inputs, node '%s' met an index that is out of range", node));
+  if (const int fault = executor.run(); fault != 0) {
+    if (!inputs.any_random) fail_on_fault(model, fault);
+    print_notice(text("on random inputs, node '%s' met an index that is out of range",
+                      faulty_node(model, fault)));
   }
   std::vector<Array> outputs = descriptions(model.outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -76,6 +74,11 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
                             : map_weights(model.weight_bytes, options.weights.c_str());
   if (options.info) {
     report_info(model, json);
+    return Success;
+  }
+  if (!options.server.address.empty()) {
+    const OwnedExecutor owned{open_executor(model, weights)};
+    serve(model, *owned.executor, options.server);
     return Success;
   }
   // Files come first: a mistake in one shows at once, and on any machine.

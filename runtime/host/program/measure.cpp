@@ -2,7 +2,6 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <ctime>
 #include <vector>
 
 namespace ingot::rt {
@@ -67,12 +66,6 @@ std::vector<double> time_one_by_one(Executor& executor, size_t steps, int rounds
 double rounded(double value) { return __builtin_round(value * 1e3) / 1e3; }
 
 }  // namespace
-
-double now_us() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return static_cast<double>(time.tv_sec) * 1e6 + static_cast<double>(time.tv_nsec) / 1e3;
-}
 
 void report_latency(const Model& model, Executor& executor, JsonWriter* json) {
   const size_t steps = model.steps.size();

@@ -6,12 +6,13 @@
 namespace ingot::rt {
 namespace {
 
-double parse_number(const std::string& option, const std::string& value, double least) {
+double parse_number(const std::string& option, const std::string& value, double least,
+                    double most = 1e9) {
   char* end = nullptr;
   const double number = strtod(value.c_str(), &end);
-  const bool in_range = number >= least && number <= 1e9;
+  const bool in_range = number >= least && number <= most;
   if (*end != '\0' || !in_range) {
-    fail(BadInput, "%s needs a number from %g to 1e9, not '%s'", option.c_str(), least,
+    fail(BadInput, "%s needs a number from %g to %g, not '%s'", option.c_str(), least, most,
          value.c_str());
   }
   return number;
@@ -24,6 +25,15 @@ bool* flag_named(Options& options, const std::string& name) {
   if (name == "--json") return &options.json;
   if (name == "--help" || name == "-h") return &options.help;
   return nullptr;
+}
+
+void check_serving(const Options& options) {
+  if (options.server.address.empty()) return;
+  if (serve == nullptr) fail(BadInput, "this program has no server; compile it with --server");
+  if (!options.inputs.empty() || !(options.data + options.output + options.expect).empty() ||
+      options.bench || options.profile || options.repeat > 1) {
+    fail(BadInput, "--serve cannot go with tensor files, --bench, --profile or --repeat");
+  }
 }
 
 }  // namespace
@@ -65,10 +75,19 @@ Options parse_options(int count, char** arguments) {
       options.weights = value();
     } else if (name == "--repeat") {
       options.repeat = static_cast<int>(parse_number(name, value(), 1));
+    } else if (name == "--serve") {
+      options.server.address = value();
+    } else if (name == "--model-name") {
+      options.server.model_name = value();
+    } else if (name == "--max-queue") {
+      options.server.max_queue = static_cast<size_t>(parse_number(name, value(), 1, 4096));
+    } else if (name == "--max-body") {
+      options.server.max_body = static_cast<size_t>(parse_number(name, value(), 1, 1e12));
     } else {
       fail(BadInput, "unknown option '%s'; see --help", argument.c_str());
     }
   }
+  check_serving(options);
   return options;
 }
 
@@ -90,6 +109,12 @@ Runs a model that was compiled by Ingot.
   --weights FILE      For the tuner, whose programs share one file of weights
   --info              Show the inputs, outputs, target and memory
   --json              Print one JSON object
+
+If it was compiled with --server:
+  --serve [HOST:]PORT Serve the Open Inference Protocol; HOST is 127.0.0.1 unless given
+  --model-name NAME   The model's name in URLs
+  --max-queue N       Refuse requests while N are held; the default is 128
+  --max-body BYTES    Refuse larger requests
 
 Exit status: 0 success, 1 outputs differ, 2 a wrong file or argument, 3 the machine lacks something.
 )",

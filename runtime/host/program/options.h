@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/host/compare.h"
+#include "runtime/host/server.h"
 
 namespace ingot::rt {
 
@@ -12,6 +13,7 @@ struct Options {
   std::vector<std::string> inputs;
   std::string data, output, expect, weights;
   Tolerance tolerance;
+  ServerOptions server;
   int repeat = 1;
   double profile_seconds = 2.5;
   bool bench = false, profile = false, info = false, json = false, help = false;

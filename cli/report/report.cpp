@@ -1,0 +1,121 @@
+#include "cli/report/report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "codegen/tree.h"
+#include "ir/error.h"
+#include "runtime/host/array.h"
+#include "runtime/host/files.h"
+#include "runtime/host/text.h"
+
+/// The other files of this folder; see cmake/embed_files.cmake.
+extern "C" const char ingot_report_files[];
+
+namespace ingot {
+namespace {
+
+using Json = nlohmann::json;
+
+Json ports_of(const std::vector<Port>& ports) {
+  Json list = Json::array();
+  for (const Port& port : ports) {
+    list.push_back({{"name", port.name},
+                    {"type", rt::type_text(port.dtype, port.shape)},
+                    {"buffer", port.buffer}});
+  }
+  return list;
+}
+
+Json buffers_of(const Program& program) {
+  constexpr const char* Kinds[]{"unused", "interface", "temporary", "weight"};
+  Json list = Json::array();
+  for (const Buffer& buffer : program.buffers) {
+    list.push_back({{"kind", Kinds[static_cast<int>(buffer.kind)]},
+                    {"dtype", name_of(buffer.dtype)},
+                    {"offset", buffer.offset},
+                    {"bytes", buffer.bytes()}});
+  }
+  return list;
+}
+
+Json steps_of(const Program& program) {
+  Json list = Json::array();
+  for (const Step& step : program.steps) {
+    list.push_back({{"role", step.role},
+                    {"template", to_string(step.choice)},
+                    {"nodes", step.origins},
+                    {"operations", step.operations},
+                    {"reads", step.reads()},
+                    {"writes", step.writes()}});
+  }
+  return list;
+}
+
+Json read_profile(const std::string& path, const Program& program) {
+  const std::string remedy = "; make it with `PROGRAM --profile --json`, from the same options";
+  try {
+    const Json file = Json::parse(rt::read_file(path));
+    const Json& measured = file.at("profile");
+    Json steps = Json::array();
+    for (size_t i = 0; i < measured.size() && i < program.steps.size(); ++i) {
+      const Json& step = measured.at(i);
+      const double operations = step.at("operations");
+      const Step& ours = program.steps[i];
+      if (!step.at("kernel").get<std::string>().starts_with(ours.role) ||
+          std::abs(operations - ours.operations) > 1 + 1e-9 * ours.operations) {
+        break;
+      }
+      steps.push_back(
+          {{"us", step.at("us").get<double>()}, {"bytes", step.at("bytes").get<double>()}});
+    }
+    if (measured.size() != program.steps.size() || steps.size() != measured.size()) {
+      throw InputError(path + " is the profile of another program" + remedy);
+    }
+    return {{"device", file.at("device").get<std::string>()}, {"steps", steps}};
+  } catch (const Json::exception&) {
+    throw InputError(path + " is not a profile" + remedy);
+  }
+}
+
+/// With no '<' in it, nothing that a model names can end the script element.
+std::string script_safe(const Json& data) {
+  std::string safe;
+  for (const char c : data.dump(-1, ' ', true, Json::error_handler_t::replace)) {
+    safe += c == '<' ? "\\u003c" : std::string(1, c);
+  }
+  return safe;
+}
+
+void fill_in(std::string& page, std::string_view name, std::string_view text) {
+  const std::string marker = "{{" + std::string(name) + "}}";
+  page.replace(page.find(marker), marker.size(), text);
+}
+
+}  // namespace
+
+std::string report_page(const Program& program, const ModelIdentity& identity, size_t onnx_nodes,
+                        const std::string& profile) {
+  const Json data{{"name", identity.name},
+                  {"hash", identity.hash},
+                  {"compiler", identity.compiler_version},
+                  {"target", program.target.name},
+                  {"precision", name_of(program.precision)},
+                  {"nodes", onnx_nodes},
+                  {"weight_bytes", program.weight_bytes},
+                  {"arena_bytes", program.arena_bytes},
+                  {"inputs", ports_of(program.inputs)},
+                  {"outputs", ports_of(program.outputs)},
+                  {"buffers", buffers_of(program)},
+                  {"steps", steps_of(program)},
+                  {"profile", profile.empty() ? Json() : read_profile(profile, program)}};
+
+  const std::vector<RuntimeFile> files = embedded_files(ingot_report_files);
+  std::string page(std::ranges::find(files, "page.html", &RuntimeFile::path)->text);
+  for (const RuntimeFile& file : files) {
+    if (file.path != "page.html") fill_in(page, file.path, file.text);
+  }
+  fill_in(page, "data", script_safe(data));
+  return page;
+}
+
+}  // namespace ingot

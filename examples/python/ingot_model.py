@@ -1,0 +1,99 @@
+"""Runs a library made by `ingot compile --lib`, through ctypes.
+
+python ingot_model.py ./libdigits.so input_0.npy
+"""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import sys
+from collections.abc import Sequence
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("bytes", c_size_t),
+    )
+
+    def empty(self) -> NDArray[Any]:
+        """numpy has no bfloat16, so such a tensor is given as its bits."""
+        dtype = self.dtype.decode().replace("bfloat16", "uint16")
+        return np.empty(self.shape[: self.rank], dtype)
+
+
+class Description(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("hash", c_char_p),
+        ("target", c_char_p),
+        ("precision", c_char_p),
+        ("input_count", c_size_t),
+        ("inputs", POINTER(Tensor)),
+        ("output_count", c_size_t),
+        ("outputs", POINTER(Tensor)),
+        ("weight_bytes", c_size_t),
+        ("arena_bytes", c_size_t),
+    )
+
+
+def pointers(addresses: Sequence[int | None]) -> ctypes.Array[c_void_p]:
+    return (c_void_p * len(addresses))(*addresses)
+
+
+class Model:
+    """One context. Make one for each thread: they share the weights, and runs release the GIL."""
+
+    def __init__(self, path: str | Path, device: int = 0, threads: int = 0) -> None:
+        self._library = ctypes.CDLL(str(Path(path).absolute()))
+        self._prefix = re.sub(r"\W", "_", Path(path).stem.removeprefix("lib"))
+        description = self._function("describe", POINTER(Description))().contents
+        self.inputs: list[Tensor] = description.inputs[: description.input_count]
+        self.outputs: list[Tensor] = description.outputs[: description.output_count]
+        self.context = c_void_p()
+        self.call("create", (c_int * 2)(device, threads), ctypes.byref(self.context))
+
+    def _function(self, name: str, result: Any) -> Any:
+        function = getattr(self._library, f"{self._prefix}_{name}")
+        function.restype = result
+        return function
+
+    def call(self, name: str, *arguments: Any) -> None:
+        """Calls a function of the interface that returns a status."""
+        if self._function(name, c_int)(*arguments) != 0:
+            raise RuntimeError(self._function("last_error", c_char_p)().decode(errors="replace"))
+
+    def run(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        arrays = [tensor.empty() for tensor in self.inputs]
+        for tensor, array, given in zip(self.inputs, arrays, inputs, strict=True):
+            if (given.dtype, given.shape) != (array.dtype, array.shape):
+                raise ValueError(f"{tensor.name.decode()} must be {array.dtype} {array.shape}")
+            array[...] = given
+        outputs = [tensor.empty() for tensor in self.outputs]
+        addresses = [pointers([each.ctypes.data for each in side]) for side in (arrays, outputs)]
+        self.call("run", self.context, *addresses)
+        return outputs
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._function("destroy", None)(self.context)
+        self.context = c_void_p()
+
+
+if __name__ == "__main__":
+    with Model(sys.argv[1]) as model:
+        results = model.run(*map(np.load, sys.argv[2:]))
+        for output, result in zip(model.outputs, results, strict=True):
+            print(f"{output.name.decode()}: {result.shape}, largest at {result.argmax()}")

@@ -1,0 +1,22 @@
+// Serves a model over HTTP, by the Open Inference Protocol.
+#pragma once
+
+#include <string>
+
+#include "runtime/host/executor.h"
+
+namespace ingot::rt {
+
+struct ServerOptions {
+  std::string address;     ///< [HOST:]PORT
+  std::string model_name;  ///< Empty for the model's own.
+  size_t max_queue = 128;
+  size_t max_body = 0;  ///< Zero leaves room for the model's inputs as JSON.
+};
+
+/// Returns after SIGTERM or SIGINT, once the accepted requests are answered. Weak, since only a
+/// program that was compiled with --server has it.
+__attribute__((weak)) void serve(const Model& model, Executor& executor,
+                                 const ServerOptions& options);
+
+}  // namespace ingot::rt

@@ -1,0 +1,90 @@
+/* The C interface of a model that was compiled by Ingot. No function throws. */
+#ifndef INGOT_HEADER_ingot_model
+#define INGOT_HEADER_ingot_model
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(modernize-use-using): this is C. */
+
+/* These types are the same for every model, so that several headers can be included together. */
+#ifndef INGOT_TYPES
+#define INGOT_TYPES
+
+typedef enum ingot_status {
+  INGOT_OK = 0,
+  INGOT_BAD_INPUT = 2,    /* An argument, or an index in an input, is wrong. */
+  INGOT_MACHINE_LACKS = 3 /* A driver, the right GPU or memory is missing, or the GPU failed. */
+} ingot_status;
+
+/* A dense, row-major tensor. */
+typedef struct ingot_tensor {
+  const char* name;
+  const char* dtype; /* As numpy names it: "float32", "int64", "bool", ..., or "bfloat16". */
+  size_t rank;
+  const int64_t* shape;
+  size_t bytes;
+} ingot_tensor;
+
+typedef struct ingot_description {
+  const char* name;
+  const char* hash;
+  const char* target; /* "cpu", "sm_90", ... */
+  const char* precision;
+  size_t input_count; /* Inputs that were frozen while compiling are left out. */
+  const ingot_tensor* inputs;
+  size_t output_count;
+  const ingot_tensor* outputs;
+  size_t weight_bytes; /* Once for each device. */
+  size_t arena_bytes;  /* Once for each context. */
+} ingot_description;
+
+/* Zeros give the defaults. */
+typedef struct ingot_options {
+  int device;  /* GPU targets: the CUDA device's number. */
+  int threads; /* The CPU target: 0 means INGOT_THREADS, or else every core. */
+} ingot_options;
+
+#endif
+
+/* The memory for one run at a time. Contexts on one device share the weights. Any thread may use
+   a context, but only one at a time. */
+typedef struct ingot_model_context ingot_model_context;
+
+/* NOLINTEND(modernize-use-using) */
+
+/* Needs no GPU. The result is never freed; it is NULL only if memory ran out. */
+const ingot_description* ingot_model_describe(void);
+
+/* `options` may be NULL. On failure, *context becomes NULL. */
+ingot_status ingot_model_create(const ingot_options* options, ingot_model_context** context);
+
+/* Waits for work in flight. NULL is allowed. */
+void ingot_model_destroy(ingot_model_context* context);
+
+/* Runs once and waits. Takes a pointer for each input and each output, in the
+   description's order; a NULL output is skipped. On a GPU target, each may point to host or device
+   memory, and the run follows earlier work on CUDA's default stream. */
+ingot_status ingot_model_run(ingot_model_context* context, const void* const* inputs,
+                             void* const* outputs);
+
+/* Like run, but queues the work on `stream`, a cudaStream_t. The tensors must stay in place until
+   it is done. The CPU target ignores `stream`, and does the work at once. */
+ingot_status ingot_model_enqueue(ingot_model_context* context, const void* const* inputs,
+                                 void* const* outputs, void* stream);
+
+/* Waits for all that was queued, and reports an index that was out of range in any of it. */
+ingot_status ingot_model_wait(ingot_model_context* context);
+
+/* Why this thread's last failed call failed. */
+const char* ingot_model_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,34 @@
+# Builds library/libNAME.so, library/libNAME.a and library/NAME.h, where NAME is $(LIBRARY).
+# The functions' names start with $(SYMBOL_PREFIX).
+
+OBJCOPY ?= $(shell $(CXX) -print-prog-name=objcopy)
+archiver := $(shell $(CXX) -print-prog-name=ar)
+functions := describe create destroy run enqueue wait last_error
+library_objects := $(filter-out objects/host.o $(server_objects),$(objects)) objects/api.o objects/weights.o
+
+all: library/lib$(LIBRARY).so library/lib$(LIBRARY).a library/$(LIBRARY).h
+
+library/$(LIBRARY).h: runtime/library/api.h | library
+	sed -e 's/ingot_model/$(SYMBOL_PREFIX)/g' -e '/NOLINT/,+1d' $< > $@
+
+objects/api.o: $(sources) | objects
+	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) -include runtime/host/text.cpp \
+	  -c runtime/library/api.cpp -o $@
+
+objects/weights.o: weights.bin | objects
+	$(CXX) $(CXXFLAGS) -c runtime/library/weights.cpp -o $@
+
+# One object whose only global symbols are the interface, so that two models can share a process.
+objects/whole.o: $(library_objects)
+	$(CXX) -r -nostdlib -Wl,--force-group-allocation $^ -o $@
+	$(OBJCOPY) $(if $(STRIP),--strip-unneeded) $(foreach name,$(functions), \
+	  --redefine-sym ingot_model_$(name)=$(SYMBOL_PREFIX)_$(name) -G $(SYMBOL_PREFIX)_$(name)) $@
+
+library/lib$(LIBRARY).a: objects/whole.o | library
+	$(archiver) rcsD $@ $<
+
+library/lib$(LIBRARY).so: objects/whole.o | library
+	$(call link,$< -shared -Xlinker -soname=$(@F) -Xlinker --exclude-libs=ALL)
+
+library:
+	mkdir -p $@

@@ -1,0 +1,229 @@
+// The server's sockets, routes and signals.
+#define CPPHTTPLIB_LISTEN_BACKLOG 1024
+#include <httplib.h>
+
+#include <charconv>
+
+#include "runtime/host/server.h"
+#include "runtime/host/text.h"
+#include "runtime/server/service.h"
+
+namespace ingot::rt {
+namespace {
+
+using httplib::Request;
+using httplib::Response;
+
+constexpr const char* JsonType = "application/json";
+constexpr const char* JsonLengthHeader = "Inference-Header-Content-Length";
+/// An open connection holds a thread. These serve idle ones, probes and refusals.
+constexpr size_t SpareThreads = 128;
+constexpr size_t MostWaitingConnections = 512;
+constexpr size_t RequestsPerConnection = 10000;
+
+std::atomic<bool> stop_requested{false};
+
+struct Refusal {
+  int status;
+  std::string message;
+};
+
+template <class T>
+std::optional<T> whole_number(const std::string& digits) {
+  T value{};
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, value);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
+size_t default_body_limit(const Model& model) {
+  constexpr size_t BytesPerValue = 32, Envelope = size_t{1} << 20;
+  size_t limit = Envelope;
+  for (const TensorInfo& info : model.inputs) {
+    limit += info.bytes / size_of(info.dtype) * BytesPerValue;
+  }
+  return limit;
+}
+
+void refuse(Response& response, int status, const std::string& message) {
+  response.status = status;
+  response.set_content(error_body(message), JsonType);
+}
+
+class HttpServer {
+ public:
+  HttpServer(const Model& model, Executor& executor, const ServerOptions& options)
+      : model_(model),
+        service_(model, executor, options.model_name.empty() ? model.name : options.model_name,
+                 options.max_queue),
+        max_body_(options.max_body > 0 ? options.max_body : default_body_limit(model)) {
+    const size_t threads = options.max_queue + SpareThreads;
+    http_.new_task_queue = [threads] {
+      return new httplib::ThreadPool(threads, threads, MostWaitingConnections);
+    };
+    http_.set_tcp_nodelay(true);
+    http_.set_keep_alive_max_count(RequestsPerConnection);
+    http_.set_payload_max_length(max_body_);
+    // The default, SO_REUSEPORT, would let two models answer on one port by turns.
+    http_.set_socket_options([](socket_t socket) {
+      const int on = 1;
+      setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    });
+    add_routes();
+  }
+
+  void bind(const std::string& address) {
+    const size_t colon = address.rfind(':');
+    const std::string shown = colon == std::string::npos ? "127.0.0.1" : address.substr(0, colon);
+    const bool bracketed = shown.starts_with('[') && shown.ends_with(']');
+    const std::string host = bracketed ? shown.substr(1, shown.size() - 2) : shown;
+    const std::optional<uint16_t> wanted = whole_number<uint16_t>(address.substr(colon + 1));
+    if (!wanted || host.empty()) {
+      fail(BadInput, "--serve needs PORT or HOST:PORT, not '%s'", address.c_str());
+    }
+    int port = *wanted;
+    if (port == 0) {
+      port = http_.bind_to_any_port(host);
+    } else if (!http_.bind_to_port(host, port)) {
+      port = -1;
+    }
+    if (port < 0) {
+      fail(MachineLacks, "cannot listen on %s:%d: the port is taken, or the host is not this one",
+           shown.c_str(), *wanted);
+    }
+    fprintf(stderr, "serving '%s' at http://%s:%d\n", printable(service_.name()).c_str(),
+            printable(shown).c_str(), port);
+  }
+
+  void run() {
+    std::atomic<bool> ended{false};
+    // A signal handler may do little more than set a flag.
+    std::thread watcher([&] {
+      while (!ended && !(stop_requested && http_.is_running())) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      }
+      http_.stop();
+    });
+    const bool stopped_cleanly = http_.listen_after_bind();
+    ended = true;
+    watcher.join();
+    if (!device_failure_.empty()) fail(MachineLacks, "%s", device_failure_.c_str());
+    if (!stopped_cleanly) fail(MachineLacks, "cannot accept connections any more");
+  }
+
+ private:
+  void add_routes() {
+    const auto healthy = [](const Request&, Response& response) {
+      response.status = stop_requested ? 503 : 200;
+    };
+    http_.Get("/v2/health/live", [](const Request&, Response& response) { response.status = 200; });
+    http_.Get("/v2/health/ready", healthy);
+    http_.Get("/v2", [this](const Request&, Response& response) {
+      response.set_content(server_metadata(model_), JsonType);
+    });
+    http_.Get("/metrics", [this](const Request&, Response& response) {
+      response.set_content(service_.metrics(), "text/plain; version=0.0.4");
+    });
+    for (const std::string path : {"/v2/models/:name", "/v2/models/:name/versions/:version"}) {
+      http_.Get(path + "/ready", [this, healthy](const Request& request, Response& response) {
+        if (names_our_model(request, response)) healthy(request, response);
+      });
+      http_.Get(path, [this](const Request& request, Response& response) {
+        if (!names_our_model(request, response)) return;
+        response.set_content(model_metadata(model_, service_.name()), JsonType);
+      });
+      http_.Post(path + "/infer", [this](const Request& request, Response& response,
+                                         const httplib::ContentReader& reader) {
+        const double start = now_us();
+        if (names_our_model(request, response)) answer(request, reader, response);
+        service_.record(response.status, (now_us() - start) / 1e6);
+      });
+    }
+    http_.set_error_handler([](const Request&, Response& response) {
+      if (!response.body.empty()) return;
+      refuse(response, response.status, httplib::status_message(response.status));
+    });
+  }
+
+  bool names_our_model(const Request& request, Response& response) const {
+    const auto version = request.path_params.find("version");
+    if (request.path_params.at("name") == service_.name() &&
+        (version == request.path_params.end() || version->second == ModelVersion)) {
+      return true;
+    }
+    refuse(response, 404,
+           text("this server has only the model '%s', version %s", service_.name().c_str(),
+                ModelVersion));
+    return false;
+  }
+
+  Message read_message(const Request& request, const httplib::ContentReader& reader,
+                       const Response& response) const {
+    const std::string encoding = request.get_header_value("Content-Encoding", "identity");
+    if (request.is_multipart_form_data() || encoding != "identity") {
+      throw Refusal{415, "the body must be uncompressed JSON, or JSON and binary tensors"};
+    }
+    Message message;
+    if (request.has_header(JsonLengthHeader)) {
+      message.json_bytes = whole_number<size_t>(request.get_header_value(JsonLengthHeader));
+      if (!message.json_bytes) throw Refusal{400, text("%s is not a number", JsonLengthHeader)};
+    }
+    message.body.reserve(
+        std::min<size_t>(request.get_header_value_u64("Content-Length"), max_body_));
+    const bool complete = reader([&](const char* bytes, size_t count) {
+      message.body.append(bytes, count);
+      return true;
+    });
+    if (complete) return message;
+    if (response.status != 413) throw Refusal{400, "the body ended early"};
+    throw Refusal{413, text("the body is over the limit of %zu bytes; see --max-body", max_body_)};
+  }
+
+  void answer(const Request& request, const httplib::ContentReader& reader, Response& response) {
+    try {
+      const Service::Place place(service_);
+      if (!place.granted()) {
+        response.set_header("Retry-After", "1");
+        throw Refusal{503, "the queue is full"};
+      }
+      Message reply = service_.infer(read_message(request, reader, response));
+      if (reply.json_bytes)
+        response.set_header(JsonLengthHeader, std::to_string(*reply.json_bytes));
+      response.status = 200;
+      response.set_content(std::move(reply.body),
+                           reply.json_bytes ? "application/octet-stream" : JsonType);
+    } catch (const Refusal& refusal) {
+      refuse(response, refusal.status, refusal.message);
+    } catch (const std::bad_alloc&) {
+      refuse(response, 503, "out of memory");
+    } catch (const Failure& failure) {
+      refuse(response, failure.status == BadInput ? 400 : 500, failure.message);
+      // A GPU that has failed stays failed, so the best that can follow is a restart.
+      if (failure.status != BadInput && !stop_requested.exchange(true)) {
+        device_failure_ = failure.message;
+      }
+    }
+  }
+
+  const Model& model_;
+  Service service_;
+  const size_t max_body_;
+  std::string device_failure_;
+  httplib::Server http_;
+};
+
+}  // namespace
+
+void serve(const Model& model, Executor& executor, const ServerOptions& options) {
+  struct sigaction stop{};
+  stop.sa_handler = [](int) { stop_requested = true; };
+  stop.sa_flags = SA_RESTART | SA_RESETHAND;  // A second signal ends the process at once.
+  sigaction(SIGTERM, &stop, nullptr);
+  sigaction(SIGINT, &stop, nullptr);
+
+  HttpServer server(model, executor, options);
+  server.bind(options.address);
+  server.run();
+}
+
+}  // namespace ingot::rt
