@@ -25,3 +25,5 @@ if(TARGET emulator_tests)
   # Its hardware header takes the place of the real one.
   target_include_directories(emulator_tests BEFORE PRIVATE emulator/include)
 endif()
+
+add_subdirectory(fuzz)

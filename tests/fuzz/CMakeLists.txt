@@ -1,0 +1,12 @@
+# Only run.sh builds these, since they need clang.
+add_executable(fuzz_importer EXCLUDE_FROM_ALL importer.cpp)
+target_link_libraries(fuzz_importer PRIVATE ingot_frontend)
+
+add_executable(fuzz_tensor_files EXCLUDE_FROM_ALL tensor_files.cpp)
+target_link_libraries(fuzz_tensor_files PRIVATE ingot_runtime)
+
+add_executable(fuzz_request EXCLUDE_FROM_ALL request.cpp
+                            ${PROJECT_SOURCE_DIR}/runtime/server/protocol.cpp)
+target_link_libraries(fuzz_request PRIVATE ingot_runtime nlohmann_json::nlohmann_json)
+
+set_property(TARGET fuzz_importer fuzz_tensor_files fuzz_request PROPERTY LINK_OPTIONS -fsanitize=fuzzer)
