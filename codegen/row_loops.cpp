@@ -14,6 +14,7 @@ using Kind = Instruction::Kind;
 
 /// A thread keeps a row's values in registers between stages if it has at most this many.
 constexpr int64_t kMostKept = 32;
+constexpr int64_t kMostUnrolledLoads = 100;
 /// Weights are loaded while the previous kernel still runs if they fit in this many bytes a thread.
 constexpr size_t kMostEarlyBytes = 160;
 /// The CPU sums a long row in pieces of this many steps, which keeps the rounding error small.
@@ -31,7 +32,8 @@ class RowLoops {
         per_column_(body_.code.size()),
         stage_(body_.code.size()) {
     for (size_t id = 0; id < body_.code.size(); ++id) classify(static_cast<ValueId>(id));
-    unrolled_ = program_.target.is_gpu() && items_ > 0 &&
+    loads_ = std::ssize(all_of(Kind::Load));
+    unrolled_ = program_.target.is_gpu() && items_ > 0 && items_ * loads_ <= kMostUnrolledLoads &&
                 items_ * (kernel.across_rows ? 1 : body_.lanes) <= kMostKept;
   }
 
@@ -105,7 +107,8 @@ class RowLoops {
   void loop(const std::vector<ValueId>& roots, const std::function<void()>& statements) {
     std::vector<bool> seen(body_.code.size());
     for (const ValueId root : roots) prepare(root, seen);
-    if (program_.target.is_gpu()) out_.line(unrolled_ ? "INGOT_UNROLL" : "INGOT_UNROLL_SOME");
+    if (program_.target.is_gpu())
+      out_.line(unrolled_ ? "INGOT_UNROLL" : loads_ > 4 ? "INGOT_NO_UNROLL" : "INGOT_UNROLL_SOME");
     out_.open(std::format("for (Offset item = 0; item < {}; ++item)", items_));
     out_.line(std::format("const Offset column = item * {} + team.member;", kernel_.team));
     if (kernel_.columns % kernel_.team != 0)
@@ -237,7 +240,7 @@ class RowLoops {
   const Program& program_;
   std::vector<bool> live_;
   BodyPrinter out_;
-  int64_t items_;
+  int64_t items_, loads_ = 0;
   std::vector<bool> per_column_;
   std::vector<int> stage_;  ///< How many rounds of reductions a value waits for.
   bool unrolled_ = false, keeps_ = false;

@@ -1,6 +1,7 @@
 #include "passes/fusion/attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace ingot {
@@ -121,6 +122,16 @@ class Matcher {
     return found;
   }
 
+  /// Exporters round the usual scale, or its root, to 16 bits. That error is systematic, and as
+  /// large as all the kernel's own.
+  double unrounded(const Scalar& factor) const {
+    for (const double power : {-0.25, -0.5}) {
+      const double exact = std::pow(static_cast<double>(match_.depth), power);
+      if (is_half(factor.dtype) && Scalar::of(factor.dtype, exact) == factor) return exact;
+    }
+    return factor.as_double();
+  }
+
   Element without_scale(Element element) {
     for (;;) {
       element = strip(element, false);
@@ -129,7 +140,7 @@ class Matcher {
       const int side = uniform_value(graph_, inputs[1]) ? 1 : 0;
       const auto factor = uniform_value(graph_, inputs[side]);
       if (!factor) return element;
-      match_.scale *= factor->as_double();
+      match_.scale *= unrounded(*factor);
       element.node = inputs[1 - side];
     }
   }

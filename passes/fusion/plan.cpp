@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "passes/fusion/invert.h"
 
@@ -78,7 +79,9 @@ class Planner {
         }
         break;
       case Op::Reduce:
-        if (!join(id)) open(id, Group::Kind::Rows).columns = element_count(node.reduced);
+        if (!join(id) && !take_over_pointwise(id)) {
+          open(id, Group::Kind::Rows).columns = element_count(node.reduced);
+        }
         break;
       case Op::ArgReduce:
         open(id, Group::Kind::Rows).columns = graph_[node.inputs[0]].shape.back();
@@ -151,6 +154,35 @@ class Planner {
     }
     group.twin = id;
     enter(id, last, variables(node.shape));
+    return true;
+  }
+
+  /// A reduction of what the last kernel stores elementwise becomes that kernel's anchor.
+  bool take_over_pointwise(NodeId id) {
+    const int last = static_cast<int>(plan_.groups.size()) - 1;
+    if (!options_.optimize || last < 0 || plan_.latest[id] != last) return false;
+    Group& group = plan_.groups[last];
+    const Node& node = graph_[id];
+    const Shape &source = graph_[node.inputs[0]].shape, &shape = graph_[group.anchor()].shape;
+    if (group.kind != Group::Kind::Pointwise || element_count(shape) != element_count(source))
+      return false;
+
+    const int64_t columns = element_count(node.reduced);
+    const Index position = flatten(variables(node.shape), node.shape) * columns +
+                           Index::variable(node.rank(), columns);
+    std::vector<Coords> before;
+    for (const NodeId member : group.members) {
+      before.push_back(std::exchange(plan_.coords[member],
+                                     substitute(plan_.coords[member], unflatten(position, shape))));
+    }
+    if (!reads_in_place(node.inputs[0], unflatten(position, source), last)) {
+      for (size_t i = 0; i < before.size(); ++i) plan_.coords[group.members[i]] = before[i];
+      return false;
+    }
+    enter(id, last, variables(node.shape));
+    std::ranges::rotate(group.members, group.members.end() - 1);
+    group.kind = Group::Kind::Rows;
+    group.columns = columns;
     return true;
   }
 

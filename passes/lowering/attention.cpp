@@ -10,6 +10,7 @@ namespace ingot {
 namespace {
 
 constexpr int kPacket = 8;
+constexpr int64_t kManyScores = 1 << 22;
 /// Exporters write "hidden" as the lowest finite value. float16's is the least extreme.
 constexpr double kLowestHalf = -65504;
 
@@ -84,6 +85,7 @@ class AttentionLowering {
     kernel_.q = operand(match_.q, query(), depth(), kernel_.queries, kernel_.depth);
     kernel_.k = operand(match_.k, key(), depth(), kernel_.keys, kernel_.depth);
     kernel_.v = operand(match_.v, key(), value_depth(), kernel_.keys, kernel_.value_depth);
+    if (kernel_.batch * kernel_.queries * kernel_.keys >= kManyScores) store_score_terms();
     build_score();
 
     BodyBuilder builder(lowering_, 2, group_);
@@ -91,7 +93,7 @@ class AttentionLowering {
     Coords at = point(Index::variable(kBatch, kernel_.batch));
     at[query()] = Index::variable(kRow, kernel_.queries);
     at[value_depth()] = builder.element(kColumn, kernel_.value_depth);
-    store_members(lowering_, builder, fused_.members, at,
+    store_members(lowering_, builder, fused_.members, {at},
                   {kernel_.queries * kernel_.value_depth, kernel_.value_depth, 2, 1});
     kernel_.epilogue = builder.finish();
 
@@ -168,6 +170,22 @@ class AttentionLowering {
     return addressed({lower_copy(lowering_, element.node, shape, from), flatten(at, shape)}, rows,
                      columns)
         .value();
+  }
+
+  /// Computes broadcast masks and biases once, instead of again for every score.
+  void store_score_terms() {
+    const Graph& graph = lowering_.graph;
+    for (const NodeId id : match_.interior) {
+      if (graph[id].op != Op::Map) continue;
+      for (const NodeId input : graph[id].inputs) {
+        if (graph[input].op != Op::View) continue;
+        const NodeId term = graph[input].inputs[0];
+        if (graph[term].op == Op::Map && graph[term].count() * 8 <= graph[input].count() &&
+            !std::ranges::binary_search(match_.interior, term)) {
+          lowering_.require(term);
+        }
+      }
+    }
   }
 
   /// The score, given whether key - query lies in `band`.

@@ -68,10 +68,16 @@ ValueId BodyBuilder::all_of(const std::vector<Guard>& guards, ValueId predicate)
     if (assumption != assumed_.end() || guard.never()) return literal(Scalar::of(DType::Bool, 0));
     auto [test, is_new] = tests_.try_emplace(guard, -1);
     if (is_new) test->second = add({.kind = Kind::Test, .dtype = DType::Bool, .guard = guard});
-    predicate =
-        predicate < 0 ? test->second : apply(ScalarOp::And, DType::Bool, {predicate, test->second});
+    predicate = both(predicate, test->second);
   }
   return predicate;
+}
+
+ValueId BodyBuilder::both(ValueId predicate, ValueId test) {
+  if (predicate < 0) return test;
+  auto [known, is_new] = conjunctions_.try_emplace({predicate, test}, -1);
+  if (is_new) known->second = apply(ScalarOp::And, DType::Bool, {predicate, test});
+  return known->second;
 }
 
 ValueId BodyBuilder::rounded(ValueId id) {
@@ -144,9 +150,8 @@ ValueId BodyBuilder::value(NodeId id, const IndexMap& map, const Scalar& fill, V
   const ValueId inside = all_of(map.guards);
   if (inside < 0) return value(id, map.coords, predicate);
   if ((*this)[inside].kind == Kind::Literal) return literal(fill);
-  const ValueId both =
-      predicate < 0 ? inside : apply(ScalarOp::And, DType::Bool, {predicate, inside});
-  return apply(ScalarOp::Select, fill.dtype, {inside, value(id, map.coords, both), literal(fill)});
+  return apply(ScalarOp::Select, fill.dtype,
+               {inside, value(id, map.coords, both(predicate, inside)), literal(fill)});
 }
 
 ValueId BodyBuilder::constant(NodeId id, const Coords& coords, ValueId predicate) {
@@ -189,30 +194,34 @@ ValueId BodyBuilder::concat(const Node& node, const Coords& coords, ValueId pred
     const ValueId inside = all_of({{inner[node.axis], 0, length}});
     if (inside < 0) return value(part, inner, predicate);
     if ((*this)[inside].kind == Kind::Literal) continue;
-    const ValueId both =
-        predicate < 0 ? inside : apply(ScalarOp::And, DType::Bool, {predicate, inside});
-    const ValueId piece = value(part, inner, both);
+    const ValueId piece = value(part, inner, both(predicate, inside));
     result = result < 0 ? piece : apply(ScalarOp::Select, node.dtype, {inside, piece, result});
   }
   return result < 0 ? literal(Scalar::of(node.dtype, 0)) : result;
 }
 
-ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {
-  const Node& source = lowering_.graph[node.inputs[0]];
+ValueId BodyBuilder::folded_element(const Node& node, const Coords& coords, const Index& column) {
+  const Shape reduced =
+      node.op == Op::ArgReduce ? Shape{lowering_.graph[node.inputs[0]].shape.back()} : node.reduced;
   Coords point = coords;
-  for (Index& index :
-       unflatten(column_, node.op == Op::ArgReduce ? Shape{source.shape.back()} : node.reduced)) {
-    point.push_back(std::move(index));
-  }
-  if (node.op == Op::Contract) {
-    const Scalar zero = Scalar::of(node.dtype, 0);
-    const ValueId a = value(node.inputs[0], node.maps[0].at(point), zero);
-    const ValueId b = value(node.inputs[1], node.maps[1].at(point), zero);
-    return fold(Kind::Reduce, ScalarOp::Add, node.dtype, apply(ScalarOp::Mul, node.dtype, {a, b}));
-  }
-  ValueId element = value(node.inputs[0], point);
-  if (node.op == Op::Reduce) return fold(Kind::Reduce, node.scalar, node.dtype, element);
+  for (Index& index : unflatten(column, reduced)) point.push_back(std::move(index));
+  if (node.op != Op::Contract) return value(node.inputs[0], point);
+  const Scalar zero = Scalar::of(node.dtype, 0);
+  const ValueId a = value(node.inputs[0], node.maps[0].at(point), zero);
+  return apply(ScalarOp::Mul, node.dtype, {a, value(node.inputs[1], node.maps[1].at(point), zero)});
+}
 
+ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {
+  const ScalarOp op = node.op == Op::Contract ? ScalarOp::Add : node.scalar;
+  ValueId element = folded_element(node, coords, columns_.at(0));
+  if (node.op != Op::ArgReduce) {
+    for (size_t i = 1; i < columns_.size(); ++i) {
+      element = apply(op, node.dtype, {element, folded_element(node, coords, columns_[i])});
+    }
+    return fold(Kind::Reduce, op, node.dtype, element);
+  }
+
+  const Node& source = lowering_.graph[node.inputs[0]];
   element = rounded(element);
   const ValueId extreme = fold(Kind::Reduce, node.scalar, source.dtype, element);
   ValueId found = apply(ScalarOp::Equal, DType::Bool, {element, extreme});
@@ -222,7 +231,7 @@ ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {
   }
   const ValueId candidate =
       apply(ScalarOp::Select, DType::I64,
-            {found, position(column_, DType::I64), literal(Scalar::highest(DType::I64))});
+            {found, position(columns_[0], DType::I64), literal(Scalar::highest(DType::I64))});
   return fold(Kind::Reduce, ScalarOp::Min, DType::I64, candidate);
 }
 

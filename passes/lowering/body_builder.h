@@ -17,8 +17,8 @@ class BodyBuilder {
   Index element(int variable, int64_t elements) const;
   /// The node is the template's sum number `number`.
   void bind(NodeId id, int number, double scale = 1);
-  /// Reductions run over `column`, which must take each value in their range once.
-  void set_column(Index column) { column_ = std::move(column); }
+  /// Each step of a reduction folds these columns. In all, they take each value in its range once.
+  void set_columns(Coords columns) { columns_ = std::move(columns); }
   void assume(const Guard& guard, bool holds) { assumed_[normalize(guard)] = holds; }
 
   /// Memory is read only where `predicate`, if given, is true.
@@ -47,20 +47,24 @@ class BodyBuilder {
   ValueId literal(const Scalar& value);
   ValueId position(const Index& index, DType dtype);
   Guard normalize(const Guard& guard) const;
+  /// `predicate` may be -1, for true.
+  ValueId both(ValueId predicate, ValueId test);
   ValueId rounded(ValueId id);
   ValueId compute(const Node& node, const Coords& coords, ValueId predicate);
   ValueId constant(NodeId id, const Coords& coords, ValueId predicate);
   ValueId concat(const Node& node, const Coords& coords, ValueId predicate);
+  ValueId folded_element(const Node& node, const Coords& coords, const Index& column);
   ValueId reduction(const Node& node, const Coords& coords);
 
   Lowering& lowering_;
   int group_;
   Body body_;
-  Index column_;
+  Coords columns_;
   bool reductions_fit_ = true;
   std::map<NodeId, ValueId> bound_;
   std::map<Guard, bool> assumed_;
   std::map<Guard, ValueId> tests_;
+  std::map<std::pair<ValueId, ValueId>, ValueId> conjunctions_;
   std::map<std::tuple<NodeId, ValueId, Coords>, ValueId> known_;
   std::vector<NodeId> computed_;
 };

@@ -125,25 +125,25 @@ int widest_packet(const Target& target, size_t element_bytes) {
 }
 
 void store_members(Lowering& lowering, BodyBuilder& builder, const std::vector<NodeId>& members,
-                   const Coords& point, const Pace& pace) {
-  struct Pending {
-    NodeId id;
-    Coords coords;
-    ValueId value;
-  };
+                   const std::vector<Coords>& points, const Pace& pace) {
   const Node& anchor = lowering.graph[members[0]];
-  std::vector<Pending> pending;
-  for (const NodeId id : members) {
-    Coords coords = id == members[0] ? Coords(point.begin(), point.begin() + anchor.rank())
-                                     : substitute(lowering.plan.coords[id], point);
-    const ValueId value = builder.value(id, coords);
-    pending.push_back({id, std::move(coords), value});
+  // Nothing gets a buffer until all is computed, or later members would load it.
+  std::map<NodeId, std::vector<std::pair<Coords, ValueId>>> pending;
+  for (const Coords& point : points) {
+    for (const NodeId id : members) {
+      Coords coords = id == members[0] ? Coords(point.begin(), point.begin() + anchor.rank())
+                                       : substitute(lowering.plan.coords[id], point);
+      const ValueId value = builder.value(id, coords);
+      pending[id].emplace_back(std::move(coords), value);
+    }
   }
-  for (const auto& [id, coords, value] : pending) {
+  for (const auto& [id, results] : pending) {
     if (lowering.find(id)) continue;
     const Storage& storage =
-        lowering.allocate(id, order_for_readers(lowering, id, order_of(coords, pace)));
-    builder.store(storage.at(coords), value, lowering.graph[id].count() != anchor.count());
+        lowering.allocate(id, order_for_readers(lowering, id, order_of(results[0].first, pace)));
+    for (const auto& [coords, value] : results) {
+      builder.store(storage.at(coords), value, lowering.graph[id].count() != anchor.count());
+    }
   }
 }
 

@@ -50,9 +50,9 @@ int widest_packet(const Target& target, size_t element_bytes);
 /// For each variable of a body, how far one step of it goes in the kernel's order of work.
 using Pace = std::array<int64_t, kBodyVariables>;
 
-/// Computes and stores every member where the anchor is at `point`; unread stores are pruned later.
-/// `point` has the anchor's coordinates, then the column.
+/// Computes and stores every member where the anchor is at each point; unread stores are pruned
+/// later. A point has the anchor's coordinates, then the column.
 void store_members(Lowering& lowering, BodyBuilder& builder, const std::vector<NodeId>& members,
-                   const Coords& point, const Pace& pace);
+                   const std::vector<Coords>& points, const Pace& pace);
 
 }  // namespace ingot

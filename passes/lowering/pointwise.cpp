@@ -62,7 +62,7 @@ void add_kernel(Lowering& lowering, BodyBuilder& builder, int64_t count, const c
   for (const NodeId id : builder.nodes()) nodes.push_back(id);
   Body body = builder.finish();
   PointwiseKernel kernel{count / body.lanes, std::move(body)};
-  TemplateChoice choice = choose_pointwise(lowering.options.target, kernel);
+  TemplateChoice choice = choose_pointwise(lowering.options, kernel);
   lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
 }
 
@@ -88,7 +88,7 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
   if (!lowering.find(members[0]))
     builder.store(lowering.allocate(members[0], order).at(point), value);
   point.emplace_back();
-  if (group >= 0) store_members(lowering, builder, members, point, {0, walk.lanes, 0, 1});
+  if (group >= 0) store_members(lowering, builder, members, {point}, {0, walk.lanes, 0, 1});
   add_kernel(lowering, builder, anchor.count(), "pointwise", {});
 }
 

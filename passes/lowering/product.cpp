@@ -102,7 +102,7 @@ class ProductLowering {
       BodyBuilder builder(lowering_, widest_packet(lowering_.options.target, size_of(node_.dtype)),
                           inlined);
       const Index k = builder.element(kColumn, kernel_.k);
-      builder.set_column(k);
+      builder.set_columns({k});
       const Coords point = space_.point(0, space_.m, Index::variable(kRow, kernel_.m), k).coords;
       const ValueId value =
           builder.value(source, node_.maps[a_].at(point), Scalar::of(node_.dtype, 0));
@@ -135,7 +135,7 @@ class ProductLowering {
     const Coords point =
         result_point(Index::variable(kBatch, kernel_.batch), Index::variable(kRow, kernel_.m),
                      builder.element(kColumn, kernel_.n));
-    store_members(lowering_, builder, fused_.members, point, pace(lanes));
+    store_members(lowering_, builder, fused_.members, {point}, pace(lanes));
     kernel_.epilogue = builder.finish();
   }
 

@@ -10,7 +10,8 @@ namespace {
 
 void add_kernel(Lowering& lowering, RowsKernel kernel, const char* role,
                 const std::vector<NodeId>& nodes) {
-  TemplateChoice choice = choose_rows(lowering.options.target, kernel);
+  TemplateChoice choice = choose_rows(lowering.options, kernel);
+  kernel.team = std::max(1, choice.field("team"));
   lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
 }
 
@@ -22,63 +23,125 @@ Coords line_coords(const Shape& shape) {
   return coords;
 }
 
+/// How a Rows group's axes are shared out among threads, lanes and loop steps.
+struct RowWalk {
+  AxisOrder row_order, column_order;
+  bool across = false;
+  bool columns_are_fastest = false;
+  int lanes = 1;
+  /// For windows: a step folds a whole line of the window, for `run` neighbours along `run_axis`,
+  /// which share most of their loads.
+  int64_t line = 1, run = 1;
+  int run_axis = 0;
+};
+
+Shape reduced_shape(const Node& anchor, const Group& fused) {
+  return anchor.op == Op::ArgReduce ? Shape{fused.columns} : anchor.reduced;
+}
+
+void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& read,
+                  RowWalk& walk) {
+  constexpr int64_t kLongestLine = 11;
+  const Node& anchor = lowering.graph[fused.anchor()];
+  AxisOrder axes = walk.row_order;
+  std::erase_if(axes, [&](int axis) { return anchor.shape[axis] == 1; });
+  const bool one_stage =
+      std::all_of(fused.members.begin() + 1, fused.members.end(), [&](NodeId id) {
+        return lowering.graph[id].op != Op::Reduce && lowering.graph[id].count() == anchor.count();
+      });
+  if (!one_stage || anchor.op == Op::ArgReduce || axes.size() < 2 || walk.column_order.empty())
+    return;
+  const int last = walk.column_order.back(), neighbour = axes[axes.size() - 2];
+  const int64_t line = anchor.reduced[last];
+  const bool overlaps = read.strides[neighbour] < line * read.strides[anchor.rank() + last];
+  if (line > kLongestLine || !overlaps || anchor.shape[axes.back()] % walk.lanes != 0) return;
+
+  const Target& target = lowering.options.target;
+  if (line > 3 && target.is_gpu()) walk.lanes = std::min(walk.lanes, 4);
+  walk.line = line;
+  walk.run_axis = neighbour;
+  const int64_t threads = anchor.count() / walk.lanes;
+  walk.run = std::clamp<int64_t>(threads / (int64_t{384} * std::max(1, target.multiprocessors)), 1,
+                                 walk.lanes > 4 ? 4 : 7);
+  while (anchor.shape[neighbour] % walk.run != 0) --walk.run;
+}
+
+RowWalk plan_walk(Lowering& lowering, int group) {
+  const Group& fused = lowering.plan.groups[group];
+  const Node& anchor = lowering.graph[fused.anchor()];
+  const Target& target = lowering.options.target;
+  const Shape reduced = reduced_shape(anchor, fused);
+  const int rank = anchor.rank(), folded = static_cast<int>(reduced.size());
+
+  BodyBuilder trial(lowering, 1, group);
+  trial.set_columns({flatten(variables(reduced, kBodyVariables + rank), reduced)});
+  trial.value(fused.anchor(), variables(anchor.shape, kBodyVariables));
+  const MainRead read = main_read(lowering.program, trial.finish(), rank + folded);
+  const std::vector<int64_t> column_strides(read.strides.begin() + rank, read.strides.end());
+  RowWalk walk{by_stride(natural_order(rank), read.strides),
+               by_stride(natural_order(folded), column_strides)};
+
+  // Lanes follow memory: along a row if a long enough run of it is dense, and else across rows.
+  int64_t dense = 1;
+  for (size_t i = walk.column_order.size(); i-- > 0;) {
+    if (column_strides[walk.column_order[i]] == dense) dense *= reduced[walk.column_order[i]];
+  }
+  const bool rows_are_dense = std::count(read.strides.begin(), read.strides.begin() + rank, 1) > 0;
+  walk.across = fused.columns < 8 || (dense < 8 && (rows_are_dense || fused.columns < 64));
+  walk.columns_are_fastest = !walk.across || (!rows_are_dense && dense > 1);
+  int widest = widest_packet(target, read.element_bytes);
+  for (const NodeId id : fused.members) {
+    if (size_of(lowering.graph[id].dtype) == 8) widest = std::min(widest, 4);
+  }
+  if (walk.across)
+    widest = lanes_across_rows(target, anchor.count(), fused.columns, rows_are_dense ? widest : 1);
+  walk.lanes = lanes_for(walk.across ? anchor.count() : fused.columns, widest);
+  if (walk.across && rows_are_dense && fused.columns > 0 && lowering.options.optimize)
+    plan_windows(lowering, fused, read, walk);
+  return walk;
+}
+
 }  // namespace
 
 void lower_rows(Lowering& lowering, int group) {
   const Group& fused = lowering.plan.groups[group];
   const Node& anchor = lowering.graph[fused.anchor()];
-  const Target& target = lowering.options.target;
-  const int rank = anchor.rank();
-  const Shape reduced = anchor.op == Op::ArgReduce ? Shape{fused.columns} : anchor.reduced;
-  const int folded = static_cast<int>(reduced.size());
+  const Shape reduced = reduced_shape(anchor, fused);
+  const RowWalk walk = plan_walk(lowering, group);
+  const int64_t rows = anchor.count() / walk.run, steps = fused.columns / walk.line;
+  RowsKernel kernel{rows / (walk.across ? walk.lanes : 1), steps / (walk.across ? 1 : walk.lanes),
+                    walk.across};
+  BodyBuilder builder(lowering, walk.lanes, group);
 
-  BodyBuilder trial(lowering, 1, group);
-  trial.set_column(flatten(variables(reduced, kBodyVariables + rank), reduced));
-  trial.value(fused.anchor(), variables(anchor.shape, kBodyVariables));
-  const MainRead read = main_read(lowering.program, trial.finish(), rank + folded);
-  const std::vector<int64_t> column_strides(read.strides.begin() + rank, read.strides.end());
-  const AxisOrder row_order = by_stride(natural_order(rank), read.strides);
-  const AxisOrder column_order = by_stride(natural_order(folded), column_strides);
-
-  // Lanes follow memory: along a row if a long enough run of it is dense, and across rows
-  // otherwise.
-  int64_t dense = 1;
-  for (size_t i = column_order.size(); i-- > 0;) {
-    if (column_strides[column_order[i]] == dense) dense *= reduced[column_order[i]];
+  const Index step =
+      walk.across ? Index::variable(kColumn, steps) : builder.element(kColumn, steps);
+  Coords columns, coords(reduced.size());
+  for (int64_t i = 0; i < walk.line; ++i) {
+    spread(step * walk.line + i, reduced, walk.column_order, coords);
+    columns.push_back(flatten(coords, reduced));
   }
-  const bool rows_are_dense = std::count(read.strides.begin(), read.strides.begin() + rank, 1) > 0;
-  const bool across = fused.columns < 8 || (dense < 8 && (rows_are_dense || fused.columns < 64));
-  int widest = widest_packet(target, read.element_bytes);
-  for (const NodeId id : fused.members) {
-    if (size_of(lowering.graph[id].dtype) == 8) widest = std::min(widest, 4);
-  }
-  if (across) widest = lanes_across_rows(target, anchor.count(), rows_are_dense ? widest : 1);
-  const int lanes = lanes_for(across ? anchor.count() : fused.columns, widest);
+  builder.set_columns(columns);
 
-  BodyBuilder builder(lowering, lanes, group);
-  RowsKernel kernel{anchor.count() / (across ? lanes : 1), fused.columns / (across ? 1 : lanes),
-                    across};
-  Coords point(rank), columns(folded);
-  spread(across ? builder.element(kRow, anchor.count()) : Index::variable(kRow, kernel.rows),
-         anchor.shape, row_order, point);
-  spread(
-      across ? Index::variable(kColumn, kernel.columns) : builder.element(kColumn, fused.columns),
-      reduced, column_order, columns);
-  point.push_back(flatten(columns, reduced));
-  builder.set_column(point.back());
-  const bool columns_are_fastest = !across || (!rows_are_dense && dense > 1);
-  store_members(lowering, builder, fused.members, point,
-                columns_are_fastest ? Pace{0, fused.columns * lanes, lanes, 1}
-                                    : Pace{0, lanes, anchor.count(), 1});
+  Shape runs = anchor.shape;
+  if (walk.run > 1) runs[walk.run_axis] /= walk.run;
+  Coords first(anchor.rank());
+  spread(walk.across ? builder.element(kRow, rows) : Index::variable(kRow, rows), runs,
+         walk.row_order, first);
+  first.push_back(columns[0]);
+  std::vector<Coords> points(walk.run, first);
+  for (int64_t i = 0; i < walk.run; ++i)
+    points[i][walk.run_axis] = first[walk.run_axis] * walk.run + i;
+  store_members(lowering, builder, fused.members, points,
+                walk.columns_are_fastest ? Pace{0, fused.columns * walk.lanes, walk.lanes, 1}
+                                         : Pace{0, walk.lanes, anchor.count(), 1});
+
   const std::vector<NodeId> nodes = builder.nodes();
   kernel.body = builder.finish();
-  kernel.team = team_for_rows(target, kernel);
-  add_kernel(lowering, std::move(kernel), anchor.op == Op::Contract ? "plain_product" : "reduce",
-             nodes);
-  if (anchor.op == Op::Contract) {
+  const bool is_product = anchor.op == Op::Contract;
+  add_kernel(lowering, std::move(kernel), is_product ? "plain_product" : "reduce", nodes);
+  if (is_product)
     lowering.program.steps.back().operations =
         2.0 * static_cast<double>(anchor.count() * fused.columns);
-  }
 }
 
 void lower_scan(Lowering& lowering, int group) {

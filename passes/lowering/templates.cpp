@@ -18,6 +18,25 @@ int block_threads(const Target& target, int64_t threads) {
   return std::max(64, power_of_two_from(threads / (int64_t{2} * target.multiprocessors), 256));
 }
 
+/// Whether a kernel runs long enough that a large L1 cache is worth more than an early start.
+bool is_long(const Target& target, int64_t packets) {
+  return packets >= int64_t{16384} * target.multiprocessors;
+}
+
+int loads_of(const Body& body) {
+  return static_cast<int>(
+      std::ranges::count(body.code, Instruction::Kind::Load, &Instruction::kind));
+}
+
+int team_for_rows(const Target& target, const RowsKernel& kernel) {
+  const int64_t wanted = ceil_div(int64_t{256} * target.multiprocessors, kernel.rows);
+  if (kernel.across_rows) {
+    return kernel.columns <= 25 ? 1 : power_of_two_from(std::min(wanted, kernel.columns / 6), 256);
+  }
+  const int64_t within_warp = std::min({kernel.columns, int64_t{32}, wanted * 8});
+  return power_of_two_from(std::max(ceil_div(kernel.columns, 4), within_warp), 1024);
+}
+
 std::vector<TemplateChoice> decode_candidates(const Target& target, const AttentionKernel& kernel) {
   const int64_t packets = kernel.keys * std::max(kernel.depth, kernel.value_depth) / 8;
   const int64_t room =
@@ -76,17 +95,20 @@ void add_wgmma_attention(const Target& target, const AttentionKernel& kernel,
       const int64_t jobs = kernel.batch * ceil_div(kernel.queries, int64_t{64} * consumers);
       const double work =
           static_cast<double>(ceil_div(jobs, target.multiprocessors) * tiles * (tile_keys + 32));
+      // Where two blocks of one warpgroup share a multiprocessor, they hide each other's ends.
+      const bool pairs_up = consumers == 1 && depth + width <= 128;
       ranked.emplace_back(
-          work * (consumers + (consumers == 1 ? 0.4
-                               : banded       ? 0.0
-                                              : 0.2)),
+          work * (consumers + (pairs_up         ? 0.0
+                               : consumers == 1 ? 0.4
+                               : banded         ? 0.0
+                                                : 0.2)),
           TemplateChoice{"attention_wgmma",
                          "AttentionWgmmaConfig",
                          {{"consumers", consumers}, {"tile_keys", tile_keys}, {"stages", 2}}});
     }
   }
   std::ranges::stable_sort(ranked, {}, &std::pair<double, TemplateChoice>::first);
-  for (size_t i = 0; i < ranked.size() && i < 8; ++i) all.push_back(ranked[i].second);
+  for (const auto& entry : ranked) all.push_back(entry.second);
 }
 
 }  // namespace
@@ -98,40 +120,63 @@ TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
   return choice;
 }
 
-TemplateChoice choose_pointwise(const Target& target, const PointwiseKernel& kernel) {
+TemplateChoice choose_pointwise(const PipelineOptions& options, const PointwiseKernel& kernel) {
+  const Target& target = options.target;
   if (!target.is_gpu()) return {"pointwise"};
-  const auto loads =
-      std::ranges::count(kernel.body.code, Instruction::Kind::Load, &Instruction::kind);
-  const bool large = kernel.packets >= int64_t{8192} * target.multiprocessors;
-  return {"pointwise",
-          "PointwiseConfig",
-          {{"threads", block_threads(target, kernel.packets)},
-           {"unroll", large && loads <= 4 ? 2 : 1}}};
+  const int loads = loads_of(kernel.body), threads = block_threads(target, kernel.packets);
+  const bool large = is_long(target, kernel.packets);
+  std::vector<TemplateChoice> all;
+  for (const int unroll : {large && loads <= 4 ? 2 : 1, large && loads <= 4 ? 1 : 2, 4}) {
+    for (const int size : {threads, threads == 128 ? 256 : 128}) {
+      for (const bool cached : {large, !large}) {
+        if (unroll > 1 && unroll * loads > 8) continue;
+        all.push_back({"pointwise",
+                       "PointwiseConfig",
+                       {{"threads", size}, {"unroll", unroll}, {"cached", cached}}});
+      }
+    }
+  }
+  return pick(options,
+              std::format("pointwise packets={} lanes={} loads={}", kernel.packets,
+                          kernel.body.lanes, loads),
+              all);
 }
 
-int lanes_across_rows(const Target& target, int64_t rows, int most) {
-  while (target.is_gpu() && most > 2 && rows / most < int64_t{128} * target.multiprocessors)
+int lanes_across_rows(const Target& target, int64_t rows, int64_t columns, int most) {
+  const int least = columns > 64 ? 4 : 2;
+  while (target.is_gpu() && most > least && rows / most < int64_t{128} * target.multiprocessors)
     most /= 2;
   return most;
 }
 
-int team_for_rows(const Target& target, const RowsKernel& kernel) {
-  if (!target.is_gpu()) return 1;
-  const int64_t wanted = ceil_div(int64_t{256} * target.multiprocessors, kernel.rows);
-  if (kernel.across_rows) {
-    return kernel.columns <= 25 ? 1 : power_of_two_from(std::min(wanted, kernel.columns / 8), 32);
-  }
-  return power_of_two_from(
-      std::max(ceil_div(kernel.columns, 4),
-               std::min<int64_t>(kernel.columns, std::min<int64_t>(32, wanted * 8))),
-      1024);
-}
-
-TemplateChoice choose_rows(const Target& target, const RowsKernel& kernel) {
+TemplateChoice choose_rows(const PipelineOptions& options, const RowsKernel& kernel) {
+  const Target& target = options.target;
   if (!target.is_gpu()) return {"rows"};
-  const int threads = std::max(kernel.team * (kernel.across_rows ? 8 : 1),
-                               block_threads(target, kernel.rows * kernel.team));
-  return {"rows", "RowsConfig", {{"threads", threads}}};
+  const bool reduces =
+      std::ranges::count(kernel.body.code, Instruction::Kind::Reduce, &Instruction::kind) > 0;
+  const int best = reduces ? team_for_rows(target, kernel) : 1;
+  const bool large = is_long(target, kernel.rows * kernel.columns);
+  std::vector<TemplateChoice> all;
+  for (const int team : {best, best * 2, best / 2}) {
+    if (team != best && (!reduces || team < 1 ||
+                         team > std::min<int64_t>(kernel.across_rows ? 256 : 1024, kernel.columns)))
+      continue;
+    const int least = team * (kernel.across_rows ? 4 : 1);
+    const int threads =
+        std::max(least, std::min(block_threads(target, kernel.rows * team), team > 32 ? 64 : 128));
+    for (const int size : {threads, threads * 2}) {
+      for (const bool cached : {large, !large}) {
+        if (size > 1024) continue;
+        all.push_back(
+            {"rows", "RowsConfig", {{"team", team}, {"threads", size}, {"cached", cached}}});
+      }
+    }
+  }
+  return pick(options,
+              std::format("{} rows={} columns={} lanes={} loads={}",
+                          reduces ? kernel.across_rows ? "across" : "along" : "serial", kernel.rows,
+                          kernel.columns, kernel.body.lanes, loads_of(kernel.body)),
+              all);
 }
 
 TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel) {

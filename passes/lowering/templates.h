@@ -6,12 +6,12 @@
 
 namespace ingot {
 
-TemplateChoice choose_pointwise(const Target& target, const PointwiseKernel& kernel);
+TemplateChoice choose_pointwise(const PipelineOptions& options, const PointwiseKernel& kernel);
 
 /// Fewer lanes than `most` if that is needed to give the GPU enough threads.
-int lanes_across_rows(const Target& target, int64_t rows, int most);
-int team_for_rows(const Target& target, const RowsKernel& kernel);
-TemplateChoice choose_rows(const Target& target, const RowsKernel& kernel);
+int lanes_across_rows(const Target& target, int64_t rows, int64_t columns, int most);
+/// On a GPU the choice has a "team" field, for kernel.team.
+TemplateChoice choose_rows(const PipelineOptions& options, const RowsKernel& kernel);
 
 TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel);
 

@@ -8,7 +8,6 @@ namespace ingot {
 namespace {
 
 constexpr int kRowBytes = 128;
-constexpr size_t kMostCandidates = 48;
 
 struct Tiling {
   int m, n, consumers;
@@ -30,7 +29,7 @@ class CostModel {
 
   std::vector<TemplateChoice> candidates() {
     for (const int m : {64, 128}) {
-      for (const int n : {16, 32, 48, 64, 96, 128, 192, 256}) {
+      for (const int n : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
         for (const int split : {1, 2, 3, 4, 6, 8}) {
           // Half of the shared memory leaves room for the next kernel to fetch its weights.
           add({m, n, m / 64, split}, target_.shared_memory / 2 - 1024);
@@ -39,8 +38,14 @@ class CostModel {
       }
     }
     for (const int cluster : {1, 2}) {
-      for (const auto& [m, n] :
-           {std::pair{128, 256}, {128, 192}, {256, 128}, {128, 128}, {256, 96}, {256, 64}}) {
+      for (const auto& [m, n] : {std::pair{128, 256},
+                                 {128, 224},
+                                 {128, 192},
+                                 {128, 160},
+                                 {256, 128},
+                                 {128, 128},
+                                 {256, 96},
+                                 {256, 64}}) {
         add({m, n, 2, 1, false, cluster, 1}, target_.shared_memory);
       }
       for (const auto& [m, n] : {std::pair{128, 128},
@@ -56,14 +61,17 @@ class CostModel {
         add({m, n, 2, 1, true, cluster, 1}, target_.shared_memory);
       }
     }
+    for (const int n : {64, 96, 128, 160, 192}) {
+      for (const int cluster : {1, 2})
+        add({192, n, 3, 1, false, cluster, 1}, target_.shared_memory);
+    }
     for (const int n : {32, 64, 128})
       add({n < 128 ? 128 : 64, n, 2, 1, n == 128, 1, 2}, target_.shared_memory / 2 - 1024);
     std::ranges::stable_sort(ranked_, {}, &std::pair<double, TemplateChoice>::first);
     std::vector<TemplateChoice> best;
     for (auto& [cost, choice] : ranked_) {
       const auto same = [&](const TemplateChoice& other) { return other.fields == choice.fields; };
-      if (best.size() < kMostCandidates && std::ranges::none_of(best, same))
-        best.push_back(std::move(choice));
+      if (std::ranges::none_of(best, same)) best.push_back(std::move(choice));
     }
     return best;
   }
@@ -101,8 +109,9 @@ class CostModel {
 
   double cycles(const Tiling& t, int shared_bytes) const {
     const auto blocks = static_cast<double>(tiles(t) * t.split);
+    const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
     // Large clusters cannot use the last multiprocessors of each group on the chip.
-    const double slots = target_.multiprocessors * (t.split > 2 ? 0.97 : 1.0);
+    const double slots = target_.multiprocessors * (t.split > 2 && !leaves_room ? 0.9 : 1.0);
     const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
     const double bytes_per_cycle = std::min(56.0, 5200 / active);
     const double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, 18 + t.n / 4.0);
@@ -118,10 +127,12 @@ class CostModel {
         elements * (2 + 1.0 * epilogue_.operations / kernel_.parts) / (warpgroups > 1 ? 100 : 70);
     const double traffic =
         elements * 2 * (1 + epilogue_.tensors_read) / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
+    // Many sums leave few registers for the loads of a residual, which then wait in turn.
+    const double stalls =
+        55.0 * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
     const double finish =
-        std::max(arithmetic, traffic) + 300 + (t.split > 1 ? 700 + t.m * t.n / 8.0 : 0);
+        std::max(arithmetic, traffic) + stalls + 300 + (t.split > 1 ? 700 + t.m * t.n / 8.0 : 0);
 
-    const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
     const double start = (leaves_room ? 0 : 700) + (t.cluster > 1 ? 400 : 0);
     if (t.ping_pong)
       return start + rounds * std::max({main, (main + finish) / 2, traffic}) +

@@ -156,6 +156,7 @@ struct LaunchShape {
   int threads = 0;
   int shared_bytes = 0;
   unsigned cluster_x = 1;  ///< sm_90 and later.
+  bool cached = false;     ///< Leaves on-chip memory to the L1 cache, not to the next kernel.
 };
 
 /// Errors surface through cudaGetLastError(), which the executor reads after each step.
@@ -169,8 +170,10 @@ void launch(void (*kernel)(Parameters...), const LaunchShape& shape, const Conte
   unsigned count = 0;
 #if __CUDA_ARCH_LIST__ >= 900
   // Neighbours that split the on-chip memory differently cannot share a multiprocessor.
-  cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                       cudaSharedmemCarveoutMaxShared);
+  if (!shape.cached) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                         cudaSharedmemCarveoutMaxShared);
+  }
   attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   if (shape.cluster_x > 1) {

@@ -7,7 +7,8 @@ namespace ingot::rt {
 
 struct PointwiseConfig {
   int threads = 256;
-  int unroll = 1;  ///< Packets whose loads a thread has in flight.
+  int unroll = 1;       ///< Packets whose loads a thread has in flight.
+  bool cached = false;  ///< See LaunchShape.
 };
 
 template <class F, int Threads, int Unroll>
@@ -36,8 +37,10 @@ template <class F, PointwiseConfig Config>
 void launch_pointwise(const F& functor, const Context& context) {
   constexpr int PerBlock = Config.threads * Config.unroll;
   launch(pointwise<F, Config.threads, Config.unroll>,
-         {.blocks_x = (F::Packets + PerBlock - 1) / PerBlock, .threads = Config.threads}, context,
-         functor);
+         {.blocks_x = (F::Packets + PerBlock - 1) / PerBlock,
+          .threads = Config.threads,
+          .cached = Config.cached},
+         context, functor);
 }
 
 }  // namespace ingot::rt

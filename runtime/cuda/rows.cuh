@@ -6,7 +6,9 @@
 namespace ingot::rt {
 
 struct RowsConfig {
-  int threads = 128;  ///< A power of two, and at least the team's size.
+  int team = 1;         ///< The threads for each row, as the functor's loops were printed.
+  int threads = 128;    ///< A power of two, and at least the team's size.
+  bool cached = false;  ///< See LaunchShape.
 };
 
 /// Neighbouring threads follow memory: they share a row, unless the lanes lie across rows.
@@ -29,11 +31,13 @@ void rows(INGOT_PARAMETER F functor) {
 
 template <class F, RowsConfig Config>
 void launch_rows(const F& functor, const Context& context) {
+  static_assert(Config.team == F::TeamSize);
   constexpr int PerBlock = Config.threads / F::TeamSize;
   launch(rows<F, Config.threads>,
          {.blocks_x = (F::Rows + PerBlock - 1) / PerBlock,
           .threads = Config.threads,
-          .shared_bytes = RowTeam<F, Config.threads>::ScratchBytes},
+          .shared_bytes = RowTeam<F, Config.threads>::ScratchBytes,
+          .cached = Config.cached},
          context, functor);
 }
 

@@ -19,6 +19,7 @@ struct LaunchShape {
   int threads = 0;
   int shared_bytes = 0;
   unsigned cluster_x = 1;
+  bool cached = false;
 };
 
 namespace emulator {
