@@ -21,8 +21,7 @@ size_t slot_of(std::vector<T>& list, T item) {
 /// Their error is far below a 16-bit float's rounding.
 bool has_fast_form(ScalarOp op) {
   using enum ScalarOp;
-  return op == Exp || op == Erf || op == Tanh || op == Sigmoid || op == Rsqrt ||
-         op == Sqrt;
+  return op == Exp || op == Erf || op == Tanh || op == Sigmoid || op == Rsqrt || op == Sqrt;
 }
 
 /// A bound on every partial sum.

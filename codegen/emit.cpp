@@ -7,6 +7,7 @@
 
 #include "codegen/functors.h"
 #include "codegen/spelling.h"
+#include "codegen/step_costs.h"
 
 namespace ingot {
 namespace {
@@ -52,23 +53,6 @@ std::string arguments_of(const Program& program, const Functor& functor) {
   return joined(arguments);
 }
 
-/// Each buffer counts once, and a table only as far as the step writes.
-double bytes_moved(const Program& program, const Step& step) {
-  double written = 0, read = 0;
-  for (const BufferId id : step.writes())
-    written += static_cast<double>(program.buffers[id].bytes());
-  for (const BufferId id : step.reads()) {
-    const bool is_table = std::ranges::any_of(step.bodies(), [&](const Body* body) {
-      return std::ranges::any_of(body->code, [&](const Instruction& code) {
-        return code.place.buffer == id && !code.place.indices.empty();
-      });
-    });
-    const auto bytes = static_cast<double>(program.buffers[id].bytes());
-    read += is_table ? std::min(bytes, written) : bytes;
-  }
-  return written + read;
-}
-
 class Emitter {
  public:
   explicit Emitter(const Program& program) : program_(program) {}
@@ -79,9 +63,10 @@ class Emitter {
     for (size_t position = 0; position < program_.steps.size(); ++position) {
       const Step& step = program_.steps[position];
       declarations += std::format("void step_{}(const Context&);\n", position);
-      steps.push_back(std::format("{{\"{}\", {}, {:.1f}, {:.1f}, step_{}}}",
+      steps.push_back(std::format("{{\"{}\", {}, {:.1f}, {:.1f}, step_{}, {}}}",
                                   add_launch(step, position), string_literal(joined(step.origins)),
-                                  bytes_moved(program_, step), step.operations, position));
+                                  bytes_moved(program_, step), step.operations, position,
+                                  operations_per_cycle(program_.target, step)));
     }
     std::vector<SourceFile> files = kernel_files();
     files.push_back({"model.cpp", model_file(identity, declarations, steps)});

@@ -49,6 +49,9 @@ struct StepInfo {
   double bytes;
   double operations;
   void (*launch)(const Context&);
+  /// The most operations that one multiprocessor can do in a cycle, on the units that the step
+  /// uses.
+  double operations_per_cycle = 0;
 };
 
 struct Model {

@@ -119,6 +119,22 @@ class CudaExecutor final : public Executor {
   size_t launch_count() const override { return launches_; }
   bool overlaps_steps() const override { return true; }
 
+  double roofline_us(const StepInfo& step) const override {
+    const auto rated = [this](cudaDeviceAttr attribute) {
+      int value = 0;
+      check(cudaDeviceGetAttribute(&value, attribute, device_), "reading the GPU's clocks");
+      return static_cast<double>(value);
+    };
+    // Clocks are in kHz, and memory moves its bus width in bits twice a cycle.
+    const double bytes_per_us =
+        rated(cudaDevAttrMemoryClockRate) * rated(cudaDevAttrGlobalMemoryBusWidth) / 4e3;
+    const double cycles_per_us =
+        rated(cudaDevAttrClockRate) * rated(cudaDevAttrMultiProcessorCount) / 1e3;
+    if (bytes_per_us * cycles_per_us * step.operations_per_cycle == 0) return 0;
+    return __builtin_fmax(step.bytes / bytes_per_us,
+                          step.operations / step.operations_per_cycle / cycles_per_us);
+  }
+
   char* input(size_t index) override { return staged(index); }
   const char* output(size_t index) const override { return staged(model_.inputs.size() + index); }
 

@@ -42,6 +42,8 @@ class Executor {
   virtual void time_steps(double* microseconds) = 0;
   /// Whether a step may start before the last has ended, so that time_steps() overstates.
   virtual bool overlaps_steps() const = 0;
+  /// The least time that the step's bytes or operations need at the rated speeds; 0 if unknown.
+  virtual double roofline_us(const StepInfo& /*step*/) const { return 0; }
 };
 
 struct Placement {

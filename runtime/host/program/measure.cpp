@@ -121,17 +121,19 @@ void report_profile(const Model& model, Executor& executor, double seconds, Json
     json->number("profile_total_us", rounded(total));
     json->open("profile", '[');
   } else {
-    printf("%4s %10s %6s %10s %8s %8s  %-32s %s\n", "step", "us", "%", "bytes", "GB/s", "TFLOP/s",
-           "kernel", "ONNX nodes");
+    printf("%4s %10s %6s %10s %8s %8s %6s  %-32s %s\n", "step", "us", "%", "bytes", "GB/s",
+           "TFLOP/s", "% roof", "kernel", "ONNX nodes");
   }
   for (size_t i = 0; i < steps; ++i) {
     const StepInfo& step = model.steps[i];
     const double gigabytes = times[i] > 0 ? step.bytes / times[i] / 1e3 : 0;
     const double teraflops = times[i] > 0 ? step.operations / times[i] / 1e6 : 0;
+    const double roofline = times[i] > 0 ? executor.roofline_us(step) / times[i] : 0;
     if (json == nullptr) {
-      printf("%4zu %10.2f %6.1f %10s %8.1f %8.2f  %-32s %s\n", i, times[i],
+      printf("%4zu %10.2f %6.1f %10s %8.1f %8.2f %6s  %-32s %s\n", i, times[i],
              total > 0 ? 100 * times[i] / total : 0, size_text(step.bytes).c_str(), gigabytes,
-             teraflops, step.kernel, printable(step.nodes).c_str());
+             teraflops, roofline > 0 ? text("%.0f", 100 * roofline).c_str() : "-", step.kernel,
+             printable(step.nodes).c_str());
       continue;
     }
     json->open(nullptr, '{');
@@ -141,6 +143,7 @@ void report_profile(const Model& model, Executor& executor, double seconds, Json
     json->number("operations", step.operations);
     json->number("gb_per_s", rounded(gigabytes));
     json->number("tflop_per_s", rounded(teraflops));
+    if (roofline > 0) json->number("roofline_share", rounded(roofline));
     json->string("nodes", step.nodes);
     json->close();
   }

@@ -1,0 +1,49 @@
+#include "codegen/step_costs.h"
+
+#include <algorithm>
+#include <map>
+
+namespace ingot {
+
+double bytes_moved(const Program& program, const Step& step) {
+  double written = 0;
+  for (const BufferId id : step.writes())
+    written += static_cast<double>(program.buffers[id].bytes());
+  std::map<BufferId, double> reached;
+  for (const Body* body : step.bodies()) {
+    const std::vector<bool> live = body->live();
+    for (size_t id = 0; id < live.size(); ++id) {
+      const Place& place = body->code[id].place;
+      if (!live[id] || place.buffer < 0) continue;
+      const auto span = static_cast<double>(place.offset.max() - place.offset.min() + 1);
+      reached[place.buffer] += place.indices.empty()
+                                   ? span * static_cast<double>(size_of(body->code[id].dtype))
+                                   : written;
+    }
+  }
+  double read = 0;
+  for (const auto& [id, bytes] : reached)
+    read += std::min(bytes, static_cast<double>(program.buffers[id].bytes()));
+  return written + read;
+}
+
+int operations_per_cycle(const Target& target, const Step& step) {
+  constexpr int kFusedMultiplyAdd = 256;
+  const std::string& name = step.choice.name;
+  if (!name.ends_with("mma") && name != "cublaslt") return kFusedMultiplyAdd;
+  const int half_rate = target.architecture == 100  ? 8192
+                        : target.architecture == 90 ? 4096
+                        : target.architecture == 80 ? 2048
+                                                    : 1024;
+  if (const auto* call = std::get_if<LibraryKernel>(&step.kernel);
+      call && !is_half(call->element)) {
+    return call->tf32 ? half_rate / 2 : kFusedMultiplyAdd;
+  }
+  if (const auto* product = std::get_if<ProductKernel>(&step.kernel);
+      product && !is_half(product->element)) {
+    return half_rate / (step.choice.field("split_tf32") != 0 ? 6 : 2);
+  }
+  return half_rate;
+}
+
+}  // namespace ingot
