@@ -15,8 +15,9 @@ constexpr size_t size_of(DType type) {
 
 /// The name that numpy gives the type.
 constexpr const char* name_of(DType type) {
-  constexpr const char* names[]{"bool",  "int8",   "uint8",   "int16",    "uint16",  "int32",  "uint32",
-                                "int64", "uint64", "float16", "bfloat16", "float32", "float64"};
+  constexpr const char* names[]{"bool",     "int8",    "uint8",  "int16",  "uint16",
+                                "int32",    "uint32",  "int64",  "uint64", "float16",
+                                "bfloat16", "float32", "float64"};
   return names[static_cast<int>(type)];
 }
 
