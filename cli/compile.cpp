@@ -45,11 +45,14 @@ TreeExtras extras_of(const CompileArguments& arguments) {
   return extras;
 }
 
-void check_report_path(const CompileArguments& arguments) {
+void check_report_path(const CompileArguments& arguments, const std::string& executable) {
   if (arguments.report.empty()) return;
-  std::error_code missing;
-  if (fs::equivalent(arguments.report, arguments.model.path, missing)) {
-    throw InputError("--report would overwrite the model " + arguments.report);
+  const auto place = [](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(path));
+  };
+  for (const std::string& other : {arguments.model.path, executable}) {
+    if (other.empty() || place(other) != place(arguments.report)) continue;
+    throw InputError("--report would overwrite " + other + "; give it another file");
   }
   rt::StagedFiles().stage(arguments.report);
 }
@@ -95,7 +98,7 @@ int compile_command(const CompileArguments& arguments) {
   PipelineOptions options = pipeline_options(arguments.model);
   const TreeExtras extras = extras_of(arguments);
   std::string executable = output_path(arguments);
-  check_report_path(arguments);
+  check_report_path(arguments, executable);
   Choices choices = prepare_tuning(arguments, options.target);
   ImportResult imported = read_model(arguments.model.path, import_options(arguments.model));
   std::optional<Toolchain> toolchain;

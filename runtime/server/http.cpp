@@ -1,6 +1,7 @@
 // The server's sockets, routes and signals.
 #define CPPHTTPLIB_LISTEN_BACKLOG 1024
 #include <httplib.h>
+#include <malloc.h>
 
 #include <charconv>
 
@@ -68,6 +69,12 @@ class HttpServer {
     http_.set_socket_options([](socket_t socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    });
+    // Otherwise a client that never pauses would keep a stopping server alive.
+    http_.set_post_routing_handler([](const Request&, Response& response) {
+      if (stop_requested && response.headers.erase("Keep-Alive") > 0) {
+        response.set_header("Connection", "close");
+      }
     });
     add_routes();
   }
@@ -215,6 +222,10 @@ class HttpServer {
 }  // namespace
 
 void serve(const Model& model, Executor& executor, const ServerOptions& options) {
+  // Keeps freed buffers for the next request: faulting fresh pages in costs more than all the rest.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+
   struct sigaction stop{};
   stop.sa_handler = [](int) { stop_requested = true; };
   stop.sa_flags = SA_RESTART | SA_RESETHAND;  // A second signal ends the process at once.

@@ -176,6 +176,17 @@ def test_sigterm_lets_an_accepted_request_finish(program):
         assert server.process.wait(10) == 0
 
 
+def test_a_busy_client_does_not_hold_up_the_stop(program):
+    with serving(program) as server, contextlib.closing(server.connect()) as connection:
+        with pytest.raises(ConnectionError):
+            for number in range(3000):
+                connection.request("GET", "/v2/health/live")
+                assert read_reply(connection).status == 200
+                if number == 10:
+                    server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(10) == 0
+
+
 def test_a_server_that_cannot_start_says_why(program, server):
     assert "taken" in run(program, "--serve", str(server.port), status=3).stderr
     assert "HOST:PORT" in run(program, "--serve", "70000", status=2).stderr
@@ -184,7 +195,6 @@ def test_a_server_that_cannot_start_says_why(program, server):
 
 
 def test_a_tree_holds_the_servers_libraries(ingot, tmp_path):
-    """The machine may have neither, so every header must come from the tree or the compiler."""
     ingot.emit(Lookup().save(tmp_path), tmp_path / "tree", "--data", tmp_path, "--server")
     for header in ("httplib.h", "nlohmann/json.hpp"):
         assert "MIT" in (tmp_path / "tree/third_party" / header).read_text()

@@ -60,6 +60,13 @@ def test_a_failure_keeps_the_earlier_program(cli, model, tmp_path, arguments, st
 
 def test_nothing_of_the_users_is_overwritten(cli, model, tmp_path):
     assert "overwrite" in cli("compile", model, *FIXED, "-o", model, status=2).stderr
+    reporting = ["compile", model, *FIXED, "-o", tmp_path / "out", "--report"]
+    for taken in (model, tmp_path / "out"):
+        assert "overwrite" in cli(*reporting, taken, status=2).stderr
+    (tmp_path / "library").mkdir()
+    assert (
+        "overwrite" in cli("compile", model, *FIXED, "--lib", "--emit", tmp_path, status=2).stderr
+    )
     (tmp_path / "Makefile").write_text("mine")
     assert "overwrite" in cli("compile", model, *FIXED, "--emit", tmp_path, status=2).stderr
     assert (tmp_path / "Makefile").read_text() == "mine"
@@ -81,6 +88,23 @@ def test_ctrl_c_leaves_nothing_behind(compiler, model, tmp_path):
         assert process.wait(30) == -signal.SIGINT
     assert (tmp_path / "out").read_text() == "earlier"
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_full_disk_keeps_the_earlier_program_and_library(compiler, model, tmp_path):
+    for name in ("out", "libout.so"):
+        (tmp_path / name).write_text("earlier")
+    limited = ["sh", "-c", 'ulimit -f 4; exec "$@"', "sh", compiler.path]
+    result = run(*limited, "compile", model, *FIXED, "--lib", "-o", tmp_path / "out", status=3)
+    assert "cannot write" in result.stderr
+    assert {(tmp_path / name).read_text() for name in ("out", "libout.so")} == {"earlier"}
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_a_program_that_lacks_memory_says_how_much_it_needs(cli, tmp_path):
+    graph = "g (float[30000,1] a, float[30000] b) => (float[30000,30000] y) { y = Add(a, b) }"
+    cli("compile", save_model(tmp_path / "m.onnx", graph), "--target", "cpu", "-o", tmp_path / "m")
+    limited = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", tmp_path / "m"]
+    assert "needs 3.60 GB" in run(*limited, "--bench", status=3, INGOT_THREADS="2").stderr
 
 
 def test_builds_are_identical_with_or_without_the_cache_and_a_tree(cli, model, tmp_path):
