@@ -1,6 +1,7 @@
 // The builder's store of nodes: sharing, evaluation and rewriting.
 #include "ir/builder.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string_view>
 #include <unordered_map>
@@ -54,14 +55,15 @@ size_t hash_of(const Node& node) {
 
 bool same_node(const Node& a, const Node& b) {
   if (a.op != b.op || a.dtype != b.dtype || a.shape != b.shape) return false;
-  if (a.op == Op::Input) return a.origin == b.origin;
+  if (a.op == Op::Input) return a.origin == b.origin && a.axis == b.axis;
   if (a.op == Op::Constant) {
     const size_t size = a.value.byte_size();
     return size == 0 || a.value.data() == b.value.data() ||
            (size <= kComparedBytes && std::memcmp(a.value.data(), b.value.data(), size) == 0);
   }
   return a.inputs == b.inputs && a.scalar == b.scalar && a.maps == b.maps && a.fill == b.fill &&
-         a.reduced == b.reduced && a.axis == b.axis && a.indexed_axes == b.indexed_axes;
+         a.reduced == b.reduced && a.axis == b.axis && a.indexed_axes == b.indexed_axes &&
+         a.complaint == b.complaint && a.body == b.body;
 }
 
 }  // namespace
@@ -96,7 +98,7 @@ Value Builder::add(Node node) {
   for (auto [entry, end] = state_->by_hash.equal_range(hash); entry != end; ++entry) {
     if (same_node(state_->nodes[entry->second], node)) return {this, entry->second};
   }
-  bool depends_on_input = node.op == Op::Input;
+  bool depends_on_input = node.op == Op::Input || node.op == Op::Loop;
   for (const NodeId input : node.inputs) depends_on_input |= state_->depends_on_input[input];
   if (node.origin.empty() && node.op != Op::Input) node.origin = state_->origin;
   const auto id = static_cast<NodeId>(state_->nodes.size());
@@ -127,12 +129,45 @@ void Builder::output(const std::string& name, Value value) {
   state_->outputs.push_back({name, value.id});
 }
 
+Value Builder::check(Value condition, std::string complaint) {
+  const std::optional<Tensor> known = evaluate(condition);
+  if (known && known->at(0).integer == 0) throw InputError("it " + complaint);
+  if (known) return full({}, Scalar::of(DType::I64, 0));
+  Node node = make_node(Op::Check, DType::I64, {}, {reshape(condition, {}).id});
+  node.complaint = std::move(complaint);
+  return add(std::move(node));
+}
+
+Builder::Enclosure::Enclosure(Builder& builder)
+    : builder_(builder), first_(static_cast<NodeId>(builder.state_->nodes.size())) {}
+
+Builder::Enclosure::~Enclosure() {
+  State& state = *builder_.state_;
+  for (NodeId id = first_; id < std::ssize(state.nodes); ++id) {
+    const auto [begin, end] = state.by_hash.equal_range(hash_of(state.nodes[id]));
+    const auto entry = std::find_if(begin, end, [&](const auto& e) { return e.second == id; });
+    if (entry != end) state.by_hash.erase(entry);
+  }
+}
+
+Value Builder::Enclosure::placeholder(DType dtype, Shape shape) const {
+  Node node = make_node(Op::Input, dtype, std::move(shape), {});
+  node.axis = static_cast<int>(builder_.state_->nodes.size());  // Unlike any other Input.
+  return builder_.add(std::move(node));
+}
+
+bool Builder::Enclosure::comes_from_outside(NodeId id) const {
+  return id < first_ && builder_.state_->depends_on_input[id];
+}
+
 Graph Builder::finish() {
   const std::deque<Node>& nodes = state_->nodes;
   std::vector<bool> live(nodes.size());
   for (const GraphOutput& output : state_->outputs) live[output.node] = true;
+  for (const GraphInput& input : state_->inputs) {
+    if (!input.frozen) live[input.node] = true;
+  }
   for (size_t id = nodes.size(); id-- > 0;) {
-    if (nodes[id].op == Op::Input) live[id] = true;
     if (!live[id]) continue;
     for (const NodeId input : nodes[id].inputs) live[input] = true;
   }

@@ -40,7 +40,7 @@ class Builder {
   void output(const std::string& name, Value value);
   /// The graph without dead nodes. Unused inputs stay.
   Graph finish();
-  /// The value, if it depends on no input. Results are remembered.
+  /// The value, if it depends on no input and no Loop. Results are remembered.
   std::optional<Tensor> evaluate(Value value);
 
   Value constant(Tensor value);
@@ -86,6 +86,27 @@ class Builder {
   Value sort_positions(ScalarOp first, Value x, int64_t axis);
   /// In compute_type: e = exp(x - max(x)), then e / sum(e). Attention fusion knows this form.
   Value softmax(Value x, const std::vector<int64_t>& axes);
+
+  /// An int64 zero. Wherever it is used, the run fails with `complaint` unless `condition` holds.
+  Value check(Value condition, std::string complaint);
+
+  /// While one lives, new nodes belong to a nested graph: later nodes never share them.
+  class Enclosure {
+   public:
+    explicit Enclosure(Builder& builder);
+    ~Enclosure();
+    Enclosure(const Enclosure&) = delete;
+    Enclosure& operator=(const Enclosure&) = delete;
+
+    /// An Input node that is no input of the graph.
+    Value placeholder(DType dtype, Shape shape) const;
+    /// Whether the node was made before this, and depends on an input or a placeholder.
+    bool comes_from_outside(NodeId id) const;
+
+   private:
+    Builder& builder_;
+    NodeId first_;
+  };
 
   Builder();
   ~Builder();

@@ -1,6 +1,7 @@
 // The tensor IR: pure, statically shaped, in topological order. Each node has one result.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -62,9 +63,16 @@ enum class Op : uint8_t {
   /// The int64 positions that stably sort the last axis: `scalar` Min puts the smallest first and
   /// Max the largest. NaN counts as the largest value.
   Sort,
+  /// An int64 zero, if the Bool scalar inputs[0] is true. Otherwise the run fails with `complaint`.
+  Check,
+  /// Repeats `body`; see ir/loop.h. Its value is the bytes of all its results, one after another.
+  Loop,
+  Result,  ///< The carried value number `axis` of inputs[0], a Loop, after its last step.
 };
 
 const char* name_of(Op op);
+
+struct LoopBody;
 
 struct Node {
   Op op = Op::Input;
@@ -78,6 +86,8 @@ struct Node {
   int axis = 0;
   std::vector<int> indexed_axes;
   Tensor value;
+  std::string complaint;  ///< Completes a sentence that starts with the node's name.
+  std::shared_ptr<const LoopBody> body;
   /// The ONNX node that this came from, for messages and profiles.
   std::string origin;
 
@@ -109,6 +119,14 @@ struct Graph {
   /// For each node, the nodes that read it, each once, in order.
   std::vector<std::vector<NodeId>> users() const;
   std::vector<bool> output_flags() const;
+};
+
+/// The graph's inputs stand for the Loop's: the carried values, then what it only reads. Its
+/// outputs are the next carried values.
+struct LoopBody {
+  Graph graph;
+  /// If unset, the loop runs while its first carried value, a Bool scalar, is true.
+  std::optional<int64_t> steps;
 };
 
 /// Throws std::logic_error, naming the node, if the graph breaks a rule stated above.

@@ -8,6 +8,7 @@
 #include "ir/canonical.h"
 #include "ir/elements.h"
 #include "ir/error.h"
+#include "ir/loop.h"
 #include "ir/text.h"
 
 namespace ingot {
@@ -224,6 +225,13 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
     case Op::Contract:
       if (node.dtype == DType::F64) return contract<double>(node, inputs);
       return is_float(node.dtype) ? contract<float>(node, inputs) : contract<int64_t>(node, inputs);
+    case Op::Check:
+      if (inputs[0].at(0).integer == 0) throw InputError("it " + node.complaint);
+      return Tensor::zeros(node.dtype, node.shape);
+    case Op::Loop:
+      return interpret_loop(node, inputs);
+    case Op::Result:
+      return result_of_loop(node, inputs[0]);
   }
   throw std::logic_error("input '" + node.origin + "' has no value");
 }

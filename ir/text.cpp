@@ -68,6 +68,15 @@ std::string access_text(const Node& node, size_t position) {
   return reference(node.inputs[position]) + "[" + text + "]";
 }
 
+std::string indented(const std::string& lines) {
+  std::string text;
+  for (const char c : lines) {
+    if (text.empty() || text.back() == '\n') text += "  ";
+    text += c;
+  }
+  return text;
+}
+
 std::string operation_text(const Node& node) {
   const std::string name = std::string(name_of(node.op)) + " ";
   std::string operands;
@@ -92,6 +101,13 @@ std::string operation_text(const Node& node) {
     case Op::Contract:
       return name + sizes_text(node.reduced) + " " + access_text(node, 0) + " " +
              access_text(node, 1);
+    case Op::Check:
+      return name + in_quotes(node.complaint) + operands;
+    case Op::Loop:
+      return name + (node.body->steps ? std::to_string(*node.body->steps) : "while") + operands +
+             " {\n" + indented(to_text(node.body->graph)) + "}";
+    case Op::Result:
+      return name + std::to_string(node.axis) + operands;
     default:
       return name + name_of(node.scalar) + operands;
   }

@@ -82,6 +82,17 @@ class NodeChecker {
         return require_operand(
             0, input(0).dtype,
             node_.op == Op::Sort ? node_.shape : joined(node_.shape, {input(0).shape.back()}));
+      case Op::Check:
+        require_counts(1, 0);
+        return require_operand(0, DType::Bool, {});
+      case Op::Loop:
+        return check_loop();
+      case Op::Result:
+        require_counts(1, 0);
+        return require(input(0).op == Op::Loop &&
+                           node_.axis < std::ssize(input(0).body->graph.outputs) &&
+                           graph_[input(0).inputs[node_.axis]].shape == node_.shape,
+                       "it is no carried value of a loop");
     }
   }
 
@@ -140,6 +151,17 @@ class NodeChecker {
       require(node_.dtype == (is_predicate(op) ? DType::Bool : operand_type),
               "its result has the wrong type");
     }
+  }
+
+  void check_loop() const {
+    const Graph& body = node_.body->graph;
+    verify(body);
+    require_counts(body.inputs.size(), 0);
+    for (size_t i = 0; i < body.inputs.size(); ++i)
+      require_operand(i, body[body.inputs[i].node].dtype, body[body.inputs[i].node].shape);
+    for (size_t i = 0; i < body.outputs.size(); ++i)
+      require_operand(i, body[body.outputs[i].node].dtype, body[body.outputs[i].node].shape);
+    if (!node_.body->steps) require_operand(0, DType::Bool, {});
   }
 
   void check_concat() const {

@@ -33,11 +33,12 @@ INGOT_FN T floor_modulo(T a, T b) {
   return a - floor_quotient(a, b) * b;
 }
 
-/// An index from data, counted from the end if negative. One out of range is reported, and gives 0.
+/// An index from data, counted from the end if negative. One out of range gives 0, and is reported
+/// unless an earlier fault, which may be its cause, was.
 INGOT_FN int64_t checked_index(int64_t index, int64_t extent, int* fault, int site,
                                bool wanted = true) {
   if (index >= -extent && index < extent) return index < 0 ? index + extent : index;
-  if (wanted) *fault = site + 1;
+  if (wanted && *fault == 0) *fault = site + 1;
   return 0;
 }
 

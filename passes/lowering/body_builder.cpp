@@ -165,19 +165,24 @@ ValueId BodyBuilder::constant(NodeId id, const Coords& coords, ValueId predicate
   return load(lowering_.require(id, fastest).at(coords), predicate);
 }
 
+ValueId BodyBuilder::checked(const Node& node, ValueId index, int64_t extent, ValueId predicate) {
+  Instruction check{.kind = Kind::CheckIndex,
+                    .dtype = DType::I64,
+                    .operands = {index},
+                    .guard = {0, 0, extent},
+                    .number = lowering_.add_fault_site(node)};
+  if (predicate >= 0) check.operands.push_back(predicate);
+  return add(std::move(check));
+}
+
 Place BodyBuilder::indexed_place(const Node& node, const Storage& data, const Coords& coords,
                                  ValueId predicate) {
   Place place = data.at(substitute(node.maps[0].coords, coords));
   const size_t first = node.inputs.size() - node.indexed_axes.size();
   for (size_t i = 0; i < node.indexed_axes.size(); ++i) {
     const int axis = node.indexed_axes[i];
-    Instruction check{.kind = Kind::CheckIndex,
-                      .dtype = DType::I64,
-                      .operands = {value(node.inputs[first + i], coords, predicate)},
-                      .guard = {0, 0, data.shape[axis]},
-                      .number = lowering_.add_fault_site(node.origin)};
-    if (predicate >= 0) check.operands.push_back(predicate);
-    place.indices.push_back(add(std::move(check)));
+    const ValueId index = value(node.inputs[first + i], coords, predicate);
+    place.indices.push_back(checked(node, index, data.shape[axis], predicate));
     place.strides.push_back(data.strides()[axis]);
   }
   return place;
@@ -255,6 +260,11 @@ ValueId BodyBuilder::compute(const Node& node, const Coords& coords, ValueId pre
     case Op::Gather:
       return load(indexed_place(node, lowering_.require(node.inputs[0]), coords, predicate),
                   predicate);
+    case Op::Check: {
+      const ValueId broken =
+          apply(ScalarOp::Not, DType::Bool, {value(node.inputs[0], coords, predicate)});
+      return checked(node, apply(ScalarOp::Cast, DType::I64, {broken}), 1, predicate);
+    }
     case Op::Reduce:
     case Op::ArgReduce:
     case Op::Contract:

@@ -52,6 +52,7 @@ class BodyBuilder {
   ValueId rounded(ValueId id);
   ValueId compute(const Node& node, const Coords& coords, ValueId predicate);
   ValueId constant(NodeId id, const Coords& coords, ValueId predicate);
+  ValueId checked(const Node& node, ValueId index, int64_t extent, ValueId predicate);
   ValueId concat(const Node& node, const Coords& coords, ValueId predicate);
   ValueId folded_element(const Node& node, const Coords& coords, const Index& column);
   ValueId reduction(const Node& node, const Coords& coords);

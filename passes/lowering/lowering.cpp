@@ -98,10 +98,14 @@ BufferId Lowering::add_weight(std::vector<Packing> packings, int64_t run) {
   return id;
 }
 
-int Lowering::add_fault_site(const std::string& origin) {
+int Lowering::add_fault_site(const Node& node) {
+  const std::string message =
+      "node '" + node.origin + "' " +
+      (node.op == Op::Check ? node.complaint
+                            : "met an index that is out of range; check the inputs' values");
   std::vector<std::string>& sites = program.fault_sites;
-  const auto site = static_cast<int>(std::ranges::find(sites, origin) - sites.begin());
-  if (site == std::ssize(sites)) sites.push_back(origin);
+  const auto site = static_cast<int>(std::ranges::find(sites, message) - sites.begin());
+  if (site == std::ssize(sites)) sites.push_back(message);
   return site;
 }
 

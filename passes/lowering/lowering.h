@@ -44,7 +44,7 @@ class Lowering {
   BufferId add_buffer(Buffer buffer);
   /// Equal packings of the same bytes share one buffer.
   BufferId add_weight(std::vector<Packing> packings, int64_t run = 0);
-  int add_fault_site(const std::string& origin);
+  int add_fault_site(const Node& node);
   void add_step(Step step, const std::vector<NodeId>& nodes);
 
  private:
