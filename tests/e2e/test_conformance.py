@@ -1,4 +1,4 @@
-"""ONNX's node cases as compiled programs."""
+"""ONNX's node cases, and its cases from PyTorch, as compiled programs."""
 
 import re
 
@@ -12,6 +12,8 @@ from tests.support.ingot import CommandFailed
 
 NAMES = conformance.all_names()
 BATCHES = conformance.batches()
+PYTORCH_NAMES = conformance.pytorch_names()
+PYTORCH_BATCHES = conformance.in_batches(PYTORCH_NAMES)
 REFUSAL_SHARES = 4
 
 pytestmark = [
@@ -25,6 +27,13 @@ def test_node_cases(ingot, check_cases, label):
     cases = [conformance.load(name) for name in BATCHES[label]]
     unoptimised = ingot.with_env(CXXFLAGS="-O0")  # The tensors are tiny; building is the cost.
     check_cases(unoptimised, cases, f"Of ONNX's {len(NAMES)} node cases, those")
+
+
+@pytest.mark.parametrize("label", PYTORCH_BATCHES)
+def test_pytorch_cases(ingot, check_cases, label):
+    cases = [conformance.load(name) for name in PYTORCH_BATCHES[label]]
+    kind = f"Of ONNX's {len(PYTORCH_NAMES)} cases from PyTorch, those"
+    check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, kind)
 
 
 @pytest.mark.parametrize("name", conformance.KNOWN_DIFFERENCES)

@@ -80,7 +80,9 @@ def difference(actual: Array, expected: Array, tolerance: Tolerance) -> str | No
         size = max(root_mean_square(magnitude), tolerance.least_size, 1e-300)
         row_size = np.sqrt(np.square(magnitude).mean(-1, keepdims=True))
         allowed = tolerance.absolute + tolerance.relative * magnitude
-        wrong = ~(error <= allowed + tolerance.typical * np.maximum(size, row_size))
+        if tolerance.typical:  # The squares of huge doubles overflow, and 0 times that is NaN.
+            allowed = allowed + tolerance.typical * np.maximum(size, row_size)
+        wrong = ~(error <= allowed)
         norm = root_mean_square(error) / size
     if wrong.any():
         return f"{describe(wrong, actual, expected)}, L2 error {norm:.1e}"

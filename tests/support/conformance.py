@@ -14,6 +14,7 @@ from tests.support.compare import Tolerance
 from tests.support.ingot import ROOT
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+PYTORCH_SETS = ("pytorch-converted", "pytorch-operator")
 BATCH_SIZE = 150
 # Their stored outputs have 1.9e-7 where the exact result is 0, and the tolerance there is 1e-7.
 KNOWN_DIFFERENCES = ("test_dft_inverse", "test_dft_inverse_opset19")
@@ -28,11 +29,26 @@ def expected_refusals() -> list[str]:
     return [name for line in lines if (name := line.partition("#")[0].strip())]
 
 
+def pytorch_names() -> list[str]:
+    """The cases that early PyTorch exported, as SET/NAME. Most are in opset 6."""
+    models = (m for name in PYTORCH_SETS for m in (FOLDER.parent / name).glob("*/model.onnx"))
+    return sorted(str(model.parent.relative_to(FOLDER.parent)) for model in models)
+
+
+def folder_of(name: str) -> Path:
+    return FOLDER.parent / name if "/" in name else FOLDER / name
+
+
 def batches() -> dict[str, list[str]]:
-    """The cases that should pass, in groups that can share a program; the largest first."""
+    """The node cases that should pass."""
+    return in_batches(sorted(set(all_names()) - {*expected_refusals(), *KNOWN_DIFFERENCES}))
+
+
+def in_batches(wanted: list[str]) -> dict[str, list[str]]:
+    """Groups that can share a program; the largest first."""
     by_opsets = defaultdict(list)
-    for name in sorted(set(all_names()) - {*expected_refusals(), *KNOWN_DIFFERENCES}):
-        opsets = opsets_of(onnx.load(FOLDER / name / "model.onnx"))
+    for name in wanted:
+        opsets = opsets_of(onnx.load(folder_of(name) / "model.onnx"))
         by_opsets["-".join(f"{domain or 'opset'}{v}" for domain, v in opsets)].append(name)
     groups: dict[str, list[str]] = {}
     for label, names in by_opsets.items():
@@ -43,7 +59,7 @@ def batches() -> dict[str, list[str]]:
 
 def load(name: str) -> Case:
     """With the tolerance that ONNX's own runner gives it."""
-    folder = FOLDER / name
+    folder = folder_of(name)
     model = onnx.load(folder / "model.onnx")
 
     def tensors(stem: str) -> list[TensorProto]:
