@@ -14,6 +14,10 @@ Operand Operand::sequence(std::vector<Value> items) {
 }
 
 Value Operand::tensor() const {
+  require(kind != Kind::Growing,
+          "the size of an input grows with the cache, which is not supported there");
+  require(sizes.empty(),
+          "its input has a size that depends on data, which this operator does not support");
   require(kind == Kind::Tensor, "expected a tensor, but found ",
           kind == Kind::Sequence ? "a sequence" : "no value");
   if (widened_from) {

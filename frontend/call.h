@@ -1,6 +1,7 @@
 // What the function that imports an operator sees of one node, and what it gives back.
 #pragma once
 
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -17,7 +18,7 @@ using Integers = std::vector<int64_t>;
 
 /// An ONNX value. An optional is its element, or Absent.
 struct Operand {
-  enum class Kind : uint8_t { Absent, Tensor, Sequence };
+  enum class Kind : uint8_t { Absent, Tensor, Sequence, Growing };
 
   Operand() = default;
   Operand(Value tensor) : kind(Kind::Tensor), value(tensor) {}
@@ -32,6 +33,10 @@ struct Operand {
   std::vector<Value> items;
   /// Set if `value` holds the elements of a narrower type that Ingot lacks.
   std::optional<ElementType> widened_from;
+  /// For each axis whose size depends on data, that size. `value` has its capacity.
+  std::map<int, Value> sizes;
+  /// The axes of a Growing tensor that lengthen with a decoder's cache. See growth/growth.h.
+  std::vector<int> growing_axes;
 };
 
 /// A node's results. Results beyond those that the node names are dropped.
@@ -48,6 +53,9 @@ class Call {
   Call(Scope& scope, const ModelNode& node, int64_t opset, std::vector<Operand> operands);
 
   Builder& builder() const;
+  Scope& scope() const { return scope_; }
+  const ModelNode& node() const { return node_; }
+  const std::vector<Operand>& operands() const { return operands_; }
   int64_t opset() const { return opset_; }
   size_t output_count() const { return node_.outputs.size(); }
   bool wants_output(size_t i) const { return i < output_count() && !node_.outputs[i].empty(); }

@@ -10,18 +10,6 @@ namespace ingot {
 namespace frontend {
 namespace {
 
-void refuse_unsupported_operators(const Model& model) {
-  const OperatorCensus census(model);
-  std::string list;
-  for (const auto& [name, node] : census.unsupported) {
-    const int64_t count = census.counts.at(name);
-    list +=
-        message("\n  ", printable(name), ": ",
-                count == 1 ? "node " : message(count, " nodes, such as "), quote(label_of(*node)));
-  }
-  require(list.empty(), "the model uses operators that are not supported:", list);
-}
-
 Value checked_output(Context& context, const ValueInfo& declared, const Operand& output) {
   const std::string name = "the output " + quote(declared.name);
   require(output.kind == Operand::Kind::Tensor, name, " is a sequence or an empty optional; ",
@@ -41,8 +29,9 @@ Value checked_output(Context& context, const ValueInfo& declared, const Operand&
   return value;
 }
 
-ImportResult attempt_import(const Model& model, ModelFiles& files, Inputs& inputs) {
-  Context context(model, files, inputs);
+ImportResult attempt_import(const Model& model, ModelFiles& files, Inputs& inputs,
+                            const ImportOptions& options) {
+  Context context(model, files, inputs, options);
   Scope scope(context);
   for (const auto& [name, value] : inputs.declare(context.builder)) scope.define(name, value);
   const Outputs outputs = scope.run();
@@ -64,7 +53,7 @@ ImportResult import_loaded(const Model& model, ModelFiles& files, const ImportOp
     Inputs inputs(model.graph, options);
     while (true) {
       try {
-        return attempt_import(model, files, inputs);
+        return attempt_import(model, files, inputs, options);
       } catch (const InputsFrozen&) {
         continue;  // Each attempt freezes another input, so this ends.
       }
@@ -78,13 +67,33 @@ ImportResult import_loaded(const Model& model, ModelFiles& files, const ImportOp
 }
 
 }  // namespace
+
+void refuse_unsupported_operators(const Model& model) {
+  const OperatorCensus census(model);
+  std::string list;
+  for (const auto& [name, node] : census.unsupported) {
+    const int64_t count = census.counts.at(name);
+    list +=
+        message("\n  ", printable(name), ": ",
+                count == 1 ? "node " : message(count, " nodes, such as "), quote(label_of(*node)));
+  }
+  require(list.empty(), "the model uses operators that are not supported:", list);
+}
+
 }  // namespace frontend
 
-ImportResult import_model(const std::filesystem::path& path, const ImportOptions& options) {
-  frontend::ModelFiles files(path);
-  ImportResult result = frontend::import_loaded(frontend::load_model(path), files, options);
-  result.model_hash = files.hash();
+LoadedModel::LoadedModel(const std::filesystem::path& path)
+    : files_(std::make_shared<frontend::ModelFiles>(path)),
+      model_(std::make_shared<frontend::Model>(frontend::load_model(path))) {}
+
+ImportResult LoadedModel::import(const ImportOptions& options) {
+  ImportResult result = frontend::import_loaded(*model_, *files_, options);
+  result.model_hash = files_->hash();
   return result;
+}
+
+ImportResult import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  return LoadedModel(path).import(options);
 }
 
 ImportResult import_model_text(std::string_view text, const ImportOptions& options) {

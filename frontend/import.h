@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +24,7 @@ struct ImportOptions {
   std::map<std::string, ConstantValue> consts;  ///< --const, by input name.
   /// --data, by position among the inputs that have no initializer.
   std::map<size_t, Tensor> sample;
+  int64_t capacity = 0;  ///< --capacity. Zero gives the defaults.
 };
 
 struct ImportResult {
@@ -35,6 +37,25 @@ struct ImportResult {
   std::string model_hash;
   /// What the user should know, one sentence each, such as which inputs were frozen.
   std::vector<std::string> notices;
+};
+
+namespace frontend {
+struct Model;
+class ModelFiles;
+}  // namespace frontend
+
+/// A file that is read once and imported many times. The graphs share the bytes of its weights.
+class LoadedModel {
+ public:
+  explicit LoadedModel(const std::filesystem::path& path);
+
+  ImportResult import(const ImportOptions& options = {});
+  const frontend::Model& model() const { return *model_; }
+  frontend::ModelFiles& files() const { return *files_; }
+
+ private:
+  std::shared_ptr<frontend::ModelFiles> files_;
+  std::shared_ptr<const frontend::Model> model_;
 };
 
 ImportResult import_model(const std::filesystem::path& path, const ImportOptions& options = {});

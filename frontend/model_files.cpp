@@ -85,7 +85,10 @@ ModelFiles::Mapping ModelFiles::open(const std::string& location) const {
 
 std::shared_ptr<const std::byte> ModelFiles::map(const std::string& location, uint64_t offset,
                                                  uint64_t size) {
-  if (!mappings_.contains(location)) mappings_.emplace(location, open(location));
+  if (!mappings_.contains(location)) {
+    mappings_.emplace(location, open(location));
+    hash_.clear();
+  }
   const Mapping& file = mappings_.at(location);
   const std::string_view text(reinterpret_cast<const char*>(file.bytes.get()), file.size);
   require(!text.starts_with("version https://git-lfs"), "its external data ", quote(location),
@@ -96,13 +99,14 @@ std::shared_ptr<const std::byte> ModelFiles::map(const std::string& location, ui
   return {file.bytes, file.bytes.get() + offset};
 }
 
-std::string ModelFiles::hash() const {
+std::string ModelFiles::hash() {
+  if (!hash_.empty()) return hash_;
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
                                                                        XXH3_freeState);
   XXH3_64bits_reset(state.get());
   hash_file(state.get(), model_);
   for (const auto& [location, mapping] : mappings_) hash_file(state.get(), mapping.path);
-  return hexadecimal(XXH3_64bits_digest(state.get()));
+  return hash_ = hexadecimal(XXH3_64bits_digest(state.get()));
 }
 
 std::string hash_text(std::string_view text) {

@@ -19,7 +19,7 @@ class ModelFiles {
   std::shared_ptr<const std::byte> map(const std::string& location, uint64_t offset, uint64_t size);
 
   /// Over the model and the files mapped so far.
-  std::string hash() const;
+  std::string hash();
 
  private:
   struct Mapping {
@@ -33,6 +33,7 @@ class ModelFiles {
 
   std::filesystem::path model_;
   std::map<std::string, Mapping> mappings_;
+  std::string hash_;  ///< Empty if a file has been mapped since.
 };
 
 /// In the form of ModelFiles::hash.

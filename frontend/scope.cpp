@@ -17,7 +17,10 @@ std::vector<ArgumentType> types_of(const std::vector<Operand>& operands) {
   std::vector<ArgumentType> types;
   for (const Operand& operand : operands) {
     ArgumentType& type = types.emplace_back();
-    if (operand.kind == Operand::Kind::Tensor) {
+    if (operand.kind == Operand::Kind::Growing) {
+      type.element = element_type_of(operand.value.dtype());
+      type.shape = operand.value.shape();
+    } else if (operand.kind == Operand::Kind::Tensor) {
       type.element = element_type_of(operand.tensor().dtype());
       type.shape = operand.value.shape();
     } else if (operand.kind == Operand::Kind::Sequence) {
@@ -33,7 +36,7 @@ std::string describe_shapes(const std::vector<Operand>& operands) {
   if (operands.empty() || operands.size() > kMostListed) return "";
   std::vector<std::string> parts;
   for (const Operand& operand : operands) {
-    if (operand.kind == Operand::Kind::Tensor) {
+    if (operand.kind == Operand::Kind::Tensor || operand.kind == Operand::Kind::Growing) {
       const Value x = operand.value;
       parts.push_back(message(type_name(operand.widened_from.value_or(element_type_of(x.dtype()))),
                               " ", x.shape()));
@@ -141,7 +144,10 @@ Outputs Scope::apply(const ModelNode& node, std::vector<Operand> operands) {
   const Operator* row = find_operator(node);
   require(row != nullptr, "the operator is not supported");
   const int64_t opset = opset_of(node);
-  if (row->import != nullptr) return row->import(Call(*this, node, opset, std::move(operands)));
+  if (row->import != nullptr) {
+    const Call call(*this, node, opset, std::move(operands));
+    return context_.intercept ? context_.intercept(call, row->import) : row->import(call);
+  }
   if (const auto standard = standard_function(node, opset, types_of(operands))) {
     return call(*standard, true, node, std::move(operands));
   }

@@ -10,10 +10,12 @@
 
 namespace ingot::frontend {
 
+class Growth;
+
 /// What all the scopes of one attempt to import a model share.
 struct Context {
-  Context(const Model& model, ModelFiles& files, Inputs& inputs)
-      : model(model), files(files), inputs(inputs) {}
+  Context(const Model& model, ModelFiles& files, Inputs& inputs, const ImportOptions& options)
+      : model(model), files(files), inputs(inputs), options(options) {}
 
   Operand constant(const StoredTensor& stored);
   /// A repeated notice is kept once.
@@ -22,10 +24,18 @@ struct Context {
   const Model& model;
   ModelFiles& files;
   Inputs& inputs;
+  const ImportOptions& options;
   Builder builder;
+  /// Set while a decoder with growing caches is imported.
+  Growth* growth = nullptr;
+  /// Takes the place of each operator's own function, which it is given.
+  std::function<Outputs(const Call&, Outputs (*import)(const Call&))> intercept;
   std::vector<std::string> notices;
   int64_t imported_nodes = 0;
 };
+
+/// Refuses the model if it has any, and lists them all.
+void refuse_unsupported_operators(const Model& model);
 
 class Scope {
  public:
