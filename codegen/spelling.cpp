@@ -13,7 +13,7 @@ const char* stored_type(DType dtype) {
   constexpr const char* kNames[]{"bool",     "int8_t",   "uint8_t", "int16_t",  "uint16_t",
                                  "int32_t",  "uint32_t", "int64_t", "uint64_t", "Half",
                                  "BFloat16", "float",    "double"};
-  return kNames[static_cast<int>(dtype)];
+  return kNames[static_cast<int>(storage_type(dtype))];
 }
 
 const char* value_type(DType dtype) { return stored_type(compute_type(dtype)); }

@@ -20,10 +20,6 @@ Value Operand::tensor() const {
           "its input has a size that depends on data, which this operator does not support");
   require(kind == Kind::Tensor, "expected a tensor, but found ",
           kind == Kind::Sequence ? "a sequence" : "no value");
-  if (widened_from) {
-    refuse("the type ", type_name(*widened_from),
-           " is supported only as an input of DequantizeLinear or Cast");
-  }
   return value;
 }
 
@@ -60,10 +56,6 @@ Value Call::input(size_t i, int rank) const {
   require(x.rank() == rank, "input ", i, " must have ", rank, " dimensions, but its shape is ",
           x.shape());
   return x;
-}
-
-Value Call::widened_input(size_t i) const {
-  return operand(i).widened_from ? operand(i).value : input(i);
 }
 
 std::vector<Value> Call::inputs() const {

@@ -31,8 +31,6 @@ struct Operand {
   Kind kind = Kind::Absent;
   Value value;
   std::vector<Value> items;
-  /// Set if `value` holds the elements of a narrower type that Ingot lacks.
-  std::optional<ElementType> widened_from;
   /// For each axis whose size depends on data, that size. `value` has its capacity.
   std::map<int, Value> sizes;
   /// The axes of a Growing tensor that lengthen with a decoder's cache. See growth/growth.h.
@@ -67,8 +65,6 @@ class Call {
   const Operand& operand(size_t i) const;
   Value input(size_t i) const;
   Value input(size_t i, int rank) const;
-  /// Also accepts the widened form of a narrow type.
-  Value widened_input(size_t i) const;
   std::vector<Value> inputs() const;
 
   /// A value that must be known while compiling. The inputs that decide it are frozen if a sample

@@ -22,12 +22,8 @@ std::optional<DType> dtype_of(ElementType type);
 /// Refuses a type that Ingot lacks.
 DType supported_dtype(ElementType type);
 ElementType element_type_of(DType dtype);
-/// 0 for strings and unknown types.
-int bits_of(ElementType type);
 
-/// For the 8-bit float, 4-bit and 2-bit types, a type of Ingot's that holds each of their values.
-std::optional<DType> widened_dtype(ElementType type);
-/// Unpacks elements of such a type.
-Tensor widen_elements(ElementType type, const Shape& shape, const std::byte* packed);
+/// `value` in the narrow type `dtype`, if that holds it exactly.
+std::optional<Scalar> narrow_scalar(DType dtype, double value);
 
 }  // namespace ingot::frontend

@@ -15,8 +15,8 @@ Value checked_output(Context& context, const ValueInfo& declared, const Operand&
   require(output.kind == Operand::Kind::Tensor, name, " is a sequence or an empty optional; ",
           "only tensors are supported as outputs");
   const Value value = output.value;
-  require(!output.widened_from && (declared.dtype || declared.type == "undefined"), name,
-          " has the type ", declared.type, ", which is not supported");
+  require(declared.dtype || declared.type == "undefined", name, " has the type ", declared.type,
+          ", which is not supported");
   require(!declared.dtype || declared.dtype == value.dtype(), name, " is declared as ",
           declared.type, ", but the graph computes ", value.dtype());
   const auto fits = [](const Dimension& dim, int64_t size) {

@@ -155,6 +155,10 @@ class OpenShapes {
 Scalar number_as(const ConstantValue& number, DType dtype, const std::string& name) {
   const auto* real = std::get_if<double>(&number);
   const double wanted = real != nullptr ? *real : static_cast<double>(std::get<int64_t>(number));
+  if (is_narrow(dtype)) {
+    if (const auto value = narrow_scalar(dtype, wanted)) return *value;
+    refuse("--const: the number does not fit the input ", quote(name), ", which is ", dtype);
+  }
   const Scalar value = real != nullptr ? Scalar::of(dtype, *real)
                                        : Scalar::of_integer(dtype, std::get<int64_t>(number));
   const bool fits = is_float(dtype) ? std::isfinite(value.real) == std::isfinite(wanted)

@@ -8,7 +8,8 @@ namespace {
 void count_weights(const frontend::ModelGraph& graph, ModelInfo& info) {
   const auto add = [&](const frontend::StoredTensor& tensor) {
     const int64_t count = element_count(tensor.shape);
-    const int bits = bits_of(tensor.type);
+    const std::optional<DType> dtype = frontend::dtype_of(tensor.type);
+    const int bits = dtype ? bits_of(*dtype) : 0;
     info.parameters += count;
     info.weight_bytes += count / 8 * bits + (count % 8 * bits + 7) / 8;
   };

@@ -16,8 +16,8 @@ std::string introduction() {
       "## Limits\n\n"
       "- Tensors are bool, signed or unsigned integers of 8 to 64 bits, float16, bfloat16, "
       "float32\n"
-      "  or float64. Constants of the float8, 4-bit and 2-bit types may feed DequantizeLinear or\n"
-      "  Cast, and are widened on loading. Strings and complex numbers are refused.\n"
+      "  or float64. The float8, 4-bit and 2-bit types can be moved, cast and\n"
+      "  [quantised](quantization.md). Strings and complex numbers are refused.\n"
       "- Every size is fixed when compiling. If an input decides a size, give its value with\n"
       "  `--const` or `--data`. Sizes that depend on data, as after NonMaxSuppression, are "
       "refused.\n"
@@ -25,7 +25,10 @@ std::string introduction() {
       "- Loops and recurrent layers are unrolled, up to ",
       frontend::kMaxUnrolledSteps,
       " steps.\n"
-      "- Random, training and `ai.onnx.ml` operators are refused.\n");
+      "- Random operators draw their numbers while compiling, so every run gets the same ones.\n"
+      "  For a given `seed` they are those of ONNX Runtime's first run on a CPU; Dropout's are\n"
+      "  those of ONNX's reference.\n"
+      "- Training and `ai.onnx.ml` operators are refused.\n");
 }
 
 std::string wrapped(const std::vector<std::string>& names) {

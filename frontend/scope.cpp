@@ -38,8 +38,7 @@ std::string describe_shapes(const std::vector<Operand>& operands) {
   for (const Operand& operand : operands) {
     if (operand.kind == Operand::Kind::Tensor || operand.kind == Operand::Kind::Growing) {
       const Value x = operand.value;
-      parts.push_back(message(type_name(operand.widened_from.value_or(element_type_of(x.dtype()))),
-                              " ", x.shape()));
+      parts.push_back(message(x.dtype(), " ", x.shape()));
     } else {
       parts.emplace_back(operand.kind == Operand::Kind::Sequence ? "sequence" : "none");
     }
@@ -50,9 +49,7 @@ std::string describe_shapes(const std::vector<Operand>& operands) {
 }  // namespace
 
 Operand Context::constant(const StoredTensor& stored) {
-  Operand operand = builder.constant(decode_tensor(stored, files));
-  if (widened_dtype(stored.type)) operand.widened_from = stored.type;
-  return operand;
+  return builder.constant(decode_tensor(stored, files));
 }
 
 void Context::notice(std::string text) {

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "frontend/message.h"
+#include "runtime/host/narrow.h"
 
 namespace ingot::frontend {
 namespace {
@@ -59,7 +60,7 @@ Bytes stored_bytes(const Proto& proto, ElementType type, uint64_t size, ModelFil
     check_size(proto->raw_data().size(), size);
     return {proto, reinterpret_cast<const std::byte*>(proto->raw_data().data())};
   }
-  const size_t width = (bits_of(type) + 7) / 8;
+  const size_t width = size_of(supported_dtype(type));
   switch (type) {
     case ElementType::Float:
       return field_bytes(proto, proto->float_data(), width, size);
@@ -76,16 +77,19 @@ Bytes stored_bytes(const Proto& proto, ElementType type, uint64_t size, ModelFil
 }
 
 Tensor decode_dense(const Proto& proto, ElementType type, ModelFiles& files) {
-  const std::optional<DType> widened = widened_dtype(type);
-  const DType dtype = widened ? *widened : supported_dtype(type);
+  const DType dtype = supported_dtype(type);
   const Shape shape(proto->dims().begin(), proto->dims().end());
   const int64_t count = element_count(shape);
   if (count == 0) return Tensor::zeros(dtype, shape);
   require(count < int64_t{1} << 56, "its shape ", shape, " is too large");
 
-  const uint64_t size = (count * bits_of(type) + 7) / 8;
+  const uint64_t size = (count * bits_of(dtype) + 7) / 8;
   const Bytes bytes = stored_bytes(proto, type, size, files);
-  if (widened) return widen_elements(type, shape, bytes.get());
+  if (bits_of(dtype) < 8) {
+    Tensor unpacked = Tensor::zeros(dtype, shape);
+    rt::unpack_narrow(dtype, bytes.get(), count, unpacked.mutable_data());
+    return unpacked;
+  }
   const bool is_aligned = reinterpret_cast<uintptr_t>(bytes.get()) % size_of(dtype) == 0;
   if (is_aligned && dtype != DType::Bool) return {dtype, shape, bytes};
 

@@ -6,7 +6,7 @@
 
 namespace ingot::frontend {
 
-/// Shares the stored bytes where their form allows it. A type that has a widened_dtype is widened.
+/// Shares the stored bytes where their form allows it.
 Tensor decode_tensor(const StoredTensor& stored, ModelFiles& files);
 
 }  // namespace ingot::frontend

@@ -7,6 +7,14 @@
 namespace ingot {
 namespace {
 
+[[noreturn]] void refuse_arithmetic(DType dtype) {
+  throw InputError(std::string("there is no arithmetic on ") + name_of(dtype) + "; use Cast first");
+}
+
+void require_arithmetic(Value x) {
+  if (is_narrow(x.dtype())) refuse_arithmetic(x.dtype());
+}
+
 void require_same_type(const std::string& operation, Value a, Value b) {
   if (a.dtype() == b.dtype()) return;
   throw InputError("the operands of " + operation + " must have one type, not " +
@@ -15,6 +23,7 @@ void require_same_type(const std::string& operation, Value a, Value b) {
 
 /// A Scan or Sort, which work on the last axis, along any axis.
 Value along_axis(Op op, ScalarOp scalar, DType dtype, Value x, int64_t axis) {
+  require_arithmetic(x);
   const Value rows = x.builder->move_axis(x, axis, -1);
   Node node = make_node(op, dtype, rows.shape(), {rows.id});
   node.scalar = scalar;
@@ -55,6 +64,7 @@ Value Builder::map(ScalarOp op, std::vector<Value> operands) {
   if (op == ScalarOp::Select && operands[0].dtype() != DType::Bool) {
     throw InputError(std::string("a condition must be bool, not ") + name_of(operands[0].dtype()));
   }
+  if (op != ScalarOp::Select) require_arithmetic(operands.back());
   if (is_bitwise(op) && is_float(dtype))
     throw InputError(name + " is not defined on " + name_of(dtype));
 
@@ -66,6 +76,9 @@ Value Builder::map(ScalarOp op, std::vector<Value> operands) {
 }
 
 Value Builder::cast(Value x, DType dtype) {
+  if (x.dtype() != dtype && (is_minifloat(x.dtype()) || is_minifloat(dtype))) {
+    refuse_arithmetic(is_minifloat(dtype) ? dtype : x.dtype());
+  }
   return add(make_node(Op::Map, dtype, x.shape(), {x.id}));
 }
 
@@ -86,6 +99,7 @@ Value Builder::select(Value condition, Value yes, Value no) {
 }
 
 Value Builder::reduce(ScalarOp op, Value x, std::vector<int64_t> axes, bool keep_dims) {
+  require_arithmetic(x);
   for (int64_t& axis : axes) axis = normalize_axis(axis, x.rank());
   std::ranges::sort(axes);
   Node node = make_node(Op::Reduce, x.dtype(), {}, {});
@@ -109,6 +123,7 @@ Value Builder::reduce(ScalarOp op, Value x, std::vector<int64_t> axes, bool keep
 }
 
 Value Builder::arg_reduce(ScalarOp op, Value x, int64_t axis, bool keep_dims) {
+  require_arithmetic(x);
   const Value rows = move_axis(x, axis, -1);
   Node node = make_node(Op::ArgReduce, DType::I64, rows.shape(), {rows.id});
   node.scalar = op;
@@ -123,6 +138,7 @@ Value Builder::arg_reduce(ScalarOp op, Value x, int64_t axis, bool keep_dims) {
 Value Builder::contract(Value a, IndexMap a_map, Value b, IndexMap b_map, Shape shape,
                         Shape reduced) {
   require_same_type("a product", a, b);
+  require_arithmetic(a);
   if (std::ssize(a_map.coords) != a.rank() || std::ssize(b_map.coords) != b.rank()) {
     throw InputError("this product cannot take shapes " + to_string(a.shape()) + " and " +
                      to_string(b.shape()));

@@ -13,7 +13,7 @@ namespace ingot {
 template <class Visitor>
 auto with_type(DType dtype, Visitor&& visit) {
   // clang-format off
-  switch (dtype) {
+  switch (storage_type(dtype)) {
     case DType::Bool: return visit.template operator()<bool>();
     case DType::I8: return visit.template operator()<int8_t>();
     case DType::U8: return visit.template operator()<uint8_t>();
@@ -26,7 +26,7 @@ auto with_type(DType dtype, Visitor&& visit) {
     case DType::F16: return visit.template operator()<rt::Half>();
     case DType::BF16: return visit.template operator()<rt::BFloat16>();
     case DType::F32: return visit.template operator()<float>();
-    case DType::F64: break;
+    default: break;
   }
   // clang-format on
   return visit.template operator()<double>();

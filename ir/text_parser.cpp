@@ -114,7 +114,7 @@ class Parser {
   Node typed_node() {
     Node node;
     expect(":");
-    node.dtype = name(DType::F64, "an element type");
+    node.dtype = name(kLastDType, "an element type");
     node.shape = sizes();
     expect("=");
     return node;

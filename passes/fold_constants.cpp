@@ -85,7 +85,7 @@ class Folder {
   void decide(NodeId id) {
     const Node& node = graph_[id];
     State& state = nodes_[id];
-    if (node.op == Op::Input) return;
+    if (node.op == Op::Input || node.op == Op::Loop) return;  // A loop may never end.
     int64_t largest = node.count();
     for (const NodeId input : node.inputs) {
       if (!nodes_[input].known) return;

@@ -33,4 +33,11 @@ struct HeadsOperand {
   int64_t outer_stride, inner_stride, row_stride;  ///< A stride is 0 if its index is always 0.
 };
 
+/// Weights that stay quantised in memory. See "Packed weights" in docs/kernels.md.
+struct PackedOperand {
+  int bits;    ///< 2, 4 or 8
+  int block;   ///< How many neighbours along k share a scale and a zero point.
+  float zero;  ///< The zero point, unless each block has its own.
+};
+
 }  // namespace ingot::rt

@@ -1,4 +1,4 @@
-// Elementwise arithmetic, comparisons and casts.
+// Elementwise arithmetic and comparisons.
 #include <limits>
 
 #include "frontend/ops/formulas.h"
@@ -73,9 +73,11 @@ Outputs bit_shift(const Call& call) {
 
 Outputs reciprocal(const Call& call) { return 1.0 / call.input(0); }
 
+Outputs is_nan(const Call& call) { return map(IsNan, ordinary(call.input(0))); }
+
 Outputs is_infinite(const Call& call) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  const Value x = call.input(0);
+  const Value x = ordinary(call.input(0));
   const bool positive = call.flag("detect_positive", true);
   const bool negative = call.flag("detect_negative", true);
   if (positive && negative) return equal(abs(x), infinity);
@@ -94,24 +96,6 @@ Outputs clip(const Call& call) {
 
 Outputs where(const Call& call) { return select(call.input(0), call.input(1), call.input(2)); }
 
-Outputs cast_to(const Call& call) { return cast(call.widened_input(0), call.dtype("to")); }
-
-Outputs cast_like(const Call& call) { return cast(call.widened_input(0), call.input(1).dtype()); }
-
-Outputs bit_cast(const Call& call) {
-  return call.builder().bitcast(call.input(0), call.dtype("to"));
-}
-
-Outputs dropout(const Call& call) {
-  const Value x = call.input(0);
-  if (call.has_input(2) && call.known_integer(2, "its 'training_mode'") != 0) {
-    require(call.has_input(1) && call.known_real(1, "its 'ratio'") == 0,
-            "training mode is not supported; export the model in evaluation mode");
-  }
-  const DType mask_type = call.opset() < 10 ? x.dtype() : DType::Bool;
-  return {x, call.builder().full(x.shape(), Scalar::of(mask_type, 1))};
-}
-
 }  // namespace
 
 Operators arithmetic_operators() {
@@ -125,20 +109,16 @@ Operators arithmetic_operators() {
       {"Asinh", unary<Asinh>},
       {"Atan", unary<Atan>},
       {"Atanh", unary<Atanh>},
-      {"BitCast", bit_cast},
       {"BitShift", bit_shift},
       {"BitwiseAnd", binary<And>},
       {"BitwiseNot", unary<Not>},
       {"BitwiseOr", binary<Or>},
       {"BitwiseXor", binary<Xor>},
-      {"Cast", cast_to},
-      {"CastLike", cast_like},
       {"Ceil", unary<Ceil>},
       {"Clip", clip},
       {"Cos", unary<Cos>},
       {"Cosh", unary<Cosh>},
       {"Div", binary<Div>},
-      {"Dropout", dropout, "Evaluation mode, or a ratio of 0."},
       {"Equal", binary<Equal>},
       {"Erf", erf},
       {"Exp", unary<Exp>},
@@ -146,7 +126,7 @@ Operators arithmetic_operators() {
       {"Greater", swapped<Less>},
       {"GreaterOrEqual", swapped<LessEqual>},
       {"IsInf", is_infinite},
-      {"IsNaN", unary<IsNan>},
+      {"IsNaN", is_nan},
       {"Less", binary<Less>},
       {"LessOrEqual", binary<LessEqual>},
       {"Log", unary<Log>},

@@ -106,6 +106,11 @@ Normalized standardize(Value x, const Integers& axes, double epsilon);
 /// Divides by the root mean square. The mean is left unset.
 Normalized normalize_rms(Value x, const Integers& axes, double epsilon);
 
+/// Minifloats become float32, which any cast can start from.
+Value ordinary(Value x);
+/// ONNX's Cast, narrow types included. Reads the attributes "saturate" and "round_mode".
+Value convert(const Call& call, Value x, DType dtype);
+
 Value gelu(Value x);
 Value gelu_tanh(Value x);
 Value softplus(Value x);

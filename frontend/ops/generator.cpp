@@ -30,7 +30,7 @@ Outputs constant_of_shape(const Call& call) {
 }
 
 Outputs shape_of(const Call& call) {
-  const Shape& shape = call.widened_input(0).shape();
+  const Shape& shape = call.input(0).shape();
   const int64_t rank = std::ssize(shape);
   const auto bound = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + rank : i, 0, rank); };
   return integer_constant(call.builder(), part(shape, bound(call.integer("start", 0)),

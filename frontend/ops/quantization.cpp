@@ -1,5 +1,6 @@
 // Quantised operators. Integer products are taken in int32.
 #include <algorithm>
+#include <cmath>
 
 #include "frontend/ops/formulas.h"
 
@@ -29,48 +30,37 @@ Value spread(const Call& call, Value parameter, Value x) {
 }
 
 /// Rounds, shifts and saturates.
-Value to_grid(Value scaled, Value zero_point, double lowest, double highest) {
-  const Value shifted = round(scaled) + cast(zero_point, scaled.dtype());
-  return cast(clamp(shifted, lowest, highest), zero_point.dtype());
-}
-
 Value to_grid(Value scaled, Value zero_point) {
   const DType dtype = zero_point.dtype();
-  require(!is_float(dtype), "it cannot quantise to ", dtype);
-  return to_grid(scaled, zero_point, Scalar::lowest(dtype).as_double(),
-                 Scalar::highest(dtype).as_double());
+  require(!has_fractions(dtype) && dtype != DType::Bool, "it cannot quantise to ", dtype);
+  const double levels = std::ldexp(1, bits_of(dtype));
+  const double lowest = is_unsigned(dtype) ? 0 : -levels / 2;
+  const Value shifted = round(scaled) + cast(zero_point, scaled.dtype());
+  return cast(clamp(shifted, lowest, lowest + levels - 1), dtype);
 }
+
+Value as_float(Value x) { return cast(ordinary(x), DType::F32); }
 
 Outputs quantize_linear(const Call& call) {
   const Value x = call.input(0);
-  const Value scale = spread(call, call.input(1), x);
+  const Value scale = spread(call, ordinary(call.input(1)), x);
   const DType precision = compute_type(call.dtype("precision", scale.dtype()));
   const Value scaled = cast(x, precision) / cast(scale, precision);
-
-  auto type = static_cast<ElementType>(call.integer("output_dtype", 0));
-  if (call.has_input(2)) {
-    type = call.operand(2).widened_from.value_or(element_type_of(call.widened_input(2).dtype()));
-  }
-  if (type == ElementType::Undefined) type = ElementType::UInt8;
-  const std::optional<DType> widened = widened_dtype(type);
-  const DType dtype = widened && !is_float(*widened) ? *widened : supported_dtype(type);
-  const Value zero_point = call.has_input(2) ? spread(call, call.widened_input(2), x)
+  const DType dtype =
+      call.has_input(2) ? call.input(2).dtype() : call.dtype("output_dtype", DType::U8);
+  const Value zero_point = call.has_input(2) ? spread(call, call.input(2), x)
                                              : call.builder().full({}, Scalar::of(dtype, 0));
-  if (!widened) return to_grid(scaled, zero_point);
-
-  const double levels = 1 << bits_of(type);
-  const double lowest = is_unsigned(dtype) ? 0 : -levels / 2;
-  Operand narrow = to_grid(scaled, zero_point, lowest, lowest + levels - 1);
-  narrow.widened_from = type;
-  return {narrow};
+  if (!is_minifloat(dtype)) return to_grid(scaled, zero_point);
+  return convert(call, as_float(scaled) + as_float(zero_point), dtype);
 }
 
 Outputs dequantize_linear(const Call& call) {
-  const Value x = call.widened_input(0);
-  Value real = cast(x, DType::F32);
-  if (call.has_input(2)) real = real - cast(spread(call, call.widened_input(2), x), DType::F32);
-  const Value scale = spread(call, call.widened_input(1), x);
-  return cast(real * cast(scale, DType::F32), call.dtype("output_dtype", scale.dtype()));
+  const Value x = call.input(0);
+  Value real = as_float(x);
+  if (call.has_input(2)) real = real - spread(call, as_float(call.input(2)), x);
+  const Value scale = ordinary(call.input(1));
+  return cast(real * spread(call, cast(scale, DType::F32), x),
+              call.dtype("output_dtype", scale.dtype()));
 }
 
 struct Quantized {
@@ -264,10 +254,10 @@ Outputs matmul_n_bits(const Call& call) {
 
 Outputs gather_block_quantized(const Call& call) {
   Builder& builder = call.builder();
-  const bool is_packed = !call.operand(0).widened_from;
+  const bool is_packed = !is_narrow(call.input(0).dtype());
   const int64_t bits = call.integer("bits", 4), block = call.integer("block_size", 128);
   const auto levels = [&](size_t i) {
-    return is_packed ? unpack(call.input(i), bits) : call.widened_input(i);
+    return is_packed ? unpack(call.input(i), bits) : call.input(i);
   };
   const Value data = levels(0);
   const Value scales = call.input(2);
@@ -293,7 +283,7 @@ Operators quantization_operators() {
       {"MatMulInteger", matmul_integer},
       {"QLinearConv", qlinear_conv},
       {"QLinearMatMul", qlinear_matmul},
-      {"QuantizeLinear", quantize_linear, "To integer types only."},
+      {"QuantizeLinear", quantize_linear},
       {"com.microsoft.DequantizeLinear", dequantize_linear},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
       {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
@@ -309,7 +299,7 @@ Operators quantization_operators() {
       {"com.microsoft.QLinearSigmoid", qlinear_sigmoid},
       {"com.microsoft.QLinearSoftmax", qlinear_softmax},
       {"com.microsoft.QLinearWhere", qlinear_where},
-      {"com.microsoft.QuantizeLinear", quantize_linear, "To integer types only."},
+      {"com.microsoft.QuantizeLinear", quantize_linear},
   };
 }
 

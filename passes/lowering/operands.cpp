@@ -30,6 +30,12 @@ AxisOrder varying(const ProductSpace& space, AxisOrder axes) {
 /// Recognises windows over a channels-last image, which the copy engine can walk by itself.
 std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpace& space) {
   constexpr int kLargestStride = 8, kLargestCorner = 127;
+  if (access.shape.size() == 3) {  // A signal is an image with one row.
+    Access image = access;
+    image.shape.insert(image.shape.begin() + 1, 1);
+    image.map.coords.insert(image.map.coords.begin() + 1, Index());
+    return as_image(image, space);
+  }
   if (access.shape.size() != 4 || space.size(space.batch) != 1) return {};
   const Coords axes = variables(space.extents);
   const Coords& at = access.map.coords;

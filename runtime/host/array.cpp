@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "runtime/convert.h"
+#include "runtime/host/narrow.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -11,7 +12,7 @@ namespace {
 template <class F>
 auto with_element_type(DType dtype, F body) {
   // clang-format off
-  switch (dtype) {
+  switch (storage_type(dtype)) {
     case DType::Bool: case DType::U8: return body(uint8_t{});
     case DType::I8: return body(int8_t{});
     case DType::I16: return body(int16_t{});
@@ -39,6 +40,7 @@ uint64_t next_random(uint64_t& state) {
 }  // namespace
 
 long double Array::at(size_t position) const {
+  if (is_minifloat(dtype)) return minifloat_value(dtype, static_cast<uint8_t>(bytes[position]));
   return with_element_type(dtype, [&](auto element) {
     memcpy(&element, bytes.data() + position * sizeof(element), sizeof(element));
     return convert<long double>(element);
@@ -46,6 +48,10 @@ long double Array::at(size_t position) const {
 }
 
 void Array::set(size_t position, long double value) {
+  if (is_narrow(dtype)) {
+    bytes[position] = static_cast<char>(nearest_narrow(dtype, static_cast<double>(value)));
+    return;
+  }
   if (dtype == DType::Bool) value = value != 0 ? 1 : 0;
   with_element_type(dtype, [&](auto element) {
     element = convert<decltype(element)>(value);
@@ -82,7 +88,7 @@ std::string position_text(const std::vector<int64_t>& shape, size_t position) {
 }
 
 std::string value_text(DType dtype, long double value) {
-  return is_float(dtype) ? text("%.6Lg", value) : text("%.0Lf", value);
+  return has_fractions(dtype) ? text("%.6Lg", value) : text("%.0Lf", value);
 }
 
 Array converted(const Array& array, DType dtype) {
@@ -90,7 +96,7 @@ Array converted(const Array& array, DType dtype) {
   for (size_t i = 0; i < array.count(); ++i) {
     const long double value = array.at(i);
     result.set(i, value);
-    if (!is_float(dtype) && result.at(i) != value) {
+    if (!has_fractions(dtype) && result.at(i) != value) {
       fail(BadInput, "'%s' holds %s at %s, which does not fit in %s", array.name.c_str(),
            value_text(array.dtype, value).c_str(), position_text(array.shape, i).c_str(),
            name_of(dtype));
@@ -129,7 +135,7 @@ Array random_array(DType dtype, const std::vector<int64_t>& shape, int64_t index
   if (limit > type_limit) limit = type_limit;
   for (size_t i = 0; i < array.count(); ++i) {
     const uint64_t bits = next_random(seed);
-    if (is_float(dtype)) {
+    if (has_fractions(dtype)) {
       array.set(i, static_cast<long double>(bits >> 40) * 0x1p-23L - 1);
     } else {
       array.set(i, i == 0 && index_limit == 0 ? 1 : bits % limit);

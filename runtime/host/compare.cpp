@@ -10,7 +10,7 @@ Tolerance resolved(Tolerance given, DType expected, DType actual, const std::str
   Tolerance usual{1e-3, 1e-4};
   if (either_is(DType::F16) || precision != "model") usual = {1e-2, 1e-2};
   if (either_is(DType::BF16) || precision == "bf16") usual = {5e-2, 5e-2};
-  if (!is_float(expected) || !is_float(actual)) {
+  if (!has_fractions(expected) || !has_fractions(actual)) {
     usual = {0, 0};
     given.relative = 0;
   }

@@ -104,6 +104,7 @@ Array decode_npy(std::string_view bytes) {
 
 std::string encode_npy(const Array& array) {
   if (array.dtype == DType::BF16) return encode_npy(converted(array, DType::F32));
+  if (is_narrow(array.dtype)) return encode_npy(converted(array, widened_type(array.dtype)));
   std::string header =
       text("{'descr': '%c%s', 'fortran_order': False, 'shape': (",
            size_of(array.dtype) == 1 ? '|' : '<', NpyCodes[static_cast<int>(array.dtype)]);

@@ -57,7 +57,7 @@ Array read_array_like(const std::string& path, const Array& wanted) {
 }
 
 Array conformed(Array given, const Array& wanted, const std::string& source) {
-  if (given.shape != wanted.shape || is_float(given.dtype) != is_float(wanted.dtype)) {
+  if (given.shape != wanted.shape || has_fractions(given.dtype) != has_fractions(wanted.dtype)) {
     fail(BadInput, "input '%s' must be %s, but %s holds %s", wanted.name.c_str(),
          type_text(wanted.dtype, wanted.shape).c_str(), source.c_str(),
          type_text(given.dtype, given.shape).c_str());

@@ -12,7 +12,7 @@ namespace ingot::rt {
 constexpr std::string_view NpyMagic = "\x93NUMPY";
 
 Array decode_npy(std::string_view bytes);
-/// bfloat16, which numpy lacks, is widened to float32.
+/// Types that numpy lacks are widened: floats to float32, and integers to 8 bits.
 std::string encode_npy(const Array& array);
 
 std::vector<Array> decode_npz(std::string_view bytes);

@@ -1,4 +1,5 @@
 // ONNX's TensorProto, read straight from protobuf's wire format.
+#include "runtime/host/narrow.h"
 #include "runtime/host/tensor_formats.h"
 #include "runtime/host/text.h"
 
@@ -50,8 +51,10 @@ std::string_view take_payload(std::string_view& bytes, uint64_t wire_type) {
 }
 
 DType proto_type(uint64_t code) {
-  constexpr uint64_t Codes[]{9, 3, 2, 5, 4, 6, 12, 7, 13, 10, 16, 1, 11};  // In the order of DType.
-  for (int type = 0; type <= static_cast<int>(DType::F64); ++type) {
+  // In the order of DType.
+  constexpr uint64_t Codes[]{9,  3,  2,  5,  4,  6,  12, 7,  13, 10, 16, 1,
+                             11, 17, 18, 19, 20, 24, 23, 22, 21, 26, 25};
+  for (int type = 0; type <= static_cast<int>(kLastDType); ++type) {
     if (Codes[type] == code) return static_cast<DType>(type);
   }
   if (code == 0) fail(BadInput, "it is not an ONNX TensorProto");
@@ -82,10 +85,17 @@ Array decode_tensor_proto(std::string_view bytes) {
   for (std::string_view rest = varints; !rest.empty();) {
     append_little_endian(array.bytes, take_varint(rest), size_of(array.dtype));
   }
-  const size_t size = byte_count(array.dtype, array.shape);
+  const size_t unpacked = byte_count(array.dtype, array.shape);
+  const size_t per_byte = is_narrow(array.dtype) ? 8 / bits_of(array.dtype) : 1;
+  const size_t size = (unpacked + per_byte - 1) / per_byte;
   if (array.bytes.size() != size) {
     fail(BadInput, "%s needs %zu bytes, and it has %zu",
          type_text(array.dtype, array.shape).c_str(), size, array.bytes.size());
+  }
+  if (per_byte > 1) {
+    const std::string packed = std::move(array.bytes);
+    array.bytes = std::string(unpacked, '\0');
+    unpack_narrow(array.dtype, packed.data(), unpacked, array.bytes.data());
   }
   return array;
 }

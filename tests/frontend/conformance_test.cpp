@@ -13,6 +13,7 @@
 #include "frontend/message.h"
 #include "frontend/stored_tensor.h"
 #include "ir/interpreter.h"
+#include "runtime/host/narrow.h"
 
 namespace ingot::frontend {
 namespace {
@@ -32,6 +33,13 @@ std::vector<Tensor> read_tensors(const fs::path& folder, std::string_view prefix
   return tensors;
 }
 
+/// NaN has several codes, and zero may have two.
+bool same_minifloat(const Scalar& a, const Scalar& b) {
+  const double x = rt::minifloat_value(a.dtype, static_cast<int>(a.integer));
+  const double y = rt::minifloat_value(b.dtype, static_cast<int>(b.integer));
+  return x == y || (std::isnan(x) && std::isnan(y));
+}
+
 /// Empty if they agree within the tolerances of ONNX's own runner.
 std::string difference(const Tensor& expected, const Tensor& actual, double absolute) {
   if (expected.dtype != actual.dtype || expected.shape != actual.shape) {
@@ -42,6 +50,7 @@ std::string difference(const Tensor& expected, const Tensor& actual, double abso
   for (int64_t i = 0, count = expected.count(); i < count; ++i) {
     const Scalar want = expected.at(i), got = actual.at(i);
     if (want == got || (std::isnan(want.real) && std::isnan(got.real))) continue;
+    if (is_minifloat(want.dtype) && same_minifloat(want, got)) continue;
     if (is_float(want.dtype) && std::isfinite(want.real) &&
         std::abs(want.real - got.real) <= absolute + relative * std::abs(want.real)) {
       continue;
@@ -75,6 +84,8 @@ void check_case(const fs::path& folder) {
   // The stored results of the inverse DFT hold 1.9e-7 where the exact answer is 0.
   const double absolute = folder.filename().string().starts_with("test_dft_inverse") ? 1e-6 : 1e-7;
   REQUIRE(actual.size() == expected.size());
+  // These store one random draw, which no seed repeats.
+  if (folder.filename().string().starts_with("test_bernoulli")) return;
   for (size_t i = 0; i < actual.size(); ++i) {
     const std::string problem = difference(expected[i], actual[i], absolute);
     if (!problem.empty())

@@ -174,12 +174,12 @@ TEST_CASE("a loop unrolls up to a limit") {
   CHECK_THAT(refusal(loop, {.consts = {{"n", int64_t{1} << 40}}}), ContainsSubstring("1024 steps"));
 }
 
-TEST_CASE("8-bit float constants are widened only for operators that expect them") {
+TEST_CASE("8-bit floats can be cast, but have no arithmetic") {
   const std::string start = "g () => (float[4] y) <float8e4m3fn[4] w = {1, 56, 126, 192}> {";
   const Graph graph = imported(start + "y = Cast<to = 1>(w) }").graph;
   CHECK(interpret(graph, {})[0].doubles() == Reals{0x1p-9, 1, 448, -2});
   CHECK_THAT(refusal(start + "y = Add(w, w) }"),
-             ContainsSubstring("float8e4m3fn is supported only"));
+             ContainsSubstring("no arithmetic on float8e4m3fn"));
 }
 
 TEST_CASE("docs/operators.md is current") {

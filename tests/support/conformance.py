@@ -6,11 +6,12 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
 from tests.support.case import Case, opsets_of
-from tests.support.compare import Tolerance
+from tests.support.compare import Array, Tolerance
 from tests.support.ingot import ROOT
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
@@ -18,6 +19,10 @@ PYTORCH_SETS = ("pytorch-converted", "pytorch-operator")
 BATCH_SIZE = 150
 # Their stored outputs have 1.9e-7 where the exact result is 0, and the tolerance there is 1e-7.
 KNOWN_DIFFERENCES = ("test_dft_inverse", "test_dft_inverse_opset19")
+# Their stored outputs are one random draw, which no seed repeats.
+RANDOM = tuple(
+    f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")
+)
 
 
 def all_names() -> list[str]:
@@ -41,7 +46,9 @@ def folder_of(name: str) -> Path:
 
 def batches() -> dict[str, list[str]]:
     """The node cases that should pass."""
-    return in_batches(sorted(set(all_names()) - {*expected_refusals(), *KNOWN_DIFFERENCES}))
+    return in_batches(
+        sorted(set(all_names()) - {*expected_refusals(), *KNOWN_DIFFERENCES, *RANDOM})
+    )
 
 
 def in_batches(wanted: list[str]) -> dict[str, list[str]]:
@@ -55,6 +62,11 @@ def in_batches(wanted: list[str]) -> dict[str, list[str]]:
         count = -(-len(names) // BATCH_SIZE)
         groups |= {f"{label}-{part}": names[part::count] for part in range(count)}
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def is_narrow(value: Array) -> bool:
+    """Of 8 bits or fewer, and not one of numpy's own types."""
+    return value.itemsize == 1 and not issubclass(value.dtype.type, np.number | np.bool_)
 
 
 def load(name: str) -> Case:
@@ -73,4 +85,5 @@ def load(name: str) -> Case:
     if any(tensor.data_type == TensorProto.BFLOAT16 for tensor in outputs):
         limits["rtol"] = max(limits["rtol"], 2**-6)
     expected = [numpy_helper.to_array(tensor) for tensor in outputs]
+    expected = [value.astype(np.float32) if is_narrow(value) else value for value in expected]
     return Case(name, model, tensors("input"), expected, Tolerance(limits["rtol"], limits["atol"]))
