@@ -1,5 +1,6 @@
 #include "cli/arguments.h"
 
+#include <algorithm>
 #include <charconv>
 #include <memory>
 #include <optional>
@@ -144,22 +145,32 @@ std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& argume
   return shapes;
 }
 
-std::map<std::string, int64_t> parse_dims(const std::vector<std::string>& arguments) {
-  std::map<std::string, int64_t> dims;
+std::vector<DimSizes> parse_dims(const std::vector<std::string>& arguments) {
+  std::vector<DimSizes> dims;
   for (const std::string& argument : arguments) {
     const size_t equals = argument.rfind('=');
-    const auto size = equals == None ? std::nullopt : parse_size(argument.substr(equals + 1));
-    if (!size) {
-      throw InputError("--dim " + argument + " is malformed; write it as NAME=N, with one value");
+    DimSizes dim{argument.substr(0, equals), {}};
+    for (const std::string& piece : split(equals == None ? "" : argument.substr(equals + 1), ',')) {
+      const std::optional<int64_t> size = parse_size(piece);
+      if (!size) {
+        throw InputError("--dim " + argument + " is malformed; write it as NAME=N or NAME=N,N");
+      }
+      if (std::ranges::count(dim.sizes, *size) > 0) {
+        throw InputError("--dim " + argument + " lists a size twice");
+      }
+      dim.sizes.push_back(*size);
     }
-    const std::string name = argument.substr(0, equals);
-    if (!dims.emplace(name, *size).second) throw InputError("--dim names '" + name + "' twice");
+    if (std::ranges::count(dims, dim.name, &DimSizes::name) > 0) {
+      throw InputError("--dim names '" + dim.name + "' twice; list its sizes as NAME=N,N");
+    }
+    dims.push_back(std::move(dim));
   }
   return dims;
 }
 
 ImportOptions import_options(const ModelArguments& arguments) {
-  ImportOptions options{parse_shapes(arguments.shapes), parse_dims(arguments.dims)};
+  ImportOptions options{parse_shapes(arguments.shapes)};
+  for (const auto& [name, sizes] : parse_dims(arguments.dims)) options.dims[name] = sizes[0];
   if (arguments.consts.empty() && arguments.data.empty()) return options;
   const ModelInfo model = inspect_model(arguments.path);
   for (const std::string& constant : arguments.consts) add_constant(constant, model, options);
@@ -171,6 +182,7 @@ PipelineOptions pipeline_options(const ModelArguments& arguments) {
   PipelineOptions options;
   options.precision = precision_named(arguments.precision);
   options.target = arguments.target == "auto" ? detect_target() : target_named(arguments.target);
+  options.keep_fp32 = arguments.keep_fp32;
   options.optimize = arguments.optimization > 0;
   options.cublaslt = arguments.cublaslt;
   options.portable_kernels = arguments.portable_kernels;

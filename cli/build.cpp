@@ -21,11 +21,11 @@ Provenance provenance_of(const std::string& path, const ImportResult& imported) 
   return {{fs::path(path).stem(), imported.model_hash, INGOT_VERSION}, imported.input_positions};
 }
 
-void write_tree(const fs::path& folder, const Program& program, const Provenance& provenance,
+void write_tree(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
                 const TreeExtras& extras) {
-  write_sources(folder, program, provenance.identity, provenance.input_file_numbers, extras);
+  write_sources(folder, bundle, provenance.identity, provenance.input_file_numbers, extras);
   rt::StagedFiles files;
-  append_weights(files.stage(folder / "weights.bin"), program);
+  append_weights(files.stage(folder / "weights.bin"), bundle);
   files.commit();
 }
 
@@ -43,29 +43,29 @@ void copy_products(const fs::path& tree, const TreeExtras& extras, const std::st
   files.commit();
 }
 
-void build_executable(const Program& program, const Provenance& provenance,
+void build_executable(const Bundle& bundle, const Provenance& provenance,
                       const Toolchain& toolchain, const std::string& output,
                       const TreeExtras& extras) {
   const ScratchFolder tree;
-  progress("building " + counted(program.steps.size(), "kernel"));
+  progress("building " + counted(bundle.step_count(), "kernel"));
   if (!extras.library.empty()) {
-    write_tree(tree.path(), program, provenance, extras);
+    write_tree(tree.path(), bundle, provenance, extras);
     toolchain.build(tree.path(), "all");
     copy_products(tree.path(), extras, output);
     return;
   }
-  write_sources(tree.path(), program, provenance.identity, provenance.input_file_numbers, extras);
+  write_sources(tree.path(), bundle, provenance.identity, provenance.input_file_numbers, extras);
   toolchain.build(tree.path(), "objects/code");
 
   // Straight into the output, since weights may be too large for the scratch folder.
-  progress("writing " + rt::size_text(static_cast<double>(program.weight_bytes)) + " of weights");
+  progress("writing " + rt::size_text(static_cast<double>(bundle.weight_bytes)) + " of weights");
   rt::StagedFiles files;
   const std::string staged = files.stage(output, 0777);
   std::ofstream code(staged, std::ios::binary);
   code << rt::read_file(tree.path() / "objects/code");
   code.close();
   if (!code) rt::fail_to_write(output);
-  append_weights(staged, program);
+  append_weights(staged, bundle);
   files.commit();
 }
 

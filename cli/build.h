@@ -20,7 +20,7 @@ ImportResult read_model(const std::string& path, const ImportOptions& options);
 Provenance provenance_of(const std::string& path, const ImportResult& imported);
 
 /// Writes the sources and weights.bin.
-void write_tree(const std::filesystem::path& folder, const Program& program,
+void write_tree(const std::filesystem::path& folder, const Bundle& bundle,
                 const Provenance& provenance, const TreeExtras& extras);
 
 /// Copies a built tree's program to `output`, and its library beside that.
@@ -28,7 +28,7 @@ void copy_products(const std::filesystem::path& tree, const TreeExtras& extras,
                    const std::string& output);
 
 /// Builds in a scratch folder. `output`, and a library beside it, change only if all goes well.
-void build_executable(const Program& program, const Provenance& provenance,
+void build_executable(const Bundle& bundle, const Provenance& provenance,
                       const Toolchain& toolchain, const std::string& output,
                       const TreeExtras& extras = {});
 

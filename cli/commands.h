@@ -12,10 +12,10 @@ namespace ingot {
 struct ModelArguments {
   std::string path;
   std::string target = "auto", precision = "model";
-  std::vector<std::string> shapes, dims, consts;
-  std::string data, dump_ir;
+  std::vector<std::string> shapes, dims, consts, keep_fp32, states, state_inits;
+  std::string data, dump_ir, any_size;
   int optimization = 1;
-  bool cublaslt = false, portable_kernels = false;
+  bool cublaslt = false, portable_kernels = false, exact_shapes = false;
 };
 
 struct ComparisonArguments {

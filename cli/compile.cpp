@@ -8,6 +8,7 @@
 #include "cli/log.h"
 #include "cli/report/report.h"
 #include "cli/tuner_command.h"
+#include "cli/variants.h"
 #include "codegen/tree.h"
 #include "ir/error.h"
 #include "runtime/host/files.h"
@@ -57,16 +58,17 @@ void check_report_path(const CompileArguments& arguments, const std::string& exe
   rt::StagedFiles().stage(arguments.report);
 }
 
-void print_summary(const CompileArguments& arguments, const Program& program,
-                   const ImportResult& imported, const std::string& executable) {
-  const auto weights = static_cast<double>(program.weight_bytes);
-  const auto arena = static_cast<double>(program.arena_bytes);
+void print_summary(const CompileArguments& arguments, const Bundle& bundle, const std::string& hash,
+                   int64_t nodes, const std::string& executable) {
+  const Program& program = bundle.variants[0].program;
+  const auto weights = static_cast<double>(bundle.weight_bytes);
+  const auto arena = static_cast<double>(bundle.arena_bytes);
   const double file = executable.empty() ? 0 : static_cast<double>(fs::file_size(executable));
   if (!arguments.json) {
-    std::printf("%s: %s in, %s out, for %s\nweights %s, arena %s%s, %.1f s\n",
+    std::printf("%s: %s in, %s out%s, for %s\nweights %s, arena %s%s, %.1f s\n",
                 rt::printable(executable.empty() ? arguments.emit : executable).c_str(),
-                counted(imported.onnx_nodes, "node").c_str(),
-                counted(program.steps.size(), "kernel").c_str(), program.target.name.c_str(),
+                counted(nodes, "node").c_str(),
+                counted(bundle.step_count(), "kernel").c_str(), bundle.variants.size() > 1 ? (" in " + counted(bundle.variants.size(), "variant")).c_str() : "", program.target.name.c_str(),
                 rt::size_text(weights).c_str(), rt::size_text(arena).c_str(),
                 executable.empty() ? "" : (", file " + rt::size_text(file)).c_str(),
                 elapsed_seconds());
@@ -77,9 +79,11 @@ void print_summary(const CompileArguments& arguments, const Program& program,
   if (!arguments.emit.empty()) json.string("tree", arguments.emit);
   json.string("target", program.target.name);
   json.string("precision", name_of(program.precision));
-  json.string("hash", imported.model_hash);
-  json.number("nodes", static_cast<double>(imported.onnx_nodes));
-  json.number("kernels", static_cast<double>(program.steps.size()));
+  json.string("hash", hash);
+  json.number("nodes", static_cast<double>(nodes));
+  json.number("kernels", static_cast<double>(bundle.step_count()));
+  json.number("variants", static_cast<double>(bundle.variants.size()));
+  if (!bundle.row_dimension.empty()) json.string("any_size", bundle.row_dimension);
   json.number("weight_bytes", weights);
   json.number("arena_bytes", arena);
   if (!executable.empty()) json.number("file_bytes", file);
@@ -87,6 +91,15 @@ void print_summary(const CompileArguments& arguments, const Program& program,
   json.open("frozen_inputs", '[');
   for (const Port& input : program.inputs) {
     if (input.frozen) json.string(nullptr, input.name);
+  }
+  json.close();
+  json.open("states", '[');
+  for (const KeptState& state : program.states) {
+    json.open(nullptr, '{');
+    json.string("input", program.inputs[state.input].name);
+    json.string("output", program.outputs[state.output].name);
+    json.boolean("in_place", !state.copied);
+    json.close();
   }
   json.close();
   std::puts(json.finished().c_str());
@@ -100,32 +113,35 @@ int compile_command(const CompileArguments& arguments) {
   std::string executable = output_path(arguments);
   check_report_path(arguments, executable);
   Choices choices = prepare_tuning(arguments, options.target);
-  ImportResult imported = read_model(arguments.model.path, import_options(arguments.model));
+  ModelGraphs model = import_variants(arguments.model);
   std::optional<Toolchain> toolchain;
   if (!arguments.no_build) toolchain.emplace(options.target);
 
-  progress("optimizing " + counted(imported.onnx_nodes, "node") + " for " + options.target.name);
-  const Provenance provenance = provenance_of(arguments.model.path, imported);
-  const Graph graph = optimize_graph(std::move(imported.graph), options);
-  if (arguments.tuning.tune) {
-    choices = tune_graph(arguments.tuning, graph, options, provenance, std::move(choices));
-  }
-  const Program program = lower_graph(graph, with_choices(options, std::move(choices)));
+  const Provenance provenance = model.provenance;
+  const int64_t nodes = model.onnx_nodes;
+  std::string log;
+  const Bundle bundle = compile_variants(
+      std::move(model), options, [&](const Graph& graph, const PipelineOptions& own) {
+        if (arguments.tuning.tune) {
+          choices = tune_graph(arguments.tuning, graph, own, provenance, std::move(choices), log);
+        }
+        return choices;
+      });
 
   rt::StagedFiles report;
   if (!arguments.report.empty()) {
-    report.write(arguments.report, report_page(program, provenance.identity, imported.onnx_nodes,
+    report.write(arguments.report, report_page(bundle, provenance.identity, nodes,
                                                arguments.report_profile));
   }
   const fs::path tree = arguments.emit;
   if (!tree.empty()) {
     progress("writing the source tree to " + tree.string());
-    write_tree(tree, program, provenance, extras);
+    write_tree(tree, bundle, provenance, extras);
   }
   if (toolchain && tree.empty()) {
-    build_executable(program, provenance, *toolchain, executable, extras);
+    build_executable(bundle, provenance, *toolchain, executable, extras);
   } else if (toolchain) {
-    progress("building " + counted(program.steps.size(), "kernel"));
+    progress("building " + counted(bundle.step_count(), "kernel"));
     toolchain->build(tree, "all");
     if (executable.empty()) {
       executable = tree / "model";
@@ -134,7 +150,7 @@ int compile_command(const CompileArguments& arguments) {
     }
   }
   report.commit();
-  print_summary(arguments, program, imported, executable);
+  print_summary(arguments, bundle, provenance.identity.hash, nodes, executable);
   return rt::Success;
 }
 

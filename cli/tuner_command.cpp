@@ -102,7 +102,7 @@ Choices prepare_tuning(const CompileArguments& arguments, Target& target) {
 }
 
 Choices tune_graph(const TuningArguments& arguments, const Graph& graph,
-                   const PipelineOptions& options, const Provenance& provenance, Choices stored) {
+                   const PipelineOptions& options, const Provenance& provenance, Choices stored, std::string& log) {
   Choices usable;
   const Problems problems = open_problems(graph, options, stored, usable);
   progress(std::format("tuning {}; {} already tuned", counted(problems.size(), "problem"),
@@ -110,6 +110,8 @@ Choices tune_graph(const TuningArguments& arguments, const Graph& graph,
   const Toolchain toolchain(options.target);
   ProgramTrials trials(graph, options, usable, provenance, toolchain);
   TunerResult result = tune(problems, arguments.candidates, trials);
+  log += log.empty() ? result.log : result.log.substr(result.log.find('\n') + 1);
+  result.log = log;
   write_files(arguments, options.target, result);
   result.choices.merge(stored);
   return result.choices;

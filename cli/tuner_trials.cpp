@@ -119,6 +119,7 @@ ProgramTrials::ProgramTrials(const Graph& graph, PipelineOptions options, Choice
       toolchain_(toolchain),
       weights_(folder_.path() / "weights.bin") {
   options_.dump = nullptr;
+  for (StatePair& state : options_.states) state.internal = false;  // So that it is compared too.
 }
 
 Program ProgramTrials::lowered(Choices choices) {

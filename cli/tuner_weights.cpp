@@ -6,14 +6,6 @@
 #include "runtime/host/files.h"
 
 namespace ingot {
-namespace {
-
-size_t footprint(const Buffer& buffer) {
-  constexpr size_t Alignment = 256;
-  return (buffer.bytes() / Alignment + 1) * Alignment;
-}
-
-}  // namespace
 
 WeightPool::WeightPool(std::filesystem::path file) : file_(std::move(file)) {
   if (!std::ofstream(file_)) rt::fail_to_write(file_);
@@ -32,7 +24,7 @@ WeightPool::Piece& WeightPool::piece_for(const Buffer& buffer) {
   if (is_new) {
     piece.buffer = buffer;
     piece.buffer.offset = end_;
-    end_ += footprint(buffer);
+    end_ += buffer.footprint();
   }
   return piece;
 }
@@ -42,7 +34,7 @@ void WeightPool::place(Program& program) {
   for (Buffer& buffer : program.buffers) {
     if (buffer.kind != Buffer::Kind::Weight) continue;
     buffer.offset = piece_for(buffer).buffer.offset;
-    program.weight_bytes = std::max(program.weight_bytes, buffer.offset + footprint(buffer));
+    program.weight_bytes = std::max(program.weight_bytes, buffer.offset + buffer.footprint());
   }
 }
 
@@ -56,10 +48,10 @@ void WeightPool::fill(const Program& program) {
     Program alone;
     alone.buffers = {buffer};
     alone.buffers[0].offset = 0;
-    alone.weight_bytes = footprint(buffer);
+    alone.weight_bytes = buffer.footprint();
     std::fstream out(file_, std::ios::binary | std::ios::in | std::ios::out);
     out.seekp(static_cast<std::streamoff>(buffer.offset));
-    write_weights(alone, out);
+    write_weights(std::move(alone), out);
     out.close();
     if (!out) rt::fail_to_write(file_);
     piece.written = true;

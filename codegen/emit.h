@@ -1,11 +1,11 @@
-// Prints a Program as the generated part of a source tree.
+// Prints a Bundle as the generated part of a source tree.
 #pragma once
 
 #include <iosfwd>
 #include <string>
 #include <vector>
 
-#include "ir/program.h"
+#include "ir/bundle.h"
 
 namespace ingot {
 
@@ -19,9 +19,9 @@ struct SourceFile {
 
 /// "model.cpp", which defines rt::model(), and "kernels_N.cu" (".cpp" for the CPU), which can be
 /// compiled side by side. They include "runtime/...", relative to the root of the tree.
-std::vector<SourceFile> emit_sources(const Program& program, const ModelIdentity& identity);
+std::vector<SourceFile> emit_sources(const Bundle& bundle, const ModelIdentity& identity);
 
-/// Writes exactly program.weight_bytes bytes.
-void write_weights(const Program& program, std::ostream& out);
+/// Writes exactly bundle.weight_bytes bytes.
+void write_weights(const Bundle& bundle, std::ostream& out);
 
 }  // namespace ingot

@@ -57,14 +57,14 @@ void remove_earlier_tree(const fs::path& folder, const std::string& new_makefile
   for (const fs::path& path : ours) fs::remove_all(path);
 }
 
-std::string makefile(const Program& program, const std::vector<SourceFile>& sources,
+std::string makefile(const Bundle& bundle, const std::vector<SourceFile>& sources,
                      const TreeExtras& extras) {
   std::string text = std::string(Signature) + " `make` builds ./model.\n\n";
-  text += "TARGET := " + program.target.name + "\nKERNELS :=";
+  text += "TARGET := " + bundle.target().name + "\nKERNELS :=";
   for (const SourceFile& source : sources) {
     if (source.path.starts_with("kernels_")) text += " " + source.path;
   }
-  text += program.uses_cublaslt ? "\nLIBRARIES := -lcublasLt" : "\nLIBRARIES :=";
+  text += bundle.uses_cublaslt() ? "\nLIBRARIES := -lcublasLt" : "\nLIBRARIES :=";
   if (extras.server) text += "\nSERVER := yes";
   if (!extras.library.empty()) {
     text +=
@@ -117,10 +117,10 @@ std::string symbol_prefix(const std::string& library) {
   return prefix;
 }
 
-void write_sources(const fs::path& folder, const Program& program, const ModelIdentity& identity,
+void write_sources(const fs::path& folder, const Bundle& bundle, const ModelIdentity& identity,
                    const std::vector<size_t>& input_file_numbers, const TreeExtras& extras) {
-  std::vector<SourceFile> sources = emit_sources(program, identity);
-  const std::string rules = makefile(program, sources, extras);
+  std::vector<SourceFile> sources = emit_sources(bundle, identity);
+  const std::string rules = makefile(bundle, sources, extras);
   remove_earlier_tree(folder, rules);
   write_file(folder / "Makefile", rules);
   for (SourceFile& source : sources) {
@@ -128,16 +128,16 @@ void write_sources(const fs::path& folder, const Program& program, const ModelId
     write_file(folder / source.path, source.text);
   }
   for (const RuntimeFile& file : runtime_files()) {
-    if (is_needed(file.path, program.target, extras)) write_file(folder / file.path, file.text);
+    if (is_needed(file.path, bundle.target(), extras)) write_file(folder / file.path, file.text);
   }
 }
 
-void append_weights(const fs::path& file, const Program& program) {
+void append_weights(const fs::path& file, const Bundle& bundle) {
   std::ofstream out(file, std::ios::binary | std::ios::app);
   if (out) {
     out << std::string(-fs::file_size(file) % rt::WeightAlignment, '\0');
-    write_weights(program, out);
-    const rt::WeightsTrailer trailer{program.weight_bytes};
+    write_weights(bundle, out);
+    const rt::WeightsTrailer trailer{bundle.weight_bytes};
     out.write(reinterpret_cast<const char*>(&trailer), sizeof(trailer));
   }
   close_checked(out, file);

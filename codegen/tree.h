@@ -1,4 +1,4 @@
-// Writes a Program as a source tree that make alone can build.
+// Writes a Bundle as a source tree that make alone can build.
 #pragma once
 
 #include <filesystem>
@@ -30,12 +30,12 @@ std::string symbol_prefix(const std::string& library);
 
 /// Writes all but weights.bin. `input_file_numbers` is for rt::input_file_numbers(). Replaces an
 /// earlier tree, and throws InputError rather than overwrite anything else.
-void write_sources(const std::filesystem::path& folder, const Program& program,
+void write_sources(const std::filesystem::path& folder, const Bundle& bundle,
                    const ModelIdentity& identity, const std::vector<size_t>& input_file_numbers,
                    const TreeExtras& extras = {});
 
 /// Pads `file`, which may be new, and adds the weights and their trailer. On an empty file this
 /// gives a tree's weights.bin; on the tree's objects/code, the finished executable.
-void append_weights(const std::filesystem::path& file, const Program& program);
+void append_weights(const std::filesystem::path& file, const Bundle& bundle);
 
 }  // namespace ingot

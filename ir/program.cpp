@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/interpreter.h"
+
 namespace ingot {
 namespace {
 
@@ -34,6 +36,25 @@ std::string describe(const Program& program, const std::vector<BufferId>& buffer
 }
 
 }  // namespace
+
+size_t Buffer::footprint() const {
+  constexpr size_t kAlignment = 256;
+  // An empty buffer gets space too: a faulty index is clamped to element 0.
+  return (std::max<size_t>(bytes(), 1) + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+void Buffer::pack(const std::function<void(const std::byte*, size_t)>& take) const {
+  std::vector<Tensor> parts;
+  parts.reserve(packings.size());
+  for (const auto& [source, shape, map] : packings) {
+    const bool unchanged = shape == source.shape && map == IndexMap{variables(shape), {}};
+    parts.push_back(unchanged ? source : apply_view(source, shape, map, Scalar::of(dtype, 0)));
+  }
+  const size_t piece = parts.size() > 1 ? run * size_of(dtype) : bytes();
+  for (size_t start = 0; start < parts[0].byte_size(); start += piece) {
+    for (const Tensor& part : parts) take(part.data() + start, piece);
+  }
+}
 
 int TemplateChoice::field(const std::string& key) const {
   const auto found = std::ranges::find(fields, key, &std::pair<std::string, int>::first);
@@ -76,6 +97,16 @@ std::vector<BufferId> Step::writes() const {
     for (const Store& store : body->stores) add_once(buffers, store.place.buffer);
   }
   return buffers;
+}
+
+void Step::replace_buffer(BufferId from, BufferId to) {
+  const auto replace = [=](BufferId& id) { id = id == from ? to : id; };
+  for (Body* body : bodies()) {
+    for (Instruction& instruction : body->code) replace(instruction.place.buffer);
+    for (Store& store : body->stores) replace(store.place.buffer);
+  }
+  if (auto* sort = std::get_if<SortKernel>(&kernel)) replace(sort->positions);
+  if (auto* call = std::get_if<LibraryKernel>(&kernel)) replace(call->result);
 }
 
 std::string to_text(const Program& program) {

@@ -1,6 +1,7 @@
 // A compiled model: buffers, and the kernels that fill them in order.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -21,7 +22,7 @@ struct Packing {
 };
 
 struct Buffer {
-  enum class Kind : uint8_t { Unused, Interface, Temporary, Weight };
+  enum class Kind : uint8_t { Unused, Interface, Temporary, Weight, State };
 
   Kind kind = Kind::Temporary;
   DType dtype = DType::F32;
@@ -32,6 +33,10 @@ struct Buffer {
   int64_t run = 0;
 
   size_t bytes() const { return static_cast<size_t>(count) * size_of(dtype); }
+  /// What it takes up, with its alignment.
+  size_t footprint() const;
+  /// Packs a weight, and hands over its bytes piece by piece.
+  void pack(const std::function<void(const std::byte*, size_t)>& take) const;
 };
 
 /// kRow counts packets.
@@ -128,6 +133,7 @@ struct Step {
   std::vector<const Body*> bodies() const;
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
+  void replace_buffer(BufferId from, BufferId to);
 };
 
 struct Port {
@@ -137,6 +143,24 @@ struct Port {
   BufferId buffer = -1;
   std::optional<Tensor> frozen;
   int64_t index_limit = 0;
+  int row_axis = -1;  ///< See Bundle::row_dimension.
+  /// For an output whose size depends on data: its true shape, as int64 values.
+  BufferId size_buffer = -1;
+};
+
+/// Asks that an output feed an input of the next run.
+struct StatePair {
+  std::string input, output;
+  std::optional<Tensor> initial;  ///< Zeros if unset.
+  bool internal = false;          ///< The program does not show it among its outputs.
+};
+
+/// An input and an output that share a buffer.
+struct KeptState {
+  size_t input = 0, output = 0;  ///< Positions among the ports.
+  BufferId initial = -1;         ///< A weight, or -1 for zeros.
+  bool internal = false;
+  bool copied = false;  ///< A last step copies it back, since updating it in place was not safe.
 };
 
 struct Program {
@@ -145,6 +169,7 @@ struct Program {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::vector<Port> inputs, outputs;
+  std::vector<KeptState> states;
   std::vector<std::string> fault_sites;
   size_t weight_bytes = 0, arena_bytes = 0;
   bool uses_cublaslt = false;

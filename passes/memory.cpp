@@ -6,12 +6,6 @@
 namespace ingot {
 namespace {
 
-/// An empty buffer gets space too: a faulty index is clamped to element 0.
-size_t footprint(const Buffer& buffer) {
-  constexpr size_t kAlignment = 256;
-  return (std::max<size_t>(buffer.bytes(), 1) + kAlignment - 1) / kAlignment * kAlignment;
-}
-
 struct Life {
   BufferId buffer = -1;
   int first = -1, last = -1;
@@ -57,11 +51,13 @@ void prune_stores(Program& program) {
 
 void plan_memory(Program& program) {
   program.weight_bytes = program.arena_bytes = 0;
-  for (Buffer& buffer : program.buffers) {
-    if (buffer.kind != Buffer::Kind::Weight && buffer.kind != Buffer::Kind::Interface) continue;
-    size_t& end = buffer.kind == Buffer::Kind::Weight ? program.weight_bytes : program.arena_bytes;
-    buffer.offset = end;
-    end += footprint(buffer);
+  for (const auto kind : {Buffer::Kind::Weight, Buffer::Kind::State, Buffer::Kind::Interface}) {
+    size_t& end = kind == Buffer::Kind::Weight ? program.weight_bytes : program.arena_bytes;
+    for (Buffer& buffer : program.buffers) {
+      if (buffer.kind != kind) continue;
+      buffer.offset = end;
+      end += buffer.footprint();
+    }
   }
 
   // A kernel touches the arena only once the one before it has finished, even where they overlap.
@@ -87,8 +83,8 @@ void plan_memory(Program& program) {
       taken.insert(taken.end(), taken_at[step].begin(), taken_at[step].end());
     }
     Buffer& buffer = program.buffers[life.buffer];
-    buffer.offset = best_fit(std::move(taken), start, footprint(buffer));
-    const size_t end = buffer.offset + footprint(buffer);
+    buffer.offset = best_fit(std::move(taken), start, buffer.footprint());
+    const size_t end = buffer.offset + buffer.footprint();
     for (int step = life.first; step <= life.last; ++step)
       taken_at[step].emplace_back(buffer.offset, end);
     program.arena_bytes = std::max(program.arena_bytes, end);

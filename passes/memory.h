@@ -8,7 +8,8 @@ namespace ingot {
 /// Drops the stores that nothing reads, then the kernels and buffers that are left without a use.
 void prune_stores(Program& program);
 
-/// Gives each buffer its offset. Temporaries share the arena wherever their lives do not overlap.
+/// Gives each buffer its offset. State comes first in the arena. Temporaries share it wherever
+/// their lives do not overlap.
 void plan_memory(Program& program);
 
 /// Notes, for each input that indexes a table, how long the table is.

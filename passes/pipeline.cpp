@@ -3,6 +3,7 @@
 #include "passes/fusion/plan.h"
 #include "passes/lowering/lowering.h"
 #include "passes/memory.h"
+#include "passes/state.h"
 
 namespace ingot {
 
@@ -10,6 +11,7 @@ Program lower_graph(const Graph& graph, const PipelineOptions& options) {
   Program program = lower(graph, plan_fusion(graph, options), options);
   // Lowering stores every value that it computes; only now is it known which ones are read.
   prune_stores(program);
+  keep_states(program, options);
   plan_memory(program);
   find_index_limits(program);
   if (options.dump) options.dump("kernels", to_text(program));

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "ir/graph.h"
 #include "ir/program.h"
@@ -13,6 +14,11 @@ namespace ingot {
 struct PipelineOptions {
   Target target;
   Precision precision = Precision::Model;
+  /// Patterns of ONNX node names that a 16-bit precision leaves in float32.
+  std::vector<std::string> keep_fp32;
+  std::vector<StatePair> states;
+  /// Set if there are several variants: a weight is then packed alike whichever kernel reads it.
+  bool shares_weights = false;
   /// False for -O0: no rewrites, and one plain kernel for each node.
   bool optimize = true;
   bool cublaslt = false;

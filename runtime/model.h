@@ -19,7 +19,8 @@ struct List {
   const T& operator[](size_t index) const { return items[index]; }
 };
 
-/// A graph input or output: row-major, at `offset` in the arena. Runs never overwrite inputs.
+/// A graph input or output: row-major, at `offset` in the arena. Runs overwrite no input but
+/// state.
 struct TensorInfo {
   const char* name;
   DType dtype;
@@ -30,6 +31,27 @@ struct TensorInfo {
   const unsigned char* frozen = nullptr;
   /// For an integer input that indexes a table: the table's length, so random inputs are valid.
   int64_t index_limit = 0;
+  /// The axis whose size follows Model::row_dimension, or -1.
+  int row_axis = -1;
+  /// For either end of a state: its position in Model::states.
+  int state = -1;
+  /// For an output whose size depends on data: where its true shape is in the arena, as int64
+  /// values; otherwise -1. `shape` is then the capacity, and the values lie dense at the front.
+  int64_t size_offset = -1;
+};
+
+/// A tensor that stays in the arena between runs. Variants share it if it has one shape in them.
+struct StateInfo {
+  const char* input;
+  const char* output;
+  DType dtype;
+  List<int64_t> shape;
+  size_t offset;
+  size_t bytes;
+  /// Where its first value is in the weights; -1 for zeros.
+  int64_t initial = -1;
+  /// Not shown among the program's outputs.
+  bool internal = false;
 };
 
 /// Memory of the target: the GPU's or the host's. Every pointer is aligned to 256 bytes.
@@ -54,24 +76,55 @@ struct StepInfo {
   double operations_per_cycle = 0;
 };
 
+struct DimInfo {
+  const char* name;
+  int64_t size;
+};
+
+/// The kernels for one set of shapes. All variants have the same tensors, by name and type.
+struct Variant {
+  List<DimInfo> dims;
+  List<TensorInfo> inputs;  ///< In the order of ONNX's input_N files, frozen ones included.
+  List<TensorInfo> outputs;
+  List<StepInfo> steps;
+  /// Its size of Model::row_dimension, or 0.
+  int64_t rows = 0;
+  /// The first variant that differs from this one in nothing but `rows`.
+  size_t family = 0;
+  /// A rough time for one run, to choose between padding and splitting.
+  double cost = 0;
+};
+
+struct Property {
+  const char* key;
+  const char* value;
+};
+
+/// The largest size of a row dimension. The compiler's proof covers every size up to it.
+constexpr int64_t MostRows = 1 << 20;
+
 struct Model {
   const char* name;
   const char* hash;
   const char* compiler_version;
   const char* target;  ///< "cpu", "sm_90", ...
   const char* precision;
-  List<TensorInfo> inputs;  ///< In the order of ONNX's input_N files, frozen ones included.
-  List<TensorInfo> outputs;
-  List<StepInfo> steps;
+  List<Variant> variants;  ///< At least one.
+  List<StateInfo> states;
+  List<Property> properties;
   List<const char*> fault_sites;
   size_t weight_bytes;
   size_t arena_bytes;
+  /// The dimension whose rows are independent, so that it takes any size; or "".
+  const char* row_dimension = "";
+  /// Why there is none, if the compiler looked for one; or "".
+  const char* row_obstacle = "";
 };
 
 /// Defined by the generated model.cpp.
 const Model& model();
 
-/// For each of Model::inputs, the N of its input_N file. Inputs that --const removed leave gaps.
+/// For each of Variant::inputs, the N of its input_N file. Inputs that --const removed leave gaps.
 List<size_t> input_file_numbers();
 
 }  // namespace ingot::rt

@@ -27,7 +27,7 @@ Json ports_of(const std::vector<Port>& ports) {
 }
 
 Json buffers_of(const Program& program) {
-  constexpr const char* Kinds[]{"unused", "interface", "temporary", "weight"};
+  constexpr const char* Kinds[]{"unused", "interface", "temporary", "weight", "interface"};
   Json list = Json::array();
   for (const Buffer& buffer : program.buffers) {
     list.push_back({{"kind", Kinds[static_cast<int>(buffer.kind)]},
@@ -93,8 +93,9 @@ void fill_in(std::string& page, std::string_view name, std::string_view text) {
 
 }  // namespace
 
-std::string report_page(const Program& program, const ModelIdentity& identity, size_t onnx_nodes,
+std::string report_page(const Bundle& bundle, const ModelIdentity& identity, size_t onnx_nodes,
                         const std::string& profile) {
+  const Program& program = bundle.variants[0].program;
   const Json data{{"name", identity.name},
                   {"hash", identity.hash},
                   {"compiler", identity.compiler_version},

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/host/text.h"
@@ -41,10 +42,6 @@ char* allocate_arena(size_t bytes) {
   return static_cast<char*>(memset(arena, 0xFF, bytes));
 }
 
-void copy(void* to, const void* from, size_t bytes) {
-  if (bytes > 0) memcpy(to, from, bytes);
-}
-
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(const Model& model, const char* weights, int threads)
@@ -52,49 +49,46 @@ class CpuExecutor final : public Executor {
         pool_(threads > 0 ? threads : default_thread_count()),
         name_(text("CPU, %d thread%s", pool_.size(), pool_.size() == 1 ? "" : "s")),
         context_{allocate_arena(model.arena_bytes), weights, &fault_, &pool_} {}
-  ~CpuExecutor() override { free(context_.arena); }
+  ~CpuExecutor() override {
+    free(context_.arena);
+    for (char* block : host_blocks_) free(block);
+  }
 
   const char* device_name() const override { return name_.c_str(); }
-  size_t launch_count() const override { return model_.steps.size(); }
+  const Context& context() const override { return context_; }
   bool overlaps_steps() const override { return false; }
+  char* host_memory(size_t bytes) override {
+    return host_blocks_.emplace_back(allocate_arena(bytes));
+  }
+  char* device_memory(size_t bytes) override { return host_memory(bytes); }
 
-  char* input(size_t index) override { return context_.arena + model_.inputs[index].offset; }
-  const char* output(size_t index) const override {
-    return context_.arena + model_.outputs[index].offset;
+  size_t prepare(size_t variant) override { return model_.variants[variant].steps.size(); }
+
+  void launch(size_t variant, size_t steps) override {
+    const List<StepInfo> all = model_.variants[variant].steps;
+    for (size_t i = 0; i < steps && i < all.size(); ++i) all[i].launch(context_);
   }
 
-  int run() override {
-    fault_ = 0;
-    for (const StepInfo& step : model_.steps) step.launch(context_);
-    return fault_;
-  }
-
-  void enqueue(const void* const* inputs, void* const* outputs, void* /*stream*/) override {
-    for (const TensorInfo& info : model_.inputs) {
-      if (info.frozen == nullptr) copy(context_.arena + info.offset, *inputs++, info.bytes);
-    }
-    if (const int fault = run(); fault != 0) queued_fault_ = fault;
-    for (const TensorInfo& info : model_.outputs) {
-      if (void* to = *outputs++) copy(to, context_.arena + info.offset, info.bytes);
+  void copy_lines(const LineCopy& lines) override {
+    for (size_t i = 0; i < lines.count && lines.bytes > 0; ++i) {
+      memcpy(lines.to + i * lines.to_pitch, lines.from + i * lines.from_pitch, lines.bytes);
     }
   }
 
-  int wait() override { return std::exchange(queued_fault_, 0); }
-  void* thread_stream() const override { return nullptr; }
+  void zero(char* in_arena, size_t bytes) override { memset(in_arena, 0, bytes); }
 
-  double time_replays(size_t steps, int replays) override {
-    const double start = now_us();
-    for (int replay = 0; replay < replays; ++replay) {
-      for (size_t i = 0; i < steps; ++i) model_.steps[i].launch(context_);
-    }
-    return (now_us() - start) / replays;
+  void mark(int slot) override { marks_[slot] = now_us(); }
+  void await_mark(int /*slot*/) override {}
+  double microseconds_between_marks(int first, int second) override {
+    return marks_[second] - marks_[first];
   }
+  int wait() override { return std::exchange(fault_, 0); }
 
-  void time_steps(double* microseconds) override {
-    for (size_t i = 0; i < model_.steps.size(); ++i) {
+  void time_steps(size_t variant, double* microseconds) override {
+    for (const StepInfo& step : model_.variants[variant].steps) {
       const double start = now_us();
-      model_.steps[i].launch(context_);
-      microseconds[i] = now_us() - start;
+      step.launch(context_);
+      *microseconds++ = now_us() - start;
     }
   }
 
@@ -102,7 +96,8 @@ class CpuExecutor final : public Executor {
   const Model& model_;
   ThreadPool pool_;
   std::string name_;
-  int queued_fault_ = 0;
+  std::vector<char*> host_blocks_;
+  double marks_[Marks]{};
   alignas(256) int fault_ = 0;
   Context context_;
 };

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdlib>
+#include <deque>
 #include <map>
 #include <memory>
 #include <utility>
@@ -96,27 +97,25 @@ double microseconds_between(const Event& start, const Event& end) {
 class CudaExecutor final : public Executor {
  public:
   CudaExecutor(const Model& model, const char* weights, int device)
-      : model_(model),
-        device_(device),
-        name_(check_gpu(model.target, device)),
-        graphs_(model.steps.size() + 1) {
+      : model_(model), device_(device), name_(check_gpu(model.target, device)) {
     const DeviceScope scope(device_);
     cudaGetLastError();  // An earlier executor's failure must not be taken for a launch's.
-    check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "starting");
-    create(start_);
-    create(end_);
+    check(cudaStreamCreateWithFlags(&own_stream_.handle, cudaStreamNonBlocking), "starting");
+    stream_ = own_stream_.handle;
+    for (Event& event : marks_) create(event);
+    check(cudaEventCreateWithFlags(&returned_.handle, cudaEventDisableTiming), "starting");
     context_ = {allocate(arena_, model.arena_bytes), share_weights(weights),
-                reinterpret_cast<int*>(allocate(fault_, sizeof(int))), stream_.handle};
-    allocate_staging();
+                reinterpret_cast<int*>(allocate(fault_, sizeof(int))), own_stream_.handle};
+    seen_fault_ = reinterpret_cast<int*>(host_memory(sizeof(int)));
+    *seen_fault_ = 0;
     // A value that no kernel wrote then shows as NaN or -1.
     check(cudaMemset(arena_.handle, 0xFF, model.arena_bytes), "filling the arena");
     check(cudaMemset(fault_.handle, 0, sizeof(int)), "clearing the fault word");
     check(cudaDeviceSynchronize(), "copying the weights");
-    if (!step_by_step_) graph(model.steps.size());
   }
 
   const char* device_name() const override { return name_.c_str(); }
-  size_t launch_count() const override { return launches_; }
+  const Context& context() const override { return context_; }
   bool overlaps_steps() const override { return true; }
 
   double roofline_us(const StepInfo& step) const override {
@@ -135,89 +134,121 @@ class CudaExecutor final : public Executor {
                           step.operations / step.operations_per_cycle / cycles_per_us);
   }
 
-  char* input(size_t index) override { return staged(index); }
-  const char* output(size_t index) const override { return staged(model_.inputs.size() + index); }
-
-  int run() override {
-    for (size_t i = 0; i < model_.inputs.size(); ++i) {
-      const TensorInfo& info = model_.inputs[i];
-      if (info.frozen == nullptr) copy(context_.arena + info.offset, staged(i), info.bytes);
-    }
-    if (step_by_step_) {
-      for (size_t i = 0; i < model_.steps.size(); ++i) launch(i, true);
-    } else {
-      replay(graph(model_.steps.size()));
-    }
-    for (size_t i = 0; i < model_.outputs.size(); ++i) {
-      const TensorInfo& info = model_.outputs[i];
-      copy(staged(model_.inputs.size() + i), context_.arena + info.offset, info.bytes);
-    }
-    int& fault = staged_fault();
-    fault = 0;
-    if (model_.fault_sites.size() > 0) copy(&fault, fault_.handle, sizeof(int));
-    check(cudaStreamSynchronize(stream_.handle), "running the model");
-    if (fault != 0) {
-      check(cudaMemsetAsync(fault_.handle, 0, sizeof(int), stream_.handle), "clearing the fault");
-    }
-    return fault;
+  char* host_memory(size_t bytes) override {
+    const DeviceScope scope(device_);
+    void*& block = pinned_.emplace_back().handle;
+    check(cudaMallocHost(&block, bytes > 0 ? bytes : 1), "allocating pinned memory");
+    return static_cast<char*>(block);
   }
 
-  void enqueue(const void* const* inputs, void* const* outputs, void* erased) override {
+  char* device_memory(size_t bytes) override {
     const DeviceScope scope(device_);
-    auto* const stream = static_cast<cudaStream_t>(erased);
-    // The last run may be on another stream, and still be using the arena.
-    check(cudaStreamWaitEvent(stream, end_.handle), "waiting for the last run");
-    for (const TensorInfo& info : model_.inputs) {
-      if (info.frozen == nullptr) copy(context_.arena + info.offset, *inputs++, info.bytes, stream);
+    return allocate(scratch_.emplace_back(), bytes);
+  }
+
+  size_t prepare(size_t variant) override {
+    const DeviceScope scope(device_);
+    const size_t steps = model_.variants[variant].steps.size();
+    return step_by_step_ ? steps : captured(variant, steps).launches;
+  }
+
+  void launch(size_t variant, size_t steps) override {
+    const DeviceScope scope(device_);
+    const List<StepInfo> all = model_.variants[variant].steps;
+    if (steps > all.size()) steps = all.size();
+    if (!step_by_step_) {
+      check(cudaGraphLaunch(captured(variant, steps).graph.handle, stream_), "running the model");
+      return;
     }
-    check(cudaGraphLaunch(graph(model_.steps.size()), stream), "running the model");
-    for (const TensorInfo& info : model_.outputs) {
-      if (void* to = *outputs++) copy(to, context_.arena + info.offset, info.bytes, stream);
+    check(cudaStreamSynchronize(stream_), "copying the inputs");
+    for (size_t i = 0; i < steps; ++i) launch_step(all, i, true);
+  }
+
+  void copy_lines(const LineCopy& lines) override {
+    constexpr size_t LongestPitch = INT32_MAX;
+    if (lines.bytes == 0 || lines.count == 0) return;
+    const DeviceScope scope(device_);
+    if (lines.count > 1 && lines.to_pitch <= LongestPitch && lines.from_pitch <= LongestPitch) {
+      check(cudaMemcpy2DAsync(lines.to, lines.to_pitch, lines.from, lines.from_pitch, lines.bytes,
+                              lines.count, cudaMemcpyDefault, stream_),
+            "copying rows of a tensor");
+      return;
     }
-    if (model_.fault_sites.size() > 0) copy(&staged_fault(), fault_.handle, sizeof(int), stream);
-    check(cudaEventRecord(end_.handle, stream), "recording an event");
+    for (size_t i = 0; i < lines.count; ++i) {
+      check(cudaMemcpyAsync(lines.to + i * lines.to_pitch, lines.from + i * lines.from_pitch,
+                            lines.bytes, cudaMemcpyDefault, stream_),
+            "copying a tensor");
+    }
+  }
+
+  void zero(char* in_arena, size_t bytes) override {
+    const DeviceScope scope(device_);
+    if (bytes > 0) check(cudaMemsetAsync(in_arena, 0, bytes, stream_), "clearing the state");
+  }
+
+  void mark(int slot) override { record(marks_[slot]); }
+  void await_mark(int slot) override {
+    check(cudaEventSynchronize(marks_[slot].handle), "running the model");
+  }
+  double microseconds_between_marks(int first, int second) override {
+    return microseconds_between(marks_[first], marks_[second]);
   }
 
   int wait() override {
     const DeviceScope scope(device_);
-    check(cudaEventSynchronize(end_.handle), "running the model");
-    const int fault = std::exchange(staged_fault(), 0);
+    if (borrows_) {
+      check(cudaEventSynchronize(returned_.handle), "running the model");
+    } else {
+      fetch_fault();
+      check(cudaStreamSynchronize(stream_), "running the model");
+    }
+    const int fault = std::exchange(*seen_fault_, 0);
     if (fault != 0) {
-      check(cudaMemsetAsync(fault_.handle, 0, sizeof(int), stream_.handle), "clearing the fault");
-      record(end_);
+      check(cudaMemsetAsync(fault_.handle, 0, sizeof(int), own_stream_.handle), "clearing a fault");
+      check(cudaStreamSynchronize(own_stream_.handle), "clearing a fault");
     }
     return fault;
   }
 
-  void* thread_stream() const override { return cudaStreamPerThread; }
-
-  double time_replays(size_t steps, int replays) override {
-    cudaGraphExec_t timed = graph(steps);
-    // Keeps the GPU busy while the timed replays are queued, and fills its caches.
-    replay(timed);
-    record(start_);
-    for (int i = 0; i < replays; ++i) replay(timed);
-    record(end_);
-    return microseconds_between(start_, end_) / replays;
+  void borrow_stream(void* stream) override {
+    const DeviceScope scope(device_);
+    if (!borrows_) check(cudaStreamSynchronize(own_stream_.handle), "starting");
+    borrows_ = true;
+    stream_ = static_cast<cudaStream_t>(stream);
+    // The last run may be on another stream, and still be using the arena.
+    check(cudaStreamWaitEvent(stream_, returned_.handle), "waiting for the last run");
   }
 
-  void time_steps(double* microseconds) override {
-    const size_t steps = model_.steps.size();
-    std::vector<Event> events(steps + 1);
+  void return_stream() override {
+    fetch_fault();
+    record(returned_);
+    stream_ = own_stream_.handle;
+  }
+
+  void* thread_stream() const override { return cudaStreamPerThread; }
+
+  void time_steps(size_t variant, double* microseconds) override {
+    const List<StepInfo> steps = model_.variants[variant].steps;
+    std::vector<Event> events(steps.size() + 1);
     for (Event& event : events) create(event);
     // Lets the host run ahead, so that its launch overhead is not what gets timed.
-    for (int i = 0; i < 3; ++i) replay(graph(steps));
+    for (int i = 0; i < 3; ++i) launch(variant, steps.size());
     record(events[0]);
-    for (size_t i = 0; i < steps; ++i) {
-      launch(i, false);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      launch_step(steps, i, false);
       record(events[i + 1]);
     }
-    for (size_t i = 0; i < steps; ++i) {
+    for (size_t i = 0; i < steps.size(); ++i) {
       microseconds[i] = microseconds_between(events[i], events[i + 1]);
     }
   }
 
  private:
+  struct Captured {
+    Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+    size_t launches = 0;
+  };
+
   char* allocate(DeviceMemory& memory, size_t bytes) const {
     const cudaError_t error = cudaMalloc(&memory.handle, bytes > 0 ? bytes : 1);
     if (error == cudaErrorMemoryAllocation) {
@@ -241,67 +272,40 @@ class CudaExecutor final : public Executor {
     return static_cast<const char*>(weights_->handle);
   }
 
-  /// Pinned memory holds the fault word, the inputs and the outputs.
-  void allocate_staging() {
-    constexpr size_t Alignment = 256;
-    size_t bytes = Alignment;
-    for (const List<TensorInfo>& tensors : {model_.inputs, model_.outputs}) {
-      for (const TensorInfo& info : tensors) {
-        staging_offsets_.push_back(bytes);
-        bytes += (info.bytes + Alignment - 1) / Alignment * Alignment;
-      }
-    }
-    check(cudaMallocHost(&staging_.handle, bytes), "allocating pinned memory");
-    staged_fault() = 0;
-  }
-
-  int& staged_fault() const { return *static_cast<int*>(staging_.handle); }
-
-  char* staged(size_t tensor) const {
-    return static_cast<char*>(staging_.handle) + staging_offsets_[tensor];
-  }
-
-  void copy(void* to, const void* from, size_t bytes) const {
-    copy(to, from, bytes, stream_.handle);
-  }
-
-  static void copy(void* to, const void* from, size_t bytes, cudaStream_t stream) {
-    if (bytes == 0) return;
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copying a tensor");
+  void fetch_fault() {
+    if (model_.fault_sites.size() > 0) copy(seen_fault_, fault_.handle, sizeof(int));
   }
 
   void record(const Event& event) const {
-    check(cudaEventRecord(event.handle, stream_.handle), "recording an event");
+    const DeviceScope scope(device_);
+    check(cudaEventRecord(event.handle, stream_), "recording an event");
   }
 
-  void replay(cudaGraphExec_t graph) const {
-    check(cudaGraphLaunch(graph, stream_.handle), "running the model");
-  }
-
-  void launch(size_t index, bool wait) const {
-    const StepInfo& step = model_.steps[index];
+  void launch_step(List<StepInfo> steps, size_t index, bool wait) const {
+    const StepInfo& step = steps[index];
     step.launch(context_);
     cudaError_t error = cudaGetLastError();
-    if (error == cudaSuccess && wait) error = cudaStreamSynchronize(stream_.handle);
+    if (error == cudaSuccess && wait) error = cudaStreamSynchronize(own_stream_.handle);
     if (error == cudaSuccess) return;
     check(error, text("launching step %zu, %s (%s), compiled for %s, on the %s", index, step.kernel,
                       step.nodes, model_.target, name_.c_str())
                      .c_str());
   }
 
-  /// The first `steps` steps as one graph, captured on first use.
-  cudaGraphExec_t graph(size_t steps) {
-    cudaGraphExec_t& ready = graphs_[steps].handle;
-    if (ready != nullptr) return ready;
+  /// A variant's first `steps` steps as one graph, captured on first use.
+  const Captured& captured(size_t variant, size_t steps) {
+    Captured& ready = graphs_[{variant, steps}];
+    if (ready.graph.handle != nullptr) return ready;
+    cudaStream_t stream = own_stream_.handle;
     // Relaxed, because a step's first launch may set up a library.
-    check(cudaStreamBeginCapture(stream_.handle, cudaStreamCaptureModeRelaxed), "starting a graph");
-    for (size_t i = 0; i < steps; ++i) launch(i, false);
-    Owned<cudaGraph_t, cudaGraphDestroy> captured;
-    check(cudaStreamEndCapture(stream_.handle, &captured.handle), "capturing the graph");
-    check(cudaGraphInstantiate(&ready, captured.handle, 0), "preparing the graph");
-    if (steps == model_.steps.size()) {
-      check(cudaGraphGetNodes(captured.handle, nullptr, &launches_), "counting kernels");
-    }
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "starting a graph");
+    for (size_t i = 0; i < steps; ++i) launch_step(model_.variants[variant].steps, i, false);
+    Owned<cudaGraph_t, cudaGraphDestroy> graph;
+    check(cudaStreamEndCapture(stream, &graph.handle), "capturing the graph");
+    check(cudaGraphGetNodes(graph.handle, nullptr, &ready.launches), "counting kernels");
+    check(cudaGraphInstantiate(&ready.graph.handle, graph.handle, 0), "preparing the graph");
+    // Otherwise the first launch would allocate.
+    if (ready.launches > 0) check(cudaGraphUpload(ready.graph.handle, stream), "loading the graph");
     return ready;
   }
 
@@ -309,15 +313,17 @@ class CudaExecutor final : public Executor {
   const int device_;
   const bool step_by_step_ = getenv("INGOT_SYNC") != nullptr;
   std::string name_;
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
-  Event start_, end_;
+  Owned<cudaStream_t, cudaStreamDestroy> own_stream_;
+  cudaStream_t stream_ = nullptr;  ///< Its own, or the one that is borrowed.
+  bool borrows_ = false;
+  Event marks_[Marks], returned_;
   DeviceMemory arena_, fault_;
   std::shared_ptr<DeviceMemory> weights_;
-  Owned<void*, cudaFreeHost> staging_;
-  std::vector<size_t> staging_offsets_;
-  std::vector<Owned<cudaGraphExec_t, cudaGraphExecDestroy>> graphs_;
+  std::deque<Owned<void*, cudaFreeHost>> pinned_;
+  std::deque<DeviceMemory> scratch_;
+  int* seen_fault_ = nullptr;
+  std::map<std::pair<size_t, size_t>, Captured> graphs_;
   Context context_{};
-  size_t launches_ = 0;
 };
 
 }  // namespace

@@ -10,36 +10,62 @@
 
 namespace ingot::rt {
 
+/// `count` lines of `bytes` each, whose starts lie a pitch apart.
+struct LineCopy {
+  char* to;
+  size_t to_pitch;
+  const char* from;
+  size_t from_pitch;
+  size_t bytes, count;
+};
+
+/// A queue of copies and runs, which happen in order. On a GPU only wait() and await_mark() wait.
+/// Pointers may be to the host's memory or the target's. Runner is the easier way to run a model.
 class Executor {
  public:
+  static constexpr int Marks = 4;
+
   Executor() = default;
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   virtual ~Executor() = default;
 
   virtual const char* device_name() const = 0;
-  virtual size_t launch_count() const = 0;
+  virtual const Context& context() const = 0;
+  char* arena() const { return context().arena; }
+  /// Host memory that copies reach without waiting, and the target's. Both last as long as the
+  /// executor.
+  virtual char* host_memory(size_t bytes) = 0;
+  virtual char* device_memory(size_t bytes) = 0;
 
-  /// Host memory for an input that is not frozen, and for an output.
-  virtual char* input(size_t index) = 0;
-  virtual const char* output(size_t index) const = 0;
+  /// Does now what the variant's first launch would have to. Returns its launches for each run.
+  virtual size_t prepare(size_t variant) = 0;
+  /// Runs a variant, or its first `steps` steps, on what the arena holds.
+  virtual void launch(size_t variant, size_t steps) = 0;
+  void launch(size_t variant) { launch(variant, SIZE_MAX); }
+  virtual void copy_lines(const LineCopy& lines) = 0;
+  void copy(void* to, const void* from, size_t bytes) {
+    copy_lines({static_cast<char*>(to), bytes, static_cast<const char*>(from), bytes, bytes, 1});
+  }
+  virtual void zero(char* in_arena, size_t bytes) = 0;
 
-  /// Runs once, from input() to output(). Returns the fault word.
-  virtual int run() = 0;
-
-  /// Queues a run on the caller's tensors, which are in host or device memory. `inputs` leaves out
-  /// the frozen ones, and a null output is skipped. `stream` is a cudaStream_t, on a GPU.
-  virtual void enqueue(const void* const* inputs, void* const* outputs, void* stream) = 0;
-  /// Waits for the queued runs. Returns the fault word of one of them, if any has one.
+  /// Marks the queue's present end. `slot` is below Marks.
+  virtual void mark(int slot) = 0;
+  /// Waits for what came before the mark, while later work goes on.
+  virtual void await_mark(int slot) = 0;
+  virtual double microseconds_between_marks(int first, int second) = 0;
+  /// Waits for everything. Returns the fault word of a run since the last wait, if any has one.
   virtual int wait() = 0;
-  /// A stream of the calling thread's own, which follows work on CUDA's default stream.
-  virtual void* thread_stream() const = 0;
 
-  /// Microseconds for each of `replays` back-to-back runs of the first `steps` steps, on the inputs
-  /// of the last run() and with no copies.
-  virtual double time_replays(size_t steps, int replays) = 0;
+  /// Work between these two goes to the caller's cudaStream_t, after all earlier work. A caller
+  /// that borrows a stream once does so for all later work.
+  virtual void borrow_stream(void* /*stream*/) {}
+  virtual void return_stream() {}
+  /// A stream of the calling thread's own, which follows work on CUDA's default stream.
+  virtual void* thread_stream() const { return nullptr; }
+
   /// Runs once, timing each step on its own.
-  virtual void time_steps(double* microseconds) = 0;
+  virtual void time_steps(size_t variant, double* microseconds) = 0;
   /// Whether a step may start before the last has ended, so that time_steps() overstates.
   virtual bool overlaps_steps() const = 0;
   /// The least time that the step's bytes or operations need at the rated speeds; 0 if unknown.
@@ -55,14 +81,13 @@ struct Placement {
 /// one device share the weights; open and delete them one at a time.
 Executor* open_executor(const Model& model, const char* weights, Placement placement = {});
 
-/// The node that a fault word stands for.
-inline const char* faulty_node(const Model& model, size_t fault) {
-  return fault <= model.fault_sites.size() ? model.fault_sites[fault - 1] : "?";
+/// What a fault word stands for.
+inline const char* fault_message(const Model& model, size_t fault) {
+  return fault <= model.fault_sites.size() ? model.fault_sites[fault - 1] : "the run failed";
 }
 
 [[noreturn]] inline void fail_on_fault(const Model& model, int fault) {
-  fail(BadInput, "node '%s' met an index that is out of range; check the inputs' values",
-       faulty_node(model, fault));
+  fail(BadInput, "%s", fault_message(model, fault));
 }
 
 /// Microseconds on a steady clock.

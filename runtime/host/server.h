@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "runtime/host/executor.h"
+#include "runtime/host/runner.h"
 
 namespace ingot::rt {
 
@@ -12,11 +12,13 @@ struct ServerOptions {
   std::string model_name;  ///< Empty for the model's own.
   size_t max_queue = 128;
   size_t max_body = 0;  ///< Zero leaves room for the model's inputs as JSON.
+  size_t max_sequences = 256;
+  bool no_batching = false;
 };
 
 /// Returns after SIGTERM or SIGINT, once the accepted requests are answered. Weak, since only a
 /// program that was compiled with --server has it.
-__attribute__((weak)) void serve(const Model& model, Executor& executor,
+__attribute__((weak)) void serve(Runner& runner,
                                  const ServerOptions& options);
 
 }  // namespace ingot::rt

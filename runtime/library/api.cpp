@@ -3,18 +3,30 @@
 
 #include <cstdio>
 #include <exception>
-#include <memory>
 #include <mutex>
 #include <vector>
 
-#include "runtime/host/executor.h"
+#include "runtime/host/runner.h"
 #include "runtime/host/text.h"
+#include "runtime/library/descriptions.h"
 
 /// Defined by weights.cpp.
 extern "C" const char* const ingot_library_weights;
 
+/// All that a run needs is allocated here.
 struct ingot_model_context {
-  std::unique_ptr<ingot::rt::Executor> executor;
+  explicit ingot_model_context(ingot::rt::Placement placement)
+      : runner(ingot::rt::model(), ingot_library_weights, placement) {
+    runner.prepare_all();
+  }
+
+  ingot::rt::Runner runner;
+  ingot::rt::Plan plan = plan_of(runner.model(), 0);
+  ingot::rt::PlanDescription chosen{runner.model(), plan};
+  /// For all of a variant's tensors, where the caller's arrays leave some out.
+  std::vector<ingot::rt::GivenShape> shapes{runner.model().variants[0].inputs.size()};
+  std::vector<const void*> inputs = std::vector<const void*>(shapes.size());
+  std::vector<void*> outputs = std::vector<void*>(runner.model().variants[0].outputs.size());
 };
 
 namespace ingot::rt {
@@ -43,48 +55,59 @@ ingot_status guarded(F body) {
   }
 }
 
-std::vector<ingot_tensor> open_tensors(List<TensorInfo> infos) {
-  std::vector<ingot_tensor> tensors;
-  for (const TensorInfo& info : infos) {
-    if (info.frozen != nullptr) continue;
-    tensors.push_back(
-        {info.name, name_of(info.dtype), info.shape.size(), info.shape.begin(), info.bytes});
-  }
-  return tensors;
-}
-
-struct Description {
-  const Model& model = rt::model();
-  std::vector<ingot_tensor> inputs = open_tensors(model.inputs);
-  std::vector<ingot_tensor> outputs = open_tensors(model.outputs);
-  ingot_description summary{model.name,         model.hash,       model.target,   model.precision,
-                            inputs.size(),      inputs.data(),    outputs.size(), outputs.data(),
-                            model.weight_bytes, model.arena_bytes};
-};
-
-const ingot_description& description() {
+const Offer& offer() {
   // Never destroyed, since other threads may still be running while the process exits.
-  static const Description* const made = new Description;
-  return made->summary;
+  static const Offer* const made = new Offer(model());
+  return *made;
 }
 
-Executor& executor_of(ingot_model_context* context) {
+ingot_model_context& checked(ingot_model_context* context) {
   if (context == nullptr) fail(BadInput, "the context is NULL");
-  return *context->executor;
+  return *context;
 }
 
-void check_pointers(const void* const* inputs, void* const* outputs) {
-  const ingot_description& wanted = description();
+template <class F>
+void on_stream(Runner& runner, void* stream, F work) {
+  runner.executor().borrow_stream(stream);
+  work();
+  runner.executor().return_stream();
+}
+
+void await(Runner& runner) {
+  if (const int fault = runner.wait(); fault != 0) fail_on_fault(model(), fault);
+}
+
+void enqueue(ingot_model_context& context, const void* const* inputs, void* const* outputs,
+             void* stream) {
+  const Variant& variant = model().variants[context.plan.variant];
   if (outputs == nullptr) fail(BadInput, "the array of outputs is NULL");
-  for (size_t i = 0; i < wanted.input_count; ++i) {
+  for (size_t i = 0; i < variant.inputs.size(); ++i) {
+    const TensorInfo& info = variant.inputs[i];
+    if (!is_given_each_run(info)) continue;
     if (inputs == nullptr) fail(BadInput, "the array of inputs is NULL");
-    if (inputs[i] != nullptr || wanted.inputs[i].bytes == 0) continue;
-    fail(BadInput, "input '%s' is NULL", wanted.inputs[i].name);
+    context.inputs[i] = *inputs++;
+    if (context.inputs[i] == nullptr && info.bytes > 0) fail(BadInput, "input '%s' is NULL", info.name);
   }
+  for (size_t i = 0; i < variant.outputs.size(); ++i) {
+    if (is_given_each_run(variant.outputs[i])) context.outputs[i] = *outputs++;
+  }
+  on_stream(context.runner, stream, [&] {
+    context.runner.enqueue(context.plan, context.inputs.data(), context.outputs.data());
+  });
 }
 
-void await(Executor& executor) {
-  if (const int fault = executor.wait(); fault != 0) fail_on_fault(model(), fault);
+template <class F>
+void change_state(ingot_model_context* context, F work) {
+  Runner& runner = checked(context).runner;
+  on_stream(runner, runner.executor().thread_stream(), [&] { work(runner); });
+  await(runner);
+}
+
+void check_state(size_t state, const void* values) {
+  if (state >= model().states.size()) {
+    fail(BadInput, "there is no state %zu; the model has %zu", state, model().states.size());
+  }
+  if (values == nullptr) fail(BadInput, "the state's values are NULL");
 }
 
 }  // namespace
@@ -92,10 +115,15 @@ void await(Executor& executor) {
 
 using namespace ingot::rt;
 
-const ingot_description* ingot_model_describe() {
-  const ingot_description* result = nullptr;
-  guarded([&] { result = &description(); });
+const ingot_offer* ingot_model_offer() {
+  const ingot_offer* result = nullptr;
+  guarded([&] { result = &offer().summary(); });
   return result;
+}
+
+const ingot_description* ingot_model_describe() {
+  const ingot_offer* all = ingot_model_offer();
+  return all != nullptr ? all->variants : nullptr;
 }
 
 ingot_status ingot_model_create(const ingot_options* options, ingot_model_context** context) {
@@ -106,43 +134,87 @@ ingot_status ingot_model_create(const ingot_options* options, ingot_model_contex
     if (chosen.device < 0 || chosen.threads < 0) {
       fail(BadInput, "the device and the number of threads cannot be negative");
     }
-    description();  // So that no run has to make it.
     const std::lock_guard lock(setup_mutex);
-    auto made = std::make_unique<ingot_model_context>();
-    made->executor.reset(
-        open_executor(model(), ingot_library_weights, {chosen.device, chosen.threads}));
-    *context = made.release();
+    *context = new ingot_model_context({chosen.device, chosen.threads});
   });
 }
 
 void ingot_model_destroy(ingot_model_context* context) {
   if (context == nullptr) return;
-  guarded([&] { context->executor->wait(); });
+  guarded([&] { context->runner.wait(); });
   const std::lock_guard lock(setup_mutex);
   delete context;
+}
+
+ingot_status ingot_model_set_shapes(ingot_model_context* context, const ingot_shape* inputs,
+                                    const ingot_description** chosen) {
+  return guarded([&] {
+    const List<TensorInfo> infos = model().variants[0].inputs;
+    std::vector<GivenShape>& shapes = checked(context).shapes;
+    for (size_t i = 0; i < infos.size(); ++i) {
+      if (!is_given_each_run(infos[i])) continue;
+      if (inputs == nullptr || (inputs->sizes == nullptr && inputs->rank > 0)) {
+        fail(BadInput, "the shape of input '%s' is NULL", infos[i].name);
+      }
+      shapes[i] = {inputs->sizes, inputs->rank};
+      ++inputs;
+    }
+    context->plan = find_plan(model(), shapes.data());
+    context->chosen.describe(context->plan);
+    if (chosen != nullptr) *chosen = &context->chosen.summary();
+  });
 }
 
 ingot_status ingot_model_run(ingot_model_context* context, const void* const* inputs,
                              void* const* outputs) {
   return guarded([&] {
-    Executor& executor = executor_of(context);
-    check_pointers(inputs, outputs);
-    executor.enqueue(inputs, outputs, executor.thread_stream());
-    await(executor);
+    Runner& runner = checked(context).runner;
+    enqueue(*context, inputs, outputs, runner.executor().thread_stream());
+    await(runner);
   });
 }
 
 ingot_status ingot_model_enqueue(ingot_model_context* context, const void* const* inputs,
                                  void* const* outputs, void* stream) {
-  return guarded([&] {
-    Executor& executor = executor_of(context);
-    check_pointers(inputs, outputs);
-    executor.enqueue(inputs, outputs, stream);
-  });
+  return guarded([&] { enqueue(checked(context), inputs, outputs, stream); });
 }
 
 ingot_status ingot_model_wait(ingot_model_context* context) {
-  return guarded([&] { await(executor_of(context)); });
+  return guarded([&] { await(checked(context).runner); });
+}
+
+ingot_status ingot_model_output_shape(ingot_model_context* context, size_t output, int64_t* sizes) {
+  return guarded([&] {
+    const Runner& runner = checked(context).runner;
+    const List<TensorInfo> infos = runner.last_variant().outputs;
+    for (size_t i = 0, shown = 0; i < infos.size(); ++i) {
+      if (!is_given_each_run(infos[i]) || shown++ != output) continue;
+      for (size_t axis = 0; axis < infos[i].shape.size(); ++axis) {
+        if (sizes == nullptr) fail(BadInput, "the place for the sizes is NULL");
+        sizes[axis] = runner.output_size(i, axis);
+      }
+      return;
+    }
+    fail(BadInput, "there is no output %zu", output);
+  });
+}
+
+ingot_status ingot_model_reset(ingot_model_context* context) {
+  return guarded([&] { change_state(context, [](Runner& runner) { runner.reset_state(); }); });
+}
+
+ingot_status ingot_model_get_state(ingot_model_context* context, size_t state, void* values) {
+  return guarded([&] {
+    check_state(state, values);
+    change_state(context, [&](Runner& runner) { runner.read_state(state, values); });
+  });
+}
+
+ingot_status ingot_model_set_state(ingot_model_context* context, size_t state, const void* values) {
+  return guarded([&] {
+    check_state(state, values);
+    change_state(context, [&](Runner& runner) { runner.write_state(state, values); });
+  });
 }
 
 const char* ingot_model_last_error() { return last_error; }

@@ -35,7 +35,7 @@ typedef struct ingot_description {
   const char* hash;
   const char* target; /* "cpu", "sm_90", ... */
   const char* precision;
-  size_t input_count; /* Inputs that were frozen while compiling are left out. */
+  size_t input_count; /* Inputs that were frozen while compiling are left out, as is state. */
   const ingot_tensor* inputs;
   size_t output_count;
   const ingot_tensor* outputs;
@@ -51,20 +51,48 @@ typedef struct ingot_options {
 
 #endif
 
+#ifndef INGOT_SHAPE_TYPES
+#define INGOT_SHAPE_TYPES
+
+typedef struct ingot_shape {
+  size_t rank;
+  const int64_t* sizes;
+} ingot_shape;
+
+/* The shapes that a model takes, and the state that it keeps. */
+typedef struct ingot_offer {
+  size_t variant_count;
+  const ingot_description* variants;
+  const char* any_size;      /* The dimension that takes any size, or NULL. */
+  const int* any_size_axes;  /* For each input: its axis along that dimension, or -1. */
+  size_t state_count;
+  const ingot_tensor* states; /* Named after their inputs. */
+} ingot_offer;
+
+#endif
+
 /* The memory for one run at a time. Contexts on one device share the weights. Any thread may use
    a context, but only one at a time. */
 typedef struct ingot_model_context ingot_model_context;
 
 /* NOLINTEND(modernize-use-using) */
 
-/* Needs no GPU. The result is never freed; it is NULL only if memory ran out. */
+/* These need no GPU. Their results are never freed, and are NULL only if memory ran out. The
+   description is the first variant's. */
 const ingot_description* ingot_model_describe(void);
+const ingot_offer* ingot_model_offer(void);
 
 /* `options` may be NULL. On failure, *context becomes NULL. */
 ingot_status ingot_model_create(const ingot_options* options, ingot_model_context** context);
 
 /* Waits for work in flight. NULL is allowed. */
 void ingot_model_destroy(ingot_model_context* context);
+
+/* Chooses the shapes of later runs, which are the first variant's until then. Takes one for each
+   input. Unless `chosen` is NULL, *chosen then describes those runs, with the room that each
+   output needs; it belongs to the context, and the next call rewrites it. */
+ingot_status ingot_model_set_shapes(ingot_model_context* context, const ingot_shape* inputs,
+                                    const ingot_description** chosen);
 
 /* Runs once and waits. Takes a pointer for each input and each output, in the
    description's order; a NULL output is skipped. On a GPU target, each may point to host or device
@@ -79,6 +107,16 @@ ingot_status ingot_model_enqueue(ingot_model_context* context, const void* const
 
 /* Waits for all that was queued, and reports an index that was out of range in any of it. */
 ingot_status ingot_model_wait(ingot_model_context* context);
+
+/* Writes an output's shape in the last run, which has been waited for, to `sizes`. It is the
+   described one, unless the output's size depends on data: the values then lie dense at the front. */
+ingot_status ingot_model_output_shape(ingot_model_context* context, size_t output, int64_t* sizes);
+
+/* These follow all that was queued, and wait. Reset gives all state its first value, as create
+   does. `state` is a position in the offer's states, and `values` is in host or device memory. */
+ingot_status ingot_model_reset(ingot_model_context* context);
+ingot_status ingot_model_get_state(ingot_model_context* context, size_t state, void* values);
+ingot_status ingot_model_set_state(ingot_model_context* context, size_t state, const void* values);
 
 /* Why this thread's last failed call failed. */
 const char* ingot_model_last_error(void);

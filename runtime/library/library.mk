@@ -3,7 +3,8 @@
 
 OBJCOPY ?= $(shell $(CXX) -print-prog-name=objcopy)
 archiver := $(shell $(CXX) -print-prog-name=ar)
-functions := describe create destroy run enqueue wait last_error
+functions := describe offer create destroy set_shapes run enqueue wait output_shape \
+  reset get_state set_state last_error
 library_objects := $(filter-out objects/host.o $(server_objects),$(objects)) objects/api.o objects/weights.o
 
 all: library/lib$(LIBRARY).so library/lib$(LIBRARY).a library/$(LIBRARY).h
@@ -11,8 +12,9 @@ all: library/lib$(LIBRARY).so library/lib$(LIBRARY).a library/$(LIBRARY).h
 library/$(LIBRARY).h: runtime/library/api.h | library
 	sed -e 's/ingot_model/$(SYMBOL_PREFIX)/g' -e '/NOLINT/,+1d' $< > $@
 
+api_sources := $(addprefix runtime/,host/text.cpp host/plan.cpp host/runner.cpp library/descriptions.cpp)
 objects/api.o: $(sources) | objects
-	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) -include runtime/host/text.cpp \
+	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) $(addprefix -include ,$(api_sources)) \
 	  -c runtime/library/api.cpp -o $@
 
 objects/weights.o: weights.bin | objects

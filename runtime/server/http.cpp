@@ -24,11 +24,6 @@ constexpr size_t RequestsPerConnection = 10000;
 
 std::atomic<bool> stop_requested{false};
 
-struct Refusal {
-  int status;
-  std::string message;
-};
-
 template <class T>
 std::optional<T> whole_number(const std::string& digits) {
   T value{};
@@ -39,11 +34,13 @@ std::optional<T> whole_number(const std::string& digits) {
 
 size_t default_body_limit(const Model& model) {
   constexpr size_t BytesPerValue = 32, Envelope = size_t{1} << 20;
-  size_t limit = Envelope;
-  for (const TensorInfo& info : model.inputs) {
-    limit += info.bytes / size_of(info.dtype) * BytesPerValue;
+  size_t most_values = 0;
+  for (const Variant& variant : model.variants) {
+    size_t values = 0;
+    for (const TensorInfo& info : variant.inputs) values += info.bytes / size_of(info.dtype);
+    most_values = std::max(most_values, values);
   }
-  return limit;
+  return Envelope + most_values * BytesPerValue;
 }
 
 void refuse(Response& response, int status, const std::string& message) {
@@ -53,11 +50,10 @@ void refuse(Response& response, int status, const std::string& message) {
 
 class HttpServer {
  public:
-  HttpServer(const Model& model, Executor& executor, const ServerOptions& options)
-      : model_(model),
-        service_(model, executor, options.model_name.empty() ? model.name : options.model_name,
-                 options.max_queue),
-        max_body_(options.max_body > 0 ? options.max_body : default_body_limit(model)) {
+  HttpServer(Runner& runner, const ServerOptions& options)
+      : model_(runner.model()),
+        service_(runner, options),
+        max_body_(options.max_body > 0 ? options.max_body : default_body_limit(model_)) {
     const size_t threads = options.max_queue + SpareThreads;
     http_.new_task_queue = [threads] {
       return new httplib::ThreadPool(threads, threads, MostWaitingConnections);
@@ -221,7 +217,7 @@ class HttpServer {
 
 }  // namespace
 
-void serve(const Model& model, Executor& executor, const ServerOptions& options) {
+void serve(Runner& runner, const ServerOptions& options) {
   // Keeps freed buffers for the next request: faulting fresh pages in costs more than all the rest.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
@@ -232,7 +228,7 @@ void serve(const Model& model, Executor& executor, const ServerOptions& options)
   sigaction(SIGTERM, &stop, nullptr);
   sigaction(SIGINT, &stop, nullptr);
 
-  HttpServer server(model, executor, options);
+  HttpServer server(runner, options);
   server.bind(options.address);
   server.run();
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "runtime/host/run_arrays.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -14,23 +15,20 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int DeepestJson = 64;
+constexpr size_t MostAxes = 64;
 
 const char* datatype_of(DType dtype) {
   constexpr const char* Names[]{"BOOL",  "INT8",   "UINT8", "INT16", "UINT16", "INT32", "UINT32",
-                                "INT64", "UINT64", "FP16",  "BF16",  "FP32",   "FP64"};
+                                "INT64", "UINT64", "FP16",  "BF16",  "FP32",   "FP64", "FP8E4M3FN", "FP8E4M3FNUZ", "FP8E5M2", "FP8E5M2FNUZ", "FP8E8M0", "FP4E2M1", "INT4", "UINT4", "INT2", "UINT2"};
   return Names[static_cast<int>(dtype)];
-}
-
-Json shape_of(const TensorInfo& info) {
-  return std::vector<int64_t>(info.shape.begin(), info.shape.end());
 }
 
 std::string dumped(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-Json described(const TensorInfo& info) {
-  return {{"name", info.name}, {"datatype", datatype_of(info.dtype)}, {"shape", shape_of(info)}};
+Json described(const Array& array) {
+  return {{"name", array.name}, {"datatype", datatype_of(array.dtype)}, {"shape", array.shape}};
 }
 
 /// Checked before parsing, so that nothing later needs to fear recursion.
@@ -119,15 +117,15 @@ long double value_of(const Json& element, const Array& array) {
        element.type_name(), datatype_of(array.dtype));
 }
 
-/// Takes flat or nested arrays. Returns the next position, which may be past the end.
+/// Takes flat or nested arrays. Returns the next position.
 size_t fill(Array& array, const Json& data, size_t position) {
   for (const Json& element : data) {
     if (element.is_array()) {
       position = fill(array, element, position);
-    } else if (position++ < array.count()) {
+    } else {
       const long double value = value_of(element, array);
-      array.set(position - 1, value);
-      const long double stored = array.at(position - 1);
+      array.set(position, value);
+      const long double stored = array.at(position++);
       if (is_float(array.dtype) ? std::isfinite(stored) : stored == value) continue;
       fail(BadInput, "input '%s' holds %.20Lg, which does not fit in %s", array.name.c_str(), value,
            datatype_of(array.dtype));
@@ -136,76 +134,145 @@ size_t fill(Array& array, const Json& data, size_t position) {
   return position;
 }
 
-/// Takes its bytes, if they are binary, off the front of `binary`.
-Array decode_input(const TensorInfo& info, const Json& tensor, std::string_view& binary) {
+size_t count_values(const Json& data) {
+  size_t count = 0;
+  for (const Json& element : data) count += element.is_array() ? count_values(element) : 1;
+  return count;
+}
+
+/// Gives `array` its bytes. If they are binary, they come off the front of `binary`.
+void decode_input(Array& array, const TensorInfo& info, const Json& tensor,
+                  std::string_view& binary) {
   refuse_other_extensions(tensor);
   const Json& datatype = required(tensor, "datatype", Json::value_t::string, "an input");
   const Json& shape = required(tensor, "shape", Json::value_t::array, "an input");
-  if (datatype != datatype_of(info.dtype) || shape != shape_of(info)) {
+  if (datatype != datatype_of(info.dtype) || shape != Json(array.shape)) {
     fail(BadInput, "input '%s' must be %s %s, not %.20s %.200s", info.name, datatype_of(info.dtype),
-         dumped(shape_of(info)).c_str(), datatype.get_ref<const std::string&>().c_str(),
+         dumped(array.shape).c_str(), datatype.get_ref<const std::string&>().c_str(),
          dumped(shape).c_str());
   }
-  Array array{info.name, info.dtype, {}, {}};
+  const size_t bytes = byte_count(array.dtype, array.shape);
   if (const Json* size = parameter(tensor, "binary_data_size", Json::value_t::number_unsigned)) {
     if (tensor.contains("data")) fail(BadInput, "input '%s' has JSON and binary data", info.name);
-    if (size->get<uint64_t>() != info.bytes || binary.size() < info.bytes) {
+    if (size->get<uint64_t>() != bytes || binary.size() < bytes) {
       fail(BadInput, "input '%s' needs %zu bytes; binary_data_size is %s and the body has %zu left",
-           info.name, info.bytes, dumped(*size).c_str(), binary.size());
+           info.name, bytes, dumped(*size).c_str(), binary.size());
     }
-    array.bytes = binary.substr(0, info.bytes);
-    binary.remove_prefix(info.bytes);
+    array.bytes = binary.substr(0, bytes);
+    binary.remove_prefix(bytes);
     if (info.dtype == DType::Bool) {
       for (char& byte : array.bytes) byte = byte != 0 ? 1 : 0;
     }
   } else {
-    array.bytes.resize(info.bytes);
-    const size_t count = fill(array, required(tensor, "data", Json::value_t::array, "an input"), 0);
-    if (count != array.count()) {
-      fail(BadInput, "input '%s' needs %zu values, not %zu", info.name, array.count(), count);
+    // Counted first, so that a shape alone cannot make the server allocate.
+    const Json& data = required(tensor, "data", Json::value_t::array, "an input");
+    const size_t count = count_values(data), needed = bytes / size_of(info.dtype);
+    if (count != needed) {
+      fail(BadInput, "input '%s' needs %zu values, not %zu", info.name, needed, count);
     }
+    array.bytes.resize(bytes);
+    fill(array, data, 0);
   }
-  if (info.frozen != nullptr && memcmp(info.frozen, array.bytes.data(), info.bytes) != 0) {
+  if (info.frozen != nullptr && memcmp(info.frozen, array.bytes.data(), bytes) != 0) {
     fail(BadInput, "input '%s' was frozen at other values while compiling; leave it out",
          info.name);
   }
-  return array;
 }
 
-std::vector<Array> decode_inputs(const Model& model, const Json& root, std::string_view binary) {
-  std::vector<Array> arrays(model.inputs.size());
-  std::vector<bool> given(arrays.size());
-  for (const Json& tensor : required(root, "inputs", Json::value_t::array, "the request")) {
-    const size_t i = position_of(tensor, model.inputs, "input");
-    if (given[i]) fail(BadInput, "input '%s' is given twice", model.inputs[i].name);
-    given[i] = true;
-    arrays[i] = decode_input(model.inputs[i], tensor, binary);
+Plan plan_for(const Model& model, const Json& tensors) {
+  if (has_one_shape(model)) return plan_of(model, 0);
+  const List<TensorInfo> infos = model.variants[0].inputs;
+  std::vector<std::vector<int64_t>> sizes(infos.size());
+  std::vector<GivenShape> shapes(infos.size());
+  for (const Json& tensor : tensors) {
+    const size_t i = position_of(tensor, infos, "input");
+    const Json& shape = required(tensor, "shape", Json::value_t::array, "an input");
+    if (shape.size() > MostAxes || !std::ranges::all_of(shape, &Json::is_number_unsigned)) {
+      fail(BadInput, "the shape of input '%s' is not a list of sizes", infos[i].name);
+    }
+    sizes[i] = shape.get<std::vector<int64_t>>();
+    shapes[i] = {sizes[i].data(), sizes[i].size()};
   }
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (given[i] || model.inputs[i].frozen != nullptr) continue;
-    fail(BadInput, "input '%s' is missing", model.inputs[i].name);
+  return find_plan(model, shapes.data());
+}
+
+void decode_inputs(const Model& model, const Json& root, std::string_view binary,
+                   InferRequest& request) {
+  const Json& tensors = required(root, "inputs", Json::value_t::array, "the request");
+  request.plan = plan_for(model, tensors);
+  const List<TensorInfo> infos = model.variants[request.plan.variant].inputs;
+  request.inputs = planned_arrays(model, request.plan, infos);
+  std::vector<bool> given(infos.size());
+  for (const Json& tensor : tensors) {
+    const size_t i = position_of(tensor, infos, "input");
+    if (given[i]) fail(BadInput, "input '%s' is given twice", infos[i].name);
+    given[i] = true;
+    decode_input(request.inputs[i], infos[i], tensor, binary);
+  }
+  for (size_t i = 0; i < infos.size(); ++i) {
+    if (!given[i] && is_given_each_run(infos[i])) {
+      fail(BadInput, "input '%s' is missing", infos[i].name);
+    }
   }
   if (!binary.empty()) fail(BadInput, "the body has %zu bytes too many", binary.size());
-  return arrays;
 }
 
-std::vector<WantedOutput> decode_outputs(const Model& model, const Json& root) {
+std::vector<WantedOutput> decode_outputs(List<TensorInfo> infos, const Json& root) {
   const bool binary = flag(root, "binary_data_output", false);
   std::vector<WantedOutput> wanted;
   const Json* listed = member(root, "outputs", Json::value_t::array);
   if (listed == nullptr || listed->empty()) {
-    for (size_t i = 0; i < model.outputs.size(); ++i) wanted.push_back({i, binary});
+    for (size_t i = 0; i < infos.size(); ++i) {
+      if (infos[i].state < 0) wanted.push_back({i, binary});
+    }
     return wanted;
   }
   for (const Json& tensor : *listed) {
     refuse_other_extensions(tensor);
-    const size_t i = position_of(tensor, model.outputs, "output");
+    const size_t i = position_of(tensor, infos, "output");
     if (std::ranges::count(wanted, i, &WantedOutput::index) > 0) {
-      fail(BadInput, "output '%s' is asked for twice", model.outputs[i].name);
+      fail(BadInput, "output '%s' is asked for twice", infos[i].name);
     }
     wanted.push_back({i, flag(tensor, "binary_data", binary)});
   }
   return wanted;
+}
+
+/// As in Triton's sequence extension, 0 and "" stand for no id.
+void decode_sequence(const Json& root, InferRequest& request) {
+  constexpr size_t LongestId = 256;
+  request.sequence_start = flag(root, "sequence_start", false);
+  request.sequence_end = flag(root, "sequence_end", false);
+  const Json* parameters = member(root, "parameters", Json::value_t::object);
+  if (parameters == nullptr || !parameters->contains("sequence_id")) return;
+  const Json& id = parameters->at("sequence_id");
+  const std::string spelled = dumped(id);
+  if ((!id.is_string() && !id.is_number_unsigned()) || spelled.size() > LongestId) {
+    fail(BadInput, "'sequence_id' must be a whole number that is not negative, or a short string");
+  }
+  if (spelled != "0" && spelled != "\"\"") request.sequence_id = spelled;
+}
+
+/// The inputs or the outputs, with -1 for each size that can change.
+Json listed_tensors(const Model& model, List<TensorInfo> Variant::* side) {
+  Json tensors = Json::array();
+  const List<TensorInfo> infos = model.variants[0].*side;
+  std::vector<Array> arrays = planned_arrays(model, plan_of(model, 0), infos);
+  for (size_t i = 0; i < infos.size(); ++i) {
+    if (!is_given_each_run(infos[i])) continue;
+    std::vector<int64_t>& shape = arrays[i].shape;
+    for (const Variant& variant : model.variants) {
+      const TensorInfo& other = (variant.*side)[i];
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (other.shape.size() != shape.size() || other.shape[axis] != shape[axis] ||
+            other.row_axis == static_cast<int>(axis) || other.size_offset >= 0) {
+          shape[axis] = -1;
+        }
+      }
+    }
+    tensors.push_back(described(arrays[i]));
+  }
+  return tensors;
 }
 
 /// The shortest text that reads back as the same value. A document would take 16 bytes a value.
@@ -254,57 +321,51 @@ InferRequest decode_request(const Model& model, const Message& message) {
   if (const Json* id = member(root, "id", Json::value_t::string)) {
     request.id = id->get<std::string>();
   }
-  request.inputs = decode_inputs(model, root, body.substr(json_bytes));
-  request.outputs = decode_outputs(model, root);
+  decode_inputs(model, root, body.substr(json_bytes), request);
+  request.outputs = decode_outputs(model.variants[0].outputs, root);
+  if (model.states.size() > 0) decode_sequence(root, request);
   return request;
 }
 
-Message encode_response(const Model& model, const std::string& name, const InferRequest& request,
-                        std::vector<std::string> outputs) {
+Message encode_response(const std::string& name, const InferRequest& request,
+                        const std::vector<Array>& outputs) {
   Json head{{"model_name", name}, {"model_version", ModelVersion}};
   if (request.id) head["id"] = *request.id;
   Message message{opened(head) + R"(,"outputs":[)", {}};
   std::string& body = message.body;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const TensorInfo& info = model.outputs[request.outputs[i].index];
-    body += (i > 0 ? "," : "") + opened(described(info));
-    if (request.outputs[i].binary) {
-      body += text(R"(,"parameters":{"binary_data_size":%zu}})", info.bytes);
+  for (const WantedOutput& wanted : request.outputs) {
+    const Array& output = outputs[wanted.index];
+    body += (&wanted != request.outputs.data() ? "," : "") + opened(described(output));
+    if (wanted.binary) {
+      body += text(R"(,"parameters":{"binary_data_size":%zu}})", output.bytes.size());
     } else {
       body += R"(,"data":[)";
-      append_values(body, {"", info.dtype, {}, std::move(outputs[i])});
+      append_values(body, output);
       body += "]}";
     }
   }
   body += "]}";
   const size_t json_bytes = body.size();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!request.outputs[i].binary) continue;
+  for (const WantedOutput& wanted : request.outputs) {
+    if (!wanted.binary) continue;
     message.json_bytes = json_bytes;
-    body += outputs[i];
+    body += outputs[wanted.index].bytes;
   }
   return message;
 }
 
 std::string server_metadata(const Model& model) {
-  return dumped({{"name", "ingot"},
-                 {"version", model.compiler_version},
-                 {"extensions", Json::array({"binary_tensor_data"})}});
+  Json extensions = Json::array({"binary_tensor_data"});
+  if (model.states.size() > 0) extensions.push_back("sequence");
+  return dumped({{"name", "ingot"}, {"version", model.compiler_version}, {"extensions", extensions}});
 }
 
 std::string model_metadata(const Model& model, const std::string& name) {
-  const auto listed = [](List<TensorInfo> infos) {
-    Json tensors = Json::array();
-    for (const TensorInfo& info : infos) {
-      if (info.frozen == nullptr) tensors.push_back(described(info));
-    }
-    return tensors;
-  };
   return dumped({{"name", name},
                  {"versions", Json::array({ModelVersion})},
                  {"platform", "ingot_onnx"},
-                 {"inputs", listed(model.inputs)},
-                 {"outputs", listed(model.outputs)}});
+                 {"inputs", listed_tensors(model, &Variant::inputs)},
+                 {"outputs", listed_tensors(model, &Variant::outputs)}});
 }
 
 std::string error_body(const std::string& message) { return dumped({{"error", message}}); }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/host/array.h"
-#include "runtime/model.h"
+#include "runtime/host/plan.h"
 
 namespace ingot::rt {
 
@@ -21,8 +21,11 @@ struct WantedOutput {
 
 struct InferRequest {
   std::optional<std::string> id;
-  std::vector<Array> inputs;  ///< One for each of Model::inputs; a frozen one may be empty.
+  Plan plan;
+  std::vector<Array> inputs;  ///< One for each of a variant's. Frozen ones and state may be empty.
   std::vector<WantedOutput> outputs;
+  std::string sequence_id;  ///< As JSON, or empty.
+  bool sequence_start = false, sequence_end = false;
 };
 
 struct Message {
@@ -33,9 +36,9 @@ struct Message {
 /// Checks everything against the model. Throws Failure, saying what it expected.
 InferRequest decode_request(const Model& model, const Message& message);
 
-/// `outputs` holds the bytes for each of request.outputs.
-Message encode_response(const Model& model, const std::string& name, const InferRequest& request,
-                        std::vector<std::string> outputs);
+/// `outputs` has one for each of a variant's.
+Message encode_response(const std::string& name, const InferRequest& request,
+                        const std::vector<Array>& outputs);
 
 std::string server_metadata(const Model& model);
 std::string model_metadata(const Model& model, const std::string& name);

@@ -1,6 +1,6 @@
 # Builds the HTTP server into the program.
 
-server_objects := objects/server_http.o objects/server_protocol.o objects/server_service.o
+server_objects := $(patsubst %,objects/server_%.o,http protocol service engine)
 objects += $(server_objects)
 
 # cpp-httplib is the slowest thing in the tree to compile, so it starts first.

@@ -1,7 +1,5 @@
 #include "runtime/server/service.h"
 
-#include <cstring>
-
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -18,29 +16,11 @@ std::string label_value(const std::string& raw) {
 
 }  // namespace
 
-/// The right to use the executor. The request's own thread runs it, which saves two hand-overs.
-class Service::Turn {
- public:
-  explicit Turn(Service& service) : service_(service) {
-    const double arrived = now_us();
-    std::unique_lock lock(service_.mutex_);
-    service_.line_.push_back(&called_);
-    called_.wait(lock, [&] { return service_.line_.front() == &called_; });
-    started_ = now_us();
-    service_.queue_seconds_ += (started_ - arrived) / 1e6;
-  }
-
-  ~Turn() {
-    const std::lock_guard lock(service_.mutex_);
-    service_.run_seconds_ += (now_us() - started_) / 1e6;
-    service_.line_.pop_front();
-    if (!service_.line_.empty()) service_.line_.front()->notify_one();
-  }
-
- private:
-  Service& service_;
-  std::condition_variable called_;
-  double started_ = 0;
+struct Service::Waiter {
+  Job job;
+  double arrived = now_us();
+  std::condition_variable called;
+  bool done = false;
 };
 
 Service::Place::Place(Service& service) : service_(service) {
@@ -54,26 +34,66 @@ Service::Place::~Place() {
   if (granted_) --service_.held_;
 }
 
-Service::Service(const Model& model, Executor& executor, std::string name, size_t max_queue)
-    : model_(model), executor_(executor), name_(std::move(name)), max_queue_(max_queue) {}
+Service::Service(Runner& runner, const ServerOptions& options)
+    : model_(runner.model()),
+      engine_(runner, options.max_sequences),
+      name_(options.model_name.empty() ? model_.name : options.model_name),
+      max_queue_(options.max_queue),
+      batching_(!options.no_batching && has_rows(model_)) {
+  batch_.reserve(max_queue_);  // So that nothing throws while others wait for this thread.
+}
 
 Message Service::infer(const Message& message) {
   const InferRequest request = decode_request(model_, message);
-  return encode_response(model_, name_, request, run(request));
+  return encode_response(name_, request, run(request));
 }
 
-std::vector<std::string> Service::run(const InferRequest& request) {
-  const Turn turn(*this);
-  for (size_t i = 0; i < model_.inputs.size(); ++i) {
-    if (model_.inputs[i].frozen != nullptr) continue;
-    memcpy(executor_.input(i), request.inputs[i].bytes.data(), model_.inputs[i].bytes);
+void Service::take_batch() {
+  batch_.clear();
+  const InferRequest& first = line_.front()->job.request;
+  int64_t room = batching_ ? engine_.room_for(first) : 0;
+  std::erase_if(line_, [&](Waiter* waiter) {
+    const InferRequest& request = waiter->job.request;
+    const bool joins = &request == &first ||
+                       (batching_ && request.plan.rows <= room && engine_.can_join(first, request));
+    if (!joins) return false;
+    room -= request.plan.rows;
+    batch_.push_back(waiter);
+    return true;
+  });
+}
+
+// The thread that is first in line does the run, which saves two hand-overs.
+std::vector<Array> Service::run(const InferRequest& request) {
+  Waiter self{{request}};
+  std::vector<Job*> jobs;
+  jobs.reserve(max_queue_);
+  std::unique_lock lock(mutex_);
+  line_.push_back(&self);
+  self.called.wait(lock, [&] { return self.done || (!running_ && line_.front() == &self); });
+  if (!self.done) {
+    take_batch();
+    const double started = now_us();
+    for (Waiter* waiter : batch_) {
+      queue_seconds_ += (started - waiter->arrived) / 1e6;
+      jobs.push_back(&waiter->job);
+    }
+    running_ = true;
+    lock.unlock();
+    engine_.run(jobs);
+    lock.lock();
+    running_ = false;
+    run_seconds_ += (now_us() - started) / 1e6;
+    ++batches_;
+    for (Waiter* waiter : batch_) {
+      waiter->done = true;
+      waiter->called.notify_one();
+    }
+    if (!line_.empty()) line_.front()->called.notify_one();
   }
-  if (const int fault = executor_.run(); fault != 0) fail_on_fault(model_, fault);
-  std::vector<std::string> outputs;
-  for (const WantedOutput& wanted : request.outputs) {
-    outputs.emplace_back(executor_.output(wanted.index), model_.outputs[wanted.index].bytes);
-  }
-  return outputs;
+  lock.unlock();
+  if (self.job.error) std::rethrow_exception(self.job.error);
+  return std::move(self.job.outputs);
 }
 
 void Service::record(int http_status, double seconds) {
@@ -111,6 +131,8 @@ std::string Service::metrics() const {
   sample("", "", queue_seconds_);
   begin("ingot_run_seconds_total", "counter", "Time spent running the model, with copies.");
   sample("", "", run_seconds_);
+  begin("ingot_batches_total", "counter", "Turns of the model, each for one request or several.");
+  sample("", "", batches_);
   begin("ingot_queued_requests", "gauge", "Requests that are being read, waiting or running.");
   sample("", "", held_);
   return page;

@@ -26,10 +26,12 @@ TEST_CASE("a malformed --shape or --dim is refused") {
        {"", "1x3", "x=", "x=1x", "x=-1x3", "x=1,a", "x=1,x=2", "x=99999999999999999999"}) {
     CHECK_THROWS_AS(parse_shapes({shape}), InputError);
   }
-  for (const char* dim : {"n", "n=", "n=-1", "n=1,2", "n=1.5"}) {
+  for (const char* dim : {"n", "n=", "n=-1", "n=1,", "n=2,2", "n=1.5"}) {
     CHECK_THROWS_AS(parse_dims({dim}), InputError);
   }
-  CHECK(parse_dims({"past + 1=8"}).at("past + 1") == 8);
+  const DimSizes dim = parse_dims({"past + 1=8,2"}).at(0);
+  CHECK(dim.name == "past + 1");
+  CHECK(dim.sizes == Shape{8, 2});
 }
 
 }  // namespace

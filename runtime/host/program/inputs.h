@@ -4,19 +4,23 @@
 #include <vector>
 
 #include "runtime/host/array.h"
+#include "runtime/host/plan.h"
 #include "runtime/host/program/options.h"
-#include "runtime/model.h"
 
 namespace ingot::rt {
 
 struct Inputs {
-  std::vector<Array> arrays;  ///< One for each of Model::inputs.
+  Plan plan;
+  /// One for each of a variant's inputs. State and frozen ones have no bytes unless given.
+  std::vector<Array> arrays;
+  /// With --sequence: the number of runs. Inputs that change have that as one more first axis.
+  size_t runs = 1;
   bool any_random = false;
 };
 
-/// The tensors' names, types and shapes, with no bytes.
-std::vector<Array> descriptions(List<TensorInfo> tensors);
-
 Inputs gather_inputs(const Model& model, const Options& options);
+
+/// Seeded values for all that a run needs.
+Inputs random_inputs(const Model& model, const Plan& plan);
 
 }  // namespace ingot::rt

@@ -1,14 +1,14 @@
 // The compiled program.
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 #include <new>
 
 #include "runtime/host/compare.h"
-#include "runtime/host/executor.h"
 #include "runtime/host/program/inputs.h"
 #include "runtime/host/program/measure.h"
 #include "runtime/host/program/options.h"
+#include "runtime/host/program/run.h"
+#include "runtime/host/program/saved_state.h"
 #include "runtime/host/program/summary.h"
 #include "runtime/host/program/weights.h"
 #include "runtime/host/tensor_file.h"
@@ -16,49 +16,25 @@
 namespace ingot::rt {
 namespace {
 
-struct OwnedExecutor {
-  Executor* executor;
-  ~OwnedExecutor() { delete executor; }
-};
-
-std::vector<Array> run_once(const Model& model, Executor& executor, const Inputs& inputs) {
-  for (size_t i = 0; i < model.inputs.size(); ++i) {
-    if (model.inputs[i].frozen != nullptr) continue;
-    memcpy(executor.input(i), inputs.arrays[i].bytes.data(), model.inputs[i].bytes);
-  }
-  if (const int fault = executor.run(); fault != 0) {
-    if (!inputs.any_random) fail_on_fault(model, fault);
-    print_notice(text("on random inputs, node '%s' met an index that is out of range",
-                      faulty_node(model, fault)));
-  }
-  std::vector<Array> outputs = descriptions(model.outputs);
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    outputs[i].bytes.assign(executor.output(i), model.outputs[i].bytes);
-  }
-  return outputs;
-}
-
-bool repeats_exactly(Executor& executor, const std::vector<Array>& first, int runs) {
-  for (int run = 2; run <= runs; ++run) {
-    executor.run();
-    for (size_t i = 0; i < first.size(); ++i) {
-      if (memcmp(executor.output(i), first[i].bytes.data(), first[i].bytes.size()) == 0) continue;
-      Array changed = first[i];
-      changed.bytes.assign(executor.output(i), changed.bytes.size());
-      fprintf(stderr, "error: the bits of output '%s' changed in run %d: %s\n",
-              printable(changed.name).c_str(), run,
-              describe(compare(first[i], changed, {0, 0})).c_str());
-      return false;
-    }
+bool same_bits(const std::vector<Array>& first, const std::vector<Array>& again, int run) {
+  for (size_t i = 0; i < first.size(); ++i) {
+    if (again[i].bytes == first[i].bytes) continue;
+    fprintf(stderr, "error: the bits of output '%s' changed in run %d: %s\n",
+            printable(first[i].name).c_str(), run,
+            describe(compare(first[i], again[i], {0, 0})).c_str());
+    return false;
   }
   return true;
 }
 
+/// `expected` follows the order of `outputs`, but may skip some.
 bool meets_expectations(const std::vector<Array>& expected, const std::vector<Array>& outputs,
                         Tolerance tolerance, JsonWriter* json) {
   std::vector<Comparison> comparisons;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    comparisons.push_back(compare(expected[i], outputs[i], tolerance, model().precision));
+  for (const Array& output : outputs) {
+    const size_t next = comparisons.size();
+    if (next == expected.size() || expected[next].name != output.name) continue;
+    comparisons.push_back(compare(expected[next], output, tolerance, model().precision));
   }
   if (json != nullptr) {
     write_comparisons(*json, comparisons);
@@ -66,6 +42,55 @@ bool meets_expectations(const std::vector<Array>& expected, const std::vector<Ar
     print_comparisons(comparisons);
   }
   return all_passed(comparisons);
+}
+
+void measure(Runner& runner, const Inputs& inputs, const Options& options, JsonWriter* json) {
+  const Model& model = runner.model();
+  if (options.profile) {
+    size_t last = 0;
+    for_each_piece(model, inputs.plan, [&](size_t variant, int64_t, int64_t) { last = variant; });
+    if (!has_one_shape(model)) {
+      print_notice("profiling the variant " + dims_text(model, plan_of(model, last)));
+    }
+    report_profile(runner, last, options.profile_seconds, json);
+  }
+  const bool unchosen = options.inputs.empty() && options.data.empty() && options.dim_names.empty();
+  if (options.bench && unchosen && model.variants.size() > 1) {
+    report_latencies(runner, json);
+  } else if (options.bench) {
+    report_latency(runner, inputs, json);
+  }
+}
+
+ExitStatus run_files(const Model& model, const char* weights, const Options& options,
+                     JsonWriter* json) {
+  // Files come first: a mistake in one shows at once, and on any machine.
+  const Inputs inputs = gather_inputs(model, options);
+  const bool checking = !options.expect.empty();
+  std::vector<Array> expected, saved;
+  if (checking) {
+    expected = read_expectations(model, options.expect, shown_outputs(model, inputs, options.sequence));
+  }
+  if (!options.load_state.empty()) saved = load_state(model, options.load_state);
+
+  Runner runner(model, weights);
+  const std::vector<Array> outputs = run_inputs(runner, inputs, saved, options.sequence);
+  if (!options.output.empty()) write_arrays(options.output, "output", outputs);
+  if (!options.save_state.empty()) save_state(runner, options.save_state);
+  if (json != nullptr) json->string("device", runner.executor().device_name());
+  if (json != nullptr && !has_one_shape(model)) write_dims(*json, model, inputs.plan);
+  const bool only_running =
+      options.output.empty() && !checking && !options.bench && !options.profile;
+  if (json != nullptr || only_running) report_outputs(outputs, json);
+
+  bool stable = true;
+  for (int run = 2; run <= options.repeat && stable; ++run) {
+    stable = same_bits(outputs, run_inputs(runner, inputs, saved, options.sequence), run);
+  }
+  if (json != nullptr && options.repeat > 1) json->boolean("repeatable", stable);
+  const bool right = !checking || meets_expectations(expected, outputs, options.tolerance, json);
+  measure(runner, inputs, options, json);
+  return stable && right ? Success : OutputsDiffer;
 }
 
 ExitStatus run_program(const Model& model, const Options& options, JsonWriter* json) {
@@ -76,32 +101,14 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
     report_info(model, json);
     return Success;
   }
-  if (!options.server.address.empty()) {
-    const OwnedExecutor owned{open_executor(model, weights)};
-    serve(model, *owned.executor, options.server);
-    return Success;
+  if (model.states.size() == 0 && !(options.load_state + options.save_state).empty()) {
+    fail(BadInput, "this program has no state; compile it with --state IN=OUT");
   }
-  // Files come first: a mistake in one shows at once, and on any machine.
-  const Inputs inputs = gather_inputs(model, options);
-  const bool checking = !options.expect.empty();
-  std::vector<Array> expected;
-  if (checking) expected = read_expected(options.expect, descriptions(model.outputs));
-
-  const OwnedExecutor owned{open_executor(model, weights)};
-  Executor& executor = *owned.executor;
-  const std::vector<Array> outputs = run_once(model, executor, inputs);
-  if (!options.output.empty()) write_arrays(options.output, "output", outputs);
-  if (json != nullptr) json->string("device", executor.device_name());
-  const bool only_running =
-      options.output.empty() && !checking && !options.bench && !options.profile;
-  if (json != nullptr || only_running) report_outputs(outputs, json);
-
-  const bool stable = repeats_exactly(executor, outputs, options.repeat);
-  if (json != nullptr && options.repeat > 1) json->boolean("repeatable", stable);
-  const bool right = !checking || meets_expectations(expected, outputs, options.tolerance, json);
-  if (options.bench) report_latency(model, executor, json);
-  if (options.profile) report_profile(model, executor, options.profile_seconds, json);
-  return stable && right ? Success : OutputsDiffer;
+  if (options.server.address.empty()) return run_files(model, weights, options, json);
+  Runner runner(model, weights);
+  runner.prepare_all();
+  serve(runner, options.server);
+  return Success;
 }
 
 }  // namespace

@@ -2,7 +2,10 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <vector>
+
+#include "runtime/host/program/summary.h"
 
 namespace ingot::rt {
 namespace {
@@ -29,18 +32,41 @@ int runs_within(double budget_us, double run_us, int least, int most) {
   return run_us * least >= budget_us ? least : static_cast<int>(budget_us / run_us);
 }
 
-/// Warms up, and returns a first estimate of one run.
-double estimate_run(Executor& executor, size_t steps) {
-  const int replays = runs_within(BatchUs, executor.time_replays(steps, 1), 1, 5);
-  return executor.time_replays(steps, replays);
-}
+/// The launches that are timed as one: a whole plan, or the first steps of one variant.
+struct Replay {
+  Runner& runner;
+  Plan plan;
+  size_t steps = SIZE_MAX;
+
+  void launch() const {
+    for_each_piece(runner.model(), plan, [&](size_t variant, int64_t, int64_t) {
+      runner.executor().launch(variant, steps);
+    });
+  }
+
+  /// Microseconds for each of `count` back-to-back runs on what the arena holds.
+  double time(int count) const {
+    Executor& executor = runner.executor();
+    // Keeps a GPU busy while the timed runs are queued, and fills its caches.
+    if (executor.overlaps_steps()) launch();
+    executor.mark(0);
+    for (int i = 0; i < count; ++i) launch();
+    executor.mark(1);
+    return executor.microseconds_between_marks(0, 1) / count;
+  }
+
+  /// Warms up, and returns a first estimate of one run.
+  double estimate() const { return time(runs_within(BatchUs, time(1), 1, 5)); }
+};
 
 /// What each step adds to a replay of the steps before it. Each round visits every prefix, so that
 /// a drifting clock rate touches all alike.
-std::vector<double> time_by_prefixes(Executor& executor, size_t steps, int rounds, int replays) {
+std::vector<double> time_by_prefixes(Replay replay, size_t steps, int rounds, int replays) {
   std::vector<std::vector<double>> samples(steps);
   for (int round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < steps; ++i) samples[i].push_back(executor.time_replays(i + 1, replays));
+    for (replay.steps = 1; replay.steps <= steps; ++replay.steps) {
+      samples[replay.steps - 1].push_back(replay.time(replays));
+    }
   }
   std::vector<double> times;
   double reached = 0;
@@ -52,11 +78,11 @@ std::vector<double> time_by_prefixes(Executor& executor, size_t steps, int round
   return times;
 }
 
-std::vector<double> time_one_by_one(Executor& executor, size_t steps, int rounds) {
+std::vector<double> time_one_by_one(Executor& executor, size_t variant, size_t steps, int rounds) {
   std::vector<std::vector<double>> samples(steps);
   std::vector<double> times(steps);
   for (int round = 0; round < rounds; ++round) {
-    executor.time_steps(times.data());
+    executor.time_steps(variant, times.data());
     for (size_t i = 0; i < steps; ++i) samples[i].push_back(times[i]);
   }
   for (size_t i = 0; i < steps; ++i) times[i] = quantile(samples[i], 0.5);
@@ -65,42 +91,121 @@ std::vector<double> time_one_by_one(Executor& executor, size_t steps, int rounds
 
 double rounded(double value) { return __builtin_round(value * 1e3) / 1e3; }
 
-}  // namespace
+/// Copies of a run's tensors in the memory that the target reaches fastest.
+class StagedRun {
+ public:
+  StagedRun(Runner& runner, const Inputs& inputs) : runner_(runner), plan_(inputs.plan) {
+    const Variant& variant = runner.model().variants[plan_.variant];
+    for (size_t i = 0; i < variant.inputs.size(); ++i) {
+      char* place = place_for(variant.inputs[i]);
+      const size_t bytes = planned_bytes(runner.model(), plan_, variant.inputs[i]);
+      inputs_.push_back(place == nullptr ? place : memcpy(place, inputs.arrays[i].bytes.data(), bytes));
+    }
+    for (const TensorInfo& info : variant.outputs) outputs_.push_back(place_for(info));
+  }
 
-void report_latency(const Model& model, Executor& executor, JsonWriter* json) {
-  const size_t steps = model.steps.size();
-  const double estimate = estimate_run(executor, steps);
+  double time() const {
+    const double start = now_us();
+    runner_.enqueue(plan_, inputs_.data(), outputs_.data());
+    runner_.wait();
+    return now_us() - start;
+  }
+
+ private:
+  char* place_for(const TensorInfo& info) const {
+    if (!is_given_each_run(info)) return nullptr;
+    return runner_.executor().host_memory(planned_bytes(runner_.model(), plan_, info));
+  }
+
+  Runner& runner_;
+  Plan plan_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+};
+
+struct Latency {
+  double median = 0, p99 = 0, end_to_end = 0;
+  size_t kernels = 0;
+
+  void write(JsonWriter& json) const {
+    json.number("median_us", rounded(median));
+    json.number("p99_us", rounded(p99));
+    json.number("kernels", static_cast<double>(kernels));
+    json.number("end_to_end_us", rounded(end_to_end));
+  }
+};
+
+Latency measure_latency(Runner& runner, const Inputs& inputs) {
+  const StagedRun staged(runner, inputs);
+  staged.time();  // Leaves the inputs in the arena.
+  const Replay replay{runner, inputs.plan};
+  const double estimate = replay.estimate();
   const int replays = runs_within(BatchUs, estimate, estimate < BatchUs ? 3 : 1, 100000);
   std::vector<double> batches(Batches);
-  for (double& time : batches) time = executor.time_replays(steps, replays);
+  for (double& time : batches) time = replay.time(replays);
 
   const double median = quantile(batches, 0.5);
   std::vector<double> singles(runs_within(SamplingUs, median, 5, 1000));
-  for (double& time : singles) time = executor.time_replays(steps, 1);
+  for (double& time : singles) time = replay.time(1);
   std::vector<double> whole(runs_within(SamplingUs / 2, median, 3, 200));
-  for (double& time : whole) {
-    const double start = now_us();
-    executor.run();
-    time = now_us() - start;
-  }
+  for (double& time : whole) time = staged.time();
 
-  const double p99 = quantile(singles, 0.99);
-  const double end_to_end = quantile(whole, 0.5);
-  if (json != nullptr) {
-    json->number("median_us", rounded(median));
-    json->number("p99_us", rounded(p99));
-    json->number("kernels", static_cast<double>(executor.launch_count()));
-    json->number("end_to_end_us", rounded(end_to_end));
-  } else {
-    printf("device      %s\nkernels     %zu\n", executor.device_name(), executor.launch_count());
-    printf("median      %.1f us\np99         %.1f us\n", median, p99);
-    printf("end to end  %.1f us, with copies\n", end_to_end);
-  }
+  Latency latency{median, quantile(singles, 0.99), quantile(whole, 0.5)};
+  for_each_piece(runner.model(), inputs.plan, [&](size_t variant, int64_t, int64_t) {
+    latency.kernels += runner.executor().prepare(variant);
+  });
+  return latency;
 }
 
-void report_profile(const Model& model, Executor& executor, double seconds, JsonWriter* json) {
-  const size_t steps = model.steps.size();
-  const double estimate = estimate_run(executor, steps);
+}  // namespace
+
+void report_latency(Runner& runner, const Inputs& inputs, JsonWriter* json) {
+  const Latency latency = measure_latency(runner, inputs);
+  if (json != nullptr) {
+    latency.write(*json);
+    return;
+  }
+  printf("device      %s\n", runner.executor().device_name());
+  if (!has_one_shape(runner.model())) {
+    printf("shapes      %s\n", printable(dims_text(runner.model(), inputs.plan)).c_str());
+  }
+  printf("kernels     %zu\n", latency.kernels);
+  printf("median      %.1f us\np99         %.1f us\n", latency.median, latency.p99);
+  printf("end to end  %.1f us, with copies\n", latency.end_to_end);
+}
+
+void report_latencies(Runner& runner, JsonWriter* json) {
+  const Model& model = runner.model();
+  if (json == nullptr) {
+    printf("device      %s\n%8s %12s %12s %14s  variant\n", runner.executor().device_name(),
+           "kernels", "median us", "p99 us", "end to end us");
+  }
+  for (size_t i = 0; i < model.variants.size(); ++i) {
+    const Plan plan = plan_of(model, i);
+    const Latency latency = measure_latency(runner, random_inputs(model, plan));
+    if (json == nullptr) {
+      printf("%8zu %12.1f %12.1f %14.1f  %s\n", latency.kernels, latency.median, latency.p99,
+             latency.end_to_end, printable(dims_text(model, plan)).c_str());
+      continue;
+    }
+    if (i == 0) {
+      latency.write(*json);
+      json->open("variants", '[');
+    }
+    json->open(nullptr, '{');
+    write_dims(*json, model, plan);
+    latency.write(*json);
+    json->close();
+  }
+  if (json != nullptr) json->close();
+}
+
+void report_profile(Runner& runner, size_t variant, double seconds, JsonWriter* json) {
+  Executor& executor = runner.executor();
+  const List<StepInfo> infos = runner.model().variants[variant].steps;
+  const size_t steps = infos.size();
+  const Replay replay{runner, plan_of(runner.model(), variant)};
+  const double estimate = replay.estimate();
   const double budget_us = seconds * 1e6;
   const double all_prefixes_us = estimate * static_cast<double>(steps + 1) / 2;
   // Each timing also makes one untimed replay.
@@ -111,13 +216,14 @@ void report_profile(const Model& model, Executor& executor, double seconds, Json
       executor.overlaps_steps() && steps <= MostPrefixGraphs &&
       LeastProfileRounds * 2 * all_prefixes_us <= __builtin_fmax(budget_us, LongestPrefixesUs);
   const std::vector<double> times =
-      by_prefixes ? time_by_prefixes(executor, steps, rounds, replays)
-                  : time_one_by_one(executor, steps, runs_within(budget_us / 4, estimate, 3, 51));
+      by_prefixes ? time_by_prefixes(replay, steps, rounds, replays)
+                  : time_one_by_one(executor, variant, steps, runs_within(budget_us / 4, estimate, 3, 51));
   double total = 0;
   for (const double time : times) total += time;
 
   if (json != nullptr) {
     json->string("profile_method", by_prefixes ? "prefixes" : "each step");
+    json->number("profile_variant", static_cast<double>(variant));
     json->number("profile_total_us", rounded(total));
     json->open("profile", '[');
   } else {
@@ -125,7 +231,7 @@ void report_profile(const Model& model, Executor& executor, double seconds, Json
            "TFLOP/s", "% roof", "kernel", "ONNX nodes");
   }
   for (size_t i = 0; i < steps; ++i) {
-    const StepInfo& step = model.steps[i];
+    const StepInfo& step = infos[i];
     const double gigabytes = times[i] > 0 ? step.bytes / times[i] / 1e3 : 0;
     const double teraflops = times[i] > 0 ? step.operations / times[i] / 1e6 : 0;
     const double roofline = times[i] > 0 ? executor.roofline_us(step) / times[i] : 0;

@@ -1,12 +1,16 @@
-// --bench and --profile. Both follow a first run, and write to `json` unless it is null.
+// --bench and --profile. Each writes to `json` unless it is null.
 #pragma once
 
-#include "runtime/host/executor.h"
+#include "runtime/host/program/inputs.h"
+#include "runtime/host/runner.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
 
-void report_latency(const Model& model, Executor& executor, JsonWriter* json);
-void report_profile(const Model& model, Executor& executor, double seconds, JsonWriter* json);
+void report_latency(Runner& runner, const Inputs& inputs, JsonWriter* json);
+/// Each variant's, on random inputs.
+void report_latencies(Runner& runner, JsonWriter* json);
+/// Of the variant that the arena holds the inputs of.
+void report_profile(Runner& runner, size_t variant, double seconds, JsonWriter* json);
 
 }  // namespace ingot::rt

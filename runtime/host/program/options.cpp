@@ -18,7 +18,18 @@ double parse_number(const std::string& option, const std::string& value, double 
   return number;
 }
 
+void add_dim(Options& options, const std::string& value) {
+  const size_t equals = value.rfind('=');
+  if (equals == std::string::npos || equals + 1 == value.size() || value.find_first_not_of("0123456789", equals + 1) != std::string::npos) {
+    fail(BadInput, "--dim %s is malformed; write it as NAME=N, with one value", value.c_str());
+  }
+  options.dim_names.push_back(value.substr(0, equals));
+  options.dim_sizes.push_back(static_cast<int64_t>(parse_number("--dim", value.substr(equals + 1), 0, 1e15)));
+}
+
 bool* flag_named(Options& options, const std::string& name) {
+  if (name == "--sequence") return &options.sequence;
+  if (name == "--no-batching") return &options.server.no_batching;
   if (name == "--bench") return &options.bench;
   if (name == "--profile") return &options.profile;
   if (name == "--info") return &options.info;
@@ -33,6 +44,9 @@ void check_serving(const Options& options) {
   if (!options.inputs.empty() || !(options.data + options.output + options.expect).empty() ||
       options.bench || options.profile || options.repeat > 1) {
     fail(BadInput, "--serve cannot go with tensor files, --bench, --profile or --repeat");
+  }
+  if (options.sequence || !options.dim_names.empty() || !(options.load_state + options.save_state).empty()) {
+    fail(BadInput, "--serve cannot go with --sequence, --dim, --load-state or --save-state");
   }
 }
 
@@ -64,6 +78,12 @@ Options parse_options(int count, char** arguments) {
       options.output = value();
     } else if (name == "--expect") {
       options.expect = value();
+    } else if (name == "--dim") {
+      add_dim(options, value());
+    } else if (name == "--load-state") {
+      options.load_state = value();
+    } else if (name == "--save-state") {
+      options.save_state = value();
     } else if (name == "--rtol") {
       options.tolerance.relative = parse_number(name, value(), 0);
     } else if (name == "--atol") {
@@ -81,6 +101,8 @@ Options parse_options(int count, char** arguments) {
       options.server.model_name = value();
     } else if (name == "--max-queue") {
       options.server.max_queue = static_cast<size_t>(parse_number(name, value(), 1, 4096));
+    } else if (name == "--max-sequences") {
+      options.server.max_sequences = static_cast<size_t>(parse_number(name, value(), 1));
     } else if (name == "--max-body") {
       options.server.max_body = static_cast<size_t>(parse_number(name, value(), 1, 1e12));
     } else {
@@ -102,6 +124,10 @@ Runs a model that was compiled by Ingot.
   --output PATH       Write output_N.npy into a folder, or all by name to an .npz file
   --expect PATH       Compare with a folder of output_N files or an .npz file
   --rtol X, --atol X  Allow an error of atol + rtol * |expected|
+  --dim NAME=N        Choose the shapes of random inputs and of .bin files
+  --sequence          Run along the inputs' extra first axis, carrying the state
+  --load-state FILE   Start from this state
+  --save-state FILE   Write the state after the last run
   --repeat N          Run N times, and fail if any output bit changes
   --bench             Measure latency, on random inputs if none are given
   --profile           Measure each kernel, and list its ONNX nodes
@@ -115,6 +141,8 @@ If it was compiled with --server:
   --model-name NAME   The model's name in URLs
   --max-queue N       Refuse requests while N are held; the default is 128
   --max-body BYTES    Refuse larger requests
+  --max-sequences N   Keep the state of at most N sequences; the default is 256
+  --no-batching       Never join waiting requests into one run
 
 Exit status: 0 success, 1 outputs differ, 2 a wrong file or argument, 3 the machine lacks something.
 )",

@@ -11,12 +11,14 @@ namespace ingot::rt {
 
 struct Options {
   std::vector<std::string> inputs;
-  std::string data, output, expect, weights;
+  std::string data, output, expect, weights, load_state, save_state;
+  std::vector<std::string> dim_names;  ///< With dim_sizes, what --dim gives.
+  std::vector<int64_t> dim_sizes;
   Tolerance tolerance;
   ServerOptions server;
   int repeat = 1;
   double profile_seconds = 2.5;
-  bool bench = false, profile = false, info = false, json = false, help = false;
+  bool sequence = false, bench = false, profile = false, info = false, json = false, help = false;
 };
 
 Options parse_options(int count, char** arguments);

@@ -1,8 +1,9 @@
 #include "runtime/host/program/summary.h"
 
 #include <cstdio>
+#include <cstring>
 
-#include "runtime/host/program/inputs.h"
+#include "runtime/host/run_arrays.h"
 
 namespace ingot::rt {
 namespace {
@@ -17,22 +18,77 @@ void write_description(JsonWriter& json, const Array& array) {
   json.close();
 }
 
-void report_tensors(const char* kind, List<TensorInfo> tensors, JsonWriter* json) {
-  const std::vector<Array> arrays = descriptions(tensors);
+void report_tensors(const char* kind, const Model& model, size_t variant, List<TensorInfo> tensors,
+                    JsonWriter* json) {
+  const std::vector<Array> arrays = planned_arrays(model, plan_of(model, variant), tensors);
   if (json != nullptr) json->open(text("%ss", kind).c_str(), '[');
   for (size_t i = 0; i < arrays.size(); ++i) {
-    const bool frozen = tensors[i].frozen != nullptr;
+    const TensorInfo& info = tensors[i];
+    if (info.state >= 0 && model.states[info.state].internal) continue;
+    const char* remark = info.frozen != nullptr ? "frozen"
+                         : info.state >= 0      ? "state"
+                         : info.size_offset >= 0 ? "capacity"
+                                                 : "";
     if (json == nullptr) {
       printf("%-10s %s: %s%s\n", kind, printable(arrays[i].name).c_str(),
-             type_text(arrays[i].dtype, arrays[i].shape).c_str(), frozen ? " (frozen)" : "");
+             type_text(arrays[i].dtype, arrays[i].shape).c_str(),
+             remark[0] != '\0' ? text(" (%s)", remark).c_str() : "");
       continue;
     }
     json->open(nullptr, '{');
     write_description(*json, arrays[i]);
-    if (frozen) json->boolean("frozen", true);
+    if (remark[0] != '\0') json->boolean(remark, true);
+    if (info.row_axis >= 0) json->number("any_size_axis", info.row_axis);
     json->close();
   }
   if (json != nullptr) json->close();
+}
+
+void report_ports(const Model& model, size_t variant, JsonWriter* json) {
+  report_tensors("input", model, variant, model.variants[variant].inputs, json);
+  report_tensors("output", model, variant, model.variants[variant].outputs, json);
+}
+
+void print_variants(const Model& model) {
+  for (size_t i = 0; i < model.variants.size(); ++i) {
+    if (!has_one_shape(model)) {
+      printf("\nvariant    %s, %zu kernels\n", printable(dims_text(model, plan_of(model, i))).c_str(),
+             model.variants[i].steps.size());
+    }
+    report_ports(model, i, nullptr);
+  }
+}
+
+void write_variants(const Model& model, JsonWriter& json) {
+  report_ports(model, 0, &json);
+  json.open("variants", '[');
+  for (size_t i = 0; i < model.variants.size(); ++i) {
+    json.open(nullptr, '{');
+    write_dims(json, model, plan_of(model, i));
+    json.number("kernels", static_cast<double>(model.variants[i].steps.size()));
+    report_ports(model, i, &json);
+    json.close();
+  }
+  json.close();
+}
+
+void report_states(const Model& model, JsonWriter* json) {
+  if (json != nullptr) json->open("states", '[');
+  size_t bytes = 0;
+  for (const StateInfo& state : model.states) {
+    bytes += state.bytes;
+    if (json != nullptr) {
+      json->open(nullptr, '{');
+      write_description(*json, {state.input, state.dtype, {state.shape.begin(), state.shape.end()}, ""});
+      json->string("output", state.output);
+      json->close();
+    }
+  }
+  if (json != nullptr) {
+    json->close();
+  } else if (model.states.size() > 0) {
+    printf("state      %s of the arena\n", size_text(static_cast<double>(bytes)).c_str());
+  }
 }
 
 void print_output(const Array& output) {
@@ -61,18 +117,37 @@ void report_info(const Model& model, JsonWriter* json) {
                                {"precision", model.precision}};
   const auto weights = static_cast<double>(model.weight_bytes);
   const auto arena = static_cast<double>(model.arena_bytes);
+  size_t kernels = 0;
+  for (const Variant& variant : model.variants) kernels += variant.steps.size();
   if (json != nullptr) {
     for (const auto& [key, value] : facts) json->string(key, value);
-    json->number("kernels", static_cast<double>(model.steps.size()));
+    for (const auto& [key, value] : model.properties) json->string(key, value);
+    json->number("kernels", static_cast<double>(kernels));
     json->number("weight_bytes", weights);
     json->number("arena_bytes", arena);
-  } else {
-    for (const auto& [key, value] : facts) printf("%-10s %s\n", key, printable(value).c_str());
-    printf("kernels    %zu\nweights    %s\narena      %s\n", model.steps.size(),
-           size_text(weights).c_str(), size_text(arena).c_str());
+    if (has_rows(model)) json->string("any_size", model.row_dimension);
+    if (model.row_obstacle[0] != '\0') json->string("any_size_obstacle", model.row_obstacle);
+    report_states(model, json);
+    write_variants(model, *json);
+    return;
   }
-  report_tensors("input", model.inputs, json);
-  report_tensors("output", model.outputs, json);
+  for (const auto& [key, value] : facts) printf("%-10s %s\n", key, printable(value).c_str());
+  for (const auto& [key, value] : model.properties) printf("%-10s %s\n", key, printable(value).c_str());
+  printf("kernels    %zu\nweights    %s\narena      %s\n", kernels, size_text(weights).c_str(),
+         size_text(arena).c_str());
+  report_states(model, json);
+  if (has_rows(model)) printf("any size   %s\n", printable(model.row_dimension).c_str());
+  if (model.row_obstacle[0] != '\0') printf("any size   none, since %s\n", printable(model.row_obstacle).c_str());
+  print_variants(model);
+}
+
+void write_dims(JsonWriter& json, const Model& model, const Plan& plan) {
+  json.open("dims", '{');
+  for (const DimInfo& dim : model.variants[plan.variant].dims) {
+    const bool is_rows = has_rows(model) && strcmp(dim.name, model.row_dimension) == 0;
+    json.number(dim.name, static_cast<double>(is_rows ? plan.rows : dim.size));
+  }
+  json.close();
 }
 
 void report_outputs(const std::vector<Array>& outputs, JsonWriter* json) {

@@ -1,0 +1,97 @@
+#include "cli/variants.h"
+
+#include <set>
+
+#include "cli/arguments.h"
+#include "cli/log.h"
+#include "cli/state_pairs.h"
+#include "ir/error.h"
+#include "passes/shared_weights.h"
+#include "runtime/host/text.h"
+
+namespace ingot {
+namespace {
+
+constexpr size_t MostVariants = 256;
+
+/// The last dimension changes fastest.
+std::vector<std::vector<DimValue>> combinations(const std::vector<DimSizes>& dims) {
+  std::vector<std::vector<DimValue>> all(1);
+  for (const auto& [name, sizes] : dims) {
+    if (all.size() * sizes.size() > MostVariants) {
+      throw InputError(
+          rt::text("--dim asks for more than %zu variants; give fewer values", MostVariants));
+    }
+    std::vector<std::vector<DimValue>> longer;
+    for (const std::vector<DimValue>& start : all) {
+      for (const int64_t size : sizes) longer.emplace_back(start).push_back({name, size});
+    }
+    all = std::move(longer);
+  }
+  return all;
+}
+
+/// Runs `work`, and names the variant in its error if there are several.
+template <class F>
+auto for_variant(const std::vector<DimValue>& dims, size_t variants, F work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    if (variants == 1) throw;
+    throw InputError("for " + to_string(dims) + ": " + error.what());
+  }
+}
+
+void set_row_axes(std::vector<Port>& ports, const std::vector<int>& axes) {
+  for (size_t i = 0; i < axes.size() && i < ports.size(); ++i) ports[i].row_axis = axes[i];
+}
+
+}  // namespace
+
+ModelGraphs import_variants(const ModelArguments& arguments) {
+  const std::vector<std::vector<DimValue>> wanted = combinations(parse_dims(arguments.dims));
+  ImportOptions options = import_options(arguments);
+  progress("reading " + arguments.path);
+  ModelGraphs model;
+  std::set<std::string> noticed;
+  for (const std::vector<DimValue>& dims : wanted) {
+    for (const auto& [name, size] : dims) options.dims[name] = size;
+    ImportResult imported =
+        for_variant(dims, wanted.size(), [&] { return import_model(arguments.path, options); });
+    for (const std::string& notice : imported.notices) {
+      if (noticed.insert(notice).second) rt::print_notice(notice);
+    }
+    model.provenance = provenance_of(arguments.path, imported);
+    model.onnx_nodes = imported.onnx_nodes;
+    model.variants.push_back({dims, std::move(imported.graph)});
+  }
+  model.states = state_pairs(arguments, model.variants[0].graph);
+  return model;
+}
+
+Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner& tuner) {
+  const size_t count = model.variants.size();
+  options.states = std::move(model.states);
+  options.shares_weights = count > 1;
+  SharedWeights weights;
+  std::vector<Variant> variants;
+  for (VariantGraph& variant : model.variants) {
+    progress("optimizing " + counted(model.onnx_nodes, "node") + " for " + options.target.name +
+             (count > 1 ? ", " + to_string(variant.dims) : ""));
+    Program program = for_variant(variant.dims, count, [&] {
+      const Graph graph = optimize_graph(std::move(variant.graph), options);
+      return lower_graph(graph, tuner ? with_choices(options, tuner(graph, options)) : options);
+    });
+    if (count > 1) weights.place(program);
+    set_row_axes(program.inputs, variant.input_row_axes);
+    set_row_axes(program.outputs, variant.output_row_axes);
+    variants.push_back({variant.dims, std::move(program)});
+  }
+  Bundle bundle(std::move(variants));
+  bundle.properties = std::move(model.properties);
+  bundle.row_dimension = model.row_dimension;
+  bundle.row_obstacle = model.row_obstacle;
+  return bundle;
+}
+
+}  // namespace ingot

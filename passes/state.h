@@ -1,0 +1,23 @@
+// State: a value that a run reads, and replaces for the next.
+#pragma once
+
+#include "ir/program.h"
+#include "passes/pipeline.h"
+
+namespace ingot {
+
+/// Gives the two ports of each of options.states one buffer. Throws InputError for a pair that
+/// cannot be one.
+void keep_states(Program& program, const PipelineOptions& options);
+
+/// Makes `steps` leave in `old_value`, which they only read, what they left in `new_value`, which
+/// they then no longer use. Plain copies from the one towards the other go, and readers of the old
+/// value move ahead of what overwrites it. Returns false, with nothing changed, if no order is safe.
+bool update_in_place(std::vector<Step>& steps, std::vector<Buffer>& buffers, BufferId old_value,
+                     BufferId new_value);
+
+/// The step to add where update_in_place() fails.
+Step copy_step(const std::vector<Buffer>& buffers, BufferId from, BufferId to,
+               const PipelineOptions& options);
+
+}  // namespace ingot

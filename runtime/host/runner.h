@@ -1,0 +1,47 @@
+// Runs a model on a caller's tensors: pads and splits their rows, and keeps the state.
+#pragma once
+
+#include "runtime/host/executor.h"
+#include "runtime/host/plan.h"
+
+namespace ingot::rt {
+
+class Runner {
+ public:
+  /// Opens an executor, whose state then has its first value.
+  Runner(const Model& model, const char* weights, Placement placement = {});
+  ~Runner() { delete executor_; }
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+
+  const Model& model() const { return model_; }
+  Executor& executor() const { return *executor_; }
+
+  /// Readies every variant, so that no run allocates.
+  void prepare_all();
+
+  /// Queues a run. There is a pointer for each input and each output of a variant, with room for
+  /// planned_bytes(). A null one is skipped, as those of frozen inputs are and those of state
+  /// usually are.
+  void enqueue(const Plan& plan, const void* const* inputs, void* const* outputs);
+  /// Waits for what was queued. Returns the fault word.
+  int wait() { return executor_->wait(); }
+  const Variant& last_variant() const { return model_.variants[last_.variant]; }
+  /// An output's size along `axis` in the last run, once that has been waited for.
+  int64_t output_size(size_t output, size_t axis) const;
+
+  /// These queue their work too. `state` is a position in Model::states.
+  void reset_state();
+  void read_state(size_t state, void* to);
+  void write_state(size_t state, const void* from);
+
+ private:
+  const Model& model_;
+  Executor* executor_;
+  Plan last_;
+  /// For each output, room for the true shape of one whose size depends on data.
+  int64_t* true_shapes_ = nullptr;
+  size_t most_axes_ = 0;
+};
+
+}  // namespace ingot::rt
