@@ -21,6 +21,7 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
 find_library(XXHASH NAMES libxxhash.a xxhash REQUIRED)
+find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
@@ -58,7 +59,8 @@ add_folder(frontend)
 target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 add_folder(passes)
-target_link_libraries(ingot_passes PUBLIC ingot_ir)
+target_link_libraries(ingot_passes PUBLIC ingot_ir PRIVATE ${XXHASH})
+set_source_files_properties(passes/shared_weights.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE})
 
 add_folder(codegen)
 target_link_libraries(ingot_codegen PUBLIC ingot_ir)

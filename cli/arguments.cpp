@@ -170,6 +170,7 @@ std::vector<DimSizes> parse_dims(const std::vector<std::string>& arguments) {
 
 ImportOptions import_options(const ModelArguments& arguments) {
   ImportOptions options{parse_shapes(arguments.shapes)};
+  options.capacity = arguments.capacity;
   for (const auto& [name, sizes] : parse_dims(arguments.dims)) options.dims[name] = sizes[0];
   if (arguments.consts.empty() && arguments.data.empty()) return options;
   const ModelInfo model = inspect_model(arguments.path);

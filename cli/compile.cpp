@@ -65,13 +65,14 @@ void print_summary(const CompileArguments& arguments, const Bundle& bundle, cons
   const auto arena = static_cast<double>(bundle.arena_bytes);
   const double file = executable.empty() ? 0 : static_cast<double>(fs::file_size(executable));
   if (!arguments.json) {
-    std::printf("%s: %s in, %s out%s, for %s\nweights %s, arena %s%s, %.1f s\n",
-                rt::printable(executable.empty() ? arguments.emit : executable).c_str(),
-                counted(nodes, "node").c_str(),
-                counted(bundle.step_count(), "kernel").c_str(), bundle.variants.size() > 1 ? (" in " + counted(bundle.variants.size(), "variant")).c_str() : "", program.target.name.c_str(),
-                rt::size_text(weights).c_str(), rt::size_text(arena).c_str(),
-                executable.empty() ? "" : (", file " + rt::size_text(file)).c_str(),
-                elapsed_seconds());
+    std::printf(
+        "%s: %s in, %s out%s, for %s\nweights %s, arena %s%s, %.1f s\n",
+        rt::printable(executable.empty() ? arguments.emit : executable).c_str(),
+        counted(nodes, "node").c_str(), counted(bundle.step_count(), "kernel").c_str(),
+        bundle.variants.size() > 1 ? (" in " + counted(bundle.variants.size(), "variant")).c_str()
+                                   : "",
+        program.target.name.c_str(), rt::size_text(weights).c_str(), rt::size_text(arena).c_str(),
+        executable.empty() ? "" : (", file " + rt::size_text(file)).c_str(), elapsed_seconds());
     return;
   }
   rt::JsonWriter json;
@@ -130,8 +131,8 @@ int compile_command(const CompileArguments& arguments) {
 
   rt::StagedFiles report;
   if (!arguments.report.empty()) {
-    report.write(arguments.report, report_page(bundle, provenance.identity, nodes,
-                                               arguments.report_profile));
+    report.write(arguments.report,
+                 report_page(bundle, provenance.identity, nodes, arguments.report_profile));
   }
   const fs::path tree = arguments.emit;
   if (!tree.empty()) {

@@ -23,16 +23,30 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("T");
   command.add_option("--precision", arguments.precision, "model (the default), tf32, fp16 or bf16")
       ->type_name("P");
-  repeatable("--keep-fp32", arguments.keep_fp32, "PATTERN", "Leave these nodes in float32; * matches any text");
+  repeatable("--keep-fp32", arguments.keep_fp32, "PATTERN",
+             "Leave these nodes in float32; * matches any text");
   repeatable("--shape", arguments.shapes, "NAME=1x3x224x224", "Fix an input's shape");
-  repeatable("--dim", arguments.dims, "NAME=N[,N...]", "Fix a symbolic dimension; several values give a variant for each");
-  CLI::Option* any_size = command.add_option("--any-size", arguments.any_size, "Take any size of this --dim; fail unless its rows are proved independent")->type_name("NAME");
-  command.add_flag("--exact-shapes", arguments.exact_shapes, "Take only the variants' own shapes")->excludes(any_size);
-  repeatable("--state", arguments.states, "IN=OUT", "Feed an output to an input of the next run; * pairs many");
-  repeatable("--state-init", arguments.state_inits, "IN=FILE_OR_NUMBER", "A state's first value; zeros by default");
+  repeatable("--dim", arguments.dims, "NAME=N[,N...]",
+             "Fix a symbolic dimension; several values give a variant for each");
+  CLI::Option* any_size =
+      command
+          .add_option("--any-size", arguments.any_size,
+                      "Take any size of this --dim; fail unless its rows are proved independent")
+          ->type_name("NAME");
+  command.add_flag("--exact-shapes", arguments.exact_shapes, "Take only the variants' own shapes")
+      ->excludes(any_size);
+  repeatable("--state", arguments.states, "IN=OUT",
+             "Feed an output to an input of the next run; * pairs many");
+  repeatable("--state-init", arguments.state_inits, "IN=FILE_OR_NUMBER",
+             "A state's first value; zeros by default");
   repeatable("--const", arguments.consts, "NAME=FILE_OR_NUMBER", "Turn an input into a constant");
   command.add_option("--data", arguments.data, "A sample, as input_N.pb or input_N.npy files")
       ->type_name("DIR");
+  command
+      .add_option("--capacity", arguments.capacity,
+                  "The most elements along an axis whose size depends on data")
+      ->check(CLI::Range(int64_t{1}, int64_t{INT32_MAX}).description(""))
+      ->type_name("N");
   command.add_flag("--cublaslt", arguments.cublaslt, "Let matrix products call cuBLASLt");
   command.add_flag("--portable-kernels", arguments.portable_kernels,
                    "On sm_90, use the mma.sync kernels of the other GPUs");

@@ -102,7 +102,8 @@ Choices prepare_tuning(const CompileArguments& arguments, Target& target) {
 }
 
 Choices tune_graph(const TuningArguments& arguments, const Graph& graph,
-                   const PipelineOptions& options, const Provenance& provenance, Choices stored, std::string& log) {
+                   const PipelineOptions& options, const Provenance& provenance, Choices stored,
+                   std::string& log) {
   Choices usable;
   const Problems problems = open_problems(graph, options, stored, usable);
   progress(std::format("tuning {}; {} already tuned", counted(problems.size(), "problem"),

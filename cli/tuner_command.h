@@ -14,6 +14,7 @@ Choices prepare_tuning(const CompileArguments& arguments, Target& target);
 /// Tunes the problems of an optimized graph that `stored` lacks, and writes the files. Returns the
 /// stored and the new choices. `log` gathers the measurements of all variants.
 Choices tune_graph(const TuningArguments& arguments, const Graph& graph,
-                   const PipelineOptions& options, const Provenance& provenance, Choices stored, std::string& log);
+                   const PipelineOptions& options, const Provenance& provenance, Choices stored,
+                   std::string& log);
 
 }  // namespace ingot

@@ -52,12 +52,13 @@ ModelGraphs import_variants(const ModelArguments& arguments) {
   const std::vector<std::vector<DimValue>> wanted = combinations(parse_dims(arguments.dims));
   ImportOptions options = import_options(arguments);
   progress("reading " + arguments.path);
+  LoadedModel loaded(arguments.path);
   ModelGraphs model;
   std::set<std::string> noticed;
   for (const std::vector<DimValue>& dims : wanted) {
     for (const auto& [name, size] : dims) options.dims[name] = size;
     ImportResult imported =
-        for_variant(dims, wanted.size(), [&] { return import_model(arguments.path, options); });
+        for_variant(dims, wanted.size(), [&] { return loaded.import(options); });
     for (const std::string& notice : imported.notices) {
       if (noticed.insert(notice).second) rt::print_notice(notice);
     }

@@ -88,9 +88,9 @@ class Emitter {
 
   /// The split depends on the model alone, so the tree is the same on any machine.
   std::vector<SourceFile> kernel_files() const {
-    const size_t count =
-        std::clamp<size_t>((kernels_.size() + kKernelsPerFile - 1) / kKernelsPerFile,
-                           std::min<size_t>(kernels_.size() / 3, 2), kMostFilesPerVariant * bundle_.variants.size());
+    const size_t count = std::clamp<size_t>(
+        (kernels_.size() + kKernelsPerFile - 1) / kKernelsPerFile,
+        std::min<size_t>(kernels_.size() / 3, 2), kMostFilesPerVariant * bundle_.variants.size());
     std::vector<SourceFile> files;
     for (size_t file = 0; file < std::max<size_t>(count, 1); ++file) {
       std::set<std::string> headers{"runtime/functor.h"};

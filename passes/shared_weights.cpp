@@ -10,8 +10,9 @@ SharedWeights::Digest SharedWeights::packed_digest(const Buffer& buffer) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state(XXH3_createState(),
                                                                        XXH3_freeState);
   XXH3_128bits_reset(state.get());
-  buffer.pack(
-      [&](const std::byte* bytes, size_t count) { XXH3_128bits_update(state.get(), bytes, count); });
+  buffer.pack([&](const std::byte* bytes, size_t count) {
+    XXH3_128bits_update(state.get(), bytes, count);
+  });
   const XXH128_hash_t hash = XXH3_128bits_digest(state.get());
   return {hash.low64, hash.high64};
 }

@@ -18,7 +18,8 @@ class SharedWeights {
  private:
   using Digest = std::pair<uint64_t, uint64_t>;
   /// How a weight is made, with each source known by its contents.
-  using Recipe = std::tuple<DType, int64_t, std::vector<std::tuple<Digest, Shape, Shape, IndexMap>>>;
+  using Recipe =
+      std::tuple<DType, int64_t, std::vector<std::tuple<Digest, Shape, Shape, IndexMap>>>;
 
   struct Piece {
     Buffer buffer;

@@ -106,7 +106,8 @@ Versions trace_versions(const std::vector<Step>& steps, const std::vector<Buffer
   while (versions.buffers.back() != old_value && !order.writers[versions.buffers.back()].empty()) {
     const size_t first = order.writers[versions.buffers.back()].front();
     const std::optional<BufferId> source = copied_buffer(steps[first], buffers);
-    if (!source || (*source != old_value && buffers[*source].kind != Buffer::Kind::Temporary)) break;
+    if (!source || (*source != old_value && buffers[*source].kind != Buffer::Kind::Temporary))
+      break;
     const std::vector<size_t>& writers = order.writers[*source];
     if (*source != old_value && (writers.empty() || writers.back() >= first)) break;
     versions.buffers.push_back(*source);
@@ -153,10 +154,10 @@ void check_pair(const StatePair& pair, const Port& input, const Port& output) {
   }
   if (output.size_buffer >= 0) throw InputError(flag + "the output's size depends on data");
   if (input.dtype != output.dtype || input.shape != output.shape) {
-    throw InputError(flag + "the input is " + described(input.dtype, input.shape) +
-                     " and the output is " + described(output.dtype, output.shape) +
-                     ", but state keeps its type and shape" +
-                     (input.dtype == output.dtype ? "; a cache that grows needs --max-length" : ""));
+    throw InputError(
+        flag + "the input is " + described(input.dtype, input.shape) + " and the output is " +
+        described(output.dtype, output.shape) + ", but state keeps its type and shape" +
+        (input.dtype == output.dtype ? "; a cache that grows needs --max-length" : ""));
   }
   if (pair.initial && (pair.initial->dtype != input.dtype || pair.initial->shape != input.shape)) {
     throw InputError(flag + "the state is " + described(input.dtype, input.shape) +
@@ -194,7 +195,8 @@ Step copy_step(const std::vector<Buffer>& buffers, BufferId from, BufferId to,
   const Buffer& buffer = buffers[to];
   const int lanes = lanes_for(buffer.count, widest_packet(options.target, size_of(buffer.dtype)));
   PointwiseKernel kernel{buffer.count / lanes, {lanes}};
-  const Index offset = Index::variable(kRow, kernel.packets) * lanes + Index::variable(kLane, lanes);
+  const Index offset =
+      Index::variable(kRow, kernel.packets) * lanes + Index::variable(kLane, lanes);
   kernel.body.code = {
       {.kind = Instruction::Kind::Load, .dtype = buffer.dtype, .place = {from, offset}}};
   kernel.body.stores = {{{to, offset}, 0}};

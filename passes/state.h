@@ -12,7 +12,8 @@ void keep_states(Program& program, const PipelineOptions& options);
 
 /// Makes `steps` leave in `old_value`, which they only read, what they left in `new_value`, which
 /// they then no longer use. Plain copies from the one towards the other go, and readers of the old
-/// value move ahead of what overwrites it. Returns false, with nothing changed, if no order is safe.
+/// value move ahead of what overwrites it. Returns false, with nothing changed, if no order is
+/// safe.
 bool update_in_place(std::vector<Step>& steps, std::vector<Buffer>& buffers, BufferId old_value,
                      BufferId new_value);
 

@@ -93,7 +93,8 @@ std::string offer_text(const Model& model, const Variant& variant) {
     if (model.variants[i].family == i) offers += "; " + offer_text(model, model.variants[i]);
   }
   if (has_rows(model)) offers += text(", with any N from 1 to %ld", MostRows);
-  if (model.row_obstacle[0] != '\0') offers += text(". No other size, since %s", model.row_obstacle);
+  if (model.row_obstacle[0] != '\0')
+    offers += text(". No other size, since %s", model.row_obstacle);
   fail(BadInput, "no variant takes %s. This program was compiled for %s", given.c_str() + 2,
        offers.c_str() + 2);
 }

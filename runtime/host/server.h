@@ -18,7 +18,6 @@ struct ServerOptions {
 
 /// Returns after SIGTERM or SIGINT, once the accepted requests are answered. Weak, since only a
 /// program that was compiled with --server has it.
-__attribute__((weak)) void serve(Runner& runner,
-                                 const ServerOptions& options);
+__attribute__((weak)) void serve(Runner& runner, const ServerOptions& options);
 
 }  // namespace ingot::rt

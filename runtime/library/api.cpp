@@ -86,7 +86,8 @@ void enqueue(ingot_model_context& context, const void* const* inputs, void* cons
     if (!is_given_each_run(info)) continue;
     if (inputs == nullptr) fail(BadInput, "the array of inputs is NULL");
     context.inputs[i] = *inputs++;
-    if (context.inputs[i] == nullptr && info.bytes > 0) fail(BadInput, "input '%s' is NULL", info.name);
+    if (context.inputs[i] == nullptr && info.bytes > 0)
+      fail(BadInput, "input '%s' is NULL", info.name);
   }
   for (size_t i = 0; i < variant.outputs.size(); ++i) {
     if (is_given_each_run(variant.outputs[i])) context.outputs[i] = *outputs++;

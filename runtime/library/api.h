@@ -63,8 +63,8 @@ typedef struct ingot_shape {
 typedef struct ingot_offer {
   size_t variant_count;
   const ingot_description* variants;
-  const char* any_size;      /* The dimension that takes any size, or NULL. */
-  const int* any_size_axes;  /* For each input: its axis along that dimension, or -1. */
+  const char* any_size;     /* The dimension that takes any size, or NULL. */
+  const int* any_size_axes; /* For each input: its axis along that dimension, or -1. */
   size_t state_count;
   const ingot_tensor* states; /* Named after their inputs. */
 } ingot_offer;
@@ -109,7 +109,8 @@ ingot_status ingot_model_enqueue(ingot_model_context* context, const void* const
 ingot_status ingot_model_wait(ingot_model_context* context);
 
 /* Writes an output's shape in the last run, which has been waited for, to `sizes`. It is the
-   described one, unless the output's size depends on data: the values then lie dense at the front. */
+   described one, unless the output's size depends on data: the values then lie dense at the front.
+ */
 ingot_status ingot_model_output_shape(ingot_model_context* context, size_t output, int64_t* sizes);
 
 /* These follow all that was queued, and wait. Reset gives all state its first value, as create

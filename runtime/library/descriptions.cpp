@@ -19,8 +19,16 @@ void PlanDescription::describe(const Plan& plan) {
   sizes_.clear();
   const size_t inputs = add_tensors(plan, model_.variants[plan.variant].inputs);
   const size_t outputs = add_tensors(plan, model_.variants[plan.variant].outputs);
-  summary_ = {model_.name, model_.hash, model_.target, model_.precision, inputs, tensors_.data(),
-              outputs, tensors_.data() + inputs, model_.weight_bytes, model_.arena_bytes};
+  summary_ = {model_.name,
+              model_.hash,
+              model_.target,
+              model_.precision,
+              inputs,
+              tensors_.data(),
+              outputs,
+              tensors_.data() + inputs,
+              model_.weight_bytes,
+              model_.arena_bytes};
 }
 
 size_t PlanDescription::add_tensors(const Plan& plan, List<TensorInfo> infos) {

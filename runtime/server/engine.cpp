@@ -173,8 +173,9 @@ void Engine::make_room_for_sequence() {
   });
   if (resident_ && !sequences_.contains(*resident_)) resident_.reset();
   if (sequences_.size() < max_sequences_) return;
-  throw Refusal{503, text("%zu sequences are open; end one with sequence_end, or see --max-sequences",
-                          sequences_.size())};
+  throw Refusal{503,
+                text("%zu sequences are open; end one with sequence_end, or see --max-sequences",
+                     sequences_.size())};
 }
 
 void Engine::end_sequence() {

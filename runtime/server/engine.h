@@ -1,4 +1,5 @@
-// Runs the server's requests on the model: alone, joined along their rows, or in a sequence's state.
+// Runs the server's requests on the model: alone, joined along their rows, or in a sequence's
+// state.
 #pragma once
 
 #include <exception>

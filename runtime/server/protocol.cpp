@@ -18,8 +18,10 @@ constexpr int DeepestJson = 64;
 constexpr size_t MostAxes = 64;
 
 const char* datatype_of(DType dtype) {
-  constexpr const char* Names[]{"BOOL",  "INT8",   "UINT8", "INT16", "UINT16", "INT32", "UINT32",
-                                "INT64", "UINT64", "FP16",  "BF16",  "FP32",   "FP64", "FP8E4M3FN", "FP8E4M3FNUZ", "FP8E5M2", "FP8E5M2FNUZ", "FP8E8M0", "FP4E2M1", "INT4", "UINT4", "INT2", "UINT2"};
+  constexpr const char* Names[]{
+      "BOOL",        "INT8",    "UINT8",   "INT16", "UINT16", "INT32",     "UINT32",      "INT64",
+      "UINT64",      "FP16",    "BF16",    "FP32",  "FP64",   "FP8E4M3FN", "FP8E4M3FNUZ", "FP8E5M2",
+      "FP8E5M2FNUZ", "FP8E8M0", "FP4E2M1", "INT4",  "UINT4",  "INT2",      "UINT2"};
   return Names[static_cast<int>(dtype)];
 }
 
@@ -357,7 +359,8 @@ Message encode_response(const std::string& name, const InferRequest& request,
 std::string server_metadata(const Model& model) {
   Json extensions = Json::array({"binary_tensor_data"});
   if (model.states.size() > 0) extensions.push_back("sequence");
-  return dumped({{"name", "ingot"}, {"version", model.compiler_version}, {"extensions", extensions}});
+  return dumped(
+      {{"name", "ingot"}, {"version", model.compiler_version}, {"extensions", extensions}});
 }
 
 std::string model_metadata(const Model& model, const std::string& name) {

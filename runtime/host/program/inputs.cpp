@@ -72,7 +72,9 @@ class InputGatherer {
       if (is_given(i)) conform(i, inputs);
     }
     if (options_.sequence && first_changing_ == nullptr) {
-      fail(BadInput, "--sequence needs an input with one more axis in front, for the runs; the inputs are %s", listing().c_str());
+      fail(BadInput,
+           "--sequence needs an input with one more axis in front, for the runs; the inputs are %s",
+           listing().c_str());
     }
     for (size_t i = 0; i < infos_.size(); ++i) {
       if (is_given(i) || !is_given_each_run(infos_[i])) continue;
@@ -93,7 +95,8 @@ class InputGatherer {
   /// Such a file has no shape, and is read once the others have chosen one.
   bool is_raw(size_t i) const { return sources_[i].ends_with(".bin"); }
   bool changes_in_sequence(size_t i) const {
-    return options_.sequence && is_given_each_run(infos_[i]) && arrays_[i].shape.size() == infos_[i].shape.size() + 1;
+    return options_.sequence && is_given_each_run(infos_[i]) &&
+           arrays_[i].shape.size() == infos_[i].shape.size() + 1;
   }
 
   std::string described(size_t i) const {
@@ -215,7 +218,8 @@ Inputs random_inputs(const Model& model, const Plan& plan) {
   const List<TensorInfo> infos = model.variants[plan.variant].inputs;
   Inputs inputs{plan, planned_arrays(model, plan, infos), 1, true};
   for (size_t i = 0; i < infos.size(); ++i) {
-    if (is_given_each_run(infos[i])) inputs.arrays[i] = random_values(inputs.arrays[i], infos[i], i);
+    if (is_given_each_run(infos[i]))
+      inputs.arrays[i] = random_values(inputs.arrays[i], infos[i], i);
   }
   return inputs;
 }

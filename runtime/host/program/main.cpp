@@ -69,7 +69,8 @@ ExitStatus run_files(const Model& model, const char* weights, const Options& opt
   const bool checking = !options.expect.empty();
   std::vector<Array> expected, saved;
   if (checking) {
-    expected = read_expectations(model, options.expect, shown_outputs(model, inputs, options.sequence));
+    expected =
+        read_expectations(model, options.expect, shown_outputs(model, inputs, options.sequence));
   }
   if (!options.load_state.empty()) saved = load_state(model, options.load_state);
 

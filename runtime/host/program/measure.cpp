@@ -99,7 +99,8 @@ class StagedRun {
     for (size_t i = 0; i < variant.inputs.size(); ++i) {
       char* place = place_for(variant.inputs[i]);
       const size_t bytes = planned_bytes(runner.model(), plan_, variant.inputs[i]);
-      inputs_.push_back(place == nullptr ? place : memcpy(place, inputs.arrays[i].bytes.data(), bytes));
+      inputs_.push_back(place == nullptr ? place
+                                         : memcpy(place, inputs.arrays[i].bytes.data(), bytes));
     }
     for (const TensorInfo& info : variant.outputs) outputs_.push_back(place_for(info));
   }
@@ -216,8 +217,9 @@ void report_profile(Runner& runner, size_t variant, double seconds, JsonWriter* 
       executor.overlaps_steps() && steps <= MostPrefixGraphs &&
       LeastProfileRounds * 2 * all_prefixes_us <= __builtin_fmax(budget_us, LongestPrefixesUs);
   const std::vector<double> times =
-      by_prefixes ? time_by_prefixes(replay, steps, rounds, replays)
-                  : time_one_by_one(executor, variant, steps, runs_within(budget_us / 4, estimate, 3, 51));
+      by_prefixes
+          ? time_by_prefixes(replay, steps, rounds, replays)
+          : time_one_by_one(executor, variant, steps, runs_within(budget_us / 4, estimate, 3, 51));
   double total = 0;
   for (const double time : times) total += time;
 

@@ -20,11 +20,13 @@ double parse_number(const std::string& option, const std::string& value, double 
 
 void add_dim(Options& options, const std::string& value) {
   const size_t equals = value.rfind('=');
-  if (equals == std::string::npos || equals + 1 == value.size() || value.find_first_not_of("0123456789", equals + 1) != std::string::npos) {
+  if (equals == std::string::npos || equals + 1 == value.size() ||
+      value.find_first_not_of("0123456789", equals + 1) != std::string::npos) {
     fail(BadInput, "--dim %s is malformed; write it as NAME=N, with one value", value.c_str());
   }
   options.dim_names.push_back(value.substr(0, equals));
-  options.dim_sizes.push_back(static_cast<int64_t>(parse_number("--dim", value.substr(equals + 1), 0, 1e15)));
+  options.dim_sizes.push_back(
+      static_cast<int64_t>(parse_number("--dim", value.substr(equals + 1), 0, 1e15)));
 }
 
 bool* flag_named(Options& options, const std::string& name) {
@@ -45,7 +47,8 @@ void check_serving(const Options& options) {
       options.bench || options.profile || options.repeat > 1) {
     fail(BadInput, "--serve cannot go with tensor files, --bench, --profile or --repeat");
   }
-  if (options.sequence || !options.dim_names.empty() || !(options.load_state + options.save_state).empty()) {
+  if (options.sequence || !options.dim_names.empty() ||
+      !(options.load_state + options.save_state).empty()) {
     fail(BadInput, "--serve cannot go with --sequence, --dim, --load-state or --save-state");
   }
 }

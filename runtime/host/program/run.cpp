@@ -75,7 +75,8 @@ std::vector<Array> run_inputs(Runner& runner, const Inputs& inputs, const std::v
     for (const TensorInfo& info : infos) {
       wanted += info.state < 0 || (run + 1 == inputs.runs && is_shown(model, info)) ? '\1' : '\0';
     }
-    RunResult result = run_to_arrays(runner, inputs.plan, inputs_of_run(model, inputs, run), wanted);
+    RunResult result =
+        run_to_arrays(runner, inputs.plan, inputs_of_run(model, inputs, run), wanted);
     if (result.fault != 0) report_fault(model, inputs, run, result.fault);
     if (run == 0) {
       outputs = std::move(result.outputs);
@@ -97,14 +98,17 @@ std::vector<Array> run_inputs(Runner& runner, const Inputs& inputs, const std::v
 std::vector<Array> read_expectations(const Model& model, const std::string& path,
                                      std::vector<Array> outputs) {
   const bool folder = is_folder(path);
-  const std::vector<Array> archive =
-      model.states.size() > 0 && !folder && path.ends_with(".npz") ? read_arrays(path) : std::vector<Array>();
+  const std::vector<Array> archive = model.states.size() > 0 && !folder && path.ends_with(".npz")
+                                         ? read_arrays(path)
+                                         : std::vector<Array>();
   std::vector<Array> wanted, expected;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string file = folder ? numbered_file(path, "output", i) : "";
     const bool absent = file.empty() && find_array(archive, outputs[i].name) == nullptr;
     if (absent && is_state_output(model, outputs[i].name) && outputs.size() > 1) continue;
-    if (folder && absent) fail(BadInput, "%s has no output_%zu.npy or output_%zu.pb, for output '%s'", path.c_str(), i, i, outputs[i].name.c_str());
+    if (folder && absent)
+      fail(BadInput, "%s has no output_%zu.npy or output_%zu.pb, for output '%s'", path.c_str(), i,
+           i, outputs[i].name.c_str());
     if (folder) expected.push_back(read_array_like(file, outputs[i]));
     wanted.push_back(std::move(outputs[i]));
   }

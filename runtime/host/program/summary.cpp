@@ -25,8 +25,8 @@ void report_tensors(const char* kind, const Model& model, size_t variant, List<T
   for (size_t i = 0; i < arrays.size(); ++i) {
     const TensorInfo& info = tensors[i];
     if (info.state >= 0 && model.states[info.state].internal) continue;
-    const char* remark = info.frozen != nullptr ? "frozen"
-                         : info.state >= 0      ? "state"
+    const char* remark = info.frozen != nullptr  ? "frozen"
+                         : info.state >= 0       ? "state"
                          : info.size_offset >= 0 ? "capacity"
                                                  : "";
     if (json == nullptr) {
@@ -52,7 +52,8 @@ void report_ports(const Model& model, size_t variant, JsonWriter* json) {
 void print_variants(const Model& model) {
   for (size_t i = 0; i < model.variants.size(); ++i) {
     if (!has_one_shape(model)) {
-      printf("\nvariant    %s, %zu kernels\n", printable(dims_text(model, plan_of(model, i))).c_str(),
+      printf("\nvariant    %s, %zu kernels\n",
+             printable(dims_text(model, plan_of(model, i))).c_str(),
              model.variants[i].steps.size());
     }
     report_ports(model, i, nullptr);
@@ -79,7 +80,8 @@ void report_states(const Model& model, JsonWriter* json) {
     bytes += state.bytes;
     if (json != nullptr) {
       json->open(nullptr, '{');
-      write_description(*json, {state.input, state.dtype, {state.shape.begin(), state.shape.end()}, ""});
+      write_description(*json,
+                        {state.input, state.dtype, {state.shape.begin(), state.shape.end()}, ""});
       json->string("output", state.output);
       json->close();
     }
@@ -132,12 +134,14 @@ void report_info(const Model& model, JsonWriter* json) {
     return;
   }
   for (const auto& [key, value] : facts) printf("%-10s %s\n", key, printable(value).c_str());
-  for (const auto& [key, value] : model.properties) printf("%-10s %s\n", key, printable(value).c_str());
+  for (const auto& [key, value] : model.properties)
+    printf("%-10s %s\n", key, printable(value).c_str());
   printf("kernels    %zu\nweights    %s\narena      %s\n", kernels, size_text(weights).c_str(),
          size_text(arena).c_str());
   report_states(model, json);
   if (has_rows(model)) printf("any size   %s\n", printable(model.row_dimension).c_str());
-  if (model.row_obstacle[0] != '\0') printf("any size   none, since %s\n", printable(model.row_obstacle).c_str());
+  if (model.row_obstacle[0] != '\0')
+    printf("any size   none, since %s\n", printable(model.row_obstacle).c_str());
   print_variants(model);
 }
 
