@@ -11,6 +11,7 @@
 #include "cli/verdict.h"
 #include "ir/error.h"
 #include "ir/interpreter.h"
+#include "passes/graph_passes.h"
 #include "runtime/host/tensor_file.h"
 
 namespace ingot {
@@ -59,11 +60,15 @@ struct Trial {
   Toolchain toolchain;
   Arrays inputs;
 
-  Arrays interpreted(const Graph& graph) const {
-    progress("running the reference interpreter");
+  std::vector<Tensor> input_tensors() const {
     std::vector<Tensor> tensors(inputs.size());
     std::ranges::transform(inputs, tensors.begin(), to_tensor);
-    const std::vector<Tensor> results = interpret(graph, tensors);
+    return tensors;
+  }
+
+  Arrays interpreted(const Graph& graph) const {
+    progress("running the reference interpreter");
+    const std::vector<Tensor> results = interpret(graph, input_tensors());
     Arrays outputs(results.size());
     for (size_t i = 0; i < results.size(); ++i) {
       outputs[i] = to_array(results[i], graph.outputs[i].name);
@@ -120,10 +125,36 @@ struct Trial {
     const Graph probed = with_node_results(graph);
     const Arrays reference = interpreted(probed);
     if (agrees) return first_nan(reference);
+    return first_wrong_node(reference, compiled(compile_graph(probed, quiet_options())), tolerance,
+                            options.precision);
+  }
+
+  PipelineOptions quiet_options() const {
     PipelineOptions quiet = options;
     quiet.dump = nullptr;
-    return first_wrong_node(reference, compiled(compile_graph(probed, quiet)), tolerance,
-                            options.precision);
+    return quiet;
+  }
+
+  /// Adds the flags that cure an overflow of float16 to the verdict, after trying them.
+  void mend_overflow(const Graph& graph, const Arrays& expected, rt::Tolerance tolerance,
+                     Verdict& verdict) const {
+    progress("looking for values that float16 cannot hold");
+    const NodeNames kept = nodes_to_keep(graph, options.keep_fp32, DType::F16);
+    verdict.keep_fp32 = nodes_that_overflow(fold_constants(simplify(graph)), input_tensors(), kept);
+    if (verdict.keep_fp32.empty()) return;
+    PipelineOptions mended = quiet_options();
+    std::string flags;
+    for (const std::string& name : verdict.keep_fp32) {
+      mended.keep_fp32.push_back(name);
+      flags += " " + keep_flag(name);
+    }
+    const Arrays outputs = compiled(compile_graph(graph, mended));
+    verdict.diagnosis +=
+        rt::all_passed(compared(expected, outputs, tolerance))
+            ? "\nWith these options, every output passes:\n "
+            : "\nThese options end the overflow, but some values stay out of tolerance; "
+              "--precision tf32 or model may serve better:\n ";
+    verdict.diagnosis += flags;
   }
 };
 
@@ -144,8 +175,8 @@ int check_command(const ModelArguments& arguments, const ComparisonArguments& co
 
   const rt::Tolerance tolerance = comparison.tolerance;
   Verdict verdict{arguments.path, stored.empty() ? "interpreter" : arguments.data};
-  verdict.comparisons =
-      trial.compared(stored.empty() ? trial.interpreted(graph) : stored, outputs, tolerance);
+  const Arrays expected = stored.empty() ? trial.interpreted(graph) : stored;
+  verdict.comparisons = trial.compared(expected, outputs, tolerance);
   bool agrees = rt::all_passed(verdict.comparisons);
   for (size_t i = 0; stored.empty() && i < outputs.size(); ++i) {
     // Only a stored result can vouch for a NaN.
@@ -159,6 +190,8 @@ int check_command(const ModelArguments& arguments, const ComparisonArguments& co
     const Diagnosis diagnosis = trial.diagnose(graph, outputs, agrees, tolerance);
     verdict.first_wrong_node = diagnosis.node;
     verdict.diagnosis = diagnosis.text;
+    if (!agrees && options.precision == Precision::Fp16)
+      trial.mend_overflow(graph, expected, tolerance, verdict);
   }
   return report_verdict(verdict, comparison);
 }

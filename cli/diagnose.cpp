@@ -76,10 +76,8 @@ Diagnosis first_wrong_node(const std::vector<rt::Array>& reference,
     const Magnitudes sizes = magnitudes(expected);
     if (precision == Precision::Fp16 && is_float(expected.dtype) &&
         sizes.largest > LargestFloat16 && overflow.empty()) {
-      overflow = rt::text(
-          "\nThe result of '%s' reaches %.3Lg, and float16 ends at 65504: use --precision bf16 or "
-          "tf32.",
-          expected.name.c_str(), sizes.largest);
+      overflow = rt::text("\nThe result of '%s' reaches %.3Lg, and float16 ends at 65504.",
+                          expected.name.c_str(), sizes.largest);
     }
     rt::Comparison comparison = rt::compare(expected, actual, tolerance, name_of(precision));
     if (!comparison.passed()) {

@@ -47,6 +47,11 @@ int report_verdict(const Verdict& verdict, const ComparisonArguments& arguments)
     if (!verdict.first_wrong_node.empty())
       json.string("first_wrong_node", verdict.first_wrong_node);
     if (!verdict.diagnosis.empty()) json.string("diagnosis", verdict.diagnosis);
+    if (!verdict.keep_fp32.empty()) {
+      json.open("keep_fp32", '[');
+      for (const std::string& name : verdict.keep_fp32) json.string(nullptr, name);
+      json.close();
+    }
     std::puts(json.finished().c_str());
   } else {
     rt::print_comparisons(verdict.comparisons);

@@ -13,6 +13,7 @@ struct Verdict {
   std::string reference;  ///< What it was compared with.
   std::vector<rt::Comparison> comparisons;
   std::string first_wrong_node, diagnosis;  ///< May be empty.
+  std::vector<std::string> keep_fp32;       ///< The nodes that overflow float16.
 };
 
 std::string junit_text(const Verdict& verdict);

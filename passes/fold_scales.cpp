@@ -102,8 +102,12 @@ std::optional<Tensor> scale_weights(const Tensor& weights, const std::vector<dou
 
 class ScaleFolder {
  public:
-  ScaleFolder(const Graph& graph, DType storage)
-      : graph_(graph), storage_(storage), users_(graph.users()), is_output_(graph.output_flags()) {
+  ScaleFolder(const Graph& graph, DType storage, const NodeNames& kept)
+      : graph_(graph),
+        storage_(storage),
+        kept_(kept),
+        users_(graph.users()),
+        is_output_(graph.output_flags()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (graph[id].op == Op::Constant) readers_[graph[id].value.data()] += users_[id].size();
     }
@@ -128,6 +132,7 @@ class ScaleFolder {
     while (users_[chain.end].size() == 1 && !is_output_[chain.end]) {
       const NodeId next = users_[chain.end][0];
       const Node& node = graph_[next];
+      if (kept_.contains(node.origin) && !kept_.contains(product.origin)) break;
       if (is_unguarded_view(node)) {
         if (node.count() != product.count() ||
             flatten(node.maps[0].coords, graph_[chain.end].shape) !=
@@ -207,6 +212,7 @@ class ScaleFolder {
 
   const Graph& graph_;
   DType storage_;
+  const NodeNames& kept_;
   std::vector<std::vector<NodeId>> users_;
   std::vector<bool> is_output_;
   std::unordered_map<const std::byte*, size_t> readers_;
@@ -215,8 +221,8 @@ class ScaleFolder {
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph, DType storage) {
-  ScaleFolder folder(graph, storage);
+Graph fold_scales(const Graph& graph, DType storage, const NodeNames& kept) {
+  ScaleFolder folder(graph, storage, kept);
   return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
     return folder.visit(builder, id, node);
   });

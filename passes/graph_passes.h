@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "passes/precision.h"
 
 namespace ingot {
 
@@ -16,16 +17,17 @@ Graph fold_constants(const Graph& graph);
 Graph find_band_masks(const Graph& graph);
 
 /// Moves constant factors that follow a product into its weights, leaving one bias. New float32
-/// weights must also keep their range in `storage`, the type that they will end up in.
-Graph fold_scales(const Graph& graph, DType storage = DType::F32);
+/// weights must also keep their range in `storage`, the type that they will end up in. Nodes in
+/// `kept` stay apart.
+Graph fold_scales(const Graph& graph, DType storage = DType::F32, const NodeNames& kept = {});
 
 /// Makes one wide product of those that multiply the same activations by different weights.
 Graph merge_products(const Graph& graph);
 
+/// Takes the sums and variances of a convolution's planes in two rounds, first for each channel.
+Graph split_planes(const Graph& graph);
+
 /// Folds a few very long rows in two rounds, so that the first can use the whole machine.
 Graph split_reductions(const Graph& graph);
-
-/// Runs float32 products, and the activations between them, in `half`: F16 or BF16.
-Graph lower_precision(const Graph& graph, DType half);
 
 }  // namespace ingot

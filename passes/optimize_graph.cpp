@@ -15,6 +15,7 @@ Graph optimize_graph(Graph graph, const PipelineOptions& options) {
                                                                : DType::F32;
 
   verify(graph);
+  const NodeNames kept = nodes_to_keep(graph, options.keep_fp32, storage);
   if (options.optimize) {
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
     step("simplify", simplify(graph));
@@ -25,12 +26,13 @@ Graph optimize_graph(Graph graph, const PipelineOptions& options) {
     step("fold_constants", fold_constants(graph));
     step("band_masks", find_band_masks(graph));
     // Before the precision drops, so that each weight is rounded once.
-    step("fold_scales", fold_scales(graph, storage));
+    step("fold_scales", fold_scales(graph, storage, kept));
   }
   if (storage != DType::F32) {
-    step("precision", lower_precision(graph, storage));
+    step("precision", lower_precision(graph, storage, kept));
     if (options.optimize) step("simplify", simplify(graph));
   }
+  if (options.optimize) step("split_planes", split_planes(graph));
   if (options.optimize) step("split_reductions", split_reductions(graph));
   // Last, because it copies weights, which are now at their smallest.
   if (options.optimize) step("merge_products", merge_products(graph));

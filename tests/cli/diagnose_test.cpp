@@ -43,11 +43,11 @@ TEST_CASE("a clamped mask and rounding at a large scale are not faults") {
             .node.empty());
 }
 
-TEST_CASE("an overflow of float16 comes with the remedy") {
+TEST_CASE("an overflow of float16 is told as one") {
   const Diagnosis diagnosis = first_wrong_node({result_of("big", {1e6})},
                                                {result_of("big", {INFINITY})}, {}, Precision::Fp16);
   CHECK(diagnosis.node == "big");
-  CHECK(diagnosis.text.find("--precision bf16") != std::string::npos);
+  CHECK(diagnosis.text.find("reaches 1e+06") != std::string::npos);
 }
 
 }  // namespace

@@ -92,5 +92,39 @@ TEST_CASE_METHOD(Layers, "a weight that float16 cannot hold names its node") {
   CHECK(difference(graph, optimized(graph, Precision::Bf16)) < 2e-2);
 }
 
+TEST_CASE_METHOD(Layers, "two masks that hide a whole row give what float32 gives") {
+  const Value scores = linear(b.input("x", dtype, {2, 8}), 2) * 40;
+  const Value mask = b.constant(Tensor::of_doubles(dtype, {2, 2}, {0, -1e30, -1e30, -1e30}));
+  const Value again = b.map(Min, {mask, b.input("other", dtype, {2, 2})});
+  const Graph graph = finish({linear(b.softmax(scores + mask + again, {-1}), 4)});
+  CHECK(difference(graph, optimized(graph, Precision::Fp16)) < 2e-3);
+}
+
+TEST_CASE_METHOD(Layers, "a bias that float16 cannot hold does not saturate") {
+  const Value y = linear(b.input("x", dtype, {8}), 8);
+  const Graph graph = finish({y + weights({8}, 1e5, 2e5) + y});
+  CHECK(difference(graph, optimized(graph, Precision::Fp16)) < 1e-6);
+}
+
+TEST_CASE_METHOD(Layers, "patterns name nodes exactly, by wildcards, or by a part of the name") {
+  Value x = b.input("x", dtype, {8});
+  for (const char* name : {"fc", "fc.1", "a[0]/fc", "it's"}) {
+    b.set_origin(name);
+    x = linear(x, 8);
+  }
+  const Graph graph = finish({x});
+  const auto named = [&](const char* pattern) {
+    return nodes_to_keep(graph, {pattern}, DType::F16);
+  };
+  CHECK(named("fc") == NodeNames{"fc"});
+  CHECK(named("*fc") == NodeNames{"fc", "a[0]/fc"});
+  CHECK(named("f?.*") == NodeNames{"fc.1"});
+  CHECK(named("[0]") == NodeNames{"a[0]/fc"});
+  CHECK_THROWS_WITH(named("conv*"), Catch::Matchers::ContainsSubstring("matches no node"));
+  CHECK_THROWS(named(""));
+  CHECK_THROWS(nodes_to_keep(graph, {"fc"}, DType::F32));
+  CHECK(keep_flag("it's") == R"(--keep-fp32 'it'\''s')");
+}
+
 }  // namespace
 }  // namespace ingot::testing

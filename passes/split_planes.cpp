@@ -1,0 +1,132 @@
+// A convolution's result lies channels last, so a GroupNorm's row is scattered over all of it, and
+// there are few such rows. Pieces of single channels are many, and neighbours in memory.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/affine.h"
+#include "passes/graph_passes.h"
+#include "passes/patterns.h"
+
+namespace ingot {
+namespace {
+
+// Below these sizes, or above this many rows, a single kernel does as well.
+constexpr int64_t kFewestElements = 1 << 17, kMostRows = 1 << 10;
+constexpr int64_t kSmallestPlane = 64, kSmallestNormedPlane = 1 << 10,
+                  kSmallestPooledPlane = 1 << 12;
+
+/// The divisor of `plane` that is nearest to a good length for a piece.
+int64_t piece_length(int64_t plane) {
+  const double wanted = std::clamp(std::sqrt(static_cast<double>(plane)) / 2, 32.0, 256.0);
+  const auto distance = [&](int64_t n) {
+    return std::abs(std::log(static_cast<double>(n) / wanted));
+  };
+  int64_t best = plane;
+  for (int64_t length = 8; length <= 1024; ++length) {
+    if (plane % length == 0 && distance(length) < distance(best)) best = length;
+  }
+  return best;
+}
+
+class PlaneSplitter {
+ public:
+  explicit PlaneSplitter(const Graph& graph)
+      : graph_(graph), convolved_(graph.size()), normed_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph[id];
+      convolved_[id] =
+          node.op == Op::Contract
+              ? node.reduced.size() > 1
+              : std::ranges::any_of(node.inputs, [&](NodeId i) { return convolved_[i]; });
+      if (const Node* centred = centring_of(id)) normed_[centred->inputs[0]] = true;
+    }
+  }
+
+  std::optional<Value> visit(Builder& b, NodeId id, const Node& node) const {
+    if (node.op != Op::Reduce || node.scalar != ScalarOp::Add || node.dtype != DType::F32)
+      return {};
+    const Node* centred = centring_of(id);
+    const std::optional<Shape> pieces =
+        pieces_of(graph_[id], (centred ? *centred : graph_[id]).inputs[0]);
+    if (!pieces) return {};
+    const int64_t length = pieces->back(), count = (*pieces)[2];
+    const Shape by_row{node.count(), element_count(node.reduced) / length / count, count};
+    const auto sums = [&](Value x) { return b.reduce(ScalarOp::Add, x, {-1}, true); };
+    const auto total = [&](Value x) {
+      return b.reshape(b.reduce(ScalarOp::Add, x, {1, 2}, false), node.shape);
+    };
+    const Node& term = b.node(node.inputs[0]);
+    if (!centred) return total(b.reshape(sums(b.reshape({&b, node.inputs[0]}, *pieces)), by_row));
+
+    // Squares are taken about each piece's own mean, so one kernel reads the image for both sums.
+    const Node& difference = b.node(term.inputs[0]);
+    const Value x = b.reshape({&b, difference.inputs[0]}, *pieces);
+    const Value mean = sums(x) * (1 / static_cast<double>(length));
+    const Value squares = sums((x - mean) * (x - mean));
+    Coords row = unflatten(Index::variable(0, node.count()), node.shape);
+    row.resize(difference.rank());
+    const Value centre = b.view({&b, difference.inputs[1]}, by_row, {row, {}});
+    const Value shift = b.reshape(sums(x), by_row) * (1 / static_cast<double>(length)) - centre;
+    return total(b.reshape(squares, by_row) + shift * shift * static_cast<double>(length));
+  }
+
+ private:
+  /// The Sub, if node `id` sums the squares of x minus something that is the same for a whole row.
+  const Node* centring_of(NodeId id) const {
+    const Node& sum = graph_[id];
+    if (sum.op != Op::Reduce || sum.scalar != ScalarOp::Add) return nullptr;
+    const Node& square = graph_[sum.inputs[0]];
+    if (!is_map(square, ScalarOp::Mul) || square.inputs[0] != square.inputs[1]) return nullptr;
+    const Node& difference = graph_[square.inputs[0]];
+    if (!is_map(difference, ScalarOp::Sub)) return nullptr;
+    const Node& centre = graph_[difference.inputs[1]];
+    if (!is_unguarded_view(centre)) return nullptr;
+    for (int axis = sum.rank(); axis < centre.rank(); ++axis) {
+      if (map_uses(centre.maps[0], axis)) return nullptr;
+    }
+    return &difference;
+  }
+
+  /// Looks through casts and reshapes. Null if a View moves the elements about.
+  const Node* image_behind(NodeId id) const {
+    const Node& node = graph_[id];
+    if (is_map(node, ScalarOp::Cast)) return image_behind(node.inputs[0]);
+    if (node.op != Op::View) return &node;
+    const Node& source = graph_[node.inputs[0]];
+    const bool reshapes =
+        is_unguarded_view(node) && source.count() == node.count() &&
+        flatten(node.maps[0].coords, source.shape) == flatten(variables(node.shape), node.shape);
+    return reshapes ? image_behind(node.inputs[0]) : nullptr;
+  }
+
+  /// Images, channels, pieces of a plane and the length of each, if `sum` is worth splitting.
+  std::optional<Shape> pieces_of(const Node& sum, NodeId source) const {
+    const Node* image = convolved_[source] ? image_behind(source) : nullptr;
+    if (image == nullptr || image->rank() < 3 || image->count() < kFewestElements) return {};
+    const int64_t plane = image->count() / image->shape[0] / image->shape[1];
+    const int64_t columns = element_count(sum.reduced);
+    if (columns % plane != 0) return {};
+    const int64_t length = piece_length(plane);
+    const int64_t least = columns > plane   ? kSmallestPlane
+                          : normed_[source] ? kSmallestNormedPlane
+                                            : kSmallestPooledPlane;
+    if (plane < least || length == columns || (columns == plane && sum.count() > kMostRows))
+      return {};
+    return Shape{image->shape[0], image->shape[1], plane / length, length};
+  }
+
+  const Graph& graph_;
+  std::vector<bool> convolved_;  ///< Made from a convolution with no other product in between.
+  std::vector<bool> normed_;     ///< Something takes its variance.
+};
+
+}  // namespace
+
+Graph split_planes(const Graph& graph) {
+  const PlaneSplitter splitter(graph);
+  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+    return splitter.visit(builder, id, node);
+  });
+}
+
+}  // namespace ingot

@@ -1,0 +1,41 @@
+"""--keep-fp32, and how `ingot check` finds the nodes that need it."""
+
+import json
+import shlex
+
+import numpy as np
+
+from tests.support.case import write
+from tests.support.commands import run
+from tests.support.compare import ROUNDING
+from tests.support.sketch import Sketch
+
+
+def growing_residuals():
+    """As in T5: feed-forward layers add more than 65504 to a stream that only norms read."""
+    c = Sketch("residuals")
+
+    def norm(x):
+        size = c.op("ReduceMean", c.op("Pow", x, c.const(2.0)), c.const([-1]))
+        return c.op("Div", x, c.op("Sqrt", size))
+
+    x = c.random(4, 16)
+    for name in ("first/wo", "second's $(wo)"):
+        hidden = c.op("Relu", c.op("MatMul", norm(x), c.const(c.normal(16, 16, scale=30))))
+        x = c.op("Add", x, c.op("MatMul", hidden, c.const(c.normal(16, 16, scale=300)), out=name))
+    c.out("MatMul", norm(x), c.weight(16, 8, terms=16))
+    return c.finish(ROUNDING["fp16"])
+
+
+def test_check_gives_the_flags_that_mend_an_overflow(ingot, tmp_path):
+    case = growing_residuals()
+    write([case], tmp_path)
+    np.save(tmp_path / "sample/output_0.npy", case.expected[0])
+    command = [ingot.path, "check", tmp_path / "model.onnx", "--data", tmp_path / "sample"]
+    command += ["--target", ingot.target, "--precision", "fp16", "--json"]
+    verdict = json.loads(run(*command, status=1).stdout)
+    assert verdict["keep_fp32"] == ["first/wo", "second's $(wo)"]
+    *_, promise, flags = verdict["diagnosis"].splitlines()
+    assert "every output passes" in promise
+    run(*command, *shlex.split(flags))
+    assert "'wi*' matches no node" in run(*command, "--keep-fp32", "wi*", status=2).stderr
