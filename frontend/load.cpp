@@ -4,6 +4,7 @@
 #include <onnx/defs/schema.h>
 #include <onnx/onnx_pb.h>
 
+#include <cctype>
 #include <cerrno>
 #include <climits>
 #include <cstring>
@@ -173,6 +174,36 @@ std::string_view diagnose(std::string_view start) {
   return "is not an ONNX model";
 }
 
+/// Equal names stay equal, and different ones different.
+void make_identifier(std::string& name) {
+  if (name.empty()) return;
+  std::string plain = "nested_";
+  for (const unsigned char letter : name) {
+    plain += std::isalnum(letter) != 0 ? std::string(1, static_cast<char>(letter))
+                                       : "_" + std::to_string(letter) + "_";
+  }
+  name = std::move(plain);
+}
+
+/// ONNX prints a nested graph into a function's text and parses that again, which only identifiers
+/// survive.
+void make_identifiers(onnx::GraphProto& graph) {
+  make_identifier(*graph.mutable_name());
+  for (auto* values : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()}) {
+    for (onnx::ValueInfoProto& value : *values) make_identifier(*value.mutable_name());
+  }
+  for (auto& tensor : *graph.mutable_initializer()) make_identifier(*tensor.mutable_name());
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    node.clear_name();
+    for (std::string& name : *node.mutable_input()) make_identifier(name);
+    for (std::string& name : *node.mutable_output()) make_identifier(name);
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_t()) attribute.mutable_t()->clear_name();
+      if (attribute.has_g()) make_identifiers(*attribute.mutable_g());
+    }
+  }
+}
+
 onnx::NodeProto to_proto(const ModelNode& node) {
   onnx::NodeProto proto;
   proto.set_op_type(node.op_type);
@@ -182,6 +213,7 @@ onnx::NodeProto to_proto(const ModelNode& node) {
     onnx::AttributeProto* copy = proto.add_attribute();
     copy->CopyFrom(*attribute->proto);
     copy->set_name(name);
+    if (copy->has_g()) make_identifiers(*copy->mutable_g());
   }
   return proto;
 }

@@ -62,7 +62,7 @@ def merge(cases: Sequence[Case]) -> onnx.ModelProto:
         assert not case.side_files and not case.model.functions
         graph = onnx.GraphProto()
         graph.CopyFrom(case.model.graph)
-        add_prefix(graph, f"{case.name}__")
+        add_prefix(graph, f"{case.name}/")
         merged.graph.MergeFrom(graph)
     merged.graph.name = "merged"
     return merged
