@@ -54,7 +54,10 @@ class Simplifier {
     if (node.op == Op::Map || node.op == Op::Gather) simpler = sink_broadcast(node);
     if (simpler) return *simpler;
     if (node.op == Op::Map) simpler = simplify_map(node);
-    if (node.op == Op::Concat) flatten_concat(node);
+    if (node.op == Op::Concat) {
+      flatten_concat(node);
+      simpler = as_roll(node);
+    }
     if (node.op == Op::Gather) {
       inline_affine_indices(node);
       gather_through_view(node);
@@ -177,6 +180,21 @@ class Simplifier {
       }
     }
     node.inputs = std::move(parts);
+  }
+
+  /// The end of an axis followed by its start is one View, which needs no copy.
+  std::optional<Value> as_roll(const Node& node) {
+    if (node.inputs.size() != 2) return std::nullopt;
+    const Node &end = builder_.node(node.inputs[0]), &start = builder_.node(node.inputs[1]);
+    if (!is_unguarded_view(end) || !is_unguarded_view(start) || end.inputs != start.inputs)
+      return std::nullopt;
+    const int64_t shift = start.shape[node.axis], length = node.shape[node.axis];
+    Coords point = variables(end.shape);
+    point[node.axis] = point[node.axis] + shift;
+    if (start.maps[0].at(point) != end.maps[0]) return std::nullopt;
+    point = variables(node.shape);
+    point[node.axis] = (point[node.axis] + shift) % length;
+    return builder_.view(value(end.inputs[0]), node.shape, start.maps[0].at(point));
   }
 
   /// Reads a part of a Concat directly where the map stays inside that part.

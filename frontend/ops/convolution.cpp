@@ -88,6 +88,46 @@ IndexMap read_transposed(const Window& window, const Shape& windows, Coords lead
   return map;
 }
 
+/// An ordinary convolution gives each block of `strides` outputs at once, its places in the block
+/// being further filters. That multiplies none of the zeros that lie between the inputs.
+Value transpose_in_blocks(Value x, Value weight, const Window& window, int64_t groups) {
+  const int64_t channels = x.dim(1) / groups, filters = weight.dim(1);
+  const size_t rank = window.rank();
+  Shape first, blocks, taps;
+  for (size_t i = 0; i < rank; ++i) {
+    const int64_t stride = window.strides[i];
+    first.push_back((Index(window.before[i]) / stride).constant());
+    blocks.push_back((Index(window.before[i] + window.output[i] - 1) / stride).constant() -
+                     first[i] + 1);
+    taps.push_back((window.kernel[i] + stride - 1) / stride);
+  }
+  const Shape shape = joined(joined({x.dim(0), groups}, blocks), joined(window.strides, {filters}));
+  const Shape reduced = joined({channels}, taps);
+  const Shape result = joined({x.dim(0), groups * filters}, window.output);
+  const Coords at = variables(shape), sum = variables(reduced, static_cast<int>(shape.size()));
+  const Coords out = variables(result);
+  const Index channel = at[1] * channels + sum[0];
+  IndexMap read{{at[0], channel}, {}}, weigh{{channel, at.back()}, {}};
+  Coords place(shape.size());
+  place[0] = out[0];
+  place[1] = out[1] / filters;
+  place.back() = out[1] % filters;
+  for (size_t i = 0; i < rank; ++i) {
+    const int64_t stride = window.strides[i];
+    const Index back = Index(taps[i] - 1) - sum[1 + i];
+    read.coords.push_back(at[2 + i] + first[i] - back);
+    guard(read, read.coords.back(), window.input[i]);
+    weigh.coords.push_back(at[2 + rank + i] + back * stride);
+    guard(weigh, weigh.coords.back(), window.kernel[i]);
+    const Index position = out[2 + i] + (window.before[i] - first[i] * stride);
+    place[2 + i] = position / stride;
+    place[2 + rank + i] = position % stride;
+  }
+  Builder& builder = *x.builder;
+  return builder.view(builder.contract(x, read, weight, weigh, shape, reduced), result,
+                      {place, {}});
+}
+
 Outputs conv_transpose(const Call& call) {
   const Value x = call.input(0);
   const Value weight = call.input(1);
@@ -96,6 +136,10 @@ Outputs conv_transpose(const Call& call) {
   require(x.dim(1) == weight.dim(0), "the input has ", x.dim(1),
           " channels, but the weights expect ", weight.dim(0));
   const int64_t channels = x.dim(1) / groups;
+  const bool dilated = std::ranges::any_of(window.dilations, [](int64_t d) { return d > 1; });
+  // Narrow groups, as in a depthwise layer, would not fill a product's tiles either way.
+  if (!dilated && (groups == 1 || weight.dim(1) >= 8) && element_count(window.output) > 0)
+    return add_bias(call, transpose_in_blocks(x, weight, window, groups));
   const Space at(x.dim(0), groups, weight.dim(1), channels, window);
   const Index channel = at.group * channels + at.channel;
   const IndexMap read =

@@ -15,6 +15,7 @@ namespace {
 constexpr int kMostInlined = 96, kMostShared = 16, kMostRepeated = 5;
 constexpr size_t kMostMembers = 128;
 constexpr int64_t kDeepestHead = 256;
+constexpr int64_t kShallowDepth = 64, kFewRows = 8;
 
 int cost_of(const Node& node) {
   if (node.op == Op::Gather) return 2;
@@ -126,6 +127,8 @@ class Planner {
     const ProductAxes axes = product_axes(graph_, node);
     const int64_t depth = element_count(node.reduced), n = extent_of(node.shape, axes.n);
     const int64_t largest = std::max({depth, n, node.count() / n});
+    // Tiles would need a copy that pads the depth, and that costs as much as all of this.
+    if (depth % 8 != 0 && depth < kShallowDepth && node.count() <= n * kFewRows) return false;
     return depth >= 4 && n >= 4 && largest < std::numeric_limits<int32_t>::max() / 2;
   }
 

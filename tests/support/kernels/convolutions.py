@@ -76,6 +76,23 @@ def squeeze_excite(c: Sketch) -> None:
     c.out("Mul", x, c.op("Sigmoid", layer(c, squeezed, 12, 64, (1, 1))))
 
 
+def normed_planes(c: Sketch, channels: int, side: int, groups: int) -> None:
+    """Large enough for statistics in two rounds. PyTorch writes GroupNorm in this way."""
+    x = layer(c, c.random(2, 8, side, side, mean=1), 8, channels, (1, 1))
+    gain, bias = c.weight(groups), c.weight(groups)
+    normed = c.op("InstanceNormalization", c.reshape(x, 2, groups, -1), gain, bias)
+    c.out("Identity", layer(c, c.reshape(normed, 2, channels, side, side), channels, 8, (1, 1)))
+    c.out("GlobalAveragePool", c.op("Relu", x))
+
+
+def enlarged(c: Sketch) -> None:
+    x = layer(c, c.random(2, 8, 6, 5), 8, 64, (1, 1))
+    x = c.op("ConvTranspose", x, c.weight(64, 64, 2, 2, terms=64), c.weight(64), strides=[2, 2])
+    x = c.op("Relu", batch_norm(c, x, 64))
+    options = {"strides": [2, 3], "pads": [1, 4, 0, 1], "output_padding": [1, 2]}
+    c.out("ConvTranspose", x, c.weight(64, 3, 3, 7, terms=256), **options)
+
+
 def stem_and_pool(c: Sketch) -> None:
     x = c.op("Relu", layer(c, c.random(2, 3, 62, 66), 3, 64, (7, 7), strides=[2, 2]))
     c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -133,6 +150,12 @@ SPECIAL: Builders = {
     "transposed_grouped": partial(
         transposed, image=(1, 6, 11), outputs=4, window=(3,), strides=[3], group=2, dilations=[2]
     ),
+    "transposed_signal": partial(
+        transposed, image=(2, 64, 33), outputs=16, window=(16,), strides=[8], pads=[4, 4], group=2
+    ),
+    "enlarged": enlarged,
+    "group_norm_planes": partial(normed_planes, channels=40, side=42, groups=4),
+    "instance_norm_planes": partial(normed_planes, channels=16, side=66, groups=16),
     "weight_as_input": weight_as_input,
 }
 POOLS: Builders = {
