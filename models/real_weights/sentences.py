@@ -11,10 +11,8 @@ checked on another machine; `check` takes DIR or one of the two.
 from __future__ import annotations
 
 import argparse
-import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from models.real_weights.trial import INGOT
 from models.scoreboard.accuracy import relative_error
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -87,12 +86,11 @@ def embeddings(hidden: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
 
 
 def check(folder: Path, flags: list[str]) -> bool:
-    ingot = os.environ.get("INGOT", Path(__file__).parents[1] / "build/bin/ingot")
     sample = folder / "sample"
     with tempfile.TemporaryDirectory() as scratch:
         program = Path(scratch, "minilm")
         commands: list[list[str | Path]] = [
-            [ingot, "compile", folder / "model.onnx", "-o", program, "--data", sample, *flags],
+            [INGOT, "compile", folder / "model.onnx", "-o", program, "--data", sample, *flags],
             [program, "--data", sample, "--output", Path(scratch, "actual")],
         ]
         try:
@@ -113,14 +111,14 @@ def check(folder: Path, flags: list[str]) -> bool:
     return error <= limit
 
 
-def main() -> int:
+def main(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("stage", choices=["prepare", "check"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("flags", nargs=argparse.REMAINDER)
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     root: Path = arguments.folder.resolve()
     if arguments.stage == "prepare":
         prepare(root)
@@ -131,7 +129,3 @@ def main() -> int:
         parser.error(f"{root} has no fp32/model.onnx or fp16/model.onnx; run `prepare` first")
     passed = [check(folder, arguments.flags) for folder in folders]
     return 0 if all(passed) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Published architectures, as PyTorch exports them, against ONNX Runtime."""
