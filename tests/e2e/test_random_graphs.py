@@ -1,15 +1,19 @@
-"""Random graphs against ONNX Runtime. Programs take turns at fp32 and fp16."""
+"""Random graphs against ONNX Runtime: in fp32, in fp16, and in fp32 with --precision fp16."""
 
-from tests.support.random_graphs import PER_PROGRAM, random_case
+from tests.support.random_graphs import KINDS, kind_of, random_case
 
 
 def pytest_generate_tests(metafunc):
     first, count = map(metafunc.config.getoption, ("random_seed", "random_graphs"))
-    seeds = range(first, first + count)
-    batches = [seeds[start : start + PER_PROGRAM] for start in range(0, count, PER_PROGRAM)]
-    metafunc.parametrize("seeds", batches, ids=lambda batch: f"{batch[0]}-{batch[-1]}")
+    per_program = 10 if count < 1000 else 50
+    batches = []
+    for kind in KINDS:
+        seeds = [seed for seed in range(first, first + count) if kind_of(seed) == kind]
+        batches += [seeds[at : at + per_program] for at in range(0, len(seeds), per_program)]
+    metafunc.parametrize("seeds", sorted(batches), ids=lambda batch: f"{batch[0]}-{batch[-1]}")
 
 
 def test_random_graphs(ingot, check_cases, seeds):
-    cases = [random_case(seed, ("fp32", "fp16")[seed // PER_PROGRAM % 2]) for seed in seeds]
-    check_cases(ingot, cases, "Random graphs")
+    if kind_of(seeds[0]) == "as_fp16":
+        ingot = ingot.with_flags("--precision", "fp16")
+    check_cases(ingot, [random_case(seed) for seed in seeds], "Random graphs")
