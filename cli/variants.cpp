@@ -1,5 +1,7 @@
 #include "cli/variants.h"
 
+#include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "cli/arguments.h"
@@ -42,6 +44,18 @@ auto for_variant(const std::vector<DimValue>& dims, size_t variants, F work) {
   }
 }
 
+/// The largest variant packs the weights as suits it best, and the others adapt.
+std::vector<size_t> largest_first(const std::vector<VariantGraph>& variants) {
+  std::vector<size_t> order(variants.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t index) {
+    double size = 1;
+    for (const DimValue& dim : variants[index].dims) size *= static_cast<double>(dim.size);
+    return size;
+  });
+  return order;
+}
+
 void set_row_axes(std::vector<Port>& ports, const std::vector<int>& axes) {
   for (size_t i = 0; i < axes.size() && i < ports.size(); ++i) ports[i].row_axis = axes[i];
 }
@@ -73,20 +87,26 @@ ModelGraphs import_variants(const ModelArguments& arguments) {
 Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner& tuner) {
   const size_t count = model.variants.size();
   options.states = std::move(model.states);
-  options.shares_weights = count > 1;
   SharedWeights weights;
-  std::vector<Variant> variants;
-  for (VariantGraph& variant : model.variants) {
+  std::map<std::string, int> column_orders;
+  std::vector<Variant> variants(count);
+  for (const size_t index : largest_first(model.variants)) {
+    VariantGraph& variant = model.variants[index];
     progress("optimizing " + counted(model.onnx_nodes, "node") + " for " + options.target.name +
              (count > 1 ? ", " + to_string(variant.dims) : ""));
+    options.column_orders = column_orders;
     Program program = for_variant(variant.dims, count, [&] {
       const Graph graph = optimize_graph(std::move(variant.graph), options);
-      return lower_graph(graph, tuner ? with_choices(options, tuner(graph, options)) : options);
+      PipelineOptions last = tuner ? with_choices(options, tuner(graph, options)) : options;
+      last.note_column_order = [&](const std::string& product, int lanes) {
+        column_orders.emplace(product, lanes);
+      };
+      return lower_graph(graph, last);
     });
     if (count > 1) weights.place(program);
     set_row_axes(program.inputs, variant.input_row_axes);
     set_row_axes(program.outputs, variant.output_row_axes);
-    variants.push_back({variant.dims, std::move(program)});
+    variants[index] = {variant.dims, std::move(program)};
   }
   Bundle bundle(std::move(variants));
   bundle.properties = std::move(model.properties);

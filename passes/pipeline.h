@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,10 @@ struct PipelineOptions {
   /// Patterns of ONNX node names that a 16-bit precision leaves in float32.
   std::vector<std::string> keep_fp32;
   std::vector<StatePair> states;
-  /// Set if there are several variants: a weight is then packed alike whichever kernel reads it.
-  bool shares_weights = false;
+  /// How earlier variants ordered the weights of products, and what is told how this one does.
+  /// See passes/lowering/column_order.h.
+  std::map<std::string, int> column_orders;
+  std::function<void(const std::string& product, int lanes)> note_column_order;
   /// False for -O0: no rewrites, and one plain kernel for each node.
   bool optimize = true;
   bool cublaslt = false;

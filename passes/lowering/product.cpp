@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "passes/lowering/body_builder.h"
+#include "passes/lowering/column_order.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/operands.h"
 #include "passes/lowering/templates.h"
@@ -50,11 +51,14 @@ class ProductLowering {
       call_library();
       return;
     }
-    const ProductChoice choice = choose_product(options, kernel_, epilogue_load());
+    ColumnOrder order(options, kernel_, node_.origin);
+    const ProductChoice choice =
+        choose_product(options, kernel_, epilogue_load(), order.least_lanes());
     kernel_.team = choice.team;
-    const int lanes = lanes_for(kernel_.n, choice.most_lanes);
-    prepare_b(choice.shuffles_columns ? lanes : 0);
-    build_epilogue(lanes);
+    const int lanes = order.settle(choice);
+    prepare_b(order.stored_lanes());
+    order.address_columns(kernel_);
+    build_epilogue(lanes, order);
     const char* role = kernel_.a.computed         ? "matrix_vector"
                        : node_.reduced.size() > 1 ? "convolution"
                                                   : "product";
@@ -128,13 +132,13 @@ class ProductLowering {
     return {kernel_.n * kernel_.m, kernel_.n, lanes, 1};
   }
 
-  void build_epilogue(int lanes) {
+  void build_epilogue(int lanes, const ColumnOrder& order) {
     BodyBuilder builder(lowering_, lanes, group_);
     builder.bind(fused_.anchor(), 0);
     if (fused_.twin >= 0) builder.bind(fused_.twin, 1);
     const Coords point =
         result_point(Index::variable(kBatch, kernel_.batch), Index::variable(kRow, kernel_.m),
-                     builder.element(kColumn, kernel_.n));
+                     order.result_column(builder.element(kColumn, kernel_.n)));
     store_members(lowering_, builder, fused_.members, {point}, pace(lanes));
     kernel_.epilogue = builder.finish();
   }

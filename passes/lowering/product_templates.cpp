@@ -96,6 +96,14 @@ std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
   return by_cost(std::move(ranked));
 }
 
+/// The most neighbouring columns that a thread of a tensor-core tile can hold.
+int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice) {
+  const int width = choice.field("tile_n") / std::max(1, choice.field("warps_n"));
+  int lanes = kernel.constant_b ? static_cast<int>(16 / size_of(kernel.element)) : 2;
+  while (width % (4 * lanes * kernel.parts) != 0) lanes /= 2;
+  return lanes;
+}
+
 const char* layout_name(const Operand& operand) {
   if (operand.computed) return "computed";
   if (std::holds_alternative<rt::MatrixOperand>(operand.layout)) return "matrix";
@@ -112,10 +120,10 @@ bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
 }
 
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
-                             const EpilogueLoad& epilogue) {
+                             const EpilogueLoad& epilogue, int least_lanes) {
   const Target& target = options.target;
   if (!target.is_gpu()) return {{"contract_cpu"}, 8};
-  const std::string problem =
+  std::string problem =
       std::format("product {} batch={} m={} n={}x{} k={} a={} reads={} work={}",
                   name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
                   layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
@@ -138,12 +146,15 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
                           : candidates.end(),
                       split.begin(), split.end());
   }
+  const auto too_narrow = [&](const TemplateChoice& choice) {
+    return choice.name != "contract_simt" && widest_lanes(kernel, choice) < least_lanes;
+  };
+  if (!std::ranges::all_of(candidates, too_narrow) && std::erase_if(candidates, too_narrow) > 0) {
+    problem += std::format(" lanes={}", least_lanes);
+  }
   const TemplateChoice choice = pick(options, problem, candidates);
   if (choice.name == "contract_simt") return {choice, 4};
-  const int width = choice.field("tile_n") / std::max(1, choice.field("warps_n"));
-  int lanes = kernel.constant_b ? static_cast<int>(16 / size_of(kernel.element)) : 2;
-  while (width % (4 * lanes * kernel.parts) != 0) lanes /= 2;
-  return {choice, lanes, true};
+  return {choice, widest_lanes(kernel, choice), true};
 }
 
 }  // namespace ingot

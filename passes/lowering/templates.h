@@ -29,9 +29,9 @@ struct ProductChoice {
 };
 
 bool suits_matrix_vector(const Target& target, const ProductKernel& kernel);
-/// `kernel` has its sizes and its A operand.
+/// `kernel` has its sizes and its A operand. See ColumnOrder for `least_lanes`.
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
-                             const EpilogueLoad& epilogue);
+                             const EpilogueLoad& epilogue, int least_lanes);
 
 /// The wgmma configurations that suit the product, by rising estimated time.
 std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
