@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "cli/any_size.h"
 #include "cli/arguments.h"
 #include "cli/log.h"
 #include "cli/state_pairs.h"
@@ -81,6 +82,7 @@ ModelGraphs import_variants(const ModelArguments& arguments) {
     model.variants.push_back({dims, std::move(imported.graph)});
   }
   model.states = state_pairs(arguments, model.variants[0].graph);
+  find_row_dimension(model, loaded, options, arguments);
   return model;
 }
 

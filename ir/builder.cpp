@@ -76,6 +76,7 @@ struct Builder::State {
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
   std::string origin;
+  int64_t evaluation_limit = INT64_MAX;
 };
 
 Builder::Builder() : state_(std::make_unique<State>()) {}
@@ -196,6 +197,7 @@ std::optional<Tensor> Builder::evaluate(Value value) {
       pending.pop_back();
       continue;
     }
+    if (node(id).op != Op::Constant && node(id).count() >= state_->evaluation_limit) return {};
     std::vector<Tensor> operands;
     for (const NodeId input : node(id).inputs) {
       if (const auto known = values.find(input); known != values.end())
@@ -207,6 +209,8 @@ std::optional<Tensor> Builder::evaluate(Value value) {
   }
   return values.at(value.id);
 }
+
+void Builder::limit_evaluation(int64_t count) { state_->evaluation_limit = count; }
 
 Graph rewrite(const Graph& graph, const RewriteRule& rule) {
   Builder builder;

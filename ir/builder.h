@@ -42,6 +42,8 @@ class Builder {
   Graph finish();
   /// The value, if it depends on no input and no Loop. Results are remembered.
   std::optional<Tensor> evaluate(Value value);
+  /// From now on evaluate() gives nothing if it would have to compute this many elements at once.
+  void limit_evaluation(int64_t count);
 
   Value constant(Tensor value);
   Value full(const Shape& shape, Scalar value);

@@ -1,0 +1,11 @@
+// Reads integer arithmetic on positions back as an Index.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// The value of an integer node at `coords`, if it is made of Iotas and constants in a linear way.
+std::optional<Index> value_as_index(const Graph& graph, NodeId id, const Coords& coords);
+
+}  // namespace ingot
