@@ -56,6 +56,7 @@ class Simplifier {
     if (node.op == Op::Map) simpler = simplify_map(node);
     if (node.op == Op::Concat) {
       flatten_concat(node);
+      join_neighbours(node);
       simpler = as_roll(node);
     }
     if (node.op == Op::Gather) {
@@ -182,17 +183,40 @@ class Simplifier {
     node.inputs = std::move(parts);
   }
 
+  /// Whether `second` goes on reading where `first` ends along `axis`.
+  static bool continues(const Node& first, const Node& second, int axis) {
+    if (!is_unguarded_view(first) || !is_unguarded_view(second) || first.inputs != second.inputs)
+      return false;
+    Coords point = variables(second.shape);
+    point[axis] = point[axis] + first.shape[axis];
+    return first.maps[0].at(point) == second.maps[0];
+  }
+
+  /// Undoes a Split whose pieces stay side by side.
+  void join_neighbours(Node& node) {
+    std::vector<NodeId> parts;
+    for (const NodeId input : node.inputs) {
+      if (parts.empty() ||
+          !continues(builder_.node(parts.back()), builder_.node(input), node.axis)) {
+        parts.push_back(input);
+        continue;
+      }
+      const Node& first = builder_.node(parts.back());
+      Shape shape = first.shape;
+      shape[node.axis] += builder_.node(input).shape[node.axis];
+      parts.back() =
+          builder_.view(value(first.inputs[0]), shape, first.maps[0].at(variables(shape))).id;
+    }
+    node.inputs = std::move(parts);
+  }
+
   /// The end of an axis followed by its start is one View, which needs no copy.
   std::optional<Value> as_roll(const Node& node) {
     if (node.inputs.size() != 2) return std::nullopt;
     const Node &end = builder_.node(node.inputs[0]), &start = builder_.node(node.inputs[1]);
-    if (!is_unguarded_view(end) || !is_unguarded_view(start) || end.inputs != start.inputs)
-      return std::nullopt;
+    if (!continues(start, end, node.axis)) return std::nullopt;
     const int64_t shift = start.shape[node.axis], length = node.shape[node.axis];
-    Coords point = variables(end.shape);
-    point[node.axis] = point[node.axis] + shift;
-    if (start.maps[0].at(point) != end.maps[0]) return std::nullopt;
-    point = variables(node.shape);
+    Coords point = variables(node.shape);
     point[node.axis] = (point[node.axis] + shift) % length;
     return builder_.view(value(end.inputs[0]), node.shape, start.maps[0].at(point));
   }

@@ -203,7 +203,7 @@ Outputs roi_align(const Call& call) {
   const Shape shape{call.input(1).dim(0), x.dim(1),     rows.bins,
                     columns.bins,         rows.samples, columns.samples};
   const Reader read = [&](const std::vector<Value>& indices) {
-    const Value image = along(cast(call.input(2), DType::I32), 0, 6);
+    const Value image = along(call.input(2), 0, 6);
     return widen(builder.gather(x, shape, {0, variables(shape)[1], 0, 0}, {0, 2, 3},
                                 joined({image}, indices)));
   };

@@ -142,15 +142,24 @@ def wav2vec2(s: Setting) -> Network:
     return calling(model, {"input_values": torch.randn(1, s.size(8000, 80000))}, "logits")
 
 
+def dividing_attention(_: nn.Module, *operands: Tensor, **__: Any) -> tuple[Tensor, None]:
+    """ONNX Runtime's optimiser knows attention only if it divides by its scale."""
+    q, k, v, bias = operands
+    weights = (q @ k.transpose(2, 3) / float(q.shape[-1]) ** 0.5 + bias).softmax(-1)
+    return (weights @ v).transpose(1, 2), None
+
+
 def minilm(s: Setting) -> Network:
+    hf.AttentionInterface.register("dividing", dividing_attention)
     config = partial(hf.BertConfig, hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
     repository = "sentence-transformers/all-MiniLM-L6-v2"
-    model = s.load(hf.BertModel, repository, config, attn_implementation="eager")
+    model = s.load(hf.BertModel, repository, config, attn_implementation="dividing")
 
     def run(parts: nn.ModuleDict, ids: Tensor, mask: Tensor) -> Tensor:
         # The form of mask by which ONNX Runtime's optimiser knows attention.
-        bias = (1.0 - mask[:, None, None, :].float()) * torch.finfo(torch.float32).min
-        return parts["model"](input_ids=ids, attention_mask=bias).last_hidden_state
+        bias = (1.0 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000.0
+        bert = parts["model"]
+        return bert.encoder(bert.embeddings(ids), attention_mask=bias).last_hidden_state
 
     return Network(Fn(run, model=model), s.text())
 

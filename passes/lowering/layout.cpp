@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "passes/fusion/concats.h"
 #include "passes/lowering/body_builder.h"
 
 namespace ingot {
@@ -49,6 +50,25 @@ AxisOrder order_for_readers(const Lowering& lowering, NodeId id, AxisOrder order
     if (fastest_axis(shape, wanted) == fastest_axis(shape, order)) return wanted;
   }
   return order;
+}
+
+/// Where the element of `part` at `coords` belongs in the Concats that are written in parts.
+std::vector<Place> places_in_concats(Lowering& lowering, NodeId part, const Coords& coords) {
+  std::vector<Place> places;
+  for (const NodeId id : lowering.users[part]) {
+    if (!lowering.options.optimize ||
+        !is_written_in_parts(lowering.graph, lowering.plan, lowering.users, id))
+      continue;
+    const Node& concat = lowering.graph[id];
+    if (!lowering.find(id))
+      lowering.allocate(id, with_last(natural_order(concat.rank()), concat.axis));
+    Coords at = coords;
+    for (const NodeId input : concat.inputs) {
+      if (input == part) places.push_back(lowering.find(id)->at(at));
+      at[concat.axis] = at[concat.axis] + lowering.graph[input].shape[concat.axis];
+    }
+  }
+  return places;
 }
 
 }  // namespace
@@ -138,11 +158,16 @@ void store_members(Lowering& lowering, BodyBuilder& builder, const std::vector<N
     }
   }
   for (const auto& [id, results] : pending) {
+    const bool per_column = lowering.graph[id].count() != anchor.count();
+    for (const auto& [coords, value] : results) {
+      for (const Place& place : places_in_concats(lowering, id, coords))
+        builder.store(place, value, per_column);
+    }
     if (lowering.find(id)) continue;
     const Storage& storage =
         lowering.allocate(id, order_for_readers(lowering, id, order_of(results[0].first, pace)));
     for (const auto& [coords, value] : results) {
-      builder.store(storage.at(coords), value, lowering.graph[id].count() != anchor.count());
+      builder.store(storage.at(coords), value, per_column);
     }
   }
 }

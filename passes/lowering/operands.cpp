@@ -45,7 +45,10 @@ std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpac
   if (depth.empty() || space.depth() != space.size(depth)) return {};
   const int64_t channels = space.extents[depth.back()];
   const bool copied = at[3].uses(static_cast<int>(axes.size()));
-  if (channels % 64 != 0 || (copied ? space.inner_extent != channels : at[3] != axes[depth.back()]))
+  // The channels may be a slice of the image's, which only moves the base.
+  const Index channel = at[3] - at[3].constant();
+  if (channels % 64 != 0 ||
+      (copied ? space.inner_extent != channels : channel != axes[depth.back()]))
     return {};
 
   struct Side {
@@ -204,6 +207,7 @@ std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
     operand.base = start.constant();
   } else if (const auto image = as_image(access, space); image && rows == space.m) {
     operand.layout = *image;
+    operand.base = access.map.coords.back().constant();
   }
   return operand;
 }

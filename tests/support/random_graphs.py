@@ -28,7 +28,12 @@ class Generator(Layers):
         steps += [self.largest, self.reduce, self.reduce, self.reduce, self.centre, self.softmax]
         steps += [self.layer_norm, self.rms_norm, self.channel_norm, self.similarity, self.gemm]
         steps += [self.einsum, self.sibling_products, self.self_attention, self.pool, self.resize]
-        steps += [self.convolution, self.convolution, self.transposed_convolution]
+        steps += [
+            self.convolution,
+            self.convolution,
+            self.joined_branches,
+            self.transposed_convolution,
+        ]
         shape = [self.pick(SIZES) for _ in range(2 + self.below(3))]
         while math.prod(shape) > MAX_ELEMENTS // 4:
             shape[self.below(len(shape))] = self.pick(SIZES[:7])

@@ -49,6 +49,20 @@ class Layers(Steps):
         )
         return Value(self.c.op("Conv", *operands, group=group, **options), result)
 
+    def joined_branches(self, x: Value) -> Value:
+        """A convolution of several values' channels."""
+        x = self.image(x)
+        parts = [self.pick((x, self.unary(x)))] if x.shape[1] % 4 == 0 else []
+        for width in (self.pick((8, 8, 12, 16)) for _ in range(2)):
+            weight = self.weight((width, x.shape[1], *[1] * len(x.shape[2:])), x.shape[1])
+            part = x.resized(self.c.op("Conv", x.name, weight, *self.bias(width)), 1, width)
+            parts.append(self.pick((lambda v: v, self.unary, self.binary, self.centre))(part))
+        self.values += [part for part in parts if part != x]
+        parts += parts[: self.below(4) // 3]
+        name = self.c.op("Concat", *(part.name for part in parts), axis=1)
+        self.values.append(x.resized(name, 1, sum(part.shape[1] for part in parts)))
+        return self.convolution(self.values[-1])
+
     def transposed_convolution(self, x: Value) -> Value:
         x = self.image(x)
         batch, channels, *extent = x.shape

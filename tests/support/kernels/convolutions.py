@@ -93,6 +93,22 @@ def enlarged(c: Sketch) -> None:
     c.out("ConvTranspose", x, c.weight(64, 3, 3, 7, terms=256), **options)
 
 
+def joined_channels(c: Sketch) -> None:
+    """As in detectors: halves of one layer, a layer that reads one half, and an enlarged layer."""
+    x = layer(c, c.random(2, 8, 6, 10), 8, 128, (1, 1))
+    halves = c.multi("Split", [c.op("Relu", x)], 2, axis=1, num_outputs=2)
+    deeper = c.op("Add", layer(c, halves[1], 64, 64, (3, 3)), halves[1])
+    coarse = layer(c, deeper, 64, 16, (3, 3), strides=[2, 2])
+    enlarged = c.op("Resize", coarse, "", c.const(np.array([1, 1, 2, 2], np.float32)))
+    c.out("Relu", layer(c, c.op("Concat", *halves, enlarged, deeper, axis=1), 208, 8, (1, 1)))
+
+
+def narrow_groups(c: Sketch) -> None:
+    x = layer(c, c.random(2, 8, 9, 9), 8, 128, (1, 1))
+    x = c.op("Relu", layer(c, x, 128, 128, (3, 3), group=32))
+    c.out("Identity", layer(c, x, 128, 16, (1, 1)))
+
+
 def stem_and_pool(c: Sketch) -> None:
     x = c.op("Relu", layer(c, c.random(2, 3, 62, 66), 3, 64, (7, 7), strides=[2, 2]))
     c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -154,6 +170,8 @@ SPECIAL: Builders = {
         transposed, image=(2, 64, 33), outputs=16, window=(16,), strides=[8], pads=[4, 4], group=2
     ),
     "enlarged": enlarged,
+    "joined_channels": joined_channels,
+    "narrow_groups": narrow_groups,
     "group_norm_planes": partial(normed_planes, channels=40, side=42, groups=4),
     "instance_norm_planes": partial(normed_planes, channels=16, side=66, groups=16),
     "weight_as_input": weight_as_input,
