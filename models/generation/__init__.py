@@ -1,0 +1,1 @@
+"""Language models that generate text: exports, checks, timings and an example."""
