@@ -14,7 +14,7 @@ struct ModelArguments {
   std::string target = "auto", precision = "model";
   std::vector<std::string> shapes, dims, consts, keep_fp32, states, state_inits;
   std::string data, dump_ir, any_size;
-  int64_t capacity = 0;
+  int64_t capacity = 0, max_length = 0, prompt_chunk = 0;
   int optimization = 1;
   bool cublaslt = false, portable_kernels = false, exact_shapes = false;
 };

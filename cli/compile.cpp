@@ -5,6 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/build.h"
 #include "cli/commands.h"
+#include "cli/decoder_variants.h"
 #include "cli/log.h"
 #include "cli/report/report.h"
 #include "cli/tuner_command.h"
@@ -114,7 +115,9 @@ int compile_command(const CompileArguments& arguments) {
   std::string executable = output_path(arguments);
   check_report_path(arguments, executable);
   Choices choices = prepare_tuning(arguments, options.target);
-  ModelGraphs model = import_variants(arguments.model);
+  ModelGraphs model = arguments.model.max_length > 0
+                          ? import_decoder_variants(arguments.model, options)
+                          : import_variants(arguments.model);
   std::optional<Toolchain> toolchain;
   if (!arguments.no_build) toolchain.emplace(options.target);
 

@@ -57,6 +57,21 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("DIR");
 }
 
+void add_decoder_options(CLI::App& command, ModelArguments& arguments) {
+  CLI::Option* length =
+      command
+          .add_option("--max-length", arguments.max_length,
+                      "Make a decoder's --state pairs caches of N tokens, so that it can generate")
+          ->check(CLI::Range(4, 1 << 24).description(""))
+          ->type_name("N");
+  command
+      .add_option("--prompt-chunk", arguments.prompt_chunk,
+                  "Tokens of a prompt in each run; 256 on a GPU and 32 on the CPU by default")
+      ->check(CLI::Range(1, 1 << 24).description(""))
+      ->needs(length)
+      ->type_name("N");
+}
+
 void add_deployment_options(CLI::App& command, CompileArguments& arguments) {
   command.add_flag("--lib", arguments.library,
                    "Also build libPROGRAM.so, libPROGRAM.a and PROGRAM.h");
@@ -118,6 +133,7 @@ int run(int count, char** words) {
       ->add_option("-o,--output", compiling.output, "The executable; by default the model's name")
       ->type_name("PROGRAM");
   add_model_options(*compile, model);
+  add_decoder_options(*compile, model);
   CLI::Option* emit =
       compile->add_option("--emit", compiling.emit, "Keep the source tree")->type_name("DIR");
   compile->add_flag("--no-build", compiling.no_build, "Stop before building the tree")->needs(emit);

@@ -118,6 +118,12 @@ class FunctorPrinter {
       text += operand->computed ? computed(*operand, name) : addressed(*operand, name);
     }
     text += score(kernel.score);
+    if (const Body& limit = kernel.key_limit; limit.result >= 0) {
+      BodyPrinter count(limit, fields_, {"", "", ""});
+      count.compute(limit.result);
+      count.line(std::format("return static_cast<int>({});", count.use(limit.result)));
+      text += method("int key_limit()", count.take());
+    }
     BodyPrinter out(kernel.epilogue, fields_, {"b", "q", "packet"});
     out.line("const int packet = quotient(d, 2);");
     out.line("const float sums[1][2]{{values[0], values[1]}};");
@@ -162,7 +168,7 @@ class FunctorPrinter {
     BodyPrinter out(body, fields_, {"b", "q", "packet"});
     if (body.lanes == 1) {
       out.open("INGOT_LANES(2)");
-      out.line("const int packet = op_min(key + lane, Keys - 1);");
+      out.line("const int packet = op_max(op_min(key + lane, Keys - 1), 0);");
       out.line("const float sums[1][1]{{dots[lane]}};");
     } else {
       out.line("const int packet = quotient(key, 2);");

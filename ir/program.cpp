@@ -12,7 +12,7 @@ std::vector<Body*> bodies_of(RowsKernel& k) { return {&k.body}; }
 std::vector<Body*> bodies_of(SortKernel& k) { return {&k.body}; }
 std::vector<Body*> bodies_of(ProductKernel& k) { return {&k.a.body, &k.b.body, &k.epilogue}; }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
-  return {&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue};
+  return {&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_limit};
 }
 std::vector<Body*> bodies_of(LibraryKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body};

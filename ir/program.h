@@ -104,6 +104,7 @@ struct AttentionKernel {
   std::optional<double> scale_only;
   Operand q, k, v;
   Body score, epilogue;
+  Body key_limit;  ///< How many keys there are at run time. It has no result if all are there.
 };
 
 /// A kernel template of the runtime, with its configuration.

@@ -3,6 +3,8 @@
 
 #include <cmath>
 
+#include "frontend/growth/growth.h"
+
 namespace ingot::frontend {
 namespace {
 
@@ -22,10 +24,15 @@ Value heads_of(const Call& call, size_t i, std::string_view count) {
                                    : call.input(i, 4);
 }
 
-Value apply_masks(const Call& call, Value scores) {
+/// Something with the keys on its last axis, which grows if they do.
+Operand like_scores(Value x, const Operand& keys) {
+  return is_growing(keys) ? growing(x, {3}) : Operand(x);
+}
+
+Value apply_masks(const Call& call, Value scores, const Operand& all_keys) {
   const int64_t keys = scores.dim(3);
   if (call.has_input(3)) {
-    Value given = call.input(3);
+    Value given = over_keys(call, 3, all_keys);
     const bool is_bool = given.dtype() == DType::Bool;
     // From opset 24 a short mask hides the keys beyond it.
     if (call.opset() >= 24 && given.dim(-1) < keys) {
@@ -34,7 +41,10 @@ Value apply_masks(const Call& call, Value scores) {
     scores = is_bool ? select(given, scores, kMinusInfinity) : scores + cast(given, scores.dtype());
   }
   if (call.flag("is_causal")) {
-    scores = mask_future(scores, call.has_input(4) ? call.input(4).dim(2) : 0, kMinusInfinity);
+    require(call.has_input(4) || !is_growing(all_keys),
+            "'is_causal' needs 'past_key' to place the queries among keys that grow");
+    scores =
+        mask_future(call, scores, call.has_input(4) ? held(call.operand(4)).dim(2) : 0, all_keys);
   }
   if (call.has_input(6)) {
     const Value lengths = along(call.input(6), 0, 4);
@@ -44,25 +54,28 @@ Value apply_masks(const Call& call, Value scores) {
   return scores;
 }
 
-Outputs attention(const Call& call) {
-  Builder& builder = call.builder();
-  const Value queries = heads_of(call, 0, "q_num_heads");
-  Value keys = heads_of(call, 1, "kv_num_heads");
-  Value values = heads_of(call, 2, "kv_num_heads");
-  if (call.has_input(4)) keys = builder.concat({call.input(4), keys}, 2);
-  if (call.has_input(5)) values = builder.concat({call.input(5), values}, 2);
+Operand keys_or_values(const Call& call, size_t i, size_t past) {
+  const Operand& x = call.operand(i);
+  if (x.growing_axes == std::vector{2} && x.value.rank() == 4 && !call.has_input(past)) return x;
+  return after_past(call, past, heads_of(call, i, "kv_num_heads"));
+}
 
-  const Value raw = attention_scores(queries, keys, call.real("scale", 0));
+Outputs attention(const Call& call) {
+  const Value queries = heads_of(call, 0, "q_num_heads");
+  const Operand keys = keys_or_values(call, 1, 4), values = keys_or_values(call, 2, 5);
+  require(is_growing(keys) == is_growing(values), "only one of its keys and values grows");
+
+  const Value raw = attention_scores(queries, held(keys), call.real("scale", 0));
   const Value capped = soft_cap(raw, call.real("softcap", 0));
-  const Value masked = apply_masks(call, capped);
-  const Value probabilities = builder.softmax(masked, {3});
-  const Value y = cast(weigh_values(probabilities, values), queries.dtype());
+  const Value masked = apply_masks(call, capped, keys);
+  const Value probabilities = softmax_over_keys(call, masked, keys);
+  const Value y = cast(weigh_values(call, probabilities, values), queries.dtype());
 
   const std::vector<Value> stages{raw, capped, masked, probabilities};
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage < std::ssize(stages), "'qk_matmul_output_mode' must be 0 to 3");
   return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
-          cast(stages[stage], queries.dtype())};
+          like_scores(cast(stages[stage], queries.dtype()), keys)};
 }
 
 Outputs rotary_embedding(const Call& call) {
@@ -98,15 +111,43 @@ Value attention_scores(Value queries, Value keys, double scale) {
 
 Value soft_cap(Value scores, double cap) { return cap > 0 ? tanh(scores / cap) * cap : scores; }
 
-Value mask_future(Value scores, int64_t offset, double fill) {
+Operand after_past(const Call& call, size_t past, Value fresh, int axis) {
+  if (!call.has_input(past)) return fresh;
+  const Operand& earlier = call.operand(past);
+  if (earlier.growing_axes == std::vector{axis}) return growth_of(call)->join(earlier, fresh, axis);
+  return call.builder().concat({earlier.tensor(), fresh}, axis);
+}
+
+Value over_keys(const Call& call, size_t i, const Operand& keys) {
+  if (!is_growing(keys)) return call.input(i);
+  const Value x = held(call.operand(i));
+  const std::vector<int>& axes = call.operand(i).growing_axes;
+  require(axes.empty() ? x.dim(-1) == 1
+                       : axes == std::vector{x.rank() - 1} && x.dim(-1) == keys.value.dim(2),
+          "input ", i, " does not fit the keys for every length of cache");
+  return x;
+}
+
+Value mask_future(const Call& call, Value scores, int64_t offset, const Operand& keys) {
+  Builder& builder = call.builder();
   const Shape shape = part(scores.shape(), 2);
   const Coords at = variables(shape);
   const Guard visible{at[1] - at[0], -shape[0], offset + 1};
-  return visible.always() ? scores : select(mask(*scores.builder, shape, {visible}), scores, fill);
+  if (visible.always()) return scores;
+  if (!is_growing(keys)) return select(mask(builder, shape, {visible}), scores, kMinusInfinity);
+  const Growth& growth = *growth_of(call);
+  const Value last = growth.value_of(growth.size(keys, 2) + Affine{offset - shape[1], 0});
+  return select(builder.iota(DType::I64, shape, visible.index) <= last, scores, kMinusInfinity);
 }
 
-Value weigh_values(Value probabilities, Value values) {
-  return matmul(cast(probabilities, values.dtype()), share_heads(values, probabilities.dim(1)));
+Value softmax_over_keys(const Call& call, Value scores, const Operand& keys) {
+  if (is_growing(keys)) scores = growth_of(call)->filled(growing(scores, {3}), 3, kMinusInfinity);
+  return call.builder().softmax(scores, {3});
+}
+
+Value weigh_values(const Call& call, Value probabilities, const Operand& values) {
+  const Value rows = is_growing(values) ? growth_of(call)->filled(values, 2, 0) : values.tensor();
+  return matmul(cast(probabilities, rows.dtype()), share_heads(rows, probabilities.dim(1)));
 }
 
 Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {

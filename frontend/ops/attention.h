@@ -17,9 +17,17 @@ Value merge_heads(Value x);
 Value attention_scores(Value queries, Value keys, double scale);
 /// A cap of 0 changes nothing.
 Value soft_cap(Value scores, double cap);
-/// Query i keeps the keys up to i + offset.
-Value mask_future(Value scores, int64_t offset, double fill);
-Value weigh_values(Value probabilities, Value values);
+
+// Keys and values are operands, because with a decoder's cache their axis 2 grows.
+
+/// Input `past`, if the node has it, and then `fresh` along an axis.
+Operand after_past(const Call& call, size_t past, Value fresh, int axis = 2);
+/// Input i, a mask or a bias whose last axis is over `keys`.
+Value over_keys(const Call& call, size_t i, const Operand& keys);
+/// Query i keeps the keys up to i + offset. The offset is that for the held size of `keys`.
+Value mask_future(const Call& call, Value scores, int64_t offset, const Operand& keys);
+Value softmax_over_keys(const Call& call, Value scores, const Operand& keys);
+Value weigh_values(const Call& call, Value probabilities, const Operand& values);
 
 /// Rotates pairs among the first elements of the last axis, as many pairs as `cos` has elements on
 /// its last axis.

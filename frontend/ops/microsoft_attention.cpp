@@ -1,4 +1,5 @@
 // ONNX Runtime's attention operators.
+#include "frontend/growth/growth.h"
 #include "frontend/ops/attention.h"
 
 namespace ingot::frontend {
@@ -25,42 +26,50 @@ Value kept_keys(Value mask, int64_t batch, int64_t keys) {
 }
 
 /// The queries, keys and values are split into heads; `mask` and `bias` number optional inputs.
-Value attend(const Call& call, Value queries, Value keys, Value values, size_t mask, size_t bias) {
-  Value scores = attention_scores(queries, keys, call.real("scale", 0));
-  if (call.has_input(bias)) scores = scores + widen(call.input(bias));
+Value attend(const Call& call, Value queries, const Operand& keys, const Operand& values,
+             size_t mask, size_t bias) {
+  require(is_growing(keys) == is_growing(values), "only one of its keys and values grows");
+  const int64_t count = held(keys).dim(2);
+  Value scores = attention_scores(queries, held(keys), call.real("scale", 0));
+  if (call.has_input(bias)) scores = scores + widen(over_keys(call, bias, keys));
   if (call.has_input(mask)) {
-    const Value kept = kept_keys(call.input(mask), queries.dim(0), keys.dim(2));
+    const bool gives_lengths = held(call.operand(mask)).rank() == 1;
+    const Value kept = kept_keys(gives_lengths ? call.input(mask) : over_keys(call, mask, keys),
+                                 queries.dim(0), count);
     scores = scores + select(kept, like(scores, 0), call.real("mask_filter_value", -10000));
   }
-  if (call.flag("unidirectional")) {
-    scores = mask_future(scores, keys.dim(2) - queries.dim(2), kMinusInfinity);
-  }
-  return merge_heads(weigh_values(call.builder().softmax(scores, {3}), values));
+  if (call.flag("unidirectional")) scores = mask_future(call, scores, count - queries.dim(2), keys);
+  return merge_heads(weigh_values(call, softmax_over_keys(call, scores, keys), values));
+}
+
+/// Keys or values from a past that stacks them, and then `fresh`.
+Operand after_stacked_past(const Call& call, int64_t which, Value fresh) {
+  if (!call.has_input(4)) return fresh;
+  const Operand& past = call.operand(4);
+  if (past.growing_axes != std::vector{3})
+    return call.builder().concat({pick(past.tensor(), 0, which), fresh}, 2);
+  return growth_of(call)->join(growing(pick(past.value, 0, which), {2}), fresh, 2);
 }
 
 Outputs attention(const Call& call) {
-  Builder& builder = call.builder();
   refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
   Value projected = matmul(call.input(0, 3), call.input(1, 2));
   if (call.has_input(2)) projected = projected + call.input(2);
   const std::vector<Value> parts =
       split_axis(projected, 2, call.integers("qkv_hidden_sizes", 3, projected.dim(2) / 3));
   const int64_t heads = call.integer("num_heads");
-  Value keys = split_heads(parts[1], heads);
-  Value values = split_heads(parts[2], heads);
-  if (call.has_input(4)) {
-    keys = builder.concat({pick(call.input(4), 0, 0), keys}, 2);
-    values = builder.concat({pick(call.input(4), 0, 1), values}, 2);
-  }
+  const Operand keys = after_stacked_past(call, 0, split_heads(parts[1], heads));
+  const Operand values = after_stacked_past(call, 1, split_heads(parts[2], heads));
   const Value y = attend(call, split_heads(parts[0], heads), keys, values, 3, 5);
   if (!call.wants_output(1)) return y;
-  return {y, stack({keys, values}, 0)};
+  const Value present = stack({held(keys), held(values)}, 0);
+  return {y, is_growing(keys) ? growing(present, {3}) : Operand(present)};
 }
 
 Outputs multi_head_attention(const Call& call) {
   refuse_inputs(call, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
   const int64_t heads = call.integer("num_heads");
-  std::vector<Value> parts;
+  std::vector<Operand> parts;
   for (int64_t i = 0; i < 3; ++i) {
     // Packed inputs are [batch, length, heads, 2 or 3, size].
     const int64_t packed = call.input(0).rank() == 5 ? 0 : call.input(1).rank() == 5 ? 1 : 3;
@@ -69,13 +78,12 @@ Outputs multi_head_attention(const Call& call) {
     const bool is_projected = i < packed && x.rank() == 4;
     if (x.rank() != 4) x = split_heads(x, heads);
     if (call.has_input(3) && !is_projected) {
-      const int64_t start = i == 0 ? 0 : i * heads * parts[0].dim(3);
+      const int64_t start = i == 0 ? 0 : i * heads * parts[0].value.dim(3);
       x = x + reshape(slice(call.input(3), 0, start, heads * x.dim(3)), {heads, 1, x.dim(3)});
     }
-    if (i > 0 && call.has_input(5 + i)) x = call.builder().concat({call.input(5 + i), x}, 2);
-    parts.push_back(x);
+    parts.push_back(i > 0 ? after_past(call, 5 + i, x) : Operand(x));
   }
-  return {attend(call, parts[0], parts[1], parts[2], 4, 5), parts[1], parts[2]};
+  return {attend(call, parts[0].value, parts[1], parts[2], 4, 5), parts[1], parts[2]};
 }
 
 /// `positions` is [batch, length]. A width of 0 means that of the tables.
@@ -130,15 +138,27 @@ Value append_to_cache(const Call& call, size_t input, Value fresh, Value filled,
                 select(row < length, moved, 0.0));
 }
 
+/// How many keys there are, at most if the cache grows.
+int64_t total_length(const Call& call, int64_t length) {
+  if (!call.has_input(3) || !is_growing(call.operand(3)))
+    return call.known_integer(6, "its total sequence length");
+  Growth& growth = *growth_of(call);
+  const Affine total = growth.size(call.operand(3), 2) + Affine{length, 0};
+  require(growth.affine(call.input(6), "its total sequence length") == std::vector{total} &&
+              growth.affine(call.input(5), "its 'seqlens_k'") == std::vector{total - Affine{1, 0}},
+          "its sequence lengths are not those of its past and its queries together");
+  return growth.greatest(total);
+}
+
 Outputs group_query_attention(const Call& call) {
   Builder& builder = call.builder();
   refuse_inputs(call, {{11, "head_sink"}, {12, "k_scale"}, {13, "v_scale"}, {14, "q_norm_weight"}});
   require(call.integer("smooth_softmax", 0) != 1, "'smooth_softmax' is not supported");
   std::vector<Value> parts = grouped_heads(call);
-  const int64_t length = parts[0].dim(2);
-  const int64_t total = call.known_integer(6, "its total sequence length");
+  const int64_t length = parts[0].dim(2), total = total_length(call, length);
   require(total >= length, "its total sequence length is less than the length of the queries");
-  const int64_t capacity = std::max(total, call.has_input(3) ? call.input(3).dim(2) : 0);
+  const bool cache_grows = call.has_input(3) && is_growing(call.operand(3));
+  const int64_t capacity = std::max(total, call.has_input(3) ? held(call.operand(3)).dim(2) : 0);
 
   // Input 5 holds the position of each sequence's last key. A first prompt is padded on the right.
   const Value last = along(call.input(5), 0, 4);
@@ -153,19 +173,28 @@ Outputs group_query_attention(const Call& call) {
                         call.flag("rotary_interleaved"));
     }
   }
-  const Value keys = append_to_cache(call, 3, parts[1], filled, capacity);
-  const Value values = append_to_cache(call, 4, parts[2], filled, capacity);
+  const auto extended = [&](size_t past, Value fresh) -> Operand {
+    if (!cache_grows) return append_to_cache(call, past, fresh, filled, capacity);
+    Operand all = after_past(call, past, fresh);
+    require(is_growing(all), "only one of its keys and values grows");
+    return all;
+  };
+  const auto used = [&](const Operand& all) {
+    return cache_grows ? all : Operand(slice(all.value, 2, 0, total));
+  };
+  const Operand keys = extended(3, parts[1]), values = extended(4, parts[2]);
 
-  Value scores = attention_scores(parts[0], slice(keys, 2, 0, total), call.real("scale", 0));
+  Value scores = attention_scores(parts[0], used(keys).value, call.real("scale", 0));
   scores = soft_cap(scores, call.real("softcap", 0));
-  if (call.has_input(10)) scores = scores + widen(slice(call.input(10), -1, 0, total));
+  if (call.has_input(10)) scores = scores + widen(slice(over_keys(call, 10, keys), -1, 0, total));
   const Value key = arange(builder, DType::I32, total);
   Value visible = (key <= position) & (key <= last);
   if (const int64_t window = call.integer("local_window_size", -1); window > 0) {
     visible = visible & (min(position, last) - key < static_cast<double>(window));
   }
-  const Value probabilities = builder.softmax(select(visible, scores, kMinusInfinity), {3});
-  return {merge_heads(weigh_values(probabilities, slice(values, 2, 0, total))), keys, values};
+  const Value probabilities =
+      softmax_over_keys(call, select(visible, scores, kMinusInfinity), keys);
+  return {merge_heads(weigh_values(call, probabilities, used(values))), keys, values};
 }
 
 }  // namespace
@@ -174,7 +203,8 @@ Operators microsoft_attention_operators() {
   return {
       {"com.microsoft.Attention", attention, "No `do_rotary`, shared past buffer or 4-D mask."},
       {"com.microsoft.GroupQueryAttention", group_query_attention,
-       "The total length must be known when compiling. No `head_sink`, `smooth_softmax` or "
+       "The total length must be known when compiling, except with `--max-length`. No `head_sink`, "
+       "`smooth_softmax` or "
        "quantised cache."},
       {"com.microsoft.MultiHeadAttention", multi_head_attention,
        "No shared past buffer or `cache_indirection`."},

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "ir/prover.h"
+
 namespace ingot {
 namespace {
 
@@ -31,7 +33,11 @@ class Matcher {
     match_.keys = node.reduced[0];
     match_.v = {node.inputs[1], node.maps[1].coords};
     if (uses(match_.v.coords, query_) || uses(node.maps[0].coords, value_depth_)) return {};
-    if (!match_softmax(without_nan_guard(strip({node.inputs[0], node.maps[0].coords})))) return {};
+    const Element weights = strip({node.inputs[0], node.maps[0].coords});
+    const std::optional<Limited> limited = as_limited(weights, 0);
+    if (!match_softmax(without_nan_guard(limited ? limited->inside : weights))) return {};
+    match_key_limit();
+    if (limited && limited->limit != match_.key_limit) return {};
     for (const Element& candidate : products_before(match_.logits)) {
       if (match_scores(candidate)) return match_;
     }
@@ -64,6 +70,41 @@ class Matcher {
 
   Element operand(const Element& element, int position) const {
     return strip({graph_[element.node].inputs[position], element.coords});
+  }
+
+  /// Select(key < limit, inside, fill), where the limit is a run-time number of keys.
+  struct Limited {
+    Element limit, inside;
+  };
+
+  std::optional<Limited> as_limited(const Element& element, double fill) const {
+    if (!is(element, ScalarOp::Select)) return {};
+    const auto outside = uniform_value(graph_, operand(element, 2).node);
+    const Element test = operand(element, 0);
+    if (!outside || outside->as_double() != fill || !is(test, ScalarOp::Less)) return {};
+    const Element position = operand(test, 0), limit = operand(test, 1);
+    if (graph_[limit.node].count() != 1) return {};
+    Prover prover([&](NodeId id) -> const Node& { return graph_[id]; });
+    const std::optional<Index> count = prover.index_of(limit.node, limit.coords);
+    if (!count || count->is_constant() || count->min() < 1 || count->max() > match_.keys ||
+        prover.index_of(position.node, position.coords) != Index::variable(key_, match_.keys)) {
+      return {};
+    }
+    return Limited{limit, operand(element, 1)};
+  }
+
+  void match_key_limit() {
+    const std::optional<Limited> logits = as_limited(match_.logits, -HUGE_VAL);
+    if (!logits) return;
+    match_.key_limit = logits->limit;
+    match_.logits = logits->inside;
+    const std::optional<Limited> values = as_limited(strip(match_.v), 0);
+    if (values && values->limit == logits->limit) match_.v = as_stored(match_.v, values->inside);
+  }
+
+  /// Looks through the casts that a lower precision leaves around a cache, if `bare` is one.
+  Element as_stored(const Element& operand, const Element& bare) const {
+    return graph_[bare.node].dtype == graph_[product_].dtype ? bare : operand;
   }
 
   /// Where(IsNaN(p), 0, p), which exporters add for rows that a mask hides entirely.
@@ -156,6 +197,12 @@ class Matcher {
     match_.q = without_scale({node.inputs[0], substitute(node.maps[0].coords, point)});
     match_.k = without_scale({node.inputs[1], substitute(node.maps[1].coords, point)});
     if (uses(match_.q.coords, key_)) std::swap(match_.q, match_.k);
+    if (match_.key_limit.node >= 0) {
+      const double scale = match_.scale;
+      const Element bare = strip(without_scale(strip(match_.k)));
+      match_.k = as_stored(match_.k, bare);
+      if (match_.k != bare) match_.scale = scale;
+    }
     return !uses(match_.q.coords, key_) && !uses(match_.k.coords, query_) && collect_interior();
   }
 

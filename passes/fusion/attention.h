@@ -25,6 +25,8 @@ struct AttentionMatch {
   double scale = 1;  ///< Taken off Q and K; it multiplies their product.
   int64_t keys = 0, depth = 0;
   bool zero_hidden_rows = false;
+  /// If it has a node: how many keys there are at run time. `logits` and `v` hold for those alone.
+  Element key_limit;
   std::vector<NodeId> interior;  ///< From `scores` to just before the second product.
 };
 

@@ -39,7 +39,7 @@ class Planner {
   }
 
   FusionPlan run() {
-    if (options_.optimize && options_.target.is_gpu()) find_attention();
+    if (options_.optimize) find_attention();
     for (NodeId id = 0; id < graph_.size(); ++id) place(id);
     if (options_.optimize) {
       for (NodeId id = graph_.size(); id-- > 0;) release_if_cheaper(id);
@@ -55,7 +55,10 @@ class Planner {
       const Node& node = graph_[id];
       const bool decode = node.shape[node.rank() - 2] <= kDecodeQueries;
       const auto fits = [](int64_t depth) { return depth % 8 == 0 && depth <= kDeepestHead; };
-      if (!is_half(node.dtype) && (!decode || node.dtype != DType::F32)) continue;
+      // Only a fused kernel stops at a cache's length, so that is worth one on any target.
+      const bool is_quick = options_.target.is_gpu() && (is_half(node.dtype) || decode);
+      if (node.dtype != DType::F32 && !is_half(node.dtype)) continue;
+      if (!is_quick && match->key_limit.node < 0) continue;
       if (!fits(match->depth) || !fits(node.shape.back())) continue;
       for (const NodeId inner : match->interior) inside_attention_[inner] = true;
       attention_.emplace(id, std::move(*match));

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/fusion/visible_keys.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/templates.h"
@@ -85,8 +86,12 @@ class AttentionLowering {
     kernel_.q = operand(match_.q, query(), depth(), kernel_.queries, kernel_.depth);
     kernel_.k = operand(match_.k, key(), depth(), kernel_.keys, kernel_.depth);
     kernel_.v = operand(match_.v, key(), value_depth(), kernel_.keys, kernel_.value_depth);
-    if (kernel_.batch * kernel_.queries * kernel_.keys >= kManyScores) store_score_terms();
-    build_score();
+    if (match_.key_limit.node >= 0) {
+      build_limited_score();
+    } else {
+      if (kernel_.batch * kernel_.queries * kernel_.keys >= kManyScores) store_score_terms();
+      build_score();
+    }
 
     BodyBuilder builder(lowering_, 2, group_);
     builder.bind(fused_.anchor(), 0);
@@ -155,8 +160,10 @@ class AttentionLowering {
     const Coords at{Index::variable(kBatch, kernel_.batch), Index::variable(kRow, rows),
                     builder.element(kColumn, columns)};
     const Coords coords = coords_of(element, at[0], row_variable, at[1], column_variable, at[2]);
-    if (kernel_.queries <= kDecodeQueries)
+    if (kernel_.queries <= kDecodeQueries || !is_half(kernel_.element) ||
+        !lowering_.options.target.is_gpu()) {
       return {builder.finish(builder.value(element.node, coords)), true};
+    }
 
     const auto lane_axis =
         std::ranges::find_if(coords, [](const Index& i) { return i.uses(kLane); });
@@ -238,6 +245,23 @@ class AttentionLowering {
     }
     kernel_.score = score(lanes_for(kernel_.keys, 2), band);
     kernel_.scale_only = plain_scale(kernel_.score);
+  }
+
+  void build_limited_score() {
+    BodyBuilder limit(lowering_, 1);
+    kernel_.key_limit = limit.finish(limit.value(match_.key_limit.node, match_.key_limit.coords));
+    const VisibleKeys visible = find_visible_keys(lowering_.graph, fused_.anchor(), match_);
+    kernel_.band_low = visible.low;
+    kernel_.band_high = visible.high;
+    kernel_.scale_only = visible.scale_only;
+    // One lane, because a tile of keys may then start anywhere.
+    if (!visible.scale_only) {
+      kernel_.score = score(1);
+      return;
+    }
+    BodyBuilder scaled(lowering_, 1);
+    scaled.bind(match_.scores, 0, *visible.scale_only);
+    kernel_.score = scaled.finish(scaled.value(match_.scores, {}));
   }
 
   Lowering& lowering_;

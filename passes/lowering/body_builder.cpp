@@ -205,6 +205,18 @@ ValueId BodyBuilder::concat(const Node& node, const Coords& coords, ValueId pred
   return result < 0 ? literal(Scalar::of(node.dtype, 0)) : result;
 }
 
+ValueId BodyBuilder::with_new_row(const Node& node, const Coords& coords, ValueId predicate) {
+  const int axis = node.indexed_axes.at(0);
+  Coords in_row = coords;
+  in_row[axis] = 0;
+  const ValueId row = value(node.inputs[2], in_row, predicate);
+  const ValueId is_new =
+      apply(ScalarOp::Equal, DType::Bool, {position(coords[axis], (*this)[row].dtype), row});
+  const ValueId fresh = rounded(value(node.inputs[1], in_row, predicate));
+  return apply(ScalarOp::Select, node.dtype,
+               {is_new, fresh, value(node.inputs[0], coords, predicate)});
+}
+
 ValueId BodyBuilder::folded_element(const Node& node, const Coords& coords, const Index& column) {
   const Shape reduced =
       node.op == Op::ArgReduce ? Shape{lowering_.graph[node.inputs[0]].shape.back()} : node.reduced;
@@ -260,6 +272,8 @@ ValueId BodyBuilder::compute(const Node& node, const Coords& coords, ValueId pre
     case Op::Gather:
       return load(indexed_place(node, lowering_.require(node.inputs[0]), coords, predicate),
                   predicate);
+    case Op::Scatter:
+      return with_new_row(node, coords, predicate);
     case Op::Check: {
       const ValueId broken =
           apply(ScalarOp::Not, DType::Bool, {value(node.inputs[0], coords, predicate)});

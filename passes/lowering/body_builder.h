@@ -54,6 +54,8 @@ class BodyBuilder {
   ValueId constant(NodeId id, const Coords& coords, ValueId predicate);
   ValueId checked(const Node& node, ValueId index, int64_t extent, ValueId predicate);
   ValueId concat(const Node& node, const Coords& coords, ValueId predicate);
+  /// A Scatter of one row that CacheWrites has delayed.
+  ValueId with_new_row(const Node& node, const Coords& coords, ValueId predicate);
   ValueId folded_element(const Node& node, const Coords& coords, const Index& column);
   ValueId reduction(const Node& node, const Coords& coords);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/lowering/cache_writes.h"
 #include "passes/lowering/layout.h"
 
 namespace ingot {
@@ -121,7 +122,9 @@ void Lowering::add_step(Step step, const std::vector<NodeId>& nodes) {
 
 Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options) {
   Lowering lowering(graph, plan, options);
+  CacheWrites cache_writes(lowering);
   for (int group = 0; group < std::ssize(plan.groups); ++group) {
+    if (cache_writes.take(group)) continue;
     switch (plan.groups[group].kind) {
       case Group::Kind::Pointwise:
         lower_pointwise(lowering, plan.groups[group].members, group);
@@ -146,6 +149,7 @@ Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions&
         break;
     }
   }
+  cache_writes.finish();
   // What is left are outputs that repeat an input, a constant or another output.
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const NodeId id = graph.outputs[i].node;

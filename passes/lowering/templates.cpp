@@ -181,6 +181,7 @@ TemplateChoice choose_rows(const PipelineOptions& options, const RowsKernel& ker
 
 TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel) {
   const Target& target = options.target;
+  if (!target.is_gpu()) return {"attention_cpu"};
   std::vector<TemplateChoice> all;
   if (kernel.q.computed) {
     all = decode_candidates(target, kernel);
@@ -193,10 +194,11 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
   }
   return pick(
       options,
-      std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}",
+      std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}{}",
                   name_of(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
                   kernel.value_depth, kernel.band_low, kernel.band_high,
-                  kernel.scale_only ? "scale" : "general"),
+                  kernel.scale_only ? "scale" : "general",
+                  kernel.key_limit.result >= 0 ? " limited" : ""),
       all);
 }
 

@@ -50,7 +50,8 @@ struct DecodeAttention {
     await_previous();
     float query[8];
     functor.load_q(b, q, clamp_depth<F::Depth>(), query);
-    const int first = Softmax::first_key(q), end = Softmax::end_key(q);
+    const KeyRange<F> range = key_range(functor);
+    const int first = range.first(q), end = range.end(q);
     const int group = (rank * Threads + thread_index()) / GroupLanes;
     for (int key = first / 2 * 2; key < end && first < end; key += Groups * Run) {
       add_keys(query, key + group * Run, first, end);
@@ -75,7 +76,7 @@ struct DecodeAttention {
     int nearest[Run];
     INGOT_UNROLL
     for (int i = 0; i < Run; ++i) {
-      nearest[i] = op_min(Softmax::HasBandLow ? op_max(key + i, first) : key + i, end - 1);
+      nearest[i] = op_min(KeyRange<F>::CutsLow ? op_max(key + i, first) : key + i, end - 1);
       functor.load_k(b, nearest[i], clamp_depth<F::Depth>(), keys[i]);
     }
     INGOT_UNROLL

@@ -46,6 +46,7 @@ template <class F, int Warps, int TileKeys, int Splits>
 struct MmaAttention {
   using Element = typename F::Element;
   using Softmax = OnlineSoftmax<F>;
+  using Range = KeyRange<F>;
   static constexpr int Threads = 32 * Warps * Splits;
   static constexpr int TileQueries = 16 * Warps, RoundKeys = TileKeys * Splits;
   static constexpr int QueryTiles = (F::Queries + TileQueries - 1) / TileQueries;
@@ -61,12 +62,12 @@ struct MmaAttention {
   static constexpr int SharedBytes = TileBytes > MergeBytes ? TileBytes : MergeBytes;
   static constexpr bool QueriesInRegisters = Stages > 1 && F::Depth + F::ValueDepth <= 256;
   static constexpr bool HasEdges =
-      Softmax::HasBandLow || Softmax::HasBandHigh || F::Keys % TileKeys != 0;
+      Range::Limited || Range::CutsLow || Range::CutsHigh || F::Keys % TileKeys != 0;
   static_assert(is_half_v<Element> && TileKeys % 16 == 0 && Threads <= 1024);
 
   // Under a causal band the last queries have the most keys, so they start first. A large grid
   // keeps each head's blocks together instead, for the cache.
-  static constexpr bool HeadsFirst = Softmax::HasBandHigh && Blocks <= 1024;
+  static constexpr bool HeadsFirst = Range::CutsHigh && Blocks <= 1024;
 
   const F& functor;
   int lane = thread_index() % 32, warp = thread_index() / 32 % Warps;
@@ -75,7 +76,8 @@ struct MmaAttention {
   int block_query =
       (QueryTiles - 1 - (HeadsFirst ? block_x() / F::Batch : block_x() % QueryTiles)) * TileQueries;
   int warp_query = block_query + 16 * warp;
-  int end = Softmax::end_key(op_min(block_query + TileQueries, +F::Queries) - 1);
+  Range range{};
+  int end = 0;
   uint32_t queries[TileQ::Steps][4] = {};
   // Index h stands for row lane / 4 + 8h. A total covers only this lane's columns.
   float peaks[2] = {Softmax::Hidden, Softmax::Hidden}, totals[2] = {};
@@ -83,8 +85,10 @@ struct MmaAttention {
 
   INGOT_DEVICE void run() {
     release_next();
-    const int first = Softmax::first_key(block_query) / 2 * 2;
     await_previous();
+    range = key_range(functor);
+    end = range.end(op_min(block_query + TileQueries, +F::Queries) - 1);
+    const int first = range.first(block_query) / 2 * 2;
     TileQ::template copy<Threads, F::Queries, F::Queries % TileQueries == 0>(
         shared_memory(), block_query, F::Queries,
         [&](int q, int d) { return functor.address_q(b, q, d); });
@@ -99,8 +103,8 @@ struct MmaAttention {
       const bool more = Stages > 1 && round + RoundKeys < end;
       if (more) copy_round(round + RoundKeys, stage ^ 1);
       const int key = round + split * TileKeys;
-      const bool visible = warp_query < F::Queries && key < Softmax::end_key(warp_query + 15) &&
-                           key + TileKeys > Softmax::first_key(warp_query);
+      const bool visible = warp_query < F::Queries && key < range.end(warp_query + 15) &&
+                           key + TileKeys > range.first(warp_query);
       uint32_t weights[TileKeys / 16][4];
       if (visible) weigh(stage_memory(stage), key, weights);
       more ? await_copies<2>() : await_copies<0>();
@@ -127,7 +131,7 @@ struct MmaAttention {
 
   /// Keys and values are separate groups of copies: the scores need not wait for the values.
   INGOT_DEVICE void copy_round(int first, int stage) const {
-    constexpr bool Inside = !Softmax::HasBandLow && F::Keys % RoundKeys == 0;
+    constexpr bool Inside = !Range::Limited && !Range::CutsLow && F::Keys % RoundKeys == 0;
     TileK::template copy<Threads, F::Keys, Inside>(
         stage_memory(stage), first, end,
         [&](int key, int d) { return functor.address_k(b, key, d); });
@@ -195,16 +199,15 @@ struct MmaAttention {
   }
 
   INGOT_DEVICE void hide_outside_band(float (&scores)[TileKeys / 8][4], int key) const {
-    if (key >= Softmax::first_key(warp_query + 15) &&
-        key + TileKeys <= Softmax::end_key(warp_query)) {
+    if (key >= range.first(warp_query + 15) && key + TileKeys <= range.end(warp_query)) {
       return;
     }
     const int q = warp_query + lane / 4, lane_key = key + lane % 4 * 2;
     INGOT_UNROLL
     for (int i = 0; i < TileKeys / 2; ++i) {
       const int row = q + i / 2 % 2 * 8, offset = i / 4 * 8 + i % 2;
-      if ((Softmax::HasBandLow && offset < Softmax::first_key(row) - lane_key) ||
-          offset >= Softmax::end_key(row) - lane_key) {
+      if ((Range::CutsLow && offset < range.first(row) - lane_key) ||
+          offset >= range.end(row) - lane_key) {
         scores[i / 4][i % 4] = Softmax::Hidden;
       }
     }

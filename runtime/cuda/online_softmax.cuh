@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/hardware.cuh"
+#include "runtime/key_range.h"
 
 namespace ingot::rt::portable {
 
@@ -9,14 +10,6 @@ namespace ingot::rt::portable {
 template <class F>
 struct OnlineSoftmax {
   static constexpr float Hidden = -__builtin_huge_valf();
-  static constexpr bool HasBandLow = F::BandLow > 1 - F::Queries;
-  static constexpr bool HasBandHigh = F::BandHigh < F::Keys;
-
-  /// The keys that query q sees are [first_key, end_key).
-  static INGOT_DEVICE int first_key(int q) { return HasBandLow ? op_max(q + F::BandLow, 0) : 0; }
-  static INGOT_DEVICE int end_key(int q) {
-    return HasBandHigh ? op_min(q + F::BandHigh, +F::Keys) : F::Keys;
-  }
 
   /// Accepts any q and any even key: clamping spares the functor's loads a branch.
   static INGOT_DEVICE void score(const F& functor, int b, int q, int key, float (&dots)[2]) {

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/hopper/roles.cuh"
 #include "runtime/cuda/hopper/tensor_map.cuh"
+#include "runtime/key_range.h"
 
 namespace ingot::rt {
 
@@ -23,7 +24,8 @@ struct AttentionPlan {
   static constexpr int QueryTiles = divide_up(F::Queries, TileQueries),
                        KeyTiles = divide_up(F::Keys, TileKeys);
   static constexpr int Jobs = F::Batch * QueryTiles;
-  static constexpr bool CutsLow = F::BandLow > 1 - F::Queries, CutsHigh = F::BandHigh < F::Keys;
+  using Range = KeyRange<F>;
+  static constexpr bool CutsLow = Range::CutsLow, CutsHigh = Range::CutsHigh;
 
   /// A tile lies in shared memory as panels of 64 columns, one after the other.
   static constexpr int Panels = divide_up(F::Depth, 64), ValuePanels = divide_up(F::ValueDepth, 64);
@@ -64,9 +66,17 @@ struct AttentionPlan {
   }
 
   /// Under a causal band, the longest jobs of several heads come first.
-  static INGOT_DEVICE Job job(int index) {
+  static INGOT_DEVICE Job job(int index, const Range& range) {
     const Cell cell = banded_cell<F::Batch, QueryTiles, CutsHigh ? 32 : 1>(index);
     const int query = (QueryTiles - 1 - cell.column) * TileQueries;
+    if constexpr (Range::Limited) {
+      // The last tile ends with the last key, so no unwritten row is ever loaded. The first may
+      // then start before key 0, where the copy engine gives zeros.
+      const int end = range.end(least(query + TileQueries, F::Queries) - 1);
+      const int tiles =
+          KeyTiles == 1 ? 1 : greatest(divide_up(end - range.first(query), TileKeys), 1);
+      return {cell.row, query, end - tiles * TileKeys, tiles};
+    }
     int begin = 0, end = KeyTiles;
     if constexpr (CutsLow) begin = least(greatest(query + F::BandLow, 0) / TileKeys, KeyTiles - 1);
     if constexpr (CutsHigh) {

@@ -16,8 +16,8 @@ class RunningSoftmax {
   using Results = float[Plan::ValueWidth / 2];
 
   /// `first_query` is the first of the warp's 16.
-  INGOT_DEVICE RunningSoftmax(const F& functor, int batch, int first_query)
-      : functor_(functor), batch_(batch), first_query_(first_query) {}
+  INGOT_DEVICE RunningSoftmax(const F& functor, KeyRange<F> range, int batch, int first_query)
+      : functor_(functor), range_(range), batch_(batch), first_query_(first_query) {}
 
   /// Turns the dot products of a tile of keys into weights, relative to the largest score so far.
   template <bool First>
@@ -72,6 +72,7 @@ class RunningSoftmax {
   }
 
  private:
+  static constexpr bool Limited = KeyRange<F>::Limited;
   static constexpr float Exponent = 1.44269504F * (F::ScaleOnly ? F::Scale : 1);
   static constexpr int LastTileKeys = F::Keys - (Plan::KeyTiles - 1) * Plan::TileKeys;
 
@@ -89,7 +90,7 @@ class RunningSoftmax {
       for (int i = 0; i < Plan::TileKeys / 2; i += 2) {
         const int group = i / 4 * 8;
         int key = first_key + first_column() + group, q = query(i / 2 % 2);
-        if (group + 8 > LastTileKeys) key = least(key, (F::Keys - 1) / 2 * 2);
+        if (!Limited && group + 8 > LastTileKeys) key = least(key, (F::Keys - 1) / 2 * 2);
         if (F::Queries % Plan::TileQueries != 0) q = least(q, F::Queries - 1);
         float dots[2]{scores[i], scores[i + 1]};
         functor_.score(batch_, q, key, dots);
@@ -101,6 +102,8 @@ class RunningSoftmax {
 
   INGOT_DEVICE bool touches_edge(int first_key) const {
     const int end = first_key + Plan::TileKeys;
+    if constexpr (Limited)
+      return first_key < range_.first(first_query_ + 15) || end > range_.end(first_query_);
     return (LastTileKeys < Plan::TileKeys && end > F::Keys) ||
            (Plan::CutsLow && first_key - (first_query_ + 15) < F::BandLow) ||
            (Plan::CutsHigh && end - first_query_ > F::BandHigh);
@@ -110,13 +113,13 @@ class RunningSoftmax {
     const int key = first_key + first_column();
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int low = query(half) + F::BandLow - key;
-      const int high = (Plan::CutsHigh ? least(query(half) + F::BandHigh, F::Keys) : F::Keys) - key;
+      const int low = (Limited ? range_.first(query(half)) : query(half) + F::BandLow) - key;
+      const int high = range_.end(query(half)) - key;
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileKeys / 4; ++i) {
         const int group = i / 2 * 8, column = group + i % 2;
-        const bool may_end = Plan::CutsHigh || group + 8 > LastTileKeys;
-        if ((Plan::CutsLow && column < low) || (may_end && column >= high)) {
+        const bool may_end = Limited || Plan::CutsHigh || group + 8 > LastTileKeys;
+        if (((Limited || Plan::CutsLow) && column < low) || (may_end && column >= high)) {
           scores[i / 2 * 4 + 2 * half + i % 2] = -INFINITY;
         }
       }
@@ -124,6 +127,7 @@ class RunningSoftmax {
   }
 
   const F& functor_;
+  KeyRange<F> range_;
   int batch_, first_query_;
   float largest_[2], total_[2], decay_[2];
 };

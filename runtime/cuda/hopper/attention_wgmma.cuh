@@ -29,14 +29,16 @@ INGOT_DEVICE void load_head(Ring<Stages>& ring, uint32_t to, const CUtensorMap& 
 }
 
 template <class Plan>
-INGOT_DEVICE void produce_attention(const AttentionMaps& maps) {
+INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
+                                    const typename Plan::Functor& functor) {
   using F = typename Plan::Functor;
   constexpr HeadsOperand Q = F::LayoutQ, K = F::LayoutK, V = F::LayoutV;
   typename Plan::Rings rings;
   await_previous();
+  const KeyRange<F> range = key_range(functor);
   INGOT_NO_UNROLL
   for (int round = 0; Plan::job_index(round) < Plan::Jobs; ++round) {
-    const auto job = Plan::job(Plan::job_index(round));
+    const auto job = Plan::job(Plan::job_index(round), range);
     load_head<Plan::Panels, Plan::TileQueries>(rings.q, rings.buffer_q(), maps.q, Q, job.batch,
                                                job.query);
     // K runs one tile ahead of V, as it does in the consumers.
@@ -65,9 +67,12 @@ class AttentionConsumer {
   INGOT_DEVICE void run(const F& functor) {
     if (group_ == Plan::Consumers - 1) pass_turn();
     await_previous();
+    KeyRange<F> range = key_range(functor);
+    // The shuffle tells ptxas that the warp's lanes agree on the number of tiles.
+    if constexpr (KeyRange<F>::Limited) range = KeyRange<F>(__shfl_sync(~0U, range.limit(), 0));
     INGOT_NO_UNROLL
     for (int round = 0; Plan::job_index(round) < Plan::Jobs; ++round)
-      attend(functor, Plan::job(Plan::job_index(round)));
+      attend(functor, range, Plan::job(Plan::job_index(round), range));
     if (group_ == 0) await_turn();
   }
 
@@ -81,8 +86,8 @@ class AttentionConsumer {
   /// Warpgroups issue their products in turn, so that one's softmax meets another's products.
   static constexpr bool TakesTurns = Plan::Consumers > 1 && Plan::KeyTiles > 1;
 
-  INGOT_DEVICE void attend(const F& functor, typename Plan::Job job) {
-    Softmax softmax(functor, job.batch, job.query + 16 * warp_);
+  INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, typename Plan::Job job) {
+    Softmax softmax(functor, range, job.batch, job.query + 16 * warp_);
     Weights weights;
     {
       Scores scores;
@@ -208,7 +213,7 @@ void attention_wgmma(INGOT_PARAMETER AttentionMaps maps,
 
   if (warp >= Block::ConsumerWarps) {
     Block::become_producer();
-    if (warp == Block::ConsumerWarps && elect_lane()) produce_attention<Plan>(maps);
+    if (warp == Block::ConsumerWarps && elect_lane()) produce_attention<Plan>(maps, functor);
   } else {
     Block::become_consumer();
     AttentionConsumer<Plan>(warp).run(functor);

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "runtime/host/compare.h"
+#include "runtime/host/program/generate.h"
 #include "runtime/host/program/inputs.h"
 #include "runtime/host/program/measure.h"
 #include "runtime/host/program/options.h"
@@ -94,6 +95,24 @@ ExitStatus run_files(const Model& model, const char* weights, const Options& opt
   return stable && right ? Success : OutputsDiffer;
 }
 
+ExitStatus run_decoder(const Model& model, const char* weights, const Options& options,
+                       JsonWriter* json) {
+  const PromptResult result = run_prompt(model, weights, options, json);
+  if (!result.shortfall.empty()) {
+    fprintf(stderr, "error: %s\n", result.shortfall.c_str());
+    return BadInput;
+  }
+  const std::vector<Array> outputs{result.output};
+  if (!options.output.empty()) write_arrays(options.output, "output", outputs);
+  if (!options.expect.empty()) {
+    const std::vector<Array> expected = read_expectations(model, options.expect, outputs);
+    return meets_expectations(expected, outputs, options.tolerance, json) ? Success : OutputsDiffer;
+  }
+  const bool only_logits = options.generation.count == 0 && !options.bench && !options.profile;
+  if (only_logits && (json != nullptr || options.output.empty())) report_outputs(outputs, json);
+  return Success;
+}
+
 ExitStatus run_program(const Model& model, const Options& options, JsonWriter* json) {
   const char* weights = options.weights.empty()
                             ? map_weights(model.weight_bytes)
@@ -105,6 +124,7 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
   if (model.states.size() == 0 && !(options.load_state + options.save_state).empty()) {
     fail(BadInput, "this program has no state; compile it with --state IN=OUT");
   }
+  if (runs_prompt(model, options)) return run_decoder(model, weights, options, json);
   if (options.server.address.empty()) return run_files(model, weights, options, json);
   Runner runner(model, weights);
   runner.prepare_all();

@@ -108,6 +108,8 @@ Options parse_options(int count, char** arguments) {
       options.server.max_sequences = static_cast<size_t>(parse_number(name, value(), 1));
     } else if (name == "--max-body") {
       options.server.max_body = static_cast<size_t>(parse_number(name, value(), 1, 1e12));
+    } else if (GenerationOptions::has_option(name)) {
+      options.generation.set(name, value());
     } else {
       fail(BadInput, "unknown option '%s'; see --help", argument.c_str());
     }
@@ -138,6 +140,15 @@ Runs a model that was compiled by Ingot.
   --weights FILE      For the tuner, whose programs share one file of weights
   --info              Show the inputs, outputs, target and memory
   --json              Print one JSON object
+
+If it was compiled with --max-length:
+  --tokens ID,ID,...  The prompt; --input FILE gives it too
+  --generate N        Print up to N more token ids, one a line; without it, give the last logits
+  --end-token ID,...  Stop after one of these
+  --temperature X     Sample; 0, the default without --top-k and --top-p, is greedy
+  --top-k N           Sample among the N likeliest tokens
+  --top-p X           Sample among the likeliest tokens that make up this probability
+  --seed N            The same seed gives the same tokens; the default is 0
 
 If it was compiled with --server:
   --serve [HOST:]PORT Serve the Open Inference Protocol; HOST is 127.0.0.1 unless given

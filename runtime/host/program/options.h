@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/host/compare.h"
+#include "runtime/host/program/generation_options.h"
 #include "runtime/host/server.h"
 
 namespace ingot::rt {
@@ -16,6 +17,7 @@ struct Options {
   std::vector<int64_t> dim_sizes;
   Tolerance tolerance;
   ServerOptions server;
+  GenerationOptions generation;
   int repeat = 1;
   double profile_seconds = 2.5;
   bool sequence = false, bench = false, profile = false, info = false, json = false, help = false;

@@ -1,0 +1,232 @@
+#include "runtime/host/program/generate.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "runtime/host/program/generator.h"
+#include "runtime/host/program/measure.h"
+#include "runtime/host/program/saved_state.h"
+#include "runtime/host/tensor_file.h"
+
+namespace ingot::rt {
+namespace {
+
+/// What --bench and --profile use where no option says otherwise.
+constexpr int64_t TimedPrompt = 512, TimedTokens = 64;
+
+/// The file that --input or --data names, or "".
+std::string prompt_path(const TensorInfo& input, const Options& options) {
+  if (!options.data.empty()) {
+    std::string path = numbered_file(options.data, "input", 0);
+    if (path.empty()) fail(BadInput, "%s has no input_0.npy or input_0.pb", options.data.c_str());
+    return path;
+  }
+  if (options.inputs.empty()) return "";
+  const std::string &given = options.inputs[0], prefix = std::string(input.name) + "=";
+  return given.starts_with(prefix) ? given.substr(prefix.size()) : given;
+}
+
+std::vector<int64_t> read_ids(const TensorInfo& input, const std::string& path) {
+  const Array array = read_array(path);
+  const bool is_one_row =
+      array.shape.size() < 2 || (array.shape.size() == 2 && array.shape[0] == 1);
+  if (is_float(array.dtype) || !is_one_row || array.count() == 0) {
+    fail(BadInput, "%s holds %s, but '%s' is one row of at least one integer", path.c_str(),
+         type_text(array.dtype, array.shape).c_str(), input.name);
+  }
+  const Array wide = converted(array, DType::I64);
+  const auto* ids = reinterpret_cast<const int64_t*>(wide.bytes.data());
+  return {ids, ids + wide.count()};
+}
+
+void check_ids(const Model& model, const std::vector<int64_t>& ids, const char* source) {
+  for (const int64_t id : ids) {
+    if (id >= 0 && id < vocabulary_size(model)) continue;
+    fail(BadInput, "%s has the token %ld, but the model's tokens are 0 to %ld", source, id,
+         vocabulary_size(model) - 1);
+  }
+}
+
+std::vector<int64_t> read_prompt(const Model& model, const Options& options) {
+  const TensorInfo& input = model.variants[0].inputs[0];
+  std::vector<int64_t> prompt = options.generation.tokens;
+  const size_t sources = options.inputs.size() + !options.data.empty() + !prompt.empty();
+  if (sources > 1 || (sources == 0 && !options.bench && !options.profile)) {
+    fail(BadInput, "give one prompt, with --tokens ID,ID,... or --input %s=FILE", input.name);
+  }
+  if (sources == 0) prompt.resize(op_min(TimedPrompt, cache_capacity(model) / 2));
+  const std::string path = prompt_path(input, options);
+  if (!path.empty()) prompt = read_ids(input, path);
+  check_ids(model, prompt, path.empty() ? "--tokens" : path.c_str());
+  check_ids(model, options.generation.end_tokens, "--end-token");
+  return prompt;
+}
+
+SamplingRule sampling_rule(const GenerationOptions& options) {
+  constexpr double Coldest = 1e-5;
+  const bool filters = options.top_k > 0 || options.top_p < 1;
+  const double temperature = options.temperature >= 0 ? options.temperature : filters ? 1 : 0;
+  if (temperature < Coldest || options.top_k == 1) return {};
+  return {static_cast<float>(temperature), static_cast<int>(options.top_k),
+          static_cast<float>(options.top_p), options.seed};
+}
+
+std::string too_long(const Model& model, int64_t tokens) {
+  return text(
+      "the cache is full: it holds %ld tokens, and this needs %ld; ask for fewer, or compile with "
+      "a "
+      "larger --max-length",
+      cache_capacity(model), tokens);
+}
+
+struct Generated {
+  std::vector<int64_t> tokens;
+  std::vector<double> microseconds;
+  bool ended = false;
+};
+
+Generated generate(Generator& generator, const GenerationOptions& options, int64_t count,
+                   bool streams) {
+  Generated made;
+  generator.start(sampling_rule(options), count);
+  while (!made.ended && std::ssize(made.tokens) < count) {
+    const int64_t token = made.tokens.emplace_back(generator.next());
+    if (streams && (printf("%ld\n", token) < 0 || fflush(stdout) != 0))
+      fail(MachineLacks, "cannot write to standard output");
+    made.microseconds.push_back(generator.microseconds());
+    for (const int64_t end : options.end_tokens) made.ended = made.ended || token == end;
+  }
+  generator.stop();
+  return made;
+}
+
+void write_generated(JsonWriter& json, const Generated& made, const char* stop) {
+  json.open("tokens", '[');
+  for (const int64_t token : made.tokens) json.number(nullptr, static_cast<double>(token));
+  json.close();
+  json.string("stop", stop);
+  json.open("token_us", '[');
+  for (const double time : made.microseconds) json.number(nullptr, __builtin_round(time * 10) / 10);
+  json.close();
+}
+
+/// The time that this fraction of the others do not exceed.
+double time_at(const std::vector<double>& times, double fraction) {
+  std::vector<double> ordered = times;
+  const auto place =
+      ordered.begin() + static_cast<int64_t>(fraction * static_cast<double>(times.size()));
+  std::nth_element(ordered.begin(), place, ordered.end());
+  return __builtin_round(*place * 1e3) / 1e3;
+}
+
+void report_timings(Runner& runner, const Generated& made, double host_us, JsonWriter* json) {
+  const std::vector<double>& all = made.microseconds;
+  const std::vector<double> steps(all.begin() + (all.size() > 1 ? 1 : 0), all.end());
+  const double median = time_at(steps, 0.5), p99 = time_at(steps, 0.99);
+  const double end_to_end =
+      (host_us - (all.size() > 1 ? all[0] : 0)) / static_cast<double>(steps.size());
+  const size_t kernels = runner.executor().prepare(0);
+  if (json != nullptr) {
+    json->number("median_us", median);
+    json->number("p99_us", p99);
+    json->number("kernels", static_cast<double>(kernels));
+    json->number("end_to_end_us", end_to_end);
+    return;
+  }
+  printf("device      %s\nkernels     %zu for each token, and sampling\n",
+         runner.executor().device_name(), kernels);
+  printf("prompt      %.1f us, with the first token\n", all[0]);
+  printf("median      %.1f us for each of %zu more\np99         %.1f us\n", median, all.size() - 1,
+         p99);
+}
+
+/// Profiles one token after `length` others. Its last step, which counts it, is left out, so that
+/// every replay finds the same length.
+void profile_token(const Model& model, const char* weights, int64_t length, const Options& options,
+                   JsonWriter* json) {
+  Variant variant = model.variants[0];
+  --variant.steps.count;
+  Model frozen = model;
+  frozen.variants = {&variant, 1};
+  Runner runner(frozen, weights);
+  runner.executor().zero(runner.executor().arena() + variant.inputs[0].offset,
+                         variant.inputs[0].bytes);
+  Generator(runner).rewind(length);
+  report_profile(runner, 0, options.profile_seconds, json);
+}
+
+PromptResult continue_prompt(Runner& runner, const std::vector<int64_t>& prompt,
+                             const Options& options, JsonWriter* json) {
+  const GenerationOptions& wanted = options.generation;
+  Generator generator(runner);
+  const int64_t fed = generator.length() + std::ssize(prompt);
+  // The last token is given out, but never put in the cache.
+  const int64_t most = cache_capacity(runner.model()) - fed + 1;
+  const int64_t count =
+      wanted.count == 0 && options.bench ? op_min(TimedTokens, most) : wanted.count;
+  if (most < 1 || (count > most && wanted.end_tokens.empty())) {
+    fail(BadInput, "%s", too_long(runner.model(), fed + op_max<int64_t>(count - 1, 0)).c_str());
+  }
+  if (options.bench) {
+    generator.feed(prompt);
+    generate(generator, wanted, op_min<int64_t>(most, 2), false);
+    generator.rewind(fed - std::ssize(prompt));
+  }
+  if (json != nullptr) {
+    json->string("device", runner.executor().device_name());
+    json->number("prompt_tokens", static_cast<double>(prompt.size()));
+  }
+  const double start = now_us();
+  generator.feed(prompt);
+  if (count == 0) return {generator.logits()};
+
+  const Generated made =
+      generate(generator, wanted, op_min(count, most), json == nullptr && !options.bench);
+  const double host_us = now_us() - start;
+  const bool is_full = !made.ended && count > most;
+  if (json != nullptr)
+    write_generated(*json, made, made.ended ? "end_token" : is_full ? "cache_full" : "count");
+  if (json != nullptr || options.bench) report_timings(runner, made, host_us, json);
+  const auto* bytes = reinterpret_cast<const char*>(made.tokens.data());
+  return {{"tokens", DType::I64, {1, std::ssize(made.tokens)}, {bytes, made.tokens.size() * 8}},
+          is_full ? too_long(runner.model(), fed + most) : ""};
+}
+
+}  // namespace
+
+bool runs_prompt(const Model& model, const Options& options) {
+  const std::string& given = options.generation.first_given;
+  const bool as_tensors = options.sequence || !options.server.address.empty();
+  if (given.empty()) return cache_capacity(model) > 0 && !as_tensors;
+  if (cache_capacity(model) == 0) {
+    fail(BadInput,
+         "%s needs a program that was compiled with --state 'past_key_values.*=present.*' "
+         "--max-length N",
+         given.c_str());
+  }
+  if (as_tensors) fail(BadInput, "%s cannot go with --sequence or --serve", given.c_str());
+  if (given != "--tokens" && options.generation.count == 0 && !options.bench)
+    fail(BadInput, "%s needs --generate N", given.c_str());
+  return true;
+}
+
+PromptResult run_prompt(const Model& model, const char* weights, const Options& options,
+                        JsonWriter* json) {
+  if (options.repeat > 1 || !options.dim_names.empty())
+    fail(BadInput, "--repeat and --dim do not apply to a prompt");
+  const std::vector<int64_t> prompt = read_prompt(model, options);
+  std::vector<Array> saved;
+  if (!options.load_state.empty()) saved = load_state(model, options.load_state);
+  PromptResult result;
+  {
+    Runner runner(model, weights);
+    for (size_t i = 0; i < saved.size(); ++i) runner.write_state(i, saved[i].bytes.data());
+    result = continue_prompt(runner, prompt, options, json);
+    if (!options.save_state.empty() && result.shortfall.empty())
+      save_state(runner, options.save_state);
+  }
+  if (options.profile) profile_token(model, weights, std::ssize(prompt) - 1, options, json);
+  return result;
+}
+
+}  // namespace ingot::rt

@@ -1,0 +1,25 @@
+// What a program that was compiled with --max-length does with a prompt.
+#pragma once
+
+#include <vector>
+
+#include "runtime/host/array.h"
+#include "runtime/host/program/options.h"
+#include "runtime/host/runner.h"
+
+namespace ingot::rt {
+
+/// Whether run_prompt() is what the options ask for. Fails on options that do not go together.
+bool runs_prompt(const Model& model, const Options& options);
+
+struct PromptResult {
+  Array output;  ///< With --generate, the new tokens; otherwise the last token's logits.
+  /// Set if the cache filled before generation ended.
+  std::string shortfall;
+};
+
+/// Prints the tokens as they come, or the timings that --bench and --profile ask for.
+PromptResult run_prompt(const Model& model, const char* weights, const Options& options,
+                        JsonWriter* json);
+
+}  // namespace ingot::rt

@@ -1,0 +1,23 @@
+// The options of a program that was compiled with --max-length.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace ingot::rt {
+
+struct GenerationOptions {
+  int64_t count = 0;  ///< --generate
+  std::vector<int64_t> tokens, end_tokens;
+  double temperature = -1;  ///< Negative if not given.
+  int64_t top_k = 0;
+  double top_p = 1;
+  uint64_t seed = 0;
+  std::string first_given;  ///< The name of one of these options, or empty.
+
+  static bool has_option(const std::string& name);
+  void set(const std::string& name, const std::string& value);
+};
+
+}  // namespace ingot::rt

@@ -1,0 +1,41 @@
+// The keys that each query of an attention sees. See "Attention" in docs/kernels.md.
+#pragma once
+
+#include "runtime/functor.h"
+
+namespace ingot::rt {
+
+template <class F>
+class KeyRange {
+ public:
+  /// Whether the number of keys is known only at run time. The band moves with it.
+  static constexpr bool Limited = requires { &F::key_limit; };
+  static constexpr bool CutsLow = F::BandLow > 1 - F::Queries, CutsHigh = F::BandHigh < F::Keys;
+
+  /// `limit` is the functor's key_limit(), if it has one.
+  INGOT_FN explicit KeyRange(int limit = F::Keys) : limit_(limit) {}
+
+  INGOT_FN int limit() const { return Limited ? limit_ : F::Keys; }
+  /// Query q sees the keys [first(q), end(q)).
+  INGOT_FN int first(int q) const { return CutsLow ? op_max(q + F::BandLow + shift(), 0) : 0; }
+  INGOT_FN int end(int q) const {
+    return CutsHigh ? op_min(q + F::BandHigh + shift(), limit()) : limit();
+  }
+
+ private:
+  INGOT_FN int shift() const { return limit() - F::Keys; }
+
+  int limit_;
+};
+
+/// It reads memory, so on a GPU it comes after await_previous().
+template <class F>
+INGOT_METHOD KeyRange<F> key_range(const F& functor) {
+  if constexpr (KeyRange<F>::Limited) {
+    return KeyRange<F>(functor.key_limit());
+  } else {
+    return KeyRange<F>();
+  }
+}
+
+}  // namespace ingot::rt
