@@ -32,9 +32,7 @@ def load(name: str) -> Any:
     # Weights this large keep a random model from repeating one token.
     shared = {"vocab_size": SEEDED_VOCABULARY, "initializer_range": 0.08}
     seeded = {
-        "seeded-gpt2": transformers.GPT2Config(
-            n_layer=4, bos_token_id=0, eos_token_id=0, **shared
-        ),
+        "seeded-gpt2": transformers.GPT2Config(n_layer=4, bos_token_id=0, eos_token_id=0, **shared),
         "seeded-llama": transformers.LlamaConfig(
             hidden_size=576,
             intermediate_size=1536,

@@ -102,9 +102,11 @@ class Matcher {
     if (values && values->limit == logits->limit) match_.v = as_stored(match_.v, values->inside);
   }
 
-  /// Looks through the casts that a lower precision leaves around a cache, if `bare` is one.
+  /// Looks through the casts that a lower precision leaves around a cache. A float32 kernel
+  /// computes its operands, and so takes a cache of any type.
   Element as_stored(const Element& operand, const Element& bare) const {
-    return graph_[bare.node].dtype == graph_[product_].dtype ? bare : operand;
+    const DType wanted = graph_[product_].dtype;
+    return graph_[bare.node].dtype == wanted || wanted == DType::F32 ? bare : operand;
   }
 
   /// Where(IsNaN(p), 0, p), which exporters add for rows that a mask hides entirely.
