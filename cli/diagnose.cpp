@@ -68,14 +68,14 @@ Graph with_node_results(Graph graph) {
 Diagnosis first_wrong_node(const std::vector<rt::Array>& reference,
                            const std::vector<rt::Array>& compiled, rt::Tolerance tolerance,
                            Precision precision) {
-  std::string overflow;
   for (size_t i = 0; i < reference.size(); ++i) {
     rt::Array expected = reference[i];
     rt::Array actual = compiled[i];
     clear_masked(expected, actual);
     const Magnitudes sizes = magnitudes(expected);
+    std::string overflow;
     if (precision == Precision::Fp16 && is_float(expected.dtype) &&
-        sizes.largest > LargestFloat16 && overflow.empty()) {
+        sizes.largest > LargestFloat16) {
       overflow = rt::text("\nThe result of '%s' reaches %.3Lg, and float16 ends at 65504.",
                           expected.name.c_str(), sizes.largest);
     }
@@ -94,8 +94,7 @@ Diagnosis first_wrong_node(const std::vector<rt::Array>& reference,
   }
   return {"",
           "No node goes wrong when each one's result is kept. Either small errors add up, or the "
-          "fault lies in a fusion: compare with -O0." +
-              overflow};
+          "fault lies in a fusion: compare with -O0."};
 }
 
 Diagnosis first_nan(const std::vector<rt::Array>& results) {

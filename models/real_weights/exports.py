@@ -22,7 +22,7 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 
-def export(network: Network, exporter: str, path: Path) -> None:
+def export(network: Network, exporter: str, path: Path, *, fixed: bool = False) -> None:
     """The older exporter leaves the batch and a text's length open, as most published files do."""
     inputs, names = tuple(network.inputs.values()), list(network.inputs)
     if exporter == "dynamo":
@@ -32,7 +32,11 @@ def export(network: Network, exporter: str, path: Path) -> None:
         name: {0: "batch"} | ({} if value.is_floating_point() else {1: f"{name}_length"})
         for name, value in network.inputs.items()
     }
-    options = {"input_names": names, "dynamic_axes": open_axes, "opset_version": 17}
+    options = {
+        "input_names": names,
+        "dynamic_axes": None if fixed else open_axes,
+        "opset_version": 17,
+    }
     torch.onnx.export(network.model, inputs, path, dynamo=False, **options)
 
 
@@ -99,7 +103,8 @@ def prepare(entry: Entry, exporter: str, setting: Setting, folder: Path) -> None
     """Leaves folder/model.onnx and, last of all, folder/sample."""
     torch.set_num_threads(1)
     network, path = build(entry.network, setting), folder / "model.onnx"
-    export(network, exporter, path)
+    # The optimiser cannot count the heads in a shape that is computed.
+    export(network, exporter, path, fixed=entry.tool == "fuse")
     values = {name: value.numpy() for name, value in network.inputs.items()}
     expected = globals()[entry.tool](path, values)
     inputs = [values[given.name] for given in onnx.load(path, load_external_data=False).graph.input]
