@@ -24,6 +24,10 @@ std::string layout_text(const rt::HeadsOperand& h) {
   return std::format("HeadsOperand{{{}, {}, {}, {}, {}}}", h.inner, h.share, h.outer_stride,
                      h.inner_stride, h.row_stride);
 }
+std::string layout_text(const rt::PackedOperand& p) {
+  return std::format("PackedOperand{{.bits = {}, .block = {}, .zero = {}}}", p.bits, p.block,
+                     p.zero);
+}
 std::string layout_text(const rt::ImageOperand& i) {
   return std::format("ImageOperand{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
                      i.images, i.height, i.width, i.channels, i.pixel_stride, i.output_height,
@@ -74,14 +78,16 @@ class FunctorPrinter {
       const RowsKernel staging{kernel.m, kernel.k / kernel.a.body.lanes, false, kernel.team,
                                kernel.a.body};
       text +=
-          "  template <class Team>\n" + method("void stage_a(int row, Team& team, Element* out)",
-                                               print_row_loops(staging, fields_));
+          "  template <class Team, class Row>\n" +
+          method("void stage_a(int row, Team& team, Row out)", print_row_loops(staging, fields_));
     } else {
       text += addressed(kernel.a, 'a');
     }
-    text += addressed(kernel.b, 'b');
+    text += !kernel.b.computed  ? addressed(kernel.b, 'b')
+            : kernel.a.computed ? packed(kernel.b)
+                                : computed(kernel.b, 'b');
     return text + in_two_phases(kernel.epilogue, {"b", "m", "packet"}, "int b, int m, int n",
-                                ", const float (&sums)[Parts][Lanes]");
+                                ", const Sum<Element> (&sums)[Parts][Lanes]");
   }
 
   std::string operator()(const LibraryKernel& kernel) {
@@ -136,22 +142,48 @@ class FunctorPrinter {
     return fields_.pointer(operand.body.code[operand.body.result].place.buffer);
   }
 
+  static const char* element_of(const Operand& operand) {
+    const DType dtype = operand.body.code[operand.body.result].dtype;
+    return is_float(dtype) ? "Element"
+                           : stored_type(dtype);  // Integer operands may differ in sign.
+  }
+
+  /// The operand's loads are of its words, its scales, and any zero points.
+  std::string packed(const Operand& operand) {
+    std::vector<const Instruction*> loads;
+    for (const Instruction& code : operand.body.code) {
+      if (code.kind == Kind::Load) loads.push_back(&code);
+    }
+    const bool has_zeros = loads.size() > 2;
+    std::string text = std::format(
+        "  static constexpr auto LayoutB = {};\n  static constexpr bool HasZeros = {};\n"
+        "  using Scale = {};\n  using Zero = {};\n",
+        layout_text(std::get<rt::PackedOperand>(operand.layout)), has_zeros,
+        stored_type(loads[1]->dtype), stored_type(has_zeros ? loads[2]->dtype : DType::U8));
+    constexpr const char* kNames[]{"words", "scales", "zeros"};
+    for (size_t i = 0; i < loads.size(); ++i) {
+      text += method(std::format("const auto* {}()", kNames[i]),
+                     std::format("    return {};\n", fields_.pointer(loads[i]->place.buffer)));
+    }
+    return text;
+  }
+
   std::string layout(const Operand& operand, char name) {
     return std::format(
-        "  static constexpr auto Layout{} = {};\n  const Element* base_{}() const {{ return {} + "
+        "  static constexpr auto Layout{} = {};\n  const {}* base_{}() const {{ return {} + "
         "{}; }}\n",
         static_cast<char>(name - 'a' + 'A'),
-        std::visit([](const auto& l) { return layout_text(l); }, operand.layout), name,
-        pointer_of(operand), operand.base);
+        std::visit([](const auto& l) { return layout_text(l); }, operand.layout),
+        element_of(operand), name, pointer_of(operand), operand.base);
   }
 
   std::string addressed(const Operand& operand, char name) {
     BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
     out.line(std::format("const int packet = quotient(k, {});", operand.body.lanes));
     out.line(std::format("return {};", out.address(operand.body.result)));
-    return layout(operand, name) +
-           method(std::format("const Element* address_{}(int b, int row, int k)", name),
-                  out.take());
+    return layout(operand, name) + method(std::format("const {}* address_{}(int b, int row, int k)",
+                                                      element_of(operand), name),
+                                          out.take());
   }
 
   std::string computed(const Operand& operand, char name) {

@@ -41,6 +41,7 @@ int operations_per_cycle(const Target& target, const Step& step) {
   }
   if (const auto* product = std::get_if<ProductKernel>(&step.kernel);
       product && !is_half(product->element)) {
+    if (!is_float(product->element)) return 2 * half_rate;
     return half_rate / (step.choice.field("split_tf32") != 0 ? 6 : 2);
   }
   return half_rate;

@@ -74,7 +74,7 @@ std::optional<Value> canonicalize_contract(Builder& builder, Node& node) {
   for (int side = 0; side < 2; ++side) {
     while (builder.node(node.inputs[side]).op == Op::View) {
       const Node& view = builder.node(node.inputs[side]);
-      if (!view.maps[0].guards.empty() && view.fill != zero) break;
+      if (!view.maps[0].guards.empty() && view.fill != Scalar::of(view.dtype, 0)) break;
       node.maps[side] = compose(view.maps[0], node.maps[side]);
       node.inputs[side] = view.inputs[0];
     }

@@ -57,7 +57,8 @@ enum class Op : uint8_t {
   ArgReduce,
   /// The sum over `reduced` of inputs[0] at maps[0] times inputs[1] at maps[1]. The maps' variables
   /// are the node's axes, then the reduced ones. An operand is zero where a guard fails. Operands
-  /// and result share one type; 16-bit floats accumulate in float32.
+  /// and result share one type, except that int8 and uint8 operands may give int32. 16-bit floats
+  /// accumulate in float32.
   Contract,
   Scan,  ///< Inclusive running `scalar` (Add or Mul) along the last axis.
   /// The int64 positions that stably sort the last axis: `scalar` Min puts the smallest first and

@@ -149,7 +149,7 @@ Tensor dense_operand(const Node& node, const Tensor& source, const IndexMap& map
     shape.push_back(extent);
   }
   const DType wide = is_float(node.dtype) ? compute_type(node.dtype) : DType::I64;
-  return cast_tensor(apply_view(source, shape, map.at(point), Scalar::of(node.dtype, 0)), wide);
+  return cast_tensor(apply_view(source, shape, map.at(point), Scalar::of(source.dtype, 0)), wide);
 }
 
 template <class T>

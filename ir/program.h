@@ -62,8 +62,8 @@ struct SortKernel {
   BufferId positions = -1;
 };
 
-using OperandLayout =
-    std::variant<rt::GatheredOperand, rt::MatrixOperand, rt::ImageOperand, rt::HeadsOperand>;
+using OperandLayout = std::variant<rt::GatheredOperand, rt::MatrixOperand, rt::ImageOperand,
+                                   rt::HeadsOperand, rt::PackedOperand>;
 
 /// A matrix at (kBatch, kRow, kColumn). Unless `computed`, body.result is a Load of a packet.
 struct Operand {

@@ -122,7 +122,9 @@ class NodeChecker {
   void check_access(size_t position, const Shape& space) const {
     const IndexMap& map = node_.maps[position];
     const Node& source = input(position);
-    require(source.dtype == node_.dtype, "an operand has the wrong type");
+    const bool widens = node_.op == Op::Contract && node_.dtype == DType::I32 &&
+                        (source.dtype == DType::I8 || source.dtype == DType::U8);
+    require(source.dtype == node_.dtype || widens, "an operand has the wrong type");
     require(map.coords.size() == source.shape.size(), "a map has the wrong rank");
     for (const Guard& guard : map.guards)
       require(is_over(guard.index, space), "a guard uses a foreign variable");

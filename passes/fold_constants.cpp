@@ -6,6 +6,7 @@
 #include "ir/text.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 
 namespace ingot {
 namespace {
@@ -40,10 +41,36 @@ Value compact_constant(Builder& builder, const Tensor& tensor) {
       builder.constant(apply_view(tensor, distinct, {variables(distinct), {}}, {})), tensor.shape);
 }
 
+/// For each node, whether it is part of the formula for a constant that a product or a Gather
+/// applies to run-time values.
+std::vector<bool> find_weights(const Graph& graph) {
+  std::vector<bool> varies(graph.nodes.size()), is_weight(graph.nodes.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    varies[id] = graph[id].op == Op::Input ||
+                 std::ranges::any_of(graph[id].inputs, [&](NodeId input) { return varies[input]; });
+  }
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const bool applies = varies[id] && (node.op == Op::Contract || node.op == Op::Gather);
+    const bool relays =
+        is_weight[id] && (node.op == Op::Map || node.op == Op::View || node.op == Op::Gather);
+    if (!applies && !relays) continue;
+    for (const NodeId input : node.inputs) is_weight[input] = !varies[input];
+    if (applies && node.op == Op::Gather) {
+      for (const NodeId index : std::span(node.inputs).subspan(1)) is_weight[index] = false;
+    }
+  }
+  return is_weight;
+}
+
 class Folder {
  public:
   explicit Folder(const Graph& graph)
-      : graph_(graph), nodes_(graph.nodes.size()), dense_(product_operands(graph)) {
+      : graph_(graph),
+        users_(graph.users()),
+        nodes_(graph.nodes.size()),
+        dense_(product_operands(graph)),
+        is_weight_(find_weights(graph)) {
     for (NodeId id = 0; id < graph.size(); ++id) decide(id);
     for (const GraphOutput& output : graph.outputs) nodes_[output.node].kept = true;
     for (NodeId id = graph.size(); id-- > 0;) {
@@ -96,6 +123,7 @@ class Folder {
       state.known = true;
       return;
     }
+    if (is_weight_[id] && (unpacks(node) || widens_scales(id))) return;
     const auto allowed = static_cast<double>(std::max(kFreeElements, state.stored));
     const auto count = static_cast<double>(node.count());
     state.known = state.computed =
@@ -103,6 +131,28 @@ class Folder {
         (count <= allowed && static_cast<double>(largest) <= allowed * kWorkPerElement &&
          count * static_cast<double>(element_count(node.reduced)) <= allowed * kProductsPerElement);
     state.stored = node.count();
+  }
+
+  /// Whether the node spreads many small integers over more bytes than they are stored in.
+  bool unpacks(const Node& node) const {
+    if (node.op != Op::Map || node.count() < kFewestPackedElements) return false;
+    const int64_t stored = nodes_[node.inputs[0]].stored;
+    if (node.scalar == ScalarOp::ShiftRight) return node.count() > stored;
+    const DType from = graph_[node.inputs[0]].dtype;
+    return node.scalar == ScalarOp::Cast && stored >= kFewestPackedElements &&
+           from != DType::Bool && size_of(from) == 1 && size_of(node.dtype) > 1;
+  }
+
+  /// Whether the node widens a constant that has one value for each block of a weight.
+  bool widens_scales(NodeId id) const {
+    const Node& node = graph_[id];
+    return is_map(node, ScalarOp::Cast) && is_half(graph_[node.inputs[0]].dtype) &&
+           std::ranges::all_of(users_[id], [&](NodeId user) {
+             const Node& view = graph_[user];
+             return view.op == Op::View &&
+                    view.count() >= std::max(kFewestPackedElements, 4 * node.count()) &&
+                    !std::ranges::all_of(view.maps[0].coords, &Index::is_affine);
+           });
   }
 
   Tensor compute(NodeId id) const {
@@ -119,8 +169,9 @@ class Folder {
   }
 
   const Graph& graph_;
+  std::vector<std::vector<NodeId>> users_;
   std::vector<State> nodes_;
-  std::vector<bool> dense_;
+  std::vector<bool> dense_, is_weight_;
 };
 
 }  // namespace

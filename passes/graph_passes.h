@@ -10,7 +10,7 @@ namespace ingot {
 Graph simplify(const Graph& graph);
 
 /// Computes what depends on no input, unless storing it would cost more than computing it.
-/// Constants that repeat themselves become broadcasts.
+/// Constants that repeat themselves become broadcasts. Quantised weights stay so.
 Graph fold_constants(const Graph& graph);
 
 /// Turns causal and sliding-window masks into a View of a scalar with one guard on `key - query`.
@@ -20,6 +20,13 @@ Graph find_band_masks(const Graph& graph);
 /// weights must also keep their range in `storage`, the type that they will end up in. Nodes in
 /// `kept` stay apart.
 Graph fold_scales(const Graph& graph, DType storage = DType::F32, const NodeNames& kept = {});
+
+/// Turns products of dequantised 8-bit operands into products of the bytes themselves.
+Graph find_integer_products(const Graph& graph);
+
+/// Gives quantised weights the form that the kernels read: packed into words, a row for each of a
+/// product's columns, and gathered before they are dequantised.
+Graph pack_weights(const Graph& graph);
 
 /// Makes one wide product of those that multiply the same activations by different weights.
 Graph merge_products(const Graph& graph);

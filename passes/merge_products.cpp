@@ -6,6 +6,7 @@
 #include "ir/affine.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
+#include "passes/quantized.h"
 
 namespace ingot {
 namespace {
@@ -17,6 +18,7 @@ struct Member {
   int axis;    ///< The one output axis along which the weights vary.
   NodeId end;  ///< The Add of its bias, or else the product itself.
   std::optional<ConstantRead> bias;
+  std::optional<QuantizedMatrix> quantized;
 };
 
 /// Whether some coordinate slides along an output axis as the sum proceeds.
@@ -31,11 +33,14 @@ bool has_window(const Node& product, const IndexMap& map) {
   return !map.guards.empty();
 }
 
+using Sources = std::vector<std::pair<NodeId, IndexMap>>;
+
 class Merger {
  public:
   explicit Merger(const Graph& graph)
       : graph_(graph), users_(graph.users()), is_output_(graph.output_flags()) {
-    std::map<std::tuple<NodeId, IndexMap, int, Shape, Shape>, NodeId> first_alike;
+    using Format = decltype(QuantizedMatrix().format());
+    std::map<std::tuple<NodeId, IndexMap, int, Shape, Shape, Format>, NodeId> first_alike;
     for (NodeId id = 0; id < graph.size(); ++id) {
       std::optional<Member> member = as_member(id);
       if (!member) continue;
@@ -43,11 +48,12 @@ class Merger {
       Shape rows = node.shape;
       rows[member->axis] = 0;
       const int activations = 1 - member->side;
-      const auto first = first_alike
-                             .try_emplace({node.inputs[activations], node.maps[activations],
-                                           member->axis, rows, node.reduced},
-                                          id)
-                             .first;
+      const auto first =
+          first_alike
+              .try_emplace({node.inputs[activations], node.maps[activations], member->axis, rows,
+                            node.reduced, member->quantized.value_or(QuantizedMatrix()).format()},
+                           id)
+              .first;
       groups_[first->second].push_back(std::move(*member));
     }
   }
@@ -62,12 +68,15 @@ class Merger {
  private:
   std::optional<Member> as_member(NodeId id) const {
     const Node& node = graph_[id];
-    const std::optional<int> side = weight_side(graph_, node);
-    if (!side || has_window(node, node.maps[1 - *side])) return std::nullopt;
+    std::optional<QuantizedMatrix> quantized = quantized_matrix(graph_, node);
+    const std::optional<int> side = quantized ? 1 : weight_side(graph_, node);
+    if (!side || has_window(node, node.maps[1 - *side]) ||
+        graph_[node.inputs[*side]].dtype != node.dtype)
+      return std::nullopt;
     const std::vector<int> axes = used_axes(node, node.maps[*side]);
     if (axes.size() != 1 || map_uses(node.maps[1 - *side], axes[0])) return std::nullopt;
 
-    Member member{id, *side, axes[0], id, std::nullopt};
+    Member member{id, *side, axes[0], id, std::nullopt, std::move(quantized)};
     if (users_[id].size() == 1 && !is_output_[id] && is_map(graph_[users_[id][0]], ScalarOp::Add)) {
       member.end = users_[id][0];
       member.bias = constant_read(graph_, other_operand(member.end, id));
@@ -138,27 +147,41 @@ class Merger {
     return stacked;
   }
 
-  void merge(Builder& builder, Node product, const std::vector<Member>& members) {
+  Value widened(Builder& builder, Node product, const std::vector<Member>& members) {
     const int axis = members[0].axis, side = members[0].side;
     int64_t width = 0;
-    std::vector<std::pair<NodeId, IndexMap>> sources;
+    Sources sources;
+    std::vector<QuantizedMatrix> matrices;
     for (const Member& member : members) {
       const Node& node = graph_[member.product];
       width += node.shape[axis];
       sources.emplace_back(node.inputs[member.side], node.maps[member.side]);
+      if (member.quantized) matrices.push_back(*member.quantized);
       if (&member != members.data() && !node.origin.empty()) product.origin += ", " + node.origin;
+    }
+    if (!matrices.empty()) {
+      const auto [entry, is_new] = stacked_matrices_.try_emplace(sources);
+      if (is_new) entry->second = stack_rows(matrices);
+      return with_weights(builder, std::move(product), entry->second);
     }
     Shape weight_shape = product.reduced;
     weight_shape.insert(weight_shape.begin(), width);
     Tensor& weights = stacked_weights_[{sources, weight_shape}];
     if (!weights.bytes) weights = stack(members, weight_shape, false);
 
-    const Index column = Index::variable(axis, width);
     product.shape[axis] = width;
     product.inputs[side] = builder.constant(weights).id;
     product.maps[side] = {variables(product.reduced, product.rank()), {}};
-    product.maps[side].coords.insert(product.maps[side].coords.begin(), column);
-    Value merged = builder.add(std::move(product));
+    product.maps[side].coords.insert(product.maps[side].coords.begin(),
+                                     Index::variable(axis, width));
+    return builder.add(std::move(product));
+  }
+
+  void merge(Builder& builder, const Node& product, const std::vector<Member>& members) {
+    Value merged = widened(builder, product, members);
+    const int axis = members[0].axis;
+    const int64_t width = merged.dim(axis);
+    const Index column = Index::variable(axis, width);
     if (std::ranges::any_of(members,
                             [](const Member& member) { return member.bias.has_value(); })) {
       merged = merged + builder.view(builder.constant(stack(members, {width}, true)),
@@ -178,7 +201,8 @@ class Merger {
   std::unordered_map<NodeId, std::vector<Member>> groups_;  ///< By their first product.
   std::unordered_map<NodeId, Value> replacements_;
   /// Layers that share their weights still do so afterwards.
-  std::map<std::pair<std::vector<std::pair<NodeId, IndexMap>>, Shape>, Tensor> stacked_weights_;
+  std::map<std::pair<Sources, Shape>, Tensor> stacked_weights_;
+  std::map<Sources, QuantizedMatrix> stacked_matrices_;
 };
 
 }  // namespace

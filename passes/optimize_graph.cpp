@@ -17,6 +17,8 @@ Graph optimize_graph(Graph graph, const PipelineOptions& options) {
   verify(graph);
   const NodeNames kept = nodes_to_keep(graph, options.keep_fp32, storage);
   if (options.optimize) {
+    // While zero points and scales are still as the importer wrote them.
+    step("integer_products", find_integer_products(graph));
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
     step("simplify", simplify(graph));
     step("band_masks", find_band_masks(graph));
@@ -25,6 +27,7 @@ Graph optimize_graph(Graph graph, const PipelineOptions& options) {
     step("simplify", simplify(graph));
     step("fold_constants", fold_constants(graph));
     step("band_masks", find_band_masks(graph));
+    step("pack_weights", pack_weights(graph));
     // Before the precision drops, so that each weight is rounded once.
     step("fold_scales", fold_scales(graph, storage, kept));
   }

@@ -13,6 +13,15 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Packet {
   INGOT_FN const T& operator[](int lane) const { return lanes[lane]; }
 };
 
+/// What a product of such elements is summed in.
+template <class Element>
+using Sum = std::conditional_t<std::is_integral_v<Element>, int32_t, float>;
+
+/// The second operand of an integer product may differ from the first in its sign.
+template <class F>
+using ElementOfB =
+    std::remove_cvref_t<decltype(*static_cast<const F*>(nullptr)->address_b(0, 0, 0))>;
+
 namespace detail {
 
 // nvcc splits the copy of a struct of small members, but never that of these words.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "frontend/ops/formulas.h"
+#include "ir/bit_packing.h"
 
 namespace ingot::frontend {
 namespace {
@@ -220,16 +221,24 @@ Outputs dynamic_quantize_matmul(const Call& call) {
 
 /// Splits each byte of the last axis into elements of `bits` bits, lowest first.
 Value unpack(Value bytes, int64_t bits) {
-  require(bytes.dtype() == DType::U8, "packed values must be uint8");
+  require(bytes.dtype() == DType::U8 && bytes.rank() > 0, "packed values must be a uint8 array");
   require(bits == 2 || bits == 4 || bits == 8, "'bits' must be 2, 4 or 8");
-  if (bits == 8) return bytes;
-  Shape shape = bytes.shape();
-  const int64_t size = bytes.dim(-1) * (8 / bits);
-  shape.back() = size;
-  const Value repeated = repeat_blocks(bytes, shape, bytes.rank() - 1, 8 / bits);
-  const Value shifts =
-      bytes.builder->iota(DType::U8, {size}, Index::variable(0, size) % (8 / bits) * bits);
-  return map(ScalarOp::ShiftRight, repeated, shifts) & like(bytes, (1 << bits) - 1);
+  Value words = bytes;
+  // The kernels want whole words, and the file's bytes can serve as those without a copy.
+  if (bytes.node().op == Op::Constant && bytes.dim(-1) % 4 == 0) {
+    Tensor tensor = bytes.node().value;
+    tensor.dtype = DType::U32;
+    tensor.shape.back() /= 4;
+    words = bytes.builder->constant(std::move(tensor));
+  }
+  return unpack_rows(words, static_cast<int>(bits), bytes.dim(-1) * (8 / bits));
+}
+
+/// Packed zero points, with a byte each if they are constant.
+Value unpack_zero_points(Value bytes, int64_t bits) {
+  const Value levels = cast(unpack(bytes, bits), DType::U8);
+  const std::optional<Tensor> known = bytes.builder->evaluate(levels);
+  return known ? bytes.builder->constant(*known) : levels;
 }
 
 Outputs matmul_n_bits(const Call& call) {
@@ -242,35 +251,34 @@ Outputs matmul_n_bits(const Call& call) {
     return reshape(call.input(i), {n, call.input(i).node().count() / n});
   };
   const auto over_blocks = [&](Value x) {
-    return repeat_blocks(cast(slice(x, 1, 0, divide_up(k, block)), a.dtype()), {n, k}, 1, block);
+    return repeat_blocks(slice(cast(x, DType::F32), 1, 0, divide_up(k, block)), {n, k}, 1, block);
   };
-  const Value levels = cast(slice(unpack(rows(1), bits), 1, 0, k), a.dtype());
+  const Value levels = cast(slice(unpack(rows(1), bits), 1, 0, k), DType::F32);
   const Value zero_point =
-      call.has_input(3) ? over_blocks(is_float(rows(3).dtype()) ? rows(3) : unpack(rows(3), bits))
-                        : like(a, 1 << (bits - 1));
-  const Value y = matmul(a, swap_last_axes((levels - zero_point) * over_blocks(rows(2))));
+      call.has_input(3)
+          ? over_blocks(is_float(rows(3).dtype()) ? rows(3) : unpack_zero_points(rows(3), bits))
+          : like(levels, 1 << (bits - 1));
+  const Value y =
+      matmul(a, swap_last_axes(cast((levels - zero_point) * over_blocks(rows(2)), a.dtype())));
   return call.has_input(5) ? y + call.input(5) : y;
 }
 
 Outputs gather_block_quantized(const Call& call) {
-  Builder& builder = call.builder();
   const bool is_packed = !is_narrow(call.input(0).dtype());
   const int64_t bits = call.integer("bits", 4), block = call.integer("block_size", 128);
-  const auto levels = [&](size_t i) {
-    return is_packed ? unpack(call.input(i), bits) : call.input(i);
-  };
-  const Value data = levels(0);
+  const Value levels = as_float(is_packed ? unpack(call.input(0), bits) : call.input(0));
   const Value scales = call.input(2);
-  const int axis = normalize_axis(call.integer("quantize_axis", 1), data.rank());
-  const auto gathered = [&](Value x) {
-    return cast(builder.take(x, call.input(1), call.integer("gather_axis", 0)), scales.dtype());
-  };
+  const int axis = normalize_axis(call.integer("quantize_axis", 1), levels.rank());
   const auto over_blocks = [&](Value x) {
-    return gathered(repeat_blocks(slice(x, axis, 0, scales.dim(axis)), data.shape(), axis, block));
+    return repeat_blocks(slice(as_float(x), axis, 0, scales.dim(axis)), levels.shape(), axis,
+                         block);
   };
   const Value zero_point =
-      call.has_input(3) ? over_blocks(levels(3)) : like(scales, is_packed ? 1 << (bits - 1) : 0);
-  return (gathered(data) - zero_point) * over_blocks(scales);
+      !call.has_input(3)
+          ? like(levels, is_packed ? 1 << (bits - 1) : 0)
+          : over_blocks(is_packed ? unpack_zero_points(call.input(3), bits) : call.input(3));
+  const Value table = cast((levels - zero_point) * over_blocks(scales), scales.dtype());
+  return call.builder().take(table, call.input(1), call.integer("gather_axis", 0));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "passes/fusion/invert.h"
+#include "passes/quantized.h"
 
 namespace ingot {
 namespace {
@@ -22,6 +23,14 @@ int cost_of(const Node& node) {
   if (node.op != Op::Map || node.scalar == ScalarOp::Cast) return 0;
   const bool transcendental = node.scalar >= ScalarOp::Sqrt && node.scalar <= ScalarOp::Sigmoid;
   return transcendental || node.scalar == ScalarOp::Pow ? 6 : 1;
+}
+
+/// Whether the two products' second operands can be interleaved as one constant.
+bool have_like_weights(const Graph& graph, const Node& a, const Node& b) {
+  const Node &first = graph[a.inputs[1]], &second = graph[b.inputs[1]];
+  if (first.op == Op::Constant) return second.op == Op::Constant && first.dtype == second.dtype;
+  const auto one = quantized_matrix(graph, a), other = quantized_matrix(graph, b);
+  return one && other && one->format() == other->format();
 }
 
 class Planner {
@@ -106,7 +115,12 @@ class Planner {
 
   void place_pointwise(NodeId id) {
     const Node& node = graph_[id];
-    if ((node.op == Op::Map || (node.op == Op::View && is_output_[id])) && join(id)) return;
+    // Readers can dequantise for themselves, from a quarter of the bytes.
+    const bool stays_narrow =
+        is_dequantization(graph_, id) && !is_output_[id] && !is_tiled_operand(id);
+    if ((node.op == Op::Map || (node.op == Op::View && is_output_[id])) && !stays_narrow &&
+        join(id))
+      return;
     int64_t cost = cost_of(node);
     for (const NodeId input : node.inputs) {
       cost =
@@ -126,13 +140,21 @@ class Planner {
 
   /// Otherwise it is a reduction of a pointwise product, as a depthwise convolution is.
   bool is_tiled_product(const Node& node) const {
-    if (!options_.optimize || !is_float(node.dtype) || node.dtype == DType::F64) return false;
+    if (!options_.optimize ||
+        (compute_type(node.dtype) != DType::F32 && !is_byte_product(graph_, node)))
+      return false;
     const ProductAxes axes = product_axes(graph_, node);
     const int64_t depth = element_count(node.reduced), n = extent_of(node.shape, axes.n);
     const int64_t largest = std::max({depth, n, node.count() / n});
     // Tiles would need a copy that pads the depth, and that costs as much as all of this.
     if (depth % 8 != 0 && depth < kShallowDepth && node.count() <= n * kFewRows) return false;
     return depth >= 4 && n >= 4 && largest < std::numeric_limits<int32_t>::max() / 2;
+  }
+
+  bool is_tiled_operand(NodeId id) const {
+    return std::ranges::any_of(users_[id], [&](NodeId user) {
+      return graph_[user].op == Op::Contract && is_tiled_product(graph_[user]);
+    });
   }
 
   Group& open(NodeId id, Group::Kind kind) {
@@ -154,8 +176,7 @@ class Planner {
     const Node &node = graph_[id], &first = graph_[group.anchor()];
     if (group.kind != Group::Kind::Product || group.twin >= 0 || node.shape != first.shape ||
         node.reduced != first.reduced || node.inputs[0] != first.inputs[0] ||
-        node.maps != first.maps || graph_[node.inputs[1]].op != Op::Constant ||
-        graph_[first.inputs[1]].op != Op::Constant) {
+        node.maps != first.maps || !have_like_weights(graph_, node, first)) {
       return false;
     }
     group.twin = id;

@@ -223,9 +223,14 @@ ValueId BodyBuilder::folded_element(const Node& node, const Coords& coords, cons
   Coords point = coords;
   for (Index& index : unflatten(column, reduced)) point.push_back(std::move(index));
   if (node.op != Op::Contract) return value(node.inputs[0], point);
-  const Scalar zero = Scalar::of(node.dtype, 0);
-  const ValueId a = value(node.inputs[0], node.maps[0].at(point), zero);
-  return apply(ScalarOp::Mul, node.dtype, {a, value(node.inputs[1], node.maps[1].at(point), zero)});
+  std::vector<ValueId> factors;
+  for (const int side : {0, 1}) {
+    const DType dtype = lowering_.graph[node.inputs[side]].dtype;
+    const ValueId factor =
+        value(node.inputs[side], node.maps[side].at(point), Scalar::of(dtype, 0));
+    factors.push_back(dtype == node.dtype ? factor : apply(ScalarOp::Cast, node.dtype, {factor}));
+  }
+  return apply(ScalarOp::Mul, node.dtype, std::move(factors));
 }
 
 ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {

@@ -25,6 +25,8 @@ class BodyBuilder {
   ValueId value(NodeId id, const Coords& coords, ValueId predicate = -1);
   /// The node at map.coords, or `fill` where a guard fails.
   ValueId value(NodeId id, const IndexMap& map, const Scalar& fill, ValueId predicate = -1);
+  ValueId literal(const Scalar& value);
+  ValueId position(const Index& index, DType dtype);
   ValueId load(Place place, ValueId predicate = -1, bool is_volatile = false);
   ValueId apply(ScalarOp op, DType dtype, std::vector<ValueId> operands);
   ValueId fold(Instruction::Kind kind, ScalarOp op, DType dtype, ValueId operand);
@@ -44,8 +46,6 @@ class BodyBuilder {
 
  private:
   ValueId add(Instruction instruction);
-  ValueId literal(const Scalar& value);
-  ValueId position(const Index& index, DType dtype);
   Guard normalize(const Guard& guard) const;
   /// `predicate` may be -1, for true.
   ValueId both(ValueId predicate, ValueId test);

@@ -16,7 +16,8 @@ int64_t run_of(int lanes) { return std::max(lanes, 2); }
 ColumnOrder::ColumnOrder(const PipelineOptions& options, const ProductKernel& kernel,
                          const std::string& origin)
     : options_(options), n_(kernel.n), parts_(kernel.parts) {
-  if (!kernel.constant_b) return;
+  // Packed weights have one layout for every template.
+  if (!kernel.constant_b || kernel.b.computed) return;
   key_ = std::format("{} {} {}x{} {}", name_of(kernel.element), kernel.batch, n_, parts_, origin);
   if (const auto found = options.column_orders.find(key_); found != options.column_orders.end()) {
     earlier_ = found->second;

@@ -163,6 +163,39 @@ void order_by_memory(const Access& access, ProductSpace& space, bool depth_too) 
   if (depth_too) space.k_outer = by_stride(space.k_outer, strides);
 }
 
+/// One part of B as stored: an array of `shape` that holds the product's variables `point`. The
+/// parts take turns with `block` columns.
+struct WeightOrder {
+  Shape shape;
+  IndexMap point;
+  int64_t block;
+};
+
+WeightOrder weight_order(const ProductSpace& space, int64_t parts, int shuffled_lanes) {
+  const int64_t n = space.size(space.n);
+  const bool shuffled = shuffled_lanes > 2 || (shuffled_lanes > 0 && parts > 1);
+  const int64_t run = std::max(shuffled_lanes, 2), block = shuffled ? 4 * run : 1;
+  Shape shape{space.size(space.batch), round_up(n, block) / block, shuffled ? run / 2 : 1,
+              shuffled ? 4 : 1, shuffled ? 2 : 1};
+  // With k's axes kept apart the map stays affine, which is much quicker to apply.
+  Shape depth_shape = select(space.extents, space.k_outer);
+  depth_shape.push_back(space.inner_extent);
+  const Index k = flatten(variables(depth_shape, static_cast<int>(shape.size())), depth_shape);
+  const Coords digits = variables(shape);
+  const Index column = digits[1] * block + digits[3] * run + digits[2] * 2 + digits[4];
+  IndexMap point = space.point(digits[0], space.n, column, k);
+  if (column.max() >= n) point.guards.push_back({column, 0, n});
+  shape.insert(shape.end(), depth_shape.begin(), depth_shape.end());
+  return {shape, point, block};
+}
+
+/// `extents` are the batch, the columns and the depth.
+Operand dense_weights(Lowering& lowering, BufferId buffer, const Shape& extents) {
+  const ProductSpace packed{extents, {0}, {}, {1}, {2}};
+  return as_operand(lowering, {buffer, extents, {variables(extents), {}}}, packed, packed.n)
+      .value();
+}
+
 }  // namespace
 
 IndexMap ProductSpace::point(const Index& b, const AxisOrder& rows, const Index& row,
@@ -265,21 +298,8 @@ Operand prepare_weights(Lowering& lowering, const std::vector<NodeId>& parts, co
     if (operand && std::holds_alternative<rt::MatrixOperand>(operand->layout)) return *operand;
   }
 
-  // With k's axes kept apart the map stays affine, which is much quicker to apply.
-  const bool shuffled = shuffled_lanes > 2 || (shuffled_lanes > 0 && count > 1);
-  const int64_t run = std::max(shuffled_lanes, 2), block = shuffled ? 4 * run : 1;
-  Shape shape{batch, round_up(n, block) / block, shuffled ? run / 2 : 1, shuffled ? 4 : 1,
-              shuffled ? 2 : 1};
-  Shape depth_shape = select(space.extents, space.k_outer);
-  depth_shape.push_back(space.inner_extent);
-  const Index k = flatten(variables(depth_shape, static_cast<int>(shape.size())), depth_shape);
-  const Coords digits = variables(shape);
-  const Index column = digits[1] * block + digits[3] * run + digits[2] * 2 + digits[4];
-  IndexMap point = space.point(digits[0], space.n, column, k);
-  if (column.max() >= n) point.guards.push_back({column, 0, n});
-  shape.insert(shape.end(), depth_shape.begin(), depth_shape.end());
+  const auto [shape, point, block] = weight_order(space, count, shuffled_lanes);
   columns = round_up(n, block) * count;
-
   BufferId buffer = -1;
   if (first.op == Op::Constant) {
     std::vector<Packing> packings;
@@ -289,10 +309,18 @@ Operand prepare_weights(Lowering& lowering, const std::vector<NodeId>& parts, co
   } else {
     buffer = lower_copy(lowering, parts[0], shape, guarded(map, point));
   }
-  const ProductSpace packed{{batch, columns, depth}, {0}, {}, {1}, {2}};
-  return as_operand(lowering, {buffer, packed.extents, {variables(packed.extents), {}}}, packed,
-                    packed.n)
-      .value();
+  return dense_weights(lowering, buffer, {batch, columns, depth});
+}
+
+Operand unpack_weights(Lowering& lowering, const PackedWeights& weights,
+                       const std::vector<NodeId>& parts, const ProductSpace& space,
+                       int shuffled_lanes, int64_t& columns) {
+  const auto [shape, point, block] = weight_order(space, std::ssize(parts), shuffled_lanes);
+  columns = round_up(space.size(space.n), block) * std::ssize(parts);
+  const IndexMap map{{point.coords[space.n.at(0)], point.coords[space.extents.size() - 1]},
+                     point.guards};
+  const BufferId buffer = weights.unpack(lowering.graph[parts[0]].dtype, shape, map, parts);
+  return dense_weights(lowering, buffer, {1, columns, space.depth()});
 }
 
 }  // namespace ingot

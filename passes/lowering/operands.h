@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/lowering/lowering.h"
+#include "passes/lowering/packed_weights.h"
 
 namespace ingot {
 
@@ -39,5 +40,10 @@ std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
 /// The second operand. Constants are packed, in the column order for `shuffled_lanes` if positive.
 Operand prepare_weights(Lowering& lowering, const std::vector<NodeId>& parts, const IndexMap& map,
                         const ProductSpace& space, int shuffled_lanes, int64_t& columns);
+
+/// The same from quantised weights, which a kernel unpacks into a temporary.
+Operand unpack_weights(Lowering& lowering, const PackedWeights& weights,
+                       const std::vector<NodeId>& parts, const ProductSpace& space,
+                       int shuffled_lanes, int64_t& columns);
 
 }  // namespace ingot

@@ -30,10 +30,17 @@ class ProductLowering {
     }
     weights_ = {node_.inputs[axes.weights]};
     if (fused_.twin >= 0) weights_.push_back(graph_[fused_.twin].inputs[1]);
-    kernel_ = {node_.dtype, space_.size(space_.batch), space_.size(space_.m), space_.size(space_.n),
-               space_.depth()};
+    kernel_ = {graph_[node_.inputs[a_]].dtype, space_.size(space_.batch), space_.size(space_.m),
+               space_.size(space_.n), space_.depth()};
     kernel_.parts = static_cast<int>(weights_.size());
-    kernel_.constant_b = graph_[weights_[0]].op == Op::Constant;
+    if (std::optional<QuantizedMatrix> matrix =
+            a_ == 0 ? quantized_matrix(graph_, node_) : std::nullopt) {
+      std::vector parts{std::move(*matrix)};
+      if (fused_.twin >= 0) parts.push_back(quantized_matrix(graph_, graph_[fused_.twin]).value());
+      packed_.emplace(lowering, parts);
+      kernel_.b = packed_->operand();
+    }
+    kernel_.constant_b = packed_ || graph_[weights_[0]].op == Op::Constant;
   }
 
   void run() {
@@ -46,7 +53,7 @@ class ProductLowering {
       kernel_.a = as_operand(lowering_, access, space_, space_.m).value();
       kernel_.k = space_.depth();
     }
-    if (options.cublaslt && options.target.is_gpu() &&
+    if (options.cublaslt && options.target.is_gpu() && is_float(node_.dtype) &&
         std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout)) {
       call_library();
       return;
@@ -87,8 +94,16 @@ class ProductLowering {
   }
 
   void prepare_b(int shuffled_lanes) {
-    kernel_.b = prepare_weights(lowering_, weights_, node_.maps[1 - a_], space_, shuffled_lanes,
-                                kernel_.columns);
+    if (!packed_) {
+      kernel_.b = prepare_weights(lowering_, weights_, node_.maps[1 - a_], space_, shuffled_lanes,
+                                  kernel_.columns);
+    } else if (kernel_.a.computed || !lowering_.options.target.is_gpu()) {
+      kernel_.columns = kernel_.n * kernel_.parts;
+    } else {
+      kernel_.b =
+          unpack_weights(lowering_, *packed_, weights_, space_, shuffled_lanes, kernel_.columns);
+      kernel_.constant_b = false;
+    }
   }
 
   /// Each block computes A for itself, the norm before it included if that runs over the same rows.
@@ -209,6 +224,7 @@ class ProductLowering {
   std::vector<NodeId> nodes_;  ///< Named in profiles.
   int a_ = 0;
   std::vector<NodeId> weights_;
+  std::optional<PackedWeights> packed_;
   ProductSpace space_;
   ProductKernel kernel_;
 };

@@ -99,9 +99,45 @@ std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
 /// The most neighbouring columns that a thread of a tensor-core tile can hold.
 int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice) {
   const int width = choice.field("tile_n") / std::max(1, choice.field("warps_n"));
-  int lanes = kernel.constant_b ? static_cast<int>(16 / size_of(kernel.element)) : 2;
+  int lanes = kernel.constant_b ? std::min(8, static_cast<int>(16 / size_of(kernel.element))) : 2;
   while (width % (4 * lanes * kernel.parts) != 0) lanes /= 2;
   return lanes;
+}
+
+/// A step is a warp's load of 64 bytes from each of 16 rows. Every block should take few of them.
+std::vector<TemplateChoice> packed_candidates(const Target& target, const ProductKernel& kernel,
+                                              const rt::PackedOperand& weights) {
+  const int64_t steps = ceil_div(kernel.k * weights.bits, 512);
+  const int64_t tiles = ceil_div(ceil_div(kernel.n, 8) * kernel.parts, 2);
+  const bool spare_registers = kernel.m == 1 && kernel.element == DType::F16 && weights.bits >= 4 &&
+                               weights.block * weights.bits % 128 == 0;
+  Ranked ranked;
+  for (const int threads : {256, 512, 128}) {
+    for (const int per_multiprocessor : {1, 2}) {
+      for (const int sharers : {1, 2, 4, 8, 16}) {
+        const int resident = threads * per_multiprocessor, warps = threads / 32;
+        if (resident > (kernel.m <= 2 ? 512 : 256) || resident < 256 || sharers > warps ||
+            sharers > steps)
+          continue;
+        const int blocks = target.multiprocessors * per_multiprocessor;
+        const int64_t turns = ceil_div(ceil_div(tiles, warps / sharers), blocks);
+        const auto work =
+            static_cast<double>(turns * (4 * ceil_div(steps, sharers) + 2) * resident);
+        // A short kernel should leave room for the next one to fetch its weights.
+        const bool is_long = tiles * steps > int64_t{512} * target.multiprocessors;
+        const double cost = work * ((resident == 512) == is_long ? 1.0 : 1.2);
+        for (const int batch_steps : {spare_registers ? 4 : 2, spare_registers ? 2 : 1}) {
+          ranked.emplace_back(cost, TemplateChoice{"contract_packed",
+                                                   "PackedConfig",
+                                                   {{"threads", threads},
+                                                    {"warps_per_tile", sharers},
+                                                    {"blocks", blocks},
+                                                    {"batch_steps", batch_steps}}});
+        }
+      }
+    }
+  }
+  return by_cost(std::move(ranked));
 }
 
 const char* layout_name(const Operand& operand) {
@@ -115,8 +151,17 @@ const char* layout_name(const Operand& operand) {
 bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
   constexpr int64_t kMostStagedBytes = 64 << 10;
   const int64_t row_bytes = kernel.k * static_cast<int64_t>(size_of(kernel.element));
-  return target.is_gpu() && kernel.constant_b && kernel.batch == 1 && kernel.m <= 4 &&
-         row_bytes % 16 == 0 && kernel.m * row_bytes <= kMostStagedBytes;
+  if (!target.is_gpu() || !kernel.constant_b || !is_float(kernel.element) || kernel.batch != 1 ||
+      row_bytes % 16 != 0) {
+    return false;
+  }
+  if (const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout)) {
+    // The alternative writes and reads the unpacked weights, so all shared memory is worth using.
+    constexpr int64_t kMostPaddingBytes = 1024, kScratchBytes = 24 << 10;
+    return kernel.m <= 8 && packed->block * packed->bits % 32 == 0 &&
+           kernel.m * (row_bytes + kMostPaddingBytes) + kScratchBytes <= target.shared_memory;
+  }
+  return kernel.m <= 4 && kernel.m * row_bytes <= kMostStagedBytes;
 }
 
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
@@ -128,12 +173,17 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
                   name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
                   layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
   if (kernel.a.computed) {
-    const TemplateChoice choice = pick(options, problem, matrix_vector_candidates(target, kernel));
+    const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
+    const TemplateChoice choice =
+        packed != nullptr
+            ? pick(options, problem + std::format(" bits={}/{}", packed->bits, packed->block),
+                   packed_candidates(target, kernel, *packed))
+            : pick(options, problem, matrix_vector_candidates(target, kernel));
     return {choice, 1, false, choice.field("threads")};
   }
 
   std::vector<TemplateChoice> candidates;
-  if (is_half(kernel.element) || options.precision == Precision::Tf32) {
+  if (kernel.element != DType::F32 || options.precision == Precision::Tf32) {
     const bool wgmma = target.has_wgmma() && !options.portable_kernels && is_half(kernel.element);
     candidates =
         wgmma ? wgmma_candidates(target, kernel, epilogue) : mma_candidates(target, kernel, false);

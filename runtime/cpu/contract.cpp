@@ -9,6 +9,8 @@ namespace ingot::rt {
 namespace {
 
 using Vector = float __attribute__((vector_size(32), may_alias));
+using Integers = int32_t __attribute__((vector_size(32), may_alias));
+using Wrapping = uint32_t __attribute__((vector_size(32), may_alias));
 using Quad = float __attribute__((vector_size(16), may_alias));
 
 // Six rows by two vectors of sums leave four of AVX2's registers for the operands.
@@ -16,7 +18,7 @@ constexpr int kPanelRows = 6;
 constexpr int kPanelColumns = 16;
 constexpr int kTileRows = 32 * kPanelRows;
 constexpr int kTileColumns = 16 * kPanelColumns;
-constexpr int kTileDepth = 256;
+constexpr int kTileDepth = 256;  // So many products of bytes sum exactly in a float.
 // With so few rows, transposing B would cost more than the product.
 constexpr int kThinRows = 4;
 constexpr int kThinDepth = 1024;
@@ -24,7 +26,7 @@ constexpr int kThinDepth = 1024;
 struct alignas(64) Workspace {
   float a[kTileRows][kTileDepth];
   float b[kTileDepth][kPanelColumns];
-  float sums[kTileRows][kTileColumns];
+  float sums[kTileRows][kTileColumns];  ///< Or the bits of int32_t.
   float thin_a[kThinRows][kThinDepth];
   float lines[4][kThinDepth];
   uint16_t narrow[kThinDepth];
@@ -44,9 +46,26 @@ INGOT_FN void multiply_add(Vector& sum, const Vector& a, const Vector& b) {
 #endif
 }
 
+INGOT_FN void add_partial(Vector& sum, const Vector& partial, bool integers) {
+  if (integers) {
+    reinterpret_cast<Wrapping&>(sum) +=
+        __builtin_convertvector(__builtin_convertvector(partial, Integers), Wrapping);
+  } else {
+    sum += partial;
+  }
+}
+
+template <class Byte>
+void widen_bytes(const void* __restrict from, int count, float* __restrict to) {
+  const auto* bytes = static_cast<const Byte*>(from);
+  for (int i = 0; i < count; i += 16) {
+    for (int lane = 0; lane < 16; ++lane) to[i + lane] = bytes[i + lane];
+  }
+}
+
 /// Adds the product of six rows of A and one panel of B to `sums`.
 void multiply_panel(const float (*a)[kTileDepth], const float (*b)[kPanelColumns], int depth,
-                    float (*sums)[kTileColumns], int column) {
+                    float (*sums)[kTileColumns], int column, bool integers) {
   Vector partial[kPanelRows][2] = {};
 #pragma GCC unroll 4
   for (int k = 0; k < depth; ++k) {
@@ -62,8 +81,8 @@ void multiply_panel(const float (*a)[kTileDepth], const float (*b)[kPanelColumns
 #pragma GCC unroll 6
   for (int row = 0; row < kPanelRows; ++row) {
     auto* to = reinterpret_cast<Vector*>(sums[row] + column);
-    to[0] += partial[row][0];
-    to[1] += partial[row][1];
+    add_partial(to[0], partial[row][0], integers);
+    add_partial(to[1], partial[row][1], integers);
   }
 }
 
@@ -111,7 +130,7 @@ class TileProduct {
       std::fill_n(space_.sums[row], padded_columns(), 0.0F);
     }
     const bool thin = product_.rows <= kThinRows;
-    const int step = thin ? kThinDepth : kTileDepth;
+    const int step = thin && !product_.integers ? kThinDepth : kTileDepth;
     for (k_ = 0; k_ < product_.depth; k_ += step) {
       depth_ = std::min(step, product_.depth - k_);
       thin ? add_dots() : add_panels();
@@ -126,19 +145,19 @@ class TileProduct {
   int padded_rows() const { return divide_up(tile_.rows, kPanelRows) * kPanelRows; }
   int padded_columns() const { return divide_up(tile_.columns, kPanelColumns) * kPanelColumns; }
 
-  void load(CpuProduct::Gather* gather, int row, int limit, float* to) {
+  void load(const CpuProduct::Operand& operand, int row, int limit, float* to) {
     if (row >= limit) {
       std::fill_n(to, depth_, 0.0F);
-    } else if (product_.widen) {
-      gather(product_.functor, tile_.batch, row, k_, depth_, space_.narrow);
-      product_.widen(space_.narrow, depth_, to);
+    } else if (operand.widen) {
+      operand.gather(product_.functor, tile_.batch, row, k_, depth_, space_.narrow);
+      operand.widen(space_.narrow, depth_, to);
     } else {
-      gather(product_.functor, tile_.batch, row, k_, depth_, to);
+      operand.gather(product_.functor, tile_.batch, row, k_, depth_, to);
     }
   }
-  void load_a(int row, float* to) { load(product_.gather_a, tile_.row + row, product_.rows, to); }
+  void load_a(int row, float* to) { load(product_.a, tile_.row + row, product_.rows, to); }
   void load_b(int column, float* to) {
-    load(product_.gather_b, tile_.column + column, product_.columns, to);
+    load(product_.b, tile_.column + column, product_.columns, to);
   }
 
   void add_dots() {
@@ -146,7 +165,11 @@ class TileProduct {
     for (int column = 0; column < tile_.columns; ++column) {
       load_b(column, space_.lines[0]);
       for (int row = 0; row < tile_.rows; ++row) {
-        space_.sums[row][column] += dot(space_.thin_a[row], space_.lines[0], depth_);
+        float& sum = space_.sums[row][column];
+        const float partial = dot(space_.thin_a[row], space_.lines[0], depth_);
+        sum = product_.integers
+                  ? bit_cast<float>(op_add(bit_cast<int32_t>(sum), static_cast<int32_t>(partial)))
+                  : sum + partial;
       }
     }
   }
@@ -159,7 +182,8 @@ class TileProduct {
         transpose_lines(space_.lines, depth_, space_.b, first);
       }
       for (int row = 0; row < tile_.rows; row += kPanelRows) {
-        multiply_panel(space_.a + row, space_.b, depth_, space_.sums + row, column);
+        multiply_panel(space_.a + row, space_.b, depth_, space_.sums + row, column,
+                       product_.integers);
       }
     }
   }
@@ -230,6 +254,14 @@ void widen_bfloats(const void* from, int count, float* to) {
     reinterpret_cast<Words*>(to)[i] =
         __builtin_convertvector(static_cast<const Shorts*>(from)[i], Words) << 16;
   }
+}
+
+void widen_signed_bytes(const void* from, int count, float* to) {
+  widen_bytes<int8_t>(from, count, to);
+}
+
+void widen_unsigned_bytes(const void* from, int count, float* to) {
+  widen_bytes<uint8_t>(from, count, to);
 }
 
 }  // namespace ingot::rt

@@ -6,28 +6,42 @@
 
 namespace ingot::rt {
 
-/// A product with its functor's type erased.
+/// A product with its functor's type erased. Integers are multiplied as floats, in pieces so short
+/// that their sums are exact.
 struct CpuProduct {
   /// Copies elements [k, k + count) of one row of an operand.
   using Gather = void(const void* functor, int b, int row, int k, int count, void* to);
-  /// Runs the epilogue on `count` stored columns of row m.
-  using Finish = void(const void* functor, int b, int m, int column, int count, const float* sums);
-  /// Turns 16-bit elements into floats.
+  /// Turns narrower elements into floats.
   using Widen = void(const void* from, int count, float* to);
+  /// Runs the epilogue on `count` stored columns of row m. The sums are float or int32_t.
+  using Finish = void(const void* functor, int b, int m, int column, int count, const void* sums);
+
+  struct Operand {
+    Gather* gather;
+    Widen* widen;  ///< Null if the elements are floats.
+  };
 
   const void* functor;
   int batch, rows, columns, depth;
-  Gather* gather_a;
-  Gather* gather_b;
+  Operand a, b;
   Finish* finish;
-  Widen* widen;  ///< Null if the elements are floats.
+  bool integers;
 };
 
 void run_product(const CpuProduct& product, const Context& context);
 void widen_halves(const void* from, int count, float* to);
 void widen_bfloats(const void* from, int count, float* to);
+void widen_signed_bytes(const void* from, int count, float* to);
+void widen_unsigned_bytes(const void* from, int count, float* to);
 
 namespace detail {
+
+template <class Element>
+constexpr CpuProduct::Widen* kWiden = std::is_same_v<Element, Half>       ? widen_halves
+                                      : std::is_same_v<Element, BFloat16> ? widen_bfloats
+                                      : std::is_same_v<Element, int8_t>   ? widen_signed_bytes
+                                      : std::is_same_v<Element, uint8_t>  ? widen_unsigned_bytes
+                                                                          : nullptr;
 
 template <class F, bool OperandA>
 void gather_row(const void* erased, int b, int row, int k, int count, void* to) {
@@ -35,8 +49,12 @@ void gather_row(const void* erased, int b, int row, int k, int count, void* to) 
   constexpr int Step = 16 / sizeof(Element);
   const F functor = *static_cast<const F*>(erased);  // A copy cannot alias `to`.
   for (int i = 0; i < count; i += Step) {
-    const Element* from =
-        OperandA ? functor.address_a(b, row, k + i) : functor.address_b(b, row, k + i);
+    const void* from = nullptr;
+    if constexpr (OperandA) {
+      from = functor.address_a(b, row, k + i);
+    } else {
+      from = functor.address_b(b, row, k + i);
+    }
     if (from) {
       memcpy(static_cast<Element*>(to) + i, from, 16);
     } else {
@@ -45,14 +63,36 @@ void gather_row(const void* erased, int b, int row, int k, int count, void* to) 
   }
 }
 
+/// Packed weights unpack straight into floats.
 template <class F>
-void finish_row(const void* erased, int b, int m, int column, int count, const float* sums) {
+void unpack_row(const void* erased, int b, int row, int k, int count, void* to) {
+  const F functor = *static_cast<const F*>(erased);
+  for (int i = 0; i < count; i += 8) {
+    float values[8];
+    functor.load_b(b, row, k + i, values);
+    memcpy(static_cast<float*>(to) + i, values, sizeof(values));
+  }
+}
+
+template <class F>
+constexpr CpuProduct::Operand operand_b() {
+  if constexpr (requires { &F::load_b; }) {
+    return {unpack_row<F>, nullptr};
+  } else {
+    return {gather_row<F, false>, kWiden<ElementOfB<F>>};
+  }
+}
+
+template <class F>
+void finish_row(const void* erased, int b, int m, int column, int count, const void* sums) {
+  using Total = Sum<typename F::Element>;
   const F functor = *static_cast<const F*>(erased);
   for (int i = 0; i < count; i += F::Parts * F::Lanes) {
-    float values[F::Parts][F::Lanes];
+    Total values[F::Parts][F::Lanes];
     for (int part = 0; part < F::Parts; ++part) {
       for (int lane = 0; lane < F::Lanes; ++lane) {
-        values[part][lane] = sums[i + lane * F::Parts + part];
+        memcpy(&values[part][lane], static_cast<const Total*>(sums) + i + lane * F::Parts + part,
+               sizeof(Total));
       }
     }
     const int n = (column + i) / F::Parts;
@@ -65,19 +105,17 @@ void finish_row(const void* erased, int b, int m, int column, int count, const f
 template <class F>
 void launch_contract_cpu(const F& functor, const Context& context) {
   using Element = typename F::Element;
-  static_assert(is_half_v<Element> || std::is_same_v<Element, float>);
+  static_assert(is_half_v<Element> || std::is_same_v<Element, float> || sizeof(Element) == 1);
   static_assert(16 % (F::Parts * F::Lanes) == 0, "An epilogue call must not straddle two tiles");
   run_product({.functor = &functor,
                .batch = F::Batch,
                .rows = F::M,
                .columns = F::N * F::Parts,
                .depth = F::K,
-               .gather_a = detail::gather_row<F, true>,
-               .gather_b = detail::gather_row<F, false>,
+               .a = {detail::gather_row<F, true>, detail::kWiden<Element>},
+               .b = detail::operand_b<F>(),
                .finish = detail::finish_row<F>,
-               .widen = std::is_same_v<Element, Half>       ? widen_halves
-                        : std::is_same_v<Element, BFloat16> ? widen_bfloats
-                                                            : nullptr},
+               .integers = std::is_integral_v<Element>},
               context);
 }
 

@@ -25,6 +25,7 @@ INGOT_DEVICE uint32_t round_to_tf32(uint32_t bits) {
 template <class F, int TileM, int TileN, int WarpsM, int WarpsN, int Stages, bool SplitTf32>
 struct MmaProduct {
   using Element = typename F::Element;
+  using Total = Sum<Element>;
   static constexpr int Threads = 32 * WarpsM * WarpsN;
   using Ring = OperandRing<F, F::Columns, TileM, TileN, Threads, Stages>;
   static constexpr int WarpM = TileM / WarpsM, WarpN = TileN / WarpsN;
@@ -43,7 +44,7 @@ struct MmaProduct {
   int lane = thread_index() % 32;
   int warp_row = thread_index() / 32 / WarpsN * WarpM;
   int warp_column = thread_index() / 32 % WarpsN * WarpN;
-  float sums[Down][Across][4] = {};
+  Total sums[Down][Across][4] = {};
   float corrections[Down][Across][4] = {};  ///< If Split: the products with a low part.
 
   INGOT_DEVICE void run() {
@@ -84,9 +85,14 @@ struct MmaProduct {
     return to;
   }
 
-  static INGOT_DEVICE void add_product(float (&to)[4], const Fragments& left, int i,
+  static INGOT_DEVICE void add_product(Total (&to)[4], const Fragments& left, int i,
                                        const Fragments& right, int j) {
-    mma<Element>(to, left.a[i], right.b[j / 2][j % 2 * 2], right.b[j / 2][j % 2 * 2 + 1]);
+    const uint32_t b0 = right.b[j / 2][j % 2 * 2], b1 = right.b[j / 2][j % 2 * 2 + 1];
+    if constexpr (std::is_integral_v<Element>) {
+      mma_bytes<Element, ElementOfB<F>>(to, left.a[i], b0, b1);
+    } else {
+      mma<Element>(to, left.a[i], b0, b1);
+    }
   }
 
   INGOT_DEVICE void multiply(const Fragments& exact) {
@@ -108,7 +114,9 @@ struct MmaProduct {
 
   /// Tensor cores truncate their sums. That is harmless in the small corrections, but the main
   /// product starts from zero each time, and an ordinary addition takes it from there.
-  INGOT_DEVICE void multiply_split(const Fragments& high, const Fragments& low) {
+  INGOT_DEVICE void multiply_split(const Fragments& high, const Fragments& low)
+    requires Split
+  {
     INGOT_UNROLL
     for (int t = 0; t < Down * Across; ++t) {
       const int i = t / Across, j = t % Across;
@@ -124,13 +132,15 @@ struct MmaProduct {
   INGOT_DEVICE void finish() const {
     INGOT_UNROLL
     for (int i = 0; i < Down; ++i) {
-      float strip[WarpN / 2];
+      Total strip[WarpN / 2];
       INGOT_UNROLL
       for (int e = 0; e < WarpN / 2; ++e) {
         strip[e] = sums[i][e / 4][e % 4];
-        // An infinite operand spoils the correction, and the main product is then the answer.
-        const float correction = corrections[i][e / 4][e % 4];
-        if (Split && fabsf(correction) < __builtin_huge_valf()) strip[e] += correction;
+        if constexpr (Split) {
+          // An infinite operand spoils the correction, and the main product is then the answer.
+          const float correction = corrections[i][e / 4][e % 4];
+          if (fabsf(correction) < __builtin_huge_valf()) strip[e] += correction;
+        }
       }
       FragmentEpilogue<F, WarpN>(functor, ring.batch, ring.first_row + warp_row + 16 * i,
                                  ring.first_column + warp_column)

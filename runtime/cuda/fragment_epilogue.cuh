@@ -9,6 +9,7 @@ namespace ingot::rt {
 /// row lane / 4 + 8h, column 8j + 2 (lane % 4) + e. mma.sync and wgmma agree on that.
 template <class F, int Width>
 struct FragmentEpilogue {
+  using Total = Sum<typename F::Element>;
   static constexpr int Run = F::Lanes < 2 ? 2 : F::Lanes;
   static constexpr int BlockWidth = 4 * Run * F::Parts;
   static constexpr int Blocks = Width / BlockWidth;
@@ -44,12 +45,12 @@ struct FragmentEpilogue {
   }
 
   /// `sums` points at the block's first sum, and must resolve to registers.
-  INGOT_DEVICE void finish(int block, const float* sums, const Fetched& fetched) const {
+  INGOT_DEVICE void finish(int block, const Total* sums, const Fetched& fetched) const {
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
       INGOT_UNROLL
       for (int call = 0; call < Calls; ++call) {
-        float values[F::Parts][F::Lanes];
+        Total values[F::Parts][F::Lanes];
         INGOT_UNROLL
         for (int i = 0; i < F::Parts * F::Lanes; ++i) {
           const int part = i / F::Lanes, lane = i % F::Lanes + call;
@@ -65,7 +66,7 @@ struct FragmentEpilogue {
 
   /// The whole strip, with the loads of `Ahead` blocks in flight.
   template <int Ahead = 2>
-  INGOT_DEVICE void run(const float (&sums)[Width / 2]) const {
+  INGOT_DEVICE void run(const Total (&sums)[Width / 2]) const {
     Fetched fetched[Blocks];
     INGOT_UNROLL
     for (int block = 0; block < Blocks + Ahead; ++block) {

@@ -105,6 +105,28 @@ INGOT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uin
 
 #undef INGOT_MMA
 
+#define INGOT_MMA_BYTES(types)                                               \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." types                         \
+      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+/// mma.sync: m16n8k32 for int8_t and uint8_t.
+template <class A, class B>
+INGOT_DEVICE void mma_bytes(int32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if constexpr (std::is_signed_v<A> && std::is_signed_v<B>) {
+    INGOT_MMA_BYTES("s8.s8");
+  } else if constexpr (std::is_signed_v<A>) {
+    INGOT_MMA_BYTES("s8.u8");
+  } else if constexpr (std::is_signed_v<B>) {
+    INGOT_MMA_BYTES("u8.s8");
+  } else {
+    INGOT_MMA_BYTES("u8.u8");
+  }
+}
+
+#undef INGOT_MMA_BYTES
+
 /// As copy_async, but cheaper: `from` is always valid, and gives zeros unless `present`.
 INGOT_DEVICE void copy_async_if(void* to, const void* from, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),

@@ -113,7 +113,7 @@ long double value_of(const Json& element, const Array& array) {
   if (element.is_number_float()) {
     // Beyond 2^53 the parser has already rounded it, so it cannot stand for an integer.
     const auto value = element.get<double>();
-    if (is_float(array.dtype) || std::abs(value) < 0x1p53) return value;
+    if (has_fractions(array.dtype) || std::abs(value) < 0x1p53) return value;
   }
   fail(BadInput, "input '%s' holds a JSON %s that is not a valid %s", array.name.c_str(),
        element.type_name(), datatype_of(array.dtype));
@@ -128,7 +128,7 @@ size_t fill(Array& array, const Json& data, size_t position) {
       const long double value = value_of(element, array);
       array.set(position, value);
       const long double stored = array.at(position++);
-      if (is_float(array.dtype) ? std::isfinite(stored) : stored == value) continue;
+      if (has_fractions(array.dtype) ? std::isfinite(stored) : stored == value) continue;
       fail(BadInput, "input '%s' holds %.20Lg, which does not fit in %s", array.name.c_str(), value,
            datatype_of(array.dtype));
     }
@@ -292,7 +292,7 @@ void append_values(std::string& json, const Array& array) {
       json += value != 0 ? "true" : "false";
     } else if (array.dtype == DType::F64) {
       append(static_cast<double>(value));
-    } else if (is_float(array.dtype)) {
+    } else if (has_fractions(array.dtype)) {
       append(static_cast<float>(value));
     } else if (value < 0) {
       append(static_cast<int64_t>(value));

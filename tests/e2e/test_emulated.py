@@ -42,8 +42,11 @@ def emulated(ingot, tmp_path_factory):
 
 GROUPS = ("attention_masks", "attention_decode", "product_vectors", "convs_special", "norms")
 PROGRAMS = [
-    *(Program(group, "fp16", "portable") for group in (*GROUPS, "reductions", "mixed")),
-    *(Program(group, "fp32", "portable") for group in ("indexed", "mixed")),
+    *(
+        Program(group, "fp16", "portable")
+        for group in (*GROUPS, "reductions", "mixed", "packed_weights")
+    ),
+    *(Program(group, "fp32", "portable") for group in ("indexed", "mixed", "byte_products")),
 ]
 
 

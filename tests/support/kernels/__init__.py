@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tests.support.case import Case
 from tests.support.compare import EXACT, ROUNDING
 from tests.support.ingot import Ingot
-from tests.support.kernels import attention, convolutions, movement, products, reductions
+from tests.support.kernels import attention, convolutions, movement, products, quantized, reductions
 from tests.support.sketch import Builders, Sketch
 
 TENSOR_CORE: dict[str, Builders] = {
@@ -29,6 +29,7 @@ OTHER: dict[str, Builders] = {
 }
 LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
+    "large_packed": quantized.LARGE_PACKED,
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }
 SMALL = TENSOR_CORE | OTHER
@@ -42,6 +43,8 @@ GROUPS: dict[str, Builders] = {
     **SMALL,
     **LARGE,
     "mixed": {name: BY_NAME[name] for name in MIXED},
+    "packed_weights": quantized.PACKED,
+    "byte_products": quantized.BYTES,
     "integers": {
         **products.INTEGERS,
         **convolutions.INTEGERS,
@@ -89,7 +92,7 @@ class Program:
 
 
 COMMON_PROGRAMS = [
-    *(Program(group, "fp32") for group in (*SMALL, "integers")),
+    *(Program(group, "fp32") for group in (*SMALL, "integers", "packed_weights", "byte_products")),
     *(Program("mixed", "fp32", variant) for variant in ("as_fp16", "as_bf16", "as_tf32")),
     Program("mixed", "fp16", "O0"),
     Program("mixed", "bf16"),
@@ -98,6 +101,10 @@ CPU_PROGRAMS = [*COMMON_PROGRAMS, Program("mixed", "fp16")]
 GPU_PROGRAMS = [
     *(Program(group, "fp16") for group in (*LARGE, *SMALL)),
     *(Program(group, "fp16", "portable") for group in TENSOR_CORE),
+    *(Program("packed_weights", "fp16", variant) for variant in ("default", "sm_80", "cublaslt")),
+    Program("packed_weights", "bf16"),
+    Program("packed_weights", "fp32", "as_fp16"),
+    Program("byte_products", "fp32", "sm_80"),
     Program("mixed", "fp16", "sm_80"),
     Program("mixed", "bf16", "portable"),
     Program("products", "fp16", "cublaslt"),

@@ -108,6 +108,20 @@ void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulator::multiply_fragments(sums, wide_a, wide_b, 4 / sizeof(Element));
 }
 
+/// As two products of half the bytes each, whose sums a float holds exactly.
+template <class A, class B>
+void mma_bytes(int32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  for (int first = 0; first < 32; first += 16) {
+    float wide_a[4][2], wide_b[2][2], partial[4] = {};
+    for (int e = 0; e < 2; ++e) {
+      for (int i = 0; i < 4; ++i) wide_a[i][e] = static_cast<A>(a[i] >> (first + 8 * e));
+      for (int i = 0; i < 2; ++i) wide_b[i][e] = static_cast<B>((i ? b1 : b0) >> (first + 8 * e));
+    }
+    emulator::multiply_fragments(partial, wide_a, wide_b, 2);
+    for (int i = 0; i < 4; ++i) sums[i] = op_add(sums[i], static_cast<int32_t>(partial[i]));
+  }
+}
+
 template <class T>
 T* in_cluster_block(T* shared, int rank) {
   return reinterpret_cast<T*>(emulator::cluster_address(shared, rank));

@@ -1,0 +1,220 @@
+// Products of eight rows or fewer with weights that stay quantised until they are in registers.
+// See "Packed weights" in docs/kernels.md.
+#pragma once
+
+#include "runtime/cuda/contract_packed_dots.cuh"
+#include "runtime/cuda/team.cuh"
+
+namespace ingot::rt {
+
+struct PackedConfig {
+  int threads = 256;       ///< A power of two from 32 to 512.
+  int warps_per_tile = 1;  ///< How many warps share K. Divides the number of warps.
+  int blocks = 132;        ///< At most this many blocks take turns at the tiles.
+  int batch_steps = 4;     ///< A thread has two batches in flight, of two packets for each step.
+};
+
+namespace portable {
+
+/// Stands in for the pointer to which stage_a() stores, and keeps the row as `Dots` wants it.
+template <class Dots, class Element>
+struct StagedRow {
+  Element* row;
+  int k = 0;
+
+  INGOT_DEVICE StagedRow operator+(int64_t offset) const {
+    return {row, k + static_cast<int>(offset)};
+  }
+  friend INGOT_DEVICE void store_packet(const StagedRow& to,
+                                        const Packet<Element, 16 / sizeof(Element)>& values) {
+    Dots::keep(to.row, to.k, values);
+  }
+};
+
+/// A tile is two strips of B, and belongs to `Splits` warps. A block takes every Blocks-th round of
+/// tiles, each in `Chunks` batches of loads; an item is one such batch. The first two are in flight
+/// before the previous kernel has finished.
+template <class F, int ThreadCount, int Splits, int MaxBlocks, int MaxBatchSteps>
+struct PackedProduct {
+  using Element = typename F::Element;
+  using Format = PackedFormat<F>;
+  using Dots = PackedDots<F>;
+  static constexpr int Threads = ThreadCount, Warps = Threads / 32;
+  using Block = Team<Threads, 1, Threads>;
+  static constexpr int Strips = (F::N + 7) / 8 * F::Parts;
+  static constexpr int RoundStrips = 2 * Warps / Splits;
+  static constexpr int Rounds = (Strips + RoundStrips - 1) / RoundStrips;
+  static constexpr int Blocks = Rounds < MaxBlocks ? Rounds : MaxBlocks;
+  static constexpr int WarpSteps = (Format::Steps + Splits - 1) / Splits;
+  static constexpr int Chunks = (WarpSteps + MaxBatchSteps - 1) / MaxBatchSteps;
+  static constexpr int BatchSteps = (WarpSteps + Chunks - 1) / Chunks;
+  static constexpr bool Ragged = Chunks * Splits * BatchSteps != Format::Steps;
+  /// The four lanes of a group take turns at finishing its results.
+  static constexpr int Results = 2 * F::M / F::Parts, Turns = (Results + 3) / 4;
+  static constexpr int WarpTotals = 2 * F::M * 8;
+  static constexpr int ScratchOffset = F::M * Dots::RowLength * sizeof(Element);
+  static constexpr int TotalsOffset = ScratchOffset + Block::ScratchBytes;
+  static constexpr int SharedBytes = TotalsOffset + 2 * Warps * WarpTotals * 4;
+  // 128 registers a thread leave room for the next kernel's blocks.
+  static constexpr int Resident = F::M <= 2 && Threads >= 128 ? 512 / Threads : 1;
+  static_assert(F::M <= 8 && F::Batch == 1 && F::Lanes == 1 && F::Parts <= 2);
+  static_assert(Threads <= 512 && Warps % Splits == 0);
+
+  using Batch = typename Format::Piece[BatchSteps][2];
+
+  const F& functor;
+  int lane = thread_index() % 32, warp = thread_index() / 32;
+  int items = (Rounds / Blocks + (block_x() < Rounds % Blocks ? 1 : 0)) * Chunks;
+  Dots dots{};
+  typename F::Fetched fetched[Turns]{};
+
+  INGOT_DEVICE void run() {
+    release_next();
+    Batch even, odd;
+    load(even, 0);
+    load(odd, 1);
+    prepare();
+    for (int item = 0; item < items; item += 2) {
+      multiply(even, item);
+      load(even, item + 2);
+      conclude(item);
+      if (item + 1 == items) break;
+      multiply(odd, item + 1);
+      load(odd, item + 3);
+      conclude(item + 1);
+    }
+  }
+
+  static INGOT_DEVICE Element* rows_of_a() { return reinterpret_cast<Element*>(shared_memory()); }
+
+  INGOT_DEVICE void prepare() {
+    constexpr int PacketSize = 16 / sizeof(Element);
+    await_previous();
+    fetch(0);
+    Block team{shared_memory() + ScratchOffset};
+    for (int m = 0; m < F::M; ++m) {
+      Element* row = rows_of_a() + m * Dots::RowLength;
+      functor.stage_a(m, team, StagedRow<Dots, Element>{row});
+      for (int k = F::K + thread_index() * PacketSize; k < Format::Steps * Format::StepK;
+           k += Threads * PacketSize) {
+        Dots::keep(row, k, {});
+      }
+    }
+    sync_block();
+  }
+
+  INGOT_DEVICE int first_strip(int item) const {
+    return (block_x() + item / Chunks * Blocks) * RoundStrips + warp / Splits * 2;
+  }
+  INGOT_DEVICE int first_step(int item) const {
+    return (item % Chunks * Splits + warp % Splits) * BatchSteps;
+  }
+  INGOT_DEVICE int k_at(int step) const {
+    return step * Format::StepK + lane % 4 * Format::PacketK;
+  }
+
+  INGOT_DEVICE void load(Batch& batch, int item) const {
+    if (item >= items) return;
+    INGOT_UNROLL
+    for (int i = 0; i < 2 * BatchSteps; ++i) {
+      // Places past the end repeat the last ones, which spares the loads a branch.
+      int strip = first_strip(item) + i % 2, step = first_step(item) + i / 2;
+      if (Strips % RoundStrips != 0) strip = op_min(strip, Strips - 1);
+      if (Ragged) step = op_min(step, Format::Steps - 1);
+      using Offset = typename F::Offset;
+      typename Format::Piece& piece = batch[i / 2][i % 2];
+      piece.words = load_streaming(functor.words() +
+                                   (Offset{strip} * Format::Steps * 32 + lane) * 4 + step * 128);
+      INGOT_UNROLL
+      for (int group = 0; group < Format::Groups; ++group) {
+        const int at = block_of(step, group) * 8 + lane / 4;
+        const Offset start = Offset{strip} * Format::Blocks * 8;
+        piece.scales[group] = (functor.scales() + start)[at];
+        if constexpr (F::HasZeros) piece.zeros[group] = (functor.zeros() + start)[at];
+      }
+    }
+  }
+
+  INGOT_DEVICE int block_of(int step, int group) const {
+    const unsigned within = lane % 4 * Format::PacketK + group * Format::PacketK / Format::Groups;
+    const int block = Format::StepK % Format::Block == 0
+                          ? step * (Format::StepK / Format::Block) + within / Format::Block
+                          : (step * Format::StepK + within) / Format::Block;
+    constexpr bool Overhangs = Format::Blocks * Format::Block < Format::Steps * Format::StepK;
+    return Overhangs ? op_min(block, Format::Blocks - 1) : block;
+  }
+
+  INGOT_DEVICE void multiply(const Batch& batch, int item) {
+    INGOT_UNROLL
+    for (int i = 0; i < BatchSteps; ++i) {
+      const int step = first_step(item) + i;
+      if (!Ragged || step < Format::Steps) dots.add(batch[i], rows_of_a(), k_at(step));
+    }
+  }
+
+  /// Calls visit(turn, its first sum, m, n) for each element of the product that this thread
+  /// finishes.
+  template <class Visit>
+  INGOT_DEVICE void for_each_result(int item, Visit visit) const {
+    INGOT_UNROLL
+    for (int turn = 0; turn < Turns; ++turn) {
+      const int result = 4 * turn + lane % 4, sum = result * F::Parts;
+      const int n = (first_strip(item) + sum % 2) / F::Parts * 8 + lane / 4;
+      if (warp % Splits == 0 && result < Results && n < F::N) visit(turn, sum, sum / 2, n);
+    }
+  }
+
+  INGOT_DEVICE void fetch(int item) {
+    for_each_result(
+        item, [&](int turn, int /*sum*/, int m, int n) { fetched[turn] = functor.fetch(0, m, n); });
+  }
+
+  INGOT_DEVICE void conclude(int item) {
+    if (item % Chunks != Chunks - 1) return;
+    finish(item);
+    dots = {};
+    if (item + 1 < items) fetch(item + 1);
+  }
+
+  INGOT_DEVICE void finish(int item) const {
+    // Rounds alternate between two sets of totals, so one barrier a round is enough.
+    float* totals = reinterpret_cast<float*>(shared_memory() + TotalsOffset) +
+                    (item / Chunks % 2 * Warps + warp) * WarpTotals + lane / 4;
+    INGOT_UNROLL
+    for (int sum = 0; sum < 2 * F::M; ++sum) {
+      float total = dots.sums[sum / 2][sum % 2];
+      total += shuffle_xor(total, 1);
+      total += shuffle_xor(total, 2);
+      if (lane % 4 == 0) totals[sum * 8] = total;
+    }
+    Splits > 1 ? sync_block() : sync_warp();
+    for_each_result(item, [&](int turn, int sum, int m, int n) {
+      float sums[F::Parts][1] = {};
+      INGOT_UNROLL
+      for (int i = 0; i < Splits * F::Parts; ++i) {
+        sums[i % F::Parts][0] += totals[i / F::Parts * WarpTotals + (sum + i % F::Parts) * 8];
+      }
+      functor.finish(0, m, n, sums, fetched[turn]);
+    });
+  }
+};
+
+template <class Kernel, class F>
+INGOT_KERNEL(Kernel::Threads, Kernel::Resident)
+void contract_packed(INGOT_PARAMETER F functor) {
+  Kernel{functor}.run();
+}
+
+}  // namespace portable
+
+template <class F, PackedConfig Config>
+void launch_contract_packed(const F& functor, const Context& context) {
+  using Kernel = portable::PackedProduct<F, Config.threads, Config.warps_per_tile, Config.blocks,
+                                         Config.batch_steps>;
+  launch(
+      portable::contract_packed<Kernel, F>,
+      {.blocks_x = Kernel::Blocks, .threads = Kernel::Threads, .shared_bytes = Kernel::SharedBytes},
+      context, functor);
+}
+
+}  // namespace ingot::rt
