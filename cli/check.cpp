@@ -46,7 +46,8 @@ Arrays stored_outputs(const std::string& folder, const Graph& graph) {
   if (folder.empty() || rt::numbered_file(folder, "output", 0).empty()) return {};
   Arrays outputs;
   for (const GraphOutput& output : graph.outputs) {
-    outputs.push_back({output.name, graph[output.node].dtype, graph[output.node].shape});
+    if (output.shape_of < 0)
+      outputs.push_back({output.name, graph[output.node].dtype, graph[output.node].shape});
   }
   return rt::read_expected(folder, outputs);
 }

@@ -60,7 +60,8 @@ class Emitter {
     std::vector<std::string> kernel_names;
     for (const Variant& variant : bundle_.variants) {
       for (const Step& step : variant.program.steps) {
-        kernel_names.push_back(add_launch(variant.program, step, kernel_names.size()));
+        kernel_names.push_back(
+            add_launch(variant.program, step, std::format("step_{}", kernel_names.size())));
       }
     }
     std::vector<SourceFile> files = kernel_files();
@@ -75,7 +76,33 @@ class Emitter {
   }
 
  private:
-  std::string add_launch(const Program& program, const Step& step, size_t position) {
+  std::string add_loop(const Program& program, const Step& step, const LoopKernel& loop,
+                       const std::string& function) {
+    std::string declarations, calls;
+    for (size_t i = 0; i < loop.steps.size(); ++i) {
+      const std::string inner = std::format("{}_{}", function, i);
+      add_launch(program, loop.steps[i], inner);
+      declarations += std::format("void {}(const Context&);\n", inner);
+      calls += std::format("    {}(inner);\n", inner);
+    }
+    std::string how =
+        loop.count > 0 ? std::format("launch_times({}, ", loop.count) : "launch_while(";
+    if (loop.control >= 0) {
+      how += std::format("in_arena<{}>(context, {}), ", loop.count > 0 ? "int64_t" : "bool",
+                         program.buffers[loop.control].offset);
+    }
+    const std::string name = std::format("{}_{}", step.role, kernels_.size());
+    kernels_.push_back({name, header_of(bundle_.target(), step.choice.name), declarations,
+                        std::format("\n{}void {}(const Context& context) {{\n  {}context, [](const "
+                                    "Context& inner) {{\n{}  }});\n}}\n",
+                                    comment("Nodes: " + joined(step.origins, kMostNodesInComment)),
+                                    function, how, calls)});
+    return name;
+  }
+
+  std::string add_launch(const Program& program, const Step& step, const std::string& function) {
+    if (const auto* loop = std::get_if<LoopKernel>(&step.kernel))
+      return add_loop(program, step, *loop, function);
     const Functor functor = print_functor(program, step);
     const std::string config = config_of(step.choice);
     const auto [known, is_new] =
@@ -88,9 +115,9 @@ class Emitter {
     Kernel& kernel = kernels_[known->second];
     kernel.launches += "\n" + comment("Nodes: " + joined(step.origins, kMostNodesInComment));
     kernel.launches += std::format(
-        "void step_{}(const Context& context) {{\n  launch_{}<{}{}>(\n      {{{}}}, "
+        "void {}(const Context& context) {{\n  launch_{}<{}{}>(\n      {{{}}}, "
         "context);\n}}\n",
-        position, step.choice.name, kernel.name, config, arguments_of(bundle_, program, functor));
+        function, step.choice.name, kernel.name, config, arguments_of(bundle_, program, functor));
     return kernel.name;
   }
 

@@ -44,6 +44,9 @@ class FunctorPrinter {
            in_two_phases(kernel.body, {"", "i", ""}, "Offset i", "");
   }
 
+  /// A loop has no functor: only its steps do.
+  std::string operator()(const LoopKernel& /*loop*/) { return ""; }
+
   std::string operator()(const RowsKernel& kernel) {
     return std::format(
                "  static constexpr Offset Rows = {}, Columns = {};\n  static constexpr int "

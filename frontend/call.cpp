@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/scope.h"
+#include "frontend/sizes/scalars.h"
 
 namespace ingot::frontend {
 
@@ -66,6 +67,7 @@ std::vector<Value> Call::inputs() const {
 
 Tensor Call::known(Value value, std::string_view what) const {
   if (std::optional<Tensor> tensor = builder().evaluate(value)) return *tensor;
+  require(!depends_on_step(value), what, " changes from step to step");
   scope_.context().inputs.demand_constant(value, what);
 }
 
@@ -170,8 +172,6 @@ const ModelGraph& Call::graph(std::string_view name) const {
   require(graph != nullptr, "the attribute '", name, "' must be a graph");
   return *graph;
 }
-
-NodeId Call::newest_value() const { return scope_.newest_value(); }
 
 Outputs Call::run(const ModelGraph& graph, std::vector<Operand> arguments) const {
   return scope_.run_nested(graph, std::move(arguments));

@@ -11,7 +11,9 @@
 
 namespace ingot::frontend {
 
-/// The most steps of a loop or a recurrent layer that are unrolled.
+/// A loop of up to this many steps is unrolled, so that its steps can fuse.
+inline constexpr int64_t kAlwaysUnrolledSteps = 32;
+/// The most steps that are unrolled of a loop that cannot run on the device.
 inline constexpr int64_t kMaxUnrolledSteps = 1024;
 
 using Integers = std::vector<int64_t>;
@@ -95,8 +97,6 @@ class Call {
   Operand tensor(std::string_view name) const;
 
   const ModelGraph& graph(std::string_view name) const;
-  /// The newest IR node that a named value refers to. A nested graph makes only later ones.
-  NodeId newest_value() const;
   /// Imports a nested graph, which may read the values around this node.
   Outputs run(const ModelGraph& graph, std::vector<Operand> arguments) const;
 

@@ -5,6 +5,7 @@
 #include "frontend/load.h"
 #include "frontend/operators.h"
 #include "frontend/scope.h"
+#include "frontend/sizes/sized.h"
 
 namespace ingot {
 namespace frontend {
@@ -22,6 +23,7 @@ Value checked_output(Context& context, const ValueInfo& declared, const Operand&
   const auto fits = [](const Dimension& dim, int64_t size) {
     return dim.size < 0 || dim.size == size;
   };
+  if (!output.sizes.empty()) return Sized(output).dense();
   if (declared.shape && !std::ranges::equal(*declared.shape, value.shape(), fits)) {
     context.notice(message(name, " is declared as ", printable(shape_text(declared)),
                            ", but the graph computes ", value.shape()));
@@ -38,6 +40,11 @@ ImportResult attempt_import(const Model& model, ModelFiles& files, Inputs& input
   for (size_t i = 0; i < outputs.size(); ++i) {
     const ValueInfo& declared = model.graph.outputs[i];
     context.builder.output(declared.name, checked_output(context, declared, outputs[i]));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].sizes.empty()) continue;
+    context.builder.output("shape of " + model.graph.outputs[i].name, Sized(outputs[i]).shape(),
+                           static_cast<int>(i));
   }
   ImportResult result;
   result.graph = context.builder.finish();

@@ -1,5 +1,6 @@
 #include "frontend/import.h"
 #include "frontend/operators.h"
+#include "frontend/sizes/rules.h"
 
 namespace ingot {
 namespace {
@@ -18,13 +19,10 @@ std::string introduction() {
       "float32\n"
       "  or float64. The float8, 4-bit and 2-bit types can be moved, cast and\n"
       "  [quantised](quantization.md). Strings and complex numbers are refused.\n"
-      "- Every size is fixed when compiling. If an input decides a size, give its value with\n"
-      "  `--const` or `--data`. Sizes that depend on data, as after NonMaxSuppression, are "
-      "refused.\n"
+      "- If an input decides a size, give its value with `--const` or `--data`. Sizes that depend "
+      "on\n  data, as after NonMaxSuppression, get a capacity: see [control "
+      "flow](control-flow.md).\n"
       "- Sequences and optionals work inside a graph, but not as its inputs or outputs.\n"
-      "- Loops and recurrent layers are unrolled, up to ",
-      frontend::kMaxUnrolledSteps,
-      " steps.\n"
       "- Random operators draw their numbers while compiling, so every run gets the same ones.\n"
       "  For a given `seed` they are those of ONNX Runtime's first run on a CPU; Dropout's are\n"
       "  those of ONNX's reference.\n"
@@ -59,6 +57,11 @@ std::string operator_page() {
     page += message("\n## ", domain, " (", list.size(), ")\n\n", wrapped(list));
     if (limits.contains(domain)) page += "\n| Operator | Limits |\n|---|---|\n" + limits[domain];
   }
+  const std::vector<std::string_view> sized = frontend::operators_with_size_rules();
+  page +=
+      "\n## Operators that take sizes that depend on data\n\n"
+      "Compress, Identity, If, Loop, NonMaxSuppression, NonZero, Unique, and:\n\n" +
+      wrapped({sized.begin(), sized.end()});
   return page +
          "\n## Adding an operator\n\n"
          "1. Write a function and add its row to the table in `frontend/ops/<family>.cpp`.\n"

@@ -13,7 +13,7 @@ Operators standard_function_operators() {
           {"CenterCropPad"},
           {"HammingWindow"},
           {"HannWindow"},
-          {"LinearAttention", nullptr, "Unrolled over the sequence."},
+          {"LinearAttention"},
           {"MeanVarianceNormalization"},
           {"NegativeLogLikelihoodLoss"},
           {"SoftmaxCrossEntropyLoss"},
@@ -24,14 +24,14 @@ const std::map<std::string_view, Operator>& operator_table() {
   static const auto table = [] {
     std::map<std::string_view, Operator> rows;
     for (const auto family :
-         {activation_operators,   arithmetic_operators,       attention_operators,
-          control_flow_operators, conversion_operators,       convolution_operators,
-          generator_operators,    indexing_operators,         microsoft_attention_operators,
-          microsoft_operators,    normalization_operators,    pooling_operators,
-          product_operators,      quantization_operators,     random_operators,
-          recurrent_operators,    reduction_operators,        resize_operators,
-          sampling_operators,     sequence_operators,         shape_operators,
-          signal_operators,       standard_function_operators}) {
+         {activation_operators,   arithmetic_operators,    attention_operators,
+          control_flow_operators, conversion_operators,    convolution_operators,
+          generator_operators,    indexing_operators,      microsoft_attention_operators,
+          microsoft_operators,    normalization_operators, pooling_operators,
+          product_operators,      quantization_operators,  random_operators,
+          recurrent_operators,    reduction_operators,     resize_operators,
+          sampling_operators,     selection_operators,     sequence_operators,
+          shape_operators,        signal_operators,        standard_function_operators}) {
       for (const Operator& row : family()) rows.emplace(row.name, row);
     }
     return rows;

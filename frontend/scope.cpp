@@ -4,6 +4,7 @@
 
 #include "frontend/load.h"
 #include "frontend/operators.h"
+#include "frontend/sizes/rules.h"
 #include "frontend/stored_tensor.h"
 
 namespace ingot::frontend {
@@ -21,7 +22,7 @@ std::vector<ArgumentType> types_of(const std::vector<Operand>& operands) {
       type.element = element_type_of(operand.value.dtype());
       type.shape = operand.value.shape();
     } else if (operand.kind == Operand::Kind::Tensor) {
-      type.element = element_type_of(operand.tensor().dtype());
+      type.element = element_type_of(Sized(operand).value.dtype());
       type.shape = operand.value.shape();
     } else if (operand.kind == Operand::Kind::Sequence) {
       type.element = element_type_of(operand.items.empty() ? DType::F32 : operand.items[0].dtype());
@@ -46,6 +47,11 @@ std::string describe_shapes(const std::vector<Operand>& operands) {
   return " (" + join(parts, ", ") + ")";
 }
 
+Outputs import_operator(const Call& call) {
+  std::optional<Outputs> outputs = import_with_sizes(call);
+  return outputs ? std::move(*outputs) : find_operator(call.node())->import(call);
+}
+
 }  // namespace
 
 Operand Context::constant(const StoredTensor& stored) {
@@ -63,7 +69,6 @@ Scope::Scope(const Scope& caller, const ModelGraph& graph)
     : context_(caller.context_),
       graph_(graph),
       depth_(caller.depth_ + 1),
-      newest_value_(caller.newest_value_),
       opsets_(caller.opsets_),
       origin_(caller.origin_),
       keeps_origin_(caller.keeps_origin_) {
@@ -72,7 +77,6 @@ Scope::Scope(const Scope& caller, const ModelGraph& graph)
 }
 
 void Scope::define(const std::string& name, Operand value) {
-  newest_value_ = std::max(newest_value_, value.value.id);
   if (!name.empty()) values_[name] = std::move(value);
 }
 
@@ -143,7 +147,7 @@ Outputs Scope::apply(const ModelNode& node, std::vector<Operand> operands) {
   const int64_t opset = opset_of(node);
   if (row->import != nullptr) {
     const Call call(*this, node, opset, std::move(operands));
-    return context_.intercept ? context_.intercept(call, row->import) : row->import(call);
+    return context_.intercept ? context_.intercept(call, import_operator) : import_operator(call);
   }
   if (const auto standard = standard_function(node, opset, types_of(operands))) {
     return call(*standard, true, node, std::move(operands));

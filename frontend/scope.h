@@ -48,7 +48,6 @@ class Scope {
   Outputs run_nested(const ModelGraph& graph, std::vector<Operand> arguments);
 
   Context& context() const { return context_; }
-  NodeId newest_value() const { return newest_value_; }
 
  private:
   Scope(const Scope& caller, const ModelGraph& graph);
@@ -66,7 +65,6 @@ class Scope {
   /// The graph around a nested one. A function cannot see its caller's values.
   Scope* outer_ = nullptr;
   int depth_ = 0;
-  NodeId newest_value_ = -1;
   Opsets opsets_;
   /// Those of the function being imported.
   Attributes attributes_;

@@ -126,8 +126,8 @@ Value Builder::frozen_input(const std::string& name, Tensor value) {
   return constant(std::move(value));
 }
 
-void Builder::output(const std::string& name, Value value) {
-  state_->outputs.push_back({name, value.id});
+void Builder::output(const std::string& name, Value value, int shape_of) {
+  state_->outputs.push_back({name, value.id, shape_of});
 }
 
 Value Builder::check(Value condition, std::string complaint) {
@@ -233,7 +233,7 @@ Graph rewrite(const Graph& graph, const RewriteRule& rule) {
     new_ids[id] = replacement ? replacement->id : builder.add(std::move(node)).id;
   }
   for (const GraphOutput& output : graph.outputs)
-    builder.output(output.name, {&builder, new_ids[output.node]});
+    builder.output(output.name, {&builder, new_ids[output.node]}, output.shape_of);
   return builder.finish();
 }
 

@@ -108,6 +108,9 @@ struct GraphInput {
 struct GraphOutput {
   std::string name;
   NodeId node = -1;
+  /// If set, this is no output of the model but the true shape of that one, whose size depends on
+  /// data and whose elements lie at the front of its node. These come after all the others.
+  int shape_of = -1;
 };
 
 struct Graph {

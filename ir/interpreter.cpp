@@ -269,7 +269,13 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
   }
   std::vector<Tensor> outputs;
   outputs.reserve(graph.outputs.size());
-  for (const GraphOutput& output : graph.outputs) outputs.push_back(values[output.node]);
+  for (const GraphOutput& output : graph.outputs) {
+    if (output.shape_of < 0) {
+      outputs.push_back(values[output.node]);
+    } else {
+      outputs[output.shape_of].shape = values[output.node].integers();
+    }
+  }
   return outputs;
 }
 

@@ -22,7 +22,7 @@ Tensor tabulate(const Index& index, const Shape& shape);
 
 Scalar evaluate_scalar(ScalarOp op, DType result, const std::vector<Scalar>& operands);
 
-/// `inputs` follows graph.inputs, without the frozen ones.
+/// `inputs` follows graph.inputs, without the frozen ones. The results have their true shapes.
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs);
 
 }  // namespace ingot

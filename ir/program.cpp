@@ -14,6 +14,7 @@ std::vector<Body*> bodies_of(ProductKernel& k) { return {&k.a.body, &k.b.body, &
 std::vector<Body*> bodies_of(AttentionKernel& k) {
   return {&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_limit};
 }
+std::vector<Body*> bodies_of(LoopKernel& /*k*/) { return {}; }
 std::vector<Body*> bodies_of(LibraryKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body};
   if (k.bias) all.push_back(&k.bias->body);
@@ -24,6 +25,15 @@ void add_once(std::vector<BufferId>& list, BufferId buffer) {
   if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
 }
 
+std::vector<BufferId> over_steps(const LoopKernel& loop,
+                                 std::vector<BufferId> (Step::*list)() const) {
+  std::vector<BufferId> buffers;
+  for (const Step& step : loop.steps) {
+    for (const BufferId id : (step.*list)()) add_once(buffers, id);
+  }
+  return buffers;
+}
+
 std::string describe(const Program& program, const std::vector<BufferId>& buffers) {
   std::string text;
   for (const BufferId id : buffers) {
@@ -31,6 +41,19 @@ std::string describe(const Program& program, const std::vector<BufferId>& buffer
     text += std::string(buffer.kind == Buffer::Kind::Weight ? " w" : " b") + std::to_string(id) +
             ":" + name_of(buffer.dtype) + "[" + std::to_string(buffer.count) + "]@" +
             std::to_string(buffer.offset);
+  }
+  return text;
+}
+
+std::string describe(const Program& program, const std::vector<Step>& steps,
+                     const std::string& indent) {
+  std::string text;
+  for (const Step& step : steps) {
+    text += indent + step.role + " " + step.choice.problem + " by " + to_string(step.choice);
+    text += "\n  " + indent + "reads" + describe(program, step.reads());
+    text += "\n  " + indent + "writes" + describe(program, step.writes()) + "\n";
+    if (const auto* loop = std::get_if<LoopKernel>(&step.kernel))
+      text += describe(program, loop->steps, indent + "    ");
   }
   return text;
 }
@@ -78,6 +101,10 @@ std::vector<const Body*> Step::bodies() const {
 
 std::vector<BufferId> Step::reads() const {
   std::vector<BufferId> buffers;
+  if (const auto* loop = std::get_if<LoopKernel>(&kernel)) {
+    buffers = over_steps(*loop, &Step::reads);
+    if (loop->control >= 0) add_once(buffers, loop->control);
+  }
   for (const Body* body : bodies()) {
     const std::vector<bool> live = body->live();
     for (size_t id = 0; id < live.size(); ++id) {
@@ -89,6 +116,7 @@ std::vector<BufferId> Step::reads() const {
 }
 
 std::vector<BufferId> Step::writes() const {
+  if (const auto* loop = std::get_if<LoopKernel>(&kernel)) return over_steps(*loop, &Step::writes);
   if (const auto* sort = std::get_if<SortKernel>(&kernel)) return {sort->positions};
   if (const auto* call = std::get_if<LibraryKernel>(&kernel))
     return {call->result, call->workspace};
@@ -107,16 +135,12 @@ void Step::replace_buffer(BufferId from, BufferId to) {
   }
   if (auto* sort = std::get_if<SortKernel>(&kernel)) replace(sort->positions);
   if (auto* call = std::get_if<LibraryKernel>(&kernel)) replace(call->result);
+  if (auto* loop = std::get_if<LoopKernel>(&kernel)) {
+    replace(loop->control);
+    for (Step& step : loop->steps) step.replace_buffer(from, to);
+  }
 }
 
-std::string to_text(const Program& program) {
-  std::string text;
-  for (const Step& step : program.steps) {
-    text += step.role + " " + step.choice.problem + " by " + to_string(step.choice);
-    text += "\n  reads" + describe(program, step.reads());
-    text += "\n  writes" + describe(program, step.writes()) + "\n";
-  }
-  return text;
-}
+std::string to_text(const Program& program) { return describe(program, program.steps, ""); }
 
 }  // namespace ingot

@@ -121,15 +121,27 @@ struct TemplateChoice {
 /// For example "contract_mma tile_m=64 tile_n=64".
 std::string to_string(const TemplateChoice& choice);
 
+struct Step;
+
+/// Repeats its steps `count` times or, if that is zero, while `control` holds a true Bool. With a
+/// count, `control` is an int64 for a GPU to count in; without it, each step is launched that
+/// often.
+struct LoopKernel {
+  std::vector<Step> steps;
+  int64_t count = 0;
+  BufferId control = -1;
+};
+
 struct Step {
   std::variant<PointwiseKernel, RowsKernel, SortKernel, ProductKernel, LibraryKernel,
-               AttentionKernel>
+               AttentionKernel, LoopKernel>
       kernel;
   TemplateChoice choice;
   std::string role;  ///< Such as "convolution": the start of the kernel's name.
   std::vector<std::string> origins;
   double operations = 0;
 
+  /// A loop has none of its own, but it reads and writes all that its steps do.
   std::vector<Body*> bodies();
   std::vector<const Body*> bodies() const;
   std::vector<BufferId> reads() const;

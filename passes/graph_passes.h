@@ -37,4 +37,7 @@ Graph split_planes(const Graph& graph);
 /// Folds a few very long rows in two rounds, so that the first can use the whole machine.
 Graph split_reductions(const Graph& graph);
 
+/// Sums a few very long rows in pieces, side by side.
+Graph split_scans(const Graph& graph);
+
 }  // namespace ingot

@@ -25,15 +25,45 @@ size_t best_fit(std::vector<std::pair<size_t, size_t>> taken, size_t start, size
   return best_gap == std::numeric_limits<size_t>::max() ? start : best;
 }
 
+/// The buffers that have a place, to be found by when they are alive.
+class Placed {
+ public:
+  explicit Placed(size_t steps) : alive_(steps / kPeriod + 1), born_(alive_.size()) {}
+
+  void add(const Life& life, size_t begin, size_t end) {
+    born_[life.first / kPeriod].push_back({life, begin, end});
+    for (int period = life.first / kPeriod + 1; period <= life.last / kPeriod; ++period)
+      alive_[period].push_back({life, begin, end});
+  }
+
+  std::vector<std::pair<size_t, size_t>> during(const Life& life) const {
+    std::vector<std::pair<size_t, size_t>> taken;
+    const auto take = [&](const std::vector<Entry>& entries) {
+      for (const auto& [other, begin, end] : entries) {
+        if (other.first <= life.last && life.first <= other.last) taken.emplace_back(begin, end);
+      }
+    };
+    take(alive_[life.first / kPeriod]);
+    for (int period = life.first / kPeriod; period <= life.last / kPeriod; ++period)
+      take(born_[period]);
+    return taken;
+  }
+
+ private:
+  static constexpr int kPeriod = 128;  ///< Steps.
+  struct Entry {
+    Life life;
+    size_t begin, end;
+  };
+  std::vector<std::vector<Entry>> alive_, born_;  ///< At the start of each period, and during it.
+};
+
 }  // namespace
 
-void prune_stores(Program& program) {
-  std::vector<bool> needed(program.buffers.size());
-  for (size_t id = 0; id < needed.size(); ++id)
-    needed[id] = program.buffers[id].kind == Buffer::Kind::Interface;
+void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {
   std::vector<Step> kept;
-  for (size_t position = program.steps.size(); position-- > 0;) {
-    Step& step = program.steps[position];
+  for (size_t position = steps.size(); position-- > 0;) {
+    Step& step = steps[position];
     for (Body* body : step.bodies()) {
       std::erase_if(body->stores, [&](const Store& store) { return !needed[store.place.buffer]; });
     }
@@ -43,7 +73,14 @@ void prune_stores(Program& program) {
     kept.push_back(std::move(step));
   }
   std::ranges::reverse(kept);
-  program.steps = std::move(kept);
+  steps = std::move(kept);
+}
+
+void prune_stores(Program& program) {
+  std::vector<bool> needed(program.buffers.size());
+  for (size_t id = 0; id < needed.size(); ++id)
+    needed[id] = program.buffers[id].kind == Buffer::Kind::Interface;
+  prune_stores(program.steps, needed);
   for (size_t id = 0; id < needed.size(); ++id) {
     if (!needed[id]) program.buffers[id] = {Buffer::Kind::Unused};
   }
@@ -76,17 +113,12 @@ void plan_memory(Program& program) {
                            [&](const Life& life) { return program.buffers[life.buffer].bytes(); });
 
   const size_t start = program.arena_bytes;
-  std::vector<std::vector<std::pair<size_t, size_t>>> taken_at(program.steps.size());
+  Placed placed(program.steps.size());
   for (const Life& life : lives) {
-    std::vector<std::pair<size_t, size_t>> taken;
-    for (int step = life.first; step <= life.last; ++step) {
-      taken.insert(taken.end(), taken_at[step].begin(), taken_at[step].end());
-    }
     Buffer& buffer = program.buffers[life.buffer];
-    buffer.offset = best_fit(std::move(taken), start, buffer.footprint());
+    buffer.offset = best_fit(placed.during(life), start, buffer.footprint());
     const size_t end = buffer.offset + buffer.footprint();
-    for (int step = life.first; step <= life.last; ++step)
-      taken_at[step].emplace_back(buffer.offset, end);
+    placed.add(life, buffer.offset, end);
     program.arena_bytes = std::max(program.arena_bytes, end);
   }
 }

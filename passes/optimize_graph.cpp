@@ -1,21 +1,29 @@
+#include "ir/loop.h"
 #include "ir/text.h"
 #include "passes/graph_passes.h"
 #include "passes/pipeline.h"
 
 namespace ingot {
 
-Graph optimize_graph(Graph graph, const PipelineOptions& options) {
+namespace {
+
+DType storage_for(Precision precision) {
+  if (precision == Precision::Fp16) return DType::F16;
+  return precision == Precision::Bf16 ? DType::BF16 : DType::F32;
+}
+
+Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& kept) {
   const auto step = [&](const char* pass, Graph result) {
     graph = std::move(result);
     verify(graph);
     if (options.dump) options.dump(pass, to_text(graph));
   };
-  const DType storage = options.precision == Precision::Fp16   ? DType::F16
-                        : options.precision == Precision::Bf16 ? DType::BF16
-                                                               : DType::F32;
+  const DType storage = storage_for(options.precision);
+  PipelineOptions quiet = options;
+  quiet.dump = nullptr;
 
-  verify(graph);
-  const NodeNames kept = nodes_to_keep(graph, options.keep_fp32, storage);
+  graph = change_loop_bodies(std::move(graph),
+                             [&](const Graph& body) { return run_passes(body, quiet, kept); });
   if (options.optimize) {
     // While zero points and scales are still as the importer wrote them.
     step("integer_products", find_integer_products(graph));
@@ -37,9 +45,18 @@ Graph optimize_graph(Graph graph, const PipelineOptions& options) {
   }
   if (options.optimize) step("split_planes", split_planes(graph));
   if (options.optimize) step("split_reductions", split_reductions(graph));
+  if (options.optimize) step("split_scans", split_scans(graph));
   // Last, because it copies weights, which are now at their smallest.
   if (options.optimize) step("merge_products", merge_products(graph));
   return graph;
+}
+
+}  // namespace
+
+Graph optimize_graph(Graph graph, const PipelineOptions& options) {
+  verify(graph);
+  const NodeNames kept = nodes_to_keep(graph, options.keep_fp32, storage_for(options.precision));
+  return run_passes(std::move(graph), options, kept);
 }
 
 }  // namespace ingot

@@ -1,8 +1,9 @@
-// If, Loop and Scan, resolved or unrolled while importing.
+// If, Loop and Scan, resolved or unrolled while importing where that is cheap, and else run on the
+// device.
 #include <algorithm>
 #include <set>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/device_flow.h"
 
 namespace ingot::frontend {
 namespace {
@@ -11,133 +12,228 @@ bool is_true(const Call& call, Value condition, std::string_view what) {
   return call.known(reshape(cast(condition, DType::Bool), {}), what).at(0).integer != 0;
 }
 
-/// Whether computing x can fail on an index, among the nodes after `last_outside`.
-bool can_fault(Value x, NodeId last_outside) {
-  Builder& builder = *x.builder;
-  std::set<NodeId> seen;
-  for (std::vector<NodeId> pending{x.id}; !pending.empty();) {
-    const NodeId id = pending.back();
+/// Whether making `outputs` needs no product and cannot fail, so that it may be done in vain.
+bool is_harmless(const Builder::Enclosure& enclosure, const Outputs& outputs) {
+  std::vector<Value> pending;
+  for (const Operand& output : outputs) {
+    pending.push_back(output.value);
+    for (const auto& entry : output.sizes) pending.push_back(entry.second);
+  }
+  for (std::set<NodeId> seen; !pending.empty();) {
+    const Value x = pending.back();
     pending.pop_back();
-    if (id <= last_outside || !seen.insert(id).second) continue;
-    const Node& node = builder.node(id);
-    const size_t first_index = node.inputs.size() - node.indexed_axes.size();
-    for (size_t i = 0; i < node.indexed_axes.size(); ++i) {
-      const auto indices = builder.evaluate({&builder, node.inputs[first_index + i]});
-      if (!indices) return true;
-      const int64_t size = builder.node(node.inputs[0]).shape[node.indexed_axes[i]];
-      const auto is_outside = [&](int64_t index) { return index < -size || index >= size; };
-      if (std::ranges::any_of(indices->integers(), is_outside)) return true;
+    if (enclosure.comes_from_outside(x.id) || !seen.insert(x.id).second) continue;
+    const Node& node = x.node();
+    if (node.op == Op::Contract || node.op == Op::Check || node.op == Op::Loop ||
+        !node.indexed_axes.empty()) {
+      return false;
     }
-    pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    for (const NodeId input : node.inputs) pending.push_back({x.builder, input});
   }
-  return false;
+  return true;
 }
 
-/// Computes both branches and selects, if that is the same as running one.
-std::optional<Outputs> select_between_branches(const Call& call, Value condition) {
-  const NodeId last_outside = call.newest_value();
-  Outputs yes;
-  Outputs no;
-  try {
-    yes = call.run(call.graph("then_branch"), {});
-    no = call.run(call.graph("else_branch"), {});
-  } catch (const InputError&) {
-    return std::nullopt;  // A branch need only make sense when it is taken.
-  }
-  require(yes.size() == no.size(), "its branches differ in their number of outputs");
-  for (size_t i = 0; i < yes.size(); ++i) {
-    if (yes[i].kind != Operand::Kind::Tensor || no[i].kind != Operand::Kind::Tensor) return {};
-    const Value a = yes[i].tensor(), b = no[i].tensor();
-    if (a.shape() != b.shape() || can_fault(a, last_outside) || can_fault(b, last_outside))
-      return {};
-    yes[i] = select(condition, a, b);
-  }
-  return yes;
-}
-
-Outputs import_if(const Call& call) {
-  const Value condition = reshape(call.input(0), {});
-  if (!call.builder().evaluate(condition)) {
-    if (auto outputs = select_between_branches(call, condition)) return *outputs;
-  }
-  const bool taken = is_true(
-      call, condition, "its branches cannot both be computed with equal shapes, so its condition");
+Outputs run_branch(const Call& call, bool taken) {
   return call.run(call.graph(taken ? "then_branch" : "else_branch"), {});
 }
 
+Outputs branch_at_run_time(const Call& call, Value condition) {
+  Outputs trials[2];
+  bool harmless = true;
+  for (const bool taken : {true, false}) {
+    const Builder::Enclosure enclosure(call.builder());
+    trials[taken] = run_branch(call, taken);
+    for (const Operand& output : trials[taken])
+      require(output.kind == Operand::Kind::Tensor, "a branch gives a value that is no tensor");
+    harmless = harmless && is_harmless(enclosure, trials[taken]);
+  }
+  const auto same_shape = [](const Operand& a, const Operand& b) {
+    return a.value.shape() == b.value.shape() || !a.sizes.empty() || !b.sizes.empty();
+  };
+  // An input that chooses between shapes is better frozen: every later size stays fixed.
+  require(std::ranges::equal(trials[0], trials[1], same_shape) || depends_on_data(condition),
+          "its branches give different shapes");
+  if (harmless) return select_between(call, condition, trials[true], trials[false]);
+  return branch_on_device(call, condition, trials[true], trials[false],
+                          [&](bool taken) { return run_branch(call, taken); });
+}
+
+Outputs import_if(const Call& call) {
+  const Value condition = reshape(cast(call.input(0), DType::Bool), {});
+  if (const auto known = constant_integer(condition)) return run_branch(call, *known != 0);
+  std::string obstacle;
+  try {
+    return branch_at_run_time(call, condition);
+  } catch (const InputError& error) {
+    if (depends_on_data(condition)) throw;
+    obstacle = error.what();  // A branch need only make sense when it is taken.
+  }
+  return run_branch(call, is_true(call, condition, obstacle + "; so its condition"));
+}
+
+/// The first of two ways to import a loop that works.
+Outputs on_device_or_unrolled(const std::function<Outputs()>& on_device,
+                              const std::function<Outputs()>& unrolled) {
+  std::string obstacle;
+  try {
+    return on_device();
+  } catch (const InputError& error) {
+    obstacle = error.what();
+  }
+  try {
+    return unrolled();
+  } catch (const InputError& error) {
+    if (obstacle == error.what()) throw;
+    refuse("it can neither run on the device (", obstacle, ") nor be unrolled: ", error.what());
+  }
+}
+
+void check_unrolled_steps(int64_t steps) {
+  require(steps <= kMaxUnrolledSteps, "it takes more than ", kMaxUnrolledSteps,
+          " steps, which is the most that are unrolled");
+}
+
 /// With no steps, the shape comes from the body's declaration.
-Value stack_steps(const Call& call, const std::vector<Value>& steps, const ValueInfo& declared,
-                  int64_t axis) {
-  if (!steps.empty()) return stack(steps, axis);
+Value stack_steps(const Call& call, const std::vector<Value>& steps, const ValueInfo& declared) {
+  if (!steps.empty()) return stack(steps, 0);
   if (!declared.dtype) refuse("it has no steps, and its body declares no type for an output");
   Shape shape;
   for (const Dimension& dim : declared.shape.value_or(std::vector<Dimension>{})) {
     shape.push_back(std::max<int64_t>(dim.size, 0));
   }
-  shape.insert(shape.begin() + normalize_axis(axis, static_cast<int>(shape.size()) + 1), 0);
+  shape.insert(shape.begin(), 0);
   return call.builder().full(shape, Scalar::of(*declared.dtype, 0));
 }
 
-Outputs loop(const Call& call) {
-  Builder& builder = call.builder();
-  const ModelGraph& body = call.graph("body");
-  std::vector<Operand> state;
-  for (size_t i = 2; i < call.input_count(); ++i) state.push_back(call.operand(i));
-  const size_t first_scanned = 1 + state.size();
-  require(body.outputs.size() >= first_scanned, "its body has too few outputs");
-  std::vector<std::vector<Value>> scanned(body.outputs.size() - first_scanned);
+class Loop {
+ public:
+  explicit Loop(const Call& call)
+      : call_(call), builder_(call.builder()), body_(call.graph("body")) {
+    const Value yes = mask(builder_, {}, {});
+    trips_ = call.has_input(0) ? integer_scalar(call.input(0))
+                               : builder_.full({}, Scalar::highest(DType::I64));
+    starts_ = call.has_input(1) ? reshape(cast(call.input(1), DType::Bool), {}) : yes;
+    for (size_t i = 2; i < call.input_count(); ++i) initial_.push_back(call.operand(i));
+    require(body_.outputs.size() > initial_.size(), "its body has too few outputs");
+  }
 
-  const int64_t trips = call.has_input(0) ? call.known_integer(0, "its trip count") : INT64_MAX;
-  Value condition =
-      call.has_input(1) ? call.input(1) : builder.full({}, Scalar::of(DType::Bool, 1));
-  for (int64_t step = 0; step < trips; ++step) {
-    if (!is_true(call, condition, "its condition")) break;
-    check_unrolled_steps(step + 1);
-    const Value counter = builder.full({}, Scalar::of_integer(DType::I64, step));
-    const Outputs results = call.run(body, joined({counter, condition}, state));
-    condition = results[0].tensor();
-    state = part<Operand>(results, 1, first_scanned);
+  Outputs import() const {
+    {
+      const Builder::Enclosure enclosure(builder_);
+      if (std::optional<Outputs> outputs = unroll(true)) return *outputs;
+    }
+    return on_device_or_unrolled(
+        [&] {
+          return loop_on_device(
+              call_, trips_, starts_, initial_,
+              [&](Value number, const Outputs& carried) { return step(number, carried); });
+        },
+        [&] { return unroll(false).value(); });
+  }
+
+ private:
+  Outputs step(Value number, const Outputs& carried) const {
+    // Bodies declare these two as scalars or as vectors of one element.
+    const auto as_declared = [&](Value x, size_t i) {
+      const bool is_vector =
+          i < body_.inputs.size() && body_.inputs[i].shape && body_.inputs[i].shape->size() == 1;
+      return is_vector ? reshape(x, {1}) : x;
+    };
+    return call_.run(
+        body_,
+        joined<Operand>({as_declared(number, 0), as_declared(mask(builder_, {}, {}), 1)}, carried));
+  }
+
+  /// With `only_if_short`, gives up unless the loop is known to end within a few steps.
+  std::optional<Outputs> unroll(bool only_if_short) const {
+    if (only_if_short && !constant_integer(trips_)) return std::nullopt;
+    const int64_t trips = call_.known(trips_, "its trip count").at(0).integer;
+    Outputs state = initial_;
+    const size_t first_scanned = 1 + state.size();
+    std::vector<std::vector<Value>> scanned(body_.outputs.size() - first_scanned);
+    Value condition = starts_;
+    for (int64_t number = 0; number < trips; ++number) {
+      if (only_if_short && !builder_.evaluate(condition)) return std::nullopt;
+      if (!is_true(call_, condition, "its condition")) break;
+      if (only_if_short && number == kAlwaysUnrolledSteps) return std::nullopt;
+      check_unrolled_steps(number + 1);
+      const Outputs results = step(Extent{number}.size(builder_), state);
+      condition = results[0].tensor();
+      std::copy_n(results.begin() + 1, state.size(), state.begin());
+      for (size_t i = 0; i < scanned.size(); ++i) {
+        if (only_if_short && !results[first_scanned + i].sizes.empty()) return std::nullopt;
+        scanned[i].push_back(results[first_scanned + i].tensor());
+      }
+    }
     for (size_t i = 0; i < scanned.size(); ++i)
-      scanned[i].push_back(results[first_scanned + i].tensor());
+      state.emplace_back(stack_steps(call_, scanned[i], body_.outputs[first_scanned + i]));
+    return state;
   }
-  Outputs outputs(state.begin(), state.end());
-  for (size_t i = 0; i < scanned.size(); ++i) {
-    outputs.emplace_back(stack_steps(call, scanned[i], body.outputs[first_scanned + i], 0));
-  }
-  return outputs;
-}
+
+  const Call& call_;
+  Builder& builder_;
+  const ModelGraph& body_;
+  Value trips_, starts_;
+  Outputs initial_;
+};
+
+Outputs loop(const Call& call) { return Loop(call).import(); }
 
 Outputs scan_values(const Call& call, const std::vector<Value>& inputs) {
+  Builder& builder = call.builder();
   const ModelGraph& body = call.graph("body");
   const int64_t count = call.integer("num_scan_inputs");
   require(count > 0 && count <= std::ssize(inputs), "'num_scan_inputs' does not fit its inputs");
   const size_t states = inputs.size() - count;
   require(body.outputs.size() >= states, "its body has too few outputs");
-  std::vector<std::vector<Value>> scanned(body.outputs.size() - states);
+  const size_t stacks = body.outputs.size() - states;
   const Integers axes = call.integers("scan_input_axes", count, 0);
   const Integers backwards =
       call.integers(call.opset() < 9 ? "directions" : "scan_input_directions", count, 0);
-  const Integers output_axes = call.integers("scan_output_axes", scanned.size(), 0);
-  const Integers output_backwards = call.integers("scan_output_directions", scanned.size(), 0);
-
+  const Integers output_axes = call.integers("scan_output_axes", stacks, 0);
+  const Integers output_backwards = call.integers("scan_output_directions", stacks, 0);
   const int64_t length = inputs[states].dim(axes[0]);
-  check_unrolled_steps(length);
-  Outputs state(inputs.begin(), inputs.end() - count);
-  for (int64_t step = 0; step < length; ++step) {
+  const Outputs initial(inputs.begin(), inputs.end() - count);
+
+  const auto step = [&](Value number, Outputs arguments) {
     for (int64_t i = 0; i < count; ++i) {
       const Value x = inputs[states + i];
       require(x.dim(axes[i]) == length, "its scanned inputs differ in length");
-      state.emplace_back(pick(x, axes[i], backwards[i] != 0 ? length - 1 - step : step));
+      const Value position = backwards[i] != 0 ? static_cast<double>(length - 1) - number : number;
+      arguments.emplace_back(builder.take(x, position, axes[i]));
     }
-    state = call.run(body, state);
-    for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(state[states + i].tensor());
-    state.resize(states);
+    return call.run(body, arguments);
+  };
+  const auto unrolled = [&] {
+    check_unrolled_steps(length);
+    std::vector<std::vector<Value>> scanned(stacks);
+    Outputs state = initial;
+    for (int64_t number = 0; number < length; ++number) {
+      state = step(Extent{number}.size(builder), state);
+      for (size_t i = 0; i < stacks; ++i) scanned[i].push_back(state[states + i].tensor());
+      state.resize(states);
+    }
+    for (size_t i = 0; i < stacks; ++i)
+      state.emplace_back(stack_steps(call, scanned[i], body.outputs[states + i]));
+    return state;
+  };
+  const auto on_device = [&] {
+    const Value yes = mask(builder, {}, {});
+    return loop_on_device(call, Extent{length}.size(builder), yes, initial,
+                          [&](Value number, const Outputs& state) {
+                            Outputs results = step(number, state);
+                            results.insert(results.begin(), yes);
+                            return results;
+                          });
+  };
+  Outputs outputs =
+      length <= kAlwaysUnrolledSteps ? unrolled() : on_device_or_unrolled(on_device, unrolled);
+  for (size_t i = 0; i < stacks; ++i) {
+    const Value stacked = outputs[states + i].tensor();
+    outputs[states + i] =
+        builder.move_axis(output_backwards[i] != 0 ? flip(stacked, 0) : stacked, 0, output_axes[i]);
   }
-  for (size_t i = 0; i < scanned.size(); ++i) {
-    if (output_backwards[i] != 0) std::ranges::reverse(scanned[i]);
-    state.emplace_back(stack_steps(call, scanned[i], body.outputs[states + i], output_axes[i]));
-  }
-  return state;
+  return outputs;
 }
 
 /// Opset 8 gives every value a batch axis.
@@ -162,19 +258,8 @@ Outputs scan(const Call& call) {
 
 }  // namespace
 
-void check_unrolled_steps(int64_t steps) {
-  require(steps <= kMaxUnrolledSteps, "it takes more than ", kMaxUnrolledSteps,
-          " steps, which is the most that are unrolled");
-}
-
 Operators control_flow_operators() {
-  return {
-      {"If", import_if,
-       "With a run-time condition both branches are computed, so they must give equal shapes and "
-       "use no run-time indices."},
-      {"Loop", loop, "Unrolled. The trip count and the condition must be known when compiling."},
-      {"Scan", scan, "Unrolled. No `sequence_lens`."},
-  };
+  return {{"If", import_if}, {"Loop", loop}, {"Scan", scan, "No `sequence_lens`."}};
 }
 
 }  // namespace ingot::frontend

@@ -120,9 +120,6 @@ using Activation = std::function<Value(Value)>;
 Activation named_activation(std::string name, std::vector<double>& alphas,
                             std::vector<double>& betas);
 
-/// Refuses more than kMaxUnrolledSteps.
-void check_unrolled_steps(int64_t steps);
-
 /// Reads the attributes of Conv, and adds no bias.
 Value convolve(const Call& call, Value x, Value weight);
 /// Reads the attributes of AveragePool.

@@ -119,46 +119,13 @@ Outputs reverse_sequence(const Call& call) {
   return take_along(x, call.builder().broadcast(source, x.shape()), time);
 }
 
-/// The flat positions of the true elements. Their number is a size, so it must be known now.
-Integers true_positions(const Call& call, Value x) {
-  const std::optional<Tensor> flags = call.builder().evaluate(cast(x, DType::Bool));
-  if (!flags) refuse("the size of its result depends on data, which is not supported");
-  Integers positions;
-  for (int64_t i = 0, count = flags->count(); i < count; ++i) {
-    if (flags->at(i).integer != 0) positions.push_back(i);
-  }
-  return positions;
-}
-
-Outputs non_zero(const Call& call) {
-  const Shape shape = call.input(0).rank() == 0 ? Shape{1} : call.input(0).shape();
-  const Integers positions = true_positions(call, call.input(0));
-  const Integers strides = row_major_strides(shape);
-  Integers coords;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const int64_t position : positions)
-      coords.push_back(position / strides[axis] % shape[axis]);
-  }
-  return reshape(integer_constant(call.builder(), coords),
-                 {std::ssize(shape), std::ssize(positions)});
-}
-
-Outputs compress(const Call& call) {
-  Value x = call.input(0);
-  if (!call.has("axis")) x = reshape(x, {x.node().count()});
-  const Value kept = integer_constant(call.builder(), true_positions(call, call.input(1, 1)));
-  return call.builder().take(x, kept, call.axis(x.rank(), 0));
-}
-
 }  // namespace
 
 Operators indexing_operators() {
   return {
-      {"Compress", compress, "The condition must be constant."},
       {"Gather", gather},
       {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
-      {"NonZero", non_zero, "The input must be constant."},
       {"ReverseSequence", reverse_sequence},
       {"Scatter", scatter_elements},
       {"ScatterElements", scatter_elements},

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "frontend/ops/formulas.h"
+#include "frontend/scope.h"
 #include "ir/elements.h"
 
 namespace ingot::frontend {
@@ -13,7 +14,7 @@ constexpr int64_t kMostDraws = int64_t{1} << 28;
 /// Nodes without a seed must still differ from each other.
 uint32_t seed_of(const Call& call, std::optional<double> given) {
   call.notice("its random numbers are drawn while compiling, and are the same in every run");
-  if (!given) return static_cast<uint32_t>(call.newest_value()) * 0x9E3779B1U + 1;
+  if (!given) return static_cast<uint32_t>(call.scope().context().imported_nodes) * 0x9E3779B1U + 1;
   return static_cast<uint32_t>(rt::convert<int64_t>(*given));
 }
 

@@ -1,8 +1,11 @@
-// RNN, GRU and LSTM, unrolled over time.
-#include "frontend/ops/formulas.h"
+// RNN, GRU and LSTM. A long sequence is a loop on the device, over blocks of a few steps.
+#include "frontend/device_flow.h"
 
 namespace ingot::frontend {
 namespace {
+
+/// Steps in a block. They share the kernels that count, store and carry.
+constexpr int64_t kBlockSteps = 8;
 
 /// The hidden state, then for an LSTM the cell state.
 using State = std::vector<Value>;
@@ -76,10 +79,9 @@ class Layer {
     require(call.input(1).shape() == Shape{directions_, rows, x_.dim(2)} &&
                 call.input(2).shape() == Shape{directions_, rows, hidden_},
             "the weights do not fit the input, the direction and the hidden size");
-    check_unrolled_steps(x_.dim(0));
   }
 
-  Outputs unroll() {
+  Outputs import() {
     std::vector<std::vector<Value>> results(1 + kind_.states);
     for (int64_t direction = 0; direction < directions_; ++direction) {
       const std::vector<Value> one = run(direction);
@@ -138,25 +140,69 @@ class Layer {
     Value projected = matmul(x_, swap_last_axes(parameter(1, direction)));
     if (cell.bias) projected = projected + slice(parameter(3, direction), 0, 0, projected.dim(2));
 
-    const int64_t length = x_.dim(0);
+    Value times = arange(call_.builder(), DType::I64, x_.dim(0));
+    const bool backwards = direction == 1 || direction_ == "reverse";
+    if (backwards) {
+      projected = flip(projected, 0);
+      times = flip(times, 0);
+    }
+
     State state = initial_state(direction);
-    std::vector<Value> hidden(length);
-    for (int64_t step = 0; step < length; ++step) {
-      const int64_t t = direction == 1 || direction_ == "reverse" ? length - 1 - step : step;
-      State next = kind_.step(call_, cell, pick(projected, 0, t), state);
-      hidden[t] = next[0];
-      if (call_.has_input(4)) {
-        const Value active = along(call_.input(4), 0, 2) > static_cast<double>(t);
-        hidden[t] = select(active, next[0], 0.0);
-        for (size_t i = 0; i < next.size(); ++i) next[i] = select(active, next[i], state[i]);
-      }
-      state = std::move(next);
+    std::vector<Value> hidden;
+    const int64_t length = x_.dim(0);
+    const int64_t blocks = length > kAlwaysUnrolledSteps ? length / kBlockSteps : 0;
+    const int64_t looped = blocks * kBlockSteps;
+    if (blocks > 0) hidden.push_back(run_blocks(cell, blocks, projected, times, state));
+    if (looped < length || length == 0) {
+      hidden.push_back(run_steps(cell, slice(projected, 0, looped, length - looped),
+                                 slice(times, 0, looped, length - looped), state));
     }
     if (call_.has_input(4)) {
       // Like ONNX Runtime, gives zeros for an empty sequence.
       for (Value& last : state) last = select(along(call_.input(4), 0, 2) > 0.0, last, 0.0);
     }
-    return joined({stack(hidden, 0)}, state);
+    const Value all = call_.builder().concat(hidden, 0);
+    return joined({backwards ? flip(all, 0) : all}, state);
+  }
+
+  /// Moves `state` on, and returns the hidden state after each step.
+  Value run_steps(const Cell& cell, Value projected, Value times, State& state) const {
+    std::vector<Value> hidden;
+    for (int64_t step = 0; step < times.dim(0); ++step) {
+      State next = kind_.step(call_, cell, pick(projected, 0, step), state);
+      hidden.push_back(next[0]);
+      if (call_.has_input(4)) {
+        const Value active = pick(times, 0, step) < along(cast(call_.input(4), DType::I64), 0, 2);
+        hidden.back() = select(active, next[0], 0.0);
+        for (size_t i = 0; i < next.size(); ++i) next[i] = select(active, next[i], state[i]);
+      }
+      state = std::move(next);
+    }
+    return stack(hidden, 0);
+  }
+
+  Value run_blocks(const Cell& cell, int64_t blocks, Value projected, Value times,
+                   State& state) const {
+    Builder& builder = call_.builder();
+    const auto in_blocks = [&](Value x) {
+      return reshape(slice(x, 0, 0, blocks * kBlockSteps),
+                     joined({blocks, kBlockSteps}, part(x.shape(), 1)));
+    };
+    const Value all_projected = in_blocks(projected), first_times = slice(times, 0, 0, kBlockSteps);
+    const Value stride = pick(times, 0, kBlockSteps) - pick(times, 0, 0);
+    const Value yes = mask(builder, {}, {});
+    const BodyImport body = [&](Value block, const Outputs& carried) {
+      State next;
+      for (const Operand& operand : carried) next.push_back(operand.tensor());
+      const Value hidden = run_steps(cell, builder.take(all_projected, block, 0),
+                                     first_times + block * stride, next);
+      const std::vector<Value> results = joined(joined({yes}, next), {hidden});
+      return Outputs(results.begin(), results.end());
+    };
+    const Outputs last = loop_on_device(call_, Extent{blocks}.size(builder), yes,
+                                        {state.begin(), state.end()}, body);
+    for (size_t i = 0; i < state.size(); ++i) state[i] = last[i].tensor();
+    return reshape(last.back().tensor(), {blocks * kBlockSteps, x_.dim(1), hidden_});
   }
 
   const Call& call_;
@@ -169,20 +215,18 @@ class Layer {
   std::vector<double> betas_;
 };
 
-Outputs rnn(const Call& call) { return Layer(call, {1, 1, {"Tanh"}, rnn_step}).unroll(); }
+Outputs rnn(const Call& call) { return Layer(call, {1, 1, {"Tanh"}, rnn_step}).import(); }
 
 Outputs gru(const Call& call) {
-  return Layer(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).unroll();
+  return Layer(call, {3, 1, {"Sigmoid", "Tanh"}, gru_step}).import();
 }
 
 Outputs lstm(const Call& call) {
-  return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).unroll();
+  return Layer(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}).import();
 }
 
 }  // namespace
 
-Operators recurrent_operators() {
-  return {{"GRU", gru, "Unrolled."}, {"LSTM", lstm, "Unrolled."}, {"RNN", rnn, "Unrolled."}};
-}
+Operators recurrent_operators() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
 
 }  // namespace ingot::frontend

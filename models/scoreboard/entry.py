@@ -20,6 +20,7 @@ from models.scoreboard.processes import StepFailed, Worker, run
 from models.scoreboard.report import Result
 
 RUN_SECONDS = 40
+REPEAT_SECONDS = 0.2  # Each repeat copies and compares all the outputs.
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,9 @@ class Entry:
             self.result.failures.append(message)
             self.say(f"FAILED {message}")
 
-    def execute(self, step: str, *arguments: str | Path) -> str:
+    def execute(self, step: str, *arguments: str | Path, runs: int = 1) -> str:
         command: list[str | Path] = [self.program, "--data", self.folder / "sample", *arguments]
-        return run(step, command, RUN_SECONDS, self.log)
+        return run(step, command, RUN_SECONDS + runs * REPEAT_SECONDS, self.log)
 
     def prepare(self) -> None:
         """Everything that may share the machine with other workloads."""
@@ -118,7 +119,7 @@ class Entry:
         shutil.rmtree(actual, ignore_errors=True)
         repeat = ["--repeat", str(self.settings.repeat)] if self.settings.repeat > 1 else []
         with GpuLock().hold(exclusive=False):
-            self.execute("run", "--output", actual, *repeat)
+            self.execute("run", "--output", actual, *repeat, runs=self.settings.repeat)
         self.runs = True
         pairs = []
         for index, theirs in enumerate(self.their_errors):

@@ -108,6 +108,12 @@ class Planner {
       case Op::Scatter:
         open(id, Group::Kind::Scatter);
         break;
+      case Op::Loop:
+        open(id, Group::Kind::Loop);
+        break;
+      case Op::Result:
+        enter(id, plan_.group_of[node.inputs[0]], {});
+        break;
       default:
         place_pointwise(id);
     }

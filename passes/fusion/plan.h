@@ -12,7 +12,7 @@ namespace ingot {
 
 /// One kernel: an anchor, and the later nodes that can be computed where its elements are.
 struct Group {
-  enum class Kind : uint8_t { Pointwise, Rows, Product, Attention, Scan, Sort, Scatter };
+  enum class Kind : uint8_t { Pointwise, Rows, Product, Attention, Scan, Sort, Scatter, Loop };
 
   Kind kind = Kind::Pointwise;
   std::vector<NodeId> members;  ///< The anchor first.

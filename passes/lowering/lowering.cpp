@@ -21,34 +21,19 @@ Place Storage::at(const Coords& coords) const {
   return {buffer, flatten(select(coords, order), select(shape, order))};
 }
 
-Lowering::Lowering(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options)
-    : graph(graph), plan(plan), options(options), users(graph.users()), stored_(graph.size()) {
-  program.target = options.target;
-  program.precision = options.precision;
-  const auto port_for = [&](const std::string& name, const Node& node) {
-    return Port{name, node.dtype, node.shape,
-                add_buffer({Buffer::Kind::Interface, node.dtype, node.count()})};
-  };
-  for (const GraphInput& input : graph.inputs) {
-    if (input.frozen) {
-      program.inputs.push_back(
-          {input.name, input.frozen->dtype, input.frozen->shape, -1, input.frozen});
-    } else {
-      const Node& node = graph[input.node];
-      program.inputs.push_back(port_for(input.name, node));
-      assign(input.node, {program.inputs.back().buffer, node.shape, natural_order(node.rank())});
-    }
-  }
-  for (const GraphOutput& output : graph.outputs) {
-    output_of_.emplace(output.node, program.outputs.size());
-    program.outputs.push_back(port_for(output.name, graph[output.node]));
-  }
-}
+Lowering::Lowering(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options,
+                   Program start)
+    : graph(graph),
+      plan(plan),
+      options(options),
+      users(graph.users()),
+      program(std::move(start)),
+      stored_(graph.size()) {}
 
 const Storage& Lowering::allocate(NodeId id, AxisOrder order) {
   const Node& node = graph[id];
   if (const auto output = output_of_.find(id); output != output_of_.end()) {
-    assign(id, {program.outputs[output->second].buffer, node.shape, natural_order(node.rank())});
+    assign(id, {output->second, node.shape, natural_order(node.rank())});
   } else {
     assign(id, {add_buffer({Buffer::Kind::Temporary, node.dtype, node.count()}), node.shape,
                 std::move(order)});
@@ -120,8 +105,9 @@ void Lowering::add_step(Step step, const std::vector<NodeId>& nodes) {
   program.steps.push_back(std::move(step));
 }
 
-Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options) {
-  Lowering lowering(graph, plan, options);
+void Lowering::lower_into(const std::vector<BufferId>& outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) output_of_.emplace(graph.outputs[i].node, outputs[i]);
+  Lowering& lowering = *this;
   CacheWrites cache_writes(lowering);
   for (int group = 0; group < std::ssize(plan.groups); ++group) {
     if (cache_writes.take(group)) continue;
@@ -147,19 +133,53 @@ Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions&
       case Group::Kind::Scatter:
         lower_scatter(lowering, group);
         break;
+      case Group::Kind::Loop:
+        lower_loop(lowering, group);
+        break;
     }
   }
   cache_writes.finish();
   // What is left are outputs that repeat an input, a constant or another output.
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const NodeId id = graph.outputs[i].node;
-    const BufferId buffer = lowering.program.outputs[i].buffer;
+    const BufferId buffer = outputs[i];
     const Storage* stored = lowering.find(id);
     if (graph[id].count() > 0 && (!stored || stored->buffer != buffer)) {
       lower_copy(lowering, id, graph[id].shape, {variables(graph[id].shape), {}}, buffer);
     }
   }
-  return std::move(lowering.program);
+}
+
+Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options) {
+  Lowering lowering(graph, plan, options, {options.target, options.precision});
+  Program& program = lowering.program;
+  const auto port_for = [&](const std::string& name, const Node& node) {
+    return Port{name, node.dtype, node.shape,
+                lowering.add_buffer({Buffer::Kind::Interface, node.dtype, node.count()})};
+  };
+  for (const GraphInput& input : graph.inputs) {
+    if (input.frozen) {
+      program.inputs.push_back(
+          {input.name, input.frozen->dtype, input.frozen->shape, -1, input.frozen});
+    } else {
+      const Node& node = graph[input.node];
+      program.inputs.push_back(port_for(input.name, node));
+      lowering.assign(input.node,
+                      {program.inputs.back().buffer, node.shape, natural_order(node.rank())});
+    }
+  }
+  std::vector<BufferId> outputs;
+  for (const GraphOutput& output : graph.outputs) {
+    const Port port = port_for(output.name, graph[output.node]);
+    outputs.push_back(port.buffer);
+    if (output.shape_of < 0) {
+      program.outputs.push_back(port);
+    } else {
+      program.outputs[output.shape_of].size_buffer = port.buffer;
+    }
+  }
+  lowering.lower_into(outputs);
+  return std::move(program);
 }
 
 }  // namespace ingot

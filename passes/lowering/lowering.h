@@ -25,13 +25,18 @@ struct Storage {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options);
+  /// Adds to `start`, which for a loop's body is the program around it.
+  Lowering(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options,
+           Program start);
 
   const Graph& graph;
   const FusionPlan& plan;
   const PipelineOptions& options;
   const std::vector<std::vector<NodeId>> users;
   Program program;
+
+  /// Adds all the steps, once the inputs are assigned. `outputs` has a buffer for each output.
+  void lower_into(const std::vector<BufferId>& outputs);
 
   const Storage* find(NodeId id) const { return stored_[id] ? &*stored_[id] : nullptr; }
   /// A graph output gets its own row-major buffer, whatever the order asked for.
@@ -49,7 +54,7 @@ class Lowering {
 
  private:
   std::vector<std::optional<Storage>> stored_;
-  std::map<NodeId, size_t> output_of_;
+  std::map<NodeId, BufferId> output_of_;
   std::multimap<const std::byte*, BufferId> weights_;
 };
 
@@ -62,6 +67,7 @@ void lower_rows(Lowering& lowering, int group);
 void lower_scan(Lowering& lowering, int group);
 void lower_sort(Lowering& lowering, int group);
 void lower_scatter(Lowering& lowering, int group);
+void lower_loop(Lowering& lowering, int group);
 void lower_product(Lowering& lowering, int group);
 void lower_attention(Lowering& lowering, int group);
 

@@ -183,10 +183,11 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
   }
 
   std::vector<TemplateChoice> candidates;
-  if (kernel.element != DType::F32 || options.precision == Precision::Tf32) {
-    const bool wgmma = target.has_wgmma() && !options.portable_kernels && is_half(kernel.element);
-    candidates =
-        wgmma ? wgmma_candidates(target, kernel, epilogue) : mma_candidates(target, kernel, false);
+  const bool exact = kernel.element == DType::F32 && options.precision != Precision::Tf32;
+  if (target.has_wgmma() && !options.portable_kernels && is_float(kernel.element)) {
+    candidates = wgmma_candidates(target, kernel, epilogue, exact);
+  } else if (!exact) {
+    candidates = mma_candidates(target, kernel, false);
   } else {
     // Three tf32 products beat plain fp32 only on data-centre chips, whose tensor cores are wide.
     candidates = simt_candidates(target, kernel);

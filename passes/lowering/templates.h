@@ -33,9 +33,10 @@ bool suits_matrix_vector(const Target& target, const ProductKernel& kernel);
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
                              const EpilogueLoad& epilogue, int least_lanes);
 
-/// The wgmma configurations that suit the product, by rising estimated time.
+/// The wgmma configurations that suit the product, by rising estimated time. With `split_tf32`
+/// they keep float32's accuracy.
 std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
-                                             const EpilogueLoad& epilogue);
+                                             const EpilogueLoad& epilogue, bool split_tf32);
 
 /// The first candidate, unless a tuner knows better.
 TemplateChoice pick(const PipelineOptions& options, const std::string& problem,

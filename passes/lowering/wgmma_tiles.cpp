@@ -20,10 +20,12 @@ struct Tiling {
 
 class CostModel {
  public:
-  CostModel(const Target& target, const ProductKernel& kernel, const EpilogueLoad& epilogue)
+  CostModel(const Target& target, const ProductKernel& kernel, const EpilogueLoad& epilogue,
+            bool split_tf32)
       : target_(target),
         kernel_(kernel),
         epilogue_(epilogue),
+        split_tf32_(split_tf32),
         steps_(ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), kRowBytes)),
         gathered_(std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {}
 
@@ -65,6 +67,9 @@ class CostModel {
       for (const int cluster : {1, 2})
         add({192, n, 3, 1, false, cluster, 1}, target_.shared_memory);
     }
+    if (split_tf32_) {
+      for (const int n : {32, 64, 96}) add({128, n, 2, 1, false, 1, 1}, target_.shared_memory);
+    }
     for (const int n : {32, 64, 128})
       add({n < 128 ? 128 : 64, n, 2, 1, n == 128, 1, 2}, target_.shared_memory / 2 - 1024);
     std::ranges::stable_sort(ranked_, {}, &std::pair<double, TemplateChoice>::first);
@@ -84,8 +89,13 @@ class CostModel {
 
   void add(Tiling t, int shared_bytes) {
     const int64_t own_steps = ceil_div(steps_, t.split), blocks = tiles(t) * t.split;
-    const int inbox = t.split > 1 ? (t.m + 16 * t.split) * t.n * 4 : 0;
-    const int fit = (shared_bytes - inbox - 512) / ((t.m + t.n) * kRowBytes);
+    // Split floats need twice the sums, and two more stages for their low parts.
+    if (split_tf32_ && (t.ping_pong || t.m != 64 * t.consumers ||
+                        t.n > (t.consumers > 2 ? 64 : 128) || t.cluster > 1 || t.resident > 1))
+      return;
+    const int extra = (t.split > 1 ? (t.m + 16 * t.split) * t.n * 4 : 0) +
+                      (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0);
+    const int fit = (shared_bytes - extra - 512) / ((t.m + t.n) * kRowBytes);
     t.stages = static_cast<int>(
         std::min<int64_t>(fit, t.resident > 0 ? 8 : std::min<int64_t>(own_steps, 16)));
     if (t.stages < std::min<int64_t>(t.resident > 0 ? 3 : own_steps, 3) || t.split > steps_) return;
@@ -104,7 +114,8 @@ class CostModel {
                            {"ping_pong", t.ping_pong},
                            {"cluster_m", t.cluster},
                            {"blocks", t.resident * target_.multiprocessors}}};
-    ranked_.emplace_back(cycles(t, t.stages * (t.m + t.n) * kRowBytes + inbox), std::move(choice));
+    if (split_tf32_) choice.fields.emplace_back("split_tf32", 1);
+    ranked_.emplace_back(cycles(t, t.stages * (t.m + t.n) * kRowBytes + extra), std::move(choice));
   }
 
   double cycles(const Tiling& t, int shared_bytes) const {
@@ -114,7 +125,12 @@ class CostModel {
     const double slots = target_.multiprocessors * (t.split > 2 && !leaves_room ? 0.9 : 1.0);
     const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
     const double bytes_per_cycle = std::min(56.0, 5200 / active);
-    const double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, 18 + t.n / 4.0);
+    double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, 18 + t.n / 4.0);
+    if (split_tf32_) {
+      // Splitting reads a stage once and writes it twice, beside the instructions' own reads.
+      const double shared_traffic = t.m / 64.0 * 12 * (16 + t.n / 4.0) + 3.0 * (t.m + t.n);
+      multiply = std::max(3 * multiply, shared_traffic) + 120 + t.n / 2.0;
+    }
     const double load =
         (t.m * (gathered_ ? 1.6 : 1.0) + 1.0 * t.n / t.cluster) * kRowBytes / bytes_per_cycle;
     const double main =
@@ -125,8 +141,8 @@ class CostModel {
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
     const double arithmetic =
         elements * (2 + 1.0 * epilogue_.operations / kernel_.parts) / (warpgroups > 1 ? 100 : 70);
-    const double traffic =
-        elements * 2 * (1 + epilogue_.tensors_read) / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
+    const double traffic = elements * static_cast<double>(size_of(kernel_.element)) *
+                           (1 + epilogue_.tensors_read) / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
     const double stalls =
         55.0 * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
@@ -148,6 +164,7 @@ class CostModel {
   const Target& target_;
   const ProductKernel& kernel_;
   const EpilogueLoad& epilogue_;
+  bool split_tf32_;
   int64_t steps_;
   bool gathered_;
   std::vector<std::pair<double, TemplateChoice>> ranked_;
@@ -156,8 +173,8 @@ class CostModel {
 }  // namespace
 
 std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
-                                             const EpilogueLoad& epilogue) {
-  return CostModel(target, kernel, epilogue).candidates();
+                                             const EpilogueLoad& epilogue, bool split_tf32) {
+  return CostModel(target, kernel, epilogue, split_tf32).candidates();
 }
 
 }  // namespace ingot

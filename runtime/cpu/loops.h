@@ -1,4 +1,4 @@
-// The CPU's pointwise, row and sort templates: the same functors, in threaded loops.
+// The CPU's pointwise, row, sort and loop templates: the same functors, in threaded loops.
 #pragma once
 
 #include <cstdlib>
@@ -57,6 +57,16 @@ void launch_sort(const F& functor, const Context& context) {
       qsort_r(positions, F::Columns, sizeof(int64_t), compare, &line);
     }
   });
+}
+
+inline void launch_times(int64_t count, const Context& context, void (*body)(const Context&)) {
+  for (int64_t step = 0; step < count; ++step) body(context);
+}
+
+/// A run ends at its first fault, since what follows from one might never end.
+inline void launch_while(const bool* condition, const Context& context,
+                         void (*body)(const Context&)) {
+  while (*condition && *context.fault == 0) body(context);
 }
 
 }  // namespace ingot::rt

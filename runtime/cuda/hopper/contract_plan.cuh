@@ -13,9 +13,10 @@ struct WgmmaConfig {
   int consumers = 1;  ///< Warpgroups that multiply. Each takes a multiple of 64 rows.
   int stages = 4;     ///< Buffers in the ring. One holds 128 bytes of k for a tile of A and of B.
   int split_k = 1;    ///< Blocks of a cluster that share one tile's k. Not with `blocks`.
-  bool ping_pong = false;  ///< Two consumers take whole tiles in turn, instead of sharing each.
-  int cluster_m = 1;       ///< 2 makes two blocks, one above the other, share their loads of B.
-  int blocks = 0;          ///< The size of a persistent grid, or 0 for one tile a block.
+  bool ping_pong = false;   ///< Two consumers take whole tiles in turn, instead of sharing each.
+  int cluster_m = 1;        ///< 2 makes two blocks, one above the other, share their loads of B.
+  int blocks = 0;           ///< The size of a persistent grid, or 0 for one tile a block.
+  bool split_tf32 = false;  ///< For float: three tf32 products, which give fp32 accuracy.
 };
 
 namespace hopper {
@@ -31,6 +32,7 @@ struct ContractPlan {
   static constexpr int SplitK = Config.split_k, ClusterM = Config.cluster_m;
   static constexpr int ClusterBlocks = SplitK * ClusterM;
   static constexpr bool PingPong = Config.ping_pong;
+  static constexpr bool SplitTf32 = Config.split_tf32;
   static constexpr bool GathersA = std::is_same_v<LayoutA, GatheredOperand>;
   static constexpr bool WindowsA = std::is_same_v<LayoutA, ImageOperand>;
 
@@ -57,16 +59,18 @@ struct ContractPlan {
   static constexpr int PieceBytes = 16 * Epilogue::BlockWidth * sizeof(float);
   static constexpr int PiecesPerRank = divide_up(Pieces, SplitK);
 
-  // Shared memory: the stages, the inbox of partial sums, then the barriers.
+  // Shared memory: the stages, two more for the low parts of split floats, the inbox of partial
+  // sums, then the barriers.
   static constexpr int BytesA = TileM * RowBytes, BytesB = TileN * RowBytes;
   static constexpr int StageBytes = BytesA + BytesB;
-  static constexpr int InboxOffset = Stages * StageBytes;
+  static constexpr int LowOffset = Stages * StageBytes;
+  static constexpr int InboxOffset = LowOffset + (SplitTf32 ? 2 * StageBytes : 0);
   static constexpr int RingOffset =
       InboxOffset + (SplitK > 1 ? SplitK * PiecesPerRank * PieceBytes : 0);
   static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
   static constexpr int SharedBytes = SignalOffset + 2 * Barrier::Bytes;
 
-  static constexpr int SumRegisters = Slabs * TileN / 2;
+  static constexpr int SumRegisters = Slabs * TileN / (SplitTf32 ? 1 : 2);
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
   static constexpr int WorkRegisters = 48;
   using Block = Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters,
@@ -79,6 +83,7 @@ struct ContractPlan {
   static_assert(SplitK == 1 || (Config.blocks == 0 && ClusterM == 1 && !PingPong));
   static_assert(ClusterM == 1 || ClusterM == 2);
   static_assert(!PingPong || Config.consumers == 2);
+  static_assert(!SplitTf32 || (std::is_same_v<Element, float> && !PingPong && Slabs == 1));
 
   struct Tile {
     int batch, row, column;

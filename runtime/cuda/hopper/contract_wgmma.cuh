@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/hopper/contract_epilogue.cuh"
 #include "runtime/cuda/hopper/contract_producer.cuh"
+#include "runtime/cuda/hopper/contract_split.cuh"
 #include "runtime/cuda/hopper/wgmma.cuh"
 
 namespace ingot::rt {
@@ -32,7 +33,11 @@ class ContractConsumer {
       Sums sums = {};
       // Taking turns also keeps a consumer from running a whole lap ahead of the ring's parity.
       if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ group_ ^ 1) & 1);
-      multiply(sums);
+      if constexpr (Plan::SplitTf32) {
+        multiply_split(sums[0]);
+      } else {
+        multiply(sums);
+      }
       epilogue.finish(sums);
       if constexpr (!Plan::Persistent) break;
       if constexpr (Plan::PingPong) ring_.skip(Plan::Steps);
@@ -65,6 +70,33 @@ class ContractConsumer {
     await_wgmma<0>();
     pin_all(sums);
     release(previous);
+  }
+
+  /// Splits each step's operands while the step before it is multiplied. Tensor cores truncate
+  /// their sums, so each step starts from zero and an ordinary addition takes it from there.
+  INGOT_DEVICE void multiply_split(float (&sums)[Plan::TileN / 2]) {
+    using Split = SplitOperands<Plan, Slices>;
+    const int steps = Plan::step_count();
+    ring_.await_full();
+    Split::prepare(ring_.stage, 0);
+    Split::publish();
+    INGOT_NO_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      float part[Plan::TileN / 2];
+      Split::issue(part, ring_.stage, step, group_ * SlabBytes);
+      const Barrier used = ring_.empty();
+      ring_.advance();
+      if (step + 1 < steps) {
+        ring_.await_full();
+        Split::prepare(ring_.stage, step + 1);
+      }
+      await_wgmma<0>();
+      pin(part);
+      release(used);
+      INGOT_UNROLL
+      for (int i = 0; i < Plan::TileN / 2; ++i) sums[i] += part[i];
+      Split::publish();
+    }
   }
 
   INGOT_DEVICE void issue_step(Sums& sums) const {
@@ -144,11 +176,17 @@ void contract_wgmma(INGOT_PARAMETER CUtensorMap map_a, INGOT_PARAMETER CUtensorM
   }
 }
 
-template <class F>
-CUtensorMap matrix_map(const typename F::Element* base, MatrixOperand layout, int rows,
+/// The copy engine rounds floats to tf32, unless the kernel splits them itself.
+template <class Plan>
+inline constexpr CUtensorMapDataType OperandType =
+    Plan::SplitTf32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : MapType<typename Plan::Element>;
+
+template <class Plan>
+CUtensorMap matrix_map(const typename Plan::Element* base, MatrixOperand layout, int rows,
                        int box_rows) {
+  using F = typename Plan::Functor;
   return tiled_map(base, F::K, {{rows, layout.row_stride}, {F::Batch, layout.batch_stride}},
-                   box_rows);
+                   box_rows, OperandType<Plan>);
 }
 
 }  // namespace hopper
@@ -159,12 +197,12 @@ void launch_contract_wgmma(const F& functor, const Context& context) {
   CUtensorMap map_a{};
   if constexpr (Plan::WindowsA) {
     static_assert(hopper::windows_fit(F::LayoutA), "beyond the copy engine's limits: gather A");
-    map_a = hopper::image_map(functor.base_a(), F::LayoutA, Plan::TileM);
+    map_a = hopper::image_map(functor.base_a(), F::LayoutA, Plan::TileM, hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {
-    map_a = hopper::matrix_map<F>(functor.base_a(), F::LayoutA, F::M, Plan::TileM);
+    map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, F::M, Plan::TileM);
   }
-  const CUtensorMap map_b =
-      hopper::matrix_map<F>(functor.base_b(), F::LayoutB, F::Columns, Plan::TileN / Plan::ClusterM);
+  const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns,
+                                                     Plan::TileN / Plan::ClusterM);
   launch(hopper::contract_wgmma<Plan>,
          {.blocks_x = Plan::Clusters * Plan::ClusterBlocks,
           .threads = Plan::Block::Threads,

@@ -50,7 +50,7 @@ struct MapAxis {
 /// For boxes of `box_rows` rows along the first of `axes`.
 template <class Element, int Outer>
 CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&axes)[Outer],
-                      int box_rows) {
+                      int box_rows, CUtensorMapDataType type = MapType<Element>) {
   cuuint64_t extents[Outer + 1]{cuuint64_t(row_length)}, strides[Outer];
   cuuint32_t box[Outer + 1]{RowBytes / sizeof(Element)}, steps[Outer + 1]{1};
   for (int i = 0; i < Outer; ++i) {
@@ -61,9 +61,9 @@ CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&axes)
     box[i + 1] = i == 0 ? box_rows : 1;
     steps[i + 1] = 1;
   }
-  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", MapType<Element>,
-                                                      Outer + 1, const_cast<Element*>(base),
-                                                      extents, strides, box, steps);
+  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", type, Outer + 1,
+                                                      const_cast<Element*>(base), extents, strides,
+                                                      box, steps);
 }
 
 /// How far the last window starts beyond the image's last pixel, along one axis.
@@ -88,7 +88,8 @@ constexpr bool windows_fit(const ImageOperand& image) {
 /// For one pixel from each of `box_rows` consecutive windows. The corners bound the windows'
 /// starts.
 template <class Element>
-CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_rows) {
+CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_rows,
+                      CUtensorMapDataType type) {
   const cuuint64_t pixel = image.pixel_stride * sizeof(Element);
   const cuuint64_t extents[]{cuuint64_t(image.channels), cuuint64_t(image.width),
                              cuuint64_t(image.height), cuuint64_t(image.images)};
@@ -99,8 +100,8 @@ CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_ro
       last_window_offset(image.height, image.output_height, image.stride_y, image.pad_top)};
   const cuuint32_t steps[]{1, cuuint32_t(image.stride_x), cuuint32_t(image.stride_y), 1};
   return encode_map<decltype(cuTensorMapEncodeIm2col)>(
-      "cuTensorMapEncodeIm2col", MapType<Element>, 4, const_cast<Element*>(base), extents, strides,
-      lower, upper, RowBytes / sizeof(Element), box_rows, steps);
+      "cuTensorMapEncodeIm2col", type, 4, const_cast<Element*>(base), extents, strides, lower,
+      upper, RowBytes / sizeof(Element), box_rows, steps);
 }
 
 INGOT_DEVICE void prefetch_map(const CUtensorMap& map) {

@@ -1,0 +1,194 @@
+#include "frontend/device_flow.h"
+
+#include <algorithm>
+
+#include "ir/loop.h"
+
+namespace ingot::frontend {
+namespace {
+
+/// The fixed room that a value keeps from step to step, or whichever branch makes it.
+struct Slot {
+  explicit Slot(const Sized& x) : dtype(x.value.dtype()), shape(x.value.shape()) {
+    for (const Extent& extent : x.axes) varies.push_back(extent.count.has_value());
+  }
+
+  /// Makes room for x too, and says whether anything changed. An axis that outgrows its room twice
+  /// grows with each step.
+  bool admit(const Call& call, const Sized& x) {
+    require(x.value.dtype() == dtype && x.axes.size() == shape.size(),
+            "a value has different types or ranks in different steps or branches");
+    bool changed = false;
+    for (size_t i = 0; i < shape.size(); ++i) {
+      const int64_t capacity = x.axes[i].capacity;
+      if (!varies[i] && (x.axes[i].count || capacity != shape[i])) changed = varies[i] = true;
+      if (capacity <= shape[i] || (outgrown > 1 && shape[i] >= open_capacity(call))) continue;
+      shape[i] = ++outgrown > 1 ? std::max(capacity, open_capacity(call)) : capacity;
+      changed = true;
+    }
+    return changed;
+  }
+
+  /// Appends x's elements, then its counts.
+  void store(const Call& call, Sized x, Values& values) const {
+    Values counts;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      x.value = with_capacity(x.value, axis, shape[axis]);
+      if (varies[axis])
+        counts.push_back(squeezed_into(call, x.axes[axis], shape[axis]).size(call.builder()));
+    }
+    values = joined(joined(values, {x.value}), counts);
+  }
+
+  Sized load(Values::const_iterator& next) const {
+    Sized x = Operand(*next++);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      if (varies[i])
+        x.axes[i].count = integer_scalar(clamp(*next++, 0, static_cast<double>(shape[i])));
+    }
+    return x;
+  }
+
+  DType dtype;
+  Shape shape;
+  std::vector<bool> varies;
+  int outgrown = 0;
+};
+
+struct Slots : std::vector<Slot> {
+  explicit Slots(const Outputs& operands) {
+    for (const Operand& operand : operands) emplace_back(operand);
+  }
+
+  bool admit(const Call& call, const Outputs& operands, size_t first) {
+    require(operands.size() >= first + size(), "a graph has too few outputs");
+    bool changed = false;
+    for (size_t i = 0; i < size(); ++i) changed |= (*this)[i].admit(call, operands[first + i]);
+    return changed;
+  }
+
+  Values store(const Call& call, const Outputs& operands, size_t first = 0) const {
+    Values values;
+    for (size_t i = 0; i < size(); ++i) (*this)[i].store(call, operands[first + i], values);
+    return values;
+  }
+
+  Outputs load(Values::const_iterator next) const {
+    Outputs operands;
+    for (const Slot& slot : *this) operands.push_back(slot.load(next));
+    return operands;
+  }
+};
+
+Value as_condition(const Operand& operand) {
+  return reshape(cast(operand.tensor(), DType::Bool), {});
+}
+
+bool is_always_true(Value condition) { return constant_integer(condition) == 1; }
+
+Slots slots_for_either(const Call& call, const Outputs& yes, const Outputs& no) {
+  require(yes.size() == no.size(), "its branches differ in their number of outputs");
+  Slots slots(yes);
+  for (size_t i = 0; i < slots.size(); ++i) {
+    slots[i].outgrown = -kMaxExtent;
+    slots[i].admit(call, no[i]);
+  }
+  return slots;
+}
+
+}  // namespace
+
+Outputs loop_on_device(const Call& call, Value trips, Value starts, const Outputs& carried,
+                       const BodyImport& body) {
+  Builder& builder = call.builder();
+  trips = integer_scalar(max(trips, 0.0));
+  // The bounds let slices by the step's number have a fixed size.
+  const double last_step = std::clamp(interval_of(trips).high - 1, 0.0, 0x1p62);
+  const auto run_body = [&](Value step, const Outputs& values) {
+    return body(clamp(step, 0, last_step), values);
+  };
+
+  Slots slots(carried);
+  Outputs trial;
+  do {
+    const Builder::Enclosure enclosure(builder);
+    Values values = slots.store(call, carried);
+    for (Value& value : values) {
+      if (value.node().count() > 0) value = enclosure.placeholder(value.dtype(), value.shape());
+    }
+    trial = run_body(enclosure.placeholder(DType::I64, {}), slots.load(values.begin()));
+  } while (slots.admit(call, trial, 1));
+
+  const size_t first_stacked = 1 + slots.size(), stacks = trial.size() - first_stacked;
+  const std::optional<int64_t> fixed =
+      is_always_true(starts) && is_always_true(as_condition(trial[0])) ? constant_integer(trips)
+                                                                       : std::nullopt;
+  const int64_t room = fixed                    ? *fixed
+                       : last_step < kMaxExtent ? static_cast<int64_t>(last_step) + 1
+                                                : INT64_MAX;
+  const auto extent_of = [&](Value steps) {
+    return fixed ? Extent{room} : extent_for(call, max(steps, 0.0), room);
+  };
+
+  // The loop carries whether it goes on, its step's number, the stacks, then the body's values.
+  Values initial{starts & (trips > 0.0), like(trips, 0)};
+  for (size_t i = 0; i < stacks; ++i) {
+    const Value layer = Sized(trial[first_stacked + i]).value;
+    const Builder::Enclosure enclosure(builder);
+    const int64_t capacity = extent_of(enclosure.placeholder(DType::I64, {})).capacity;
+    initial.push_back(
+        builder.full(joined({capacity}, layer.shape()), Scalar::of(layer.dtype(), 0)));
+  }
+  const LoopStep step = [&](const Values& now) {
+    const Outputs results =
+        run_body(now[1], slots.load(now.begin() + 2 + static_cast<int64_t>(stacks)));
+    const Value done = now[1] + 1.0;
+    Values next{fixed ? now[0] : as_condition(results[0]) & (done < trips), done};
+    for (size_t i = 0; i < stacks; ++i) {
+      const Sized layer = results[first_stacked + i];
+      const Value whole = conformed(layer, Sized(Operand(layer.value)).axes).value;
+      const Value position = fixed ? now[1] : extent_of(done).size(builder) - 1.0;
+      next.push_back(builder.scatter(now[2 + i], whole,
+                                     joined({Index(0)}, variables(whole.shape())), {0}, {position},
+                                     ScalarOp::Select));
+    }
+    return joined(next, slots.store(call, results, 1));
+  };
+  initial = joined(initial, slots.store(call, carried));
+  const Values last = fixed ? repeat(*fixed, initial, step) : repeat_while(initial, step);
+
+  Outputs outputs = slots.load(last.begin() + 2 + static_cast<int64_t>(stacks));
+  for (size_t i = 0; i < stacks; ++i) {
+    Sized stacked = Operand(last[2 + i]);
+    stacked.axes[0] = extent_of(last[1]);
+    outputs.push_back(stacked);
+  }
+  return outputs;
+}
+
+Outputs branch_on_device(const Call& call, Value condition, const Outputs& yes, const Outputs& no,
+                         const std::function<Outputs(bool)>& branch) {
+  const Slots slots = slots_for_either(call, yes, no);
+  Values values = slots.store(call, yes);
+  for (Value& value : values)
+    value = call.builder().full(value.shape(), Scalar::of(value.dtype(), 0));
+  // Each branch is a loop of at most one step.
+  for (const bool taken : {true, false}) {
+    const Values last =
+        repeat_while(joined({taken ? condition : ~condition}, values), [&](const Values& now) {
+          return joined({like(now[0], 0)}, slots.store(call, branch(taken)));
+        });
+    values = part(last, 1);
+  }
+  return slots.load(values.begin());
+}
+
+Outputs select_between(const Call& call, Value condition, const Outputs& yes, const Outputs& no) {
+  const Slots slots = slots_for_either(call, yes, no);
+  Values values = slots.store(call, yes);
+  const Values others = slots.store(call, no);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = select(condition, values[i], others[i]);
+  return slots.load(values.begin());
+}
+
+}  // namespace ingot::frontend
