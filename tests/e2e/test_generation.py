@@ -226,10 +226,10 @@ def changes_the_cache(d, x):
     ("layer", "words"),
     [
         (partial(decoders.grouped, causal=False), ["tokens after it", "--prompt-chunk 1"]),
-        (mean_over_tokens, ["'culprit'", "tokens after it"]),
-        (scaled_by_length, ["'culprit'", "their number"]),
+        (mean_over_tokens, ["culprit", "tokens after it"]),
+        (scaled_by_length, ["culprit", "their number"]),
         (reads_the_past, ["reads 'past_key_values.2'"]),
-        (unknown_operator, ["'culprit'", "grows with the cache"]),
+        (unknown_operator, ["culprit", "grows with the cache"]),
         (changes_the_cache, ["'present.1' cannot be a cache"]),
     ],
 )
