@@ -132,6 +132,8 @@ class FunctorPrinter {
       count.compute(limit.result);
       count.line(std::format("return static_cast<int>({});", count.use(limit.result)));
       text += method("int key_limit()", count.take());
+      text += old_rows(kernel.k.body, kernel.element, 'k');
+      text += old_rows(kernel.v.body, kernel.element, 'v');
     }
     BodyPrinter out(kernel.epilogue, fields_, {"b", "q", "packet"});
     out.line("const int packet = quotient(d, 2);");
@@ -195,6 +197,21 @@ class FunctorPrinter {
     out.compute(operand.body.result);
     out.line(std::format("{}values[lane] = {};", out.each_lane(), out.use(operand.body.result)));
     return method(std::format("void load_{}(int b, int row, int d, float (&values)[8])", name),
+                  out.take());
+  }
+
+  /// If the operand selects between a new row and a cache: the cache's packets.
+  std::string old_rows(const Body& body, DType element, char name) {
+    const Instruction& choice = body.code[body.result];
+    if (choice.kind != Kind::Apply || choice.op != ScalarOp::Select) return "";
+    const Instruction& old = body.code[choice.operands[2]];
+    if (old.dtype != element || old.kind != Kind::Load || !old.dependencies().empty() ||
+        !body.is_packet(old.place))
+      return "";
+    BodyPrinter out(body, fields_, {"b", "row", "packet"});
+    out.line("const int packet = quotient(d, 8);");
+    out.line(std::format("return {};", out.address(choice.operands[2])));
+    return method(std::format("const Element* address_old_{}(int b, int row, int d)", name),
                   out.take());
   }
 

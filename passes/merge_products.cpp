@@ -115,6 +115,8 @@ class Merger {
       const Node& node = graph_[user];
       if (node.op == Op::View) return has_epilogue(user, true);
       if (node.op != Op::Map) return false;
+      // So does the kernel that writes a cache.
+      if (users_[user].size() == 1 && graph_[users_[user][0]].op == Op::Scatter) return false;
       if (node.scalar != ScalarOp::Mul)
         return !viewed || (node.scalar != ScalarOp::Neg && node.scalar != ScalarOp::Cast);
       const NodeId factor = other_operand(user, id);

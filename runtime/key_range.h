@@ -28,7 +28,7 @@ class KeyRange {
   int limit_;
 };
 
-/// It reads memory, so on a GPU it comes after await_previous().
+/// It reads memory, so on a GPU it usually comes after await_previous().
 template <class F>
 INGOT_METHOD KeyRange<F> key_range(const F& functor) {
   if constexpr (KeyRange<F>::Limited) {

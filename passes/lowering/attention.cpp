@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/prover.h"
 #include "passes/fusion/visible_keys.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
@@ -110,6 +111,8 @@ class AttentionLowering {
     const double operations =
         2 * pairs * static_cast<double>(kernel_.batch * (kernel_.depth + kernel_.value_depth));
     TemplateChoice choice = choose_attention(lowering_.options, kernel_);
+    if (appends(match_.k, kernel_.k.body) && appends(match_.v, kernel_.v.body))
+      choice.fields.emplace_back("appends", 1);
     lowering_.add_step({std::move(kernel_), std::move(choice), "attention", {}, operations}, nodes);
   }
 
@@ -245,6 +248,34 @@ class AttentionLowering {
     }
     kernel_.score = score(lanes_for(kernel_.keys, 2), band);
     kernel_.scale_only = plain_scale(kernel_.score);
+  }
+
+  /// State as the run found it. No kernel before its last reader changes it.
+  bool is_old_state(const Instruction& load) const {
+    const std::vector<Port>& inputs = lowering_.program.inputs;
+    const auto port = std::ranges::find(inputs, load.place.buffer, &Port::buffer);
+    return port != inputs.end() &&
+           std::ranges::count(lowering_.options.states, port->name, &StatePair::input) > 0;
+  }
+
+  /// Whether an operand is a delayed write of the last key, and the others and their number are
+  /// old state. See DecodeConfig::appends.
+  bool appends(const Element& operand, const Body& body) const {
+    const Graph& graph = lowering_.graph;
+    const Node& write = graph[operand.node];
+    if (match_.key_limit.node < 0 || kernel_.queries != 1 || write.op != Op::Scatter ||
+        lowering_.find(operand.node) != nullptr || write.dtype != kernel_.element ||
+        operand.coords[write.indexed_axes[0]] != Index::variable(key(), kernel_.keys)) {
+      return false;
+    }
+    Prover prover([&](NodeId id) -> const Node& { return graph[id]; });
+    const Index limit = prover.index_of(match_.key_limit.node, match_.key_limit.coords).value();
+    const Instruction& old = body.code[body.code[body.result].operands.back()];
+    return prover.index_of(write.inputs[2], Coords(write.rank())) == limit - 1 &&
+           is_old_state(old) && body.is_packet(old.place) &&
+           std::ranges::all_of(kernel_.key_limit.code, [&](const Instruction& code) {
+             return code.kind != Instruction::Kind::Load || is_old_state(code);
+           });
   }
 
   void build_limited_score() {

@@ -192,13 +192,14 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
     if (target.has_wgmma() && !options.portable_kernels) add_wgmma_attention(target, kernel, all);
     if (!small) add_mma_attention(target, kernel, all);
   }
+  // A trial would run with an empty cache, and so say nothing.
+  if (kernel.key_limit.result >= 0) return all.at(0);
   return pick(
       options,
-      std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}{}",
+      std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}",
                   name_of(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
                   kernel.value_depth, kernel.band_low, kernel.band_high,
-                  kernel.scale_only ? "scale" : "general",
-                  kernel.key_limit.result >= 0 ? " limited" : ""),
+                  kernel.scale_only ? "scale" : "general"),
       all);
 }
 

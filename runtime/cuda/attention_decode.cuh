@@ -8,13 +8,15 @@ namespace ingot::rt {
 struct DecodeConfig {
   int threads = 256;  ///< A multiple of 32, up to 1024.
   int splits = 1;     ///< Blocks that share the keys, up to 8. More than 1 needs sm_90.
+  /// The last key is new. The others, and key_limit(), may be read before await_previous().
+  bool appends = false;
 };
 
 namespace portable {
 
 /// A group of lanes holds a key, eight values a lane. Each warp keeps its own softmax, and leaves
 /// it in the shared memory of the cluster's first block, which merges them.
-template <class F, int ThreadCount, int Splits>
+template <class F, int ThreadCount, int Splits, bool Appends = false>
 struct DecodeAttention {
   using Softmax = OnlineSoftmax<F>;
   static constexpr int Threads = ThreadCount;
@@ -26,7 +28,8 @@ struct DecodeAttention {
                                     : Widest <= 64  ? 8
                                     : Widest <= 128 ? 16
                                                     : 32;
-  static constexpr int Groups = Splits * Threads / GroupLanes;
+  static constexpr int Groups = Splits * Threads / GroupLanes, WarpGroups = 32 / GroupLanes;
+  static constexpr int MostPrefetched = 8192;
   /// Keys that a group loads at once, with their values.
   static constexpr int Run = F::Keys <= 2 * Groups || Threads > 512 ? 2 : 4;
   static constexpr int Warps = Threads / 32;
@@ -41,20 +44,17 @@ struct DecodeAttention {
   int rank = block_x() % Splits;
   int b = block_x() / Splits / F::Queries, q = block_x() / Splits % F::Queries;
   int d = thread_index() % GroupLanes * 8;
+  int group = (rank * Threads + thread_index()) / GroupLanes;
   float peak = Softmax::Hidden, total = 0.0F, sums[8] = {};
 
   INGOT_DEVICE void run() {
     release_next();
     // A block's shared memory may be written only once that block is known to have started.
     if constexpr (Splits > 1) sync_cluster_blocks<false>();
-    await_previous();
-    float query[8];
-    functor.load_q(b, q, clamp_depth<F::Depth>(), query);
-    const KeyRange<F> range = key_range(functor);
-    const int first = range.first(q), end = range.end(q);
-    const int group = (rank * Threads + thread_index()) / GroupLanes;
-    for (int key = first / 2 * 2; key < end && first < end; key += Groups * Run) {
-      add_keys(query, key + group * Run, first, end);
+    if constexpr (Appends) {
+      attend_old_and_new();
+    } else {
+      attend();
     }
     publish();
     if constexpr (Splits > 1) {
@@ -71,20 +71,99 @@ struct DecodeAttention {
     return Depth == 8 * GroupLanes ? d : op_min(d, Depth - 8);
   }
 
-  INGOT_DEVICE void add_keys(const float (&query)[8], int key, int first, int end) {
-    float keys[Run][8], values[Run][8], scores[Run / 2][2];
-    int nearest[Run];
-    INGOT_UNROLL
-    for (int i = 0; i < Run; ++i) {
-      nearest[i] = op_min(KeyRange<F>::CutsLow ? op_max(key + i, first) : key + i, end - 1);
-      functor.load_k(b, nearest[i], clamp_depth<F::Depth>(), keys[i]);
+  static INGOT_DEVICE int nearest(int key, int first, int end) {
+    return op_min(KeyRange<F>::CutsLow ? op_max(key, first) : key, end - 1);
+  }
+
+  /// Where the number of keys varies, a warp whose own keys are all past the end stops early.
+  INGOT_DEVICE bool has_keys(int round, int first, int end) const {
+    const int skipped = KeyRange<F>::Limited ? group / WarpGroups * WarpGroups * Run : 0;
+    return round + skipped < end && first < end;
+  }
+
+  INGOT_DEVICE void attend() {
+    await_previous();
+    const KeyRange<F> range = key_range(functor);
+    const int first = range.first(q), end = range.end(q);
+    float query[8];
+    functor.load_q(b, q, clamp_depth<F::Depth>(), query);
+    for (int round = first / 2 * 2; has_keys(round, first, end); round += Groups * Run) {
+      const int key = round + group * Run;
+      float keys[Run][8], values[Run][8];
+      INGOT_UNROLL
+      for (int i = 0; i < Run; ++i)
+        functor.load_k(b, nearest(key + i, first, end), clamp_depth<F::Depth>(), keys[i]);
+      INGOT_UNROLL
+      for (int i = 0; i < Run; ++i)
+        functor.load_v(b, nearest(key + i, first, end), clamp_depth<F::ValueDepth>(), values[i]);
+      add_keys(query, keys, values, key, first, end);
     }
-    INGOT_UNROLL
-    for (int i = 0; i < Run; ++i) {
-      functor.load_v(b, nearest[i], clamp_depth<F::ValueDepth>(), values[i]);
+  }
+
+  /// While the previous kernel runs, the first round of old keys comes into registers, and later
+  /// ones into L2.
+  INGOT_DEVICE void attend_old_and_new() {
+    const KeyRange<F> range = key_range(functor);
+    const int first = range.first(q), last = range.limit() - 1;
+    Packet<typename F::Element, 8> old_keys[Run]{}, old_values[Run]{};
+    const auto address_k = [&](int key) {
+      return functor.address_old_k(b, key, clamp_depth<F::Depth>());
+    };
+    const auto address_v = [&](int key) {
+      return functor.address_old_v(b, key, clamp_depth<F::ValueDepth>());
+    };
+    const auto fetch = [&](int round) {
+      if (!has_keys(round, first, last)) return;
+      INGOT_UNROLL
+      for (int i = 0; i < Run; ++i) {
+        old_keys[i] = load_packet<8>(address_k(nearest(round + group * Run + i, first, last)));
+        old_values[i] = load_packet<8>(address_v(nearest(round + group * Run + i, first, last)));
+      }
+    };
+    fetch(first);
+    const int prefetched = op_min(last, first + MostPrefetched);
+    for (int key = first + Groups * Run + group; key < prefetched; key += Groups) {
+      prefetch(address_k(key));
+      prefetch(address_v(key));
     }
+    await_previous();
+
+    float query[8];
+    functor.load_q(b, q, clamp_depth<F::Depth>(), query);
+    if (group / WarpGroups == Partials - 1) add_new_key(query, last);
+    for (int round = first; has_keys(round, first, last); round += Groups * Run) {
+      float keys[Run][8], values[Run][8];
+      INGOT_UNROLL
+      for (int i = 0; i < Run * 8; ++i) {
+        keys[i / 8][i % 8] = widen(old_keys[i / 8][i % 8]);
+        values[i / 8][i % 8] = widen(old_values[i / 8][i % 8]);
+      }
+      add_keys(query, keys, values, round + group * Run, first, last);
+      fetch(round + Groups * Run);
+    }
+  }
+
+  static INGOT_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+  }
+
+  /// Every group of the warp computes it, and all but the first hide it.
+  INGOT_DEVICE void add_new_key(const float (&query)[8], int key) {
+    float keys[1][8], values[1][8];
+    functor.load_k(b, key, clamp_depth<F::Depth>(), keys[0]);
+    functor.load_v(b, key, clamp_depth<F::ValueDepth>(), values[0]);
+    add_keys(query, keys, values, key + group % WarpGroups, key, key + 1);
+  }
+
+  /// Takes in the keys from `key` on that lie in [first, end).
+  template <int Count>
+  INGOT_DEVICE void add_keys(const float (&query)[8], const float (&keys)[Count][8],
+                             const float (&values)[Count][8], int key, int first, int end) {
+    float scores[(Count + 1) / 2][2]{};
     INGOT_UNROLL
-    for (int i = 0; i < Run; ++i) {
+    for (int i = 0; i < Count; ++i) {
       float dot = 0.0F;
       INGOT_UNROLL
       for (int j = 0; j < 8; ++j) dot = fmaf(query[j], keys[i][j], dot);
@@ -92,9 +171,9 @@ struct DecodeAttention {
     }
     float highest = peak;
     INGOT_UNROLL
-    for (int i = 0; i < Run; ++i) {
+    for (int i = 0; i < Count; ++i) {
       if (i % 2 == 0) Softmax::score(functor, b, q, key + i, scores[i / 2]);
-      if (nearest[i] != key + i) scores[i / 2][i % 2] = Softmax::Hidden;
+      if (nearest(key + i, first, end) != key + i) scores[i / 2][i % 2] = Softmax::Hidden;
       highest = fmaxf(highest, scores[i / 2][i % 2]);
     }
     highest = lanes_max<GroupLanes, 32>(highest);
@@ -104,7 +183,7 @@ struct DecodeAttention {
     INGOT_UNROLL
     for (float& sum : sums) sum *= shrink;
     INGOT_UNROLL
-    for (int i = 0; i < Run; ++i) {
+    for (int i = 0; i < Count; ++i) {
       const float weight = Softmax::weight(scores[i / 2][i % 2], origin);
       total += weight;
       INGOT_UNROLL
@@ -167,7 +246,7 @@ void attention_decode(INGOT_PARAMETER F functor) {
 
 template <class F, DecodeConfig Config>
 void launch_attention_decode(const F& functor, const Context& context) {
-  using Kernel = portable::DecodeAttention<F, Config.threads, Config.splits>;
+  using Kernel = portable::DecodeAttention<F, Config.threads, Config.splits, Config.appends>;
   launch(portable::attention_decode<Kernel, F>,
          {.blocks_x = Kernel::Blocks,
           .threads = Kernel::Threads,
