@@ -135,8 +135,8 @@ struct DecodeAttention {
       float keys[Run][8], values[Run][8];
       INGOT_UNROLL
       for (int i = 0; i < Run * 8; ++i) {
-        keys[i / 8][i % 8] = widen(old_keys[i / 8][i % 8]);
-        values[i / 8][i % 8] = widen(old_values[i / 8][i % 8]);
+        keys[i / 8][i % 8] = convert<float>(old_keys[i / 8][i % 8]);
+        values[i / 8][i % 8] = convert<float>(old_values[i / 8][i % 8]);
       }
       add_keys(query, keys, values, round + group * Run, first, last);
       fetch(round + Groups * Run);
