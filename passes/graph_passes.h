@@ -31,6 +31,12 @@ Graph pack_weights(const Graph& graph);
 /// Makes one wide product of those that multiply the same activations by different weights.
 Graph merge_products(const Graph& graph);
 
+/// Joins the narrow groups of 16-bit convolutions, for tensor cores.
+Graph widen_groups(const Graph& graph);
+
+/// Rounds the depth of 16-bit attention up to one that its kernels take.
+Graph pad_heads(const Graph& graph);
+
 /// Takes the sums and variances of a convolution's planes in two rounds, first for each channel.
 Graph split_planes(const Graph& graph);
 

@@ -44,6 +44,10 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     if (options.optimize) step("simplify", simplify(graph));
   }
   if (options.optimize) step("split_planes", split_planes(graph));
+  if (options.optimize && options.target.is_gpu()) {
+    step("widen_groups", widen_groups(graph));
+    step("pad_heads", pad_heads(graph));
+  }
   if (options.optimize) step("split_reductions", split_reductions(graph));
   if (options.optimize) step("split_scans", split_scans(graph));
   // Last, because it copies weights, which are now at their smallest.

@@ -115,7 +115,10 @@ Outputs reverse_sequence(const Call& call) {
   const int batch = normalize_axis(call.integer("batch_axis", 1), x.rank());
   const Value lengths = along(call.input(1), batch, x.rank());
   const Value step = along(arange(call.builder(), lengths.dtype(), x.dim(time)), time, x.rank());
-  const Value source = select(step < lengths, lengths - step - 1.0, step);
+  const Value reversed = select(step < lengths, lengths - step - 1.0, step);
+  // A negative length is reported, as one that is too long is.
+  const Value source =
+      select(lengths < 0.0, like(step, static_cast<double>(x.dim(time))), reversed);
   return take_along(x, call.builder().broadcast(source, x.shape()), time);
 }
 

@@ -1,6 +1,7 @@
 // Resize and Upsample. Each axis is resampled in turn, with taps worked out while importing.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "frontend/ops/formulas.h"
 
@@ -97,17 +98,68 @@ Value resample_nearest(Value x, const Axis& axis, const Method& method) {
   return x.builder->view(x, shape, {coords, {}});
 }
 
+/// Each output's first tap as a formula, if one of the usual transforms gives exactly `firsts`.
+std::optional<Index> first_tap_formula(const Axis& axis, const Integers& firsts, int64_t reach) {
+  const int64_t in = axis.input, out = axis.output;
+  if (std::max(in, out) > 1 << 14) return {};
+  const auto floor_of = [&](int64_t slope, int64_t offset, int64_t divisor) {
+    const int64_t common = std::gcd(std::gcd(slope, offset), divisor);
+    return (Index::variable(axis.number, out) * (slope / common) + offset / common) /
+           (divisor / common);
+  };
+  std::vector<int64_t> point(axis.number + 1);
+  for (const Index& centre : {floor_of(2 * in, in - out, 2 * out), floor_of(in, 0, out),
+                              floor_of(in - 1, 0, std::max<int64_t>(out - 1, 1))}) {
+    const Index first = centre - reach + 1;
+    for (point.back() = 0; point.back() < out; ++point.back()) {
+      if (first.evaluate(point) != firsts[point.back()]) break;
+    }
+    if (point.back() == out) return first;
+  }
+  return {};
+}
+
+/// The taps as Views, so that all axes can be resampled in one kernel. A tap beyond the border
+/// reads zero, and its weight goes to the tap that is on the border.
+std::optional<Value> resample_by_views(Value x, const Axis& axis, const Integers& firsts,
+                                       const Integers& sources,
+                                       const std::vector<double>& weights) {
+  const int64_t taps = std::ssize(sources) / axis.output;
+  const std::optional<Index> first = first_tap_formula(axis, firsts, taps / 2);
+  if (!first) return {};
+  std::vector<std::vector<double>> moved(taps, std::vector<double>(axis.output));
+  for (int64_t entry = 0; entry < std::ssize(sources); ++entry) {
+    const int64_t i = entry % axis.output, tap = sources[entry] - firsts[i];
+    if (tap < 0 || tap >= taps) return {};
+    moved[tap][i] += weights[entry];
+  }
+  Shape shape = x.shape();
+  shape[axis.number] = axis.output;
+  const auto term = [&](int64_t tap) {
+    Coords coords = variables(shape);
+    coords[axis.number] = *first + tap;
+    const Value factors =
+        x.builder->constant(Tensor::of_doubles(x.dtype(), {axis.output}, moved[tap]));
+    return x.builder->view(x, shape, {coords, {{*first + tap, 0, axis.input}}}) *
+           along(factors, axis.number, x.rank());
+  };
+  Value y = term(0);
+  for (int64_t tap = 1; tap < taps; ++tap) y = y + term(tap);
+  return y;
+}
+
 Value resample_smoothly(Value x, const Axis& axis, const Method& method) {
   Builder& builder = *x.builder;
   // Antialiasing stretches the filter when shrinking.
   const double squeeze = method.antialias ? std::min(axis.scale, 1.0) : 1.0;
   const auto reach = static_cast<int64_t>(std::ceil((method.mode == "cubic" ? 2 : 1) / squeeze));
   const Shape table{2 * reach, axis.output};
-  Integers sources(element_count(table));
+  Integers sources(element_count(table)), firsts;
   std::vector<double> weights(sources.size());
   for (int64_t i = 0; i < axis.output; ++i) {
     const auto centre = method.source<double>(axis, i);
     const int64_t first = static_cast<int64_t>(std::floor(centre)) - reach + 1;
+    firsts.push_back(first);
     double total = 0;
     for (int64_t tap = 0; tap < table[0]; ++tap) {
       const int64_t source = first + tap, entry = tap * axis.output + i;
@@ -118,6 +170,9 @@ Value resample_smoothly(Value x, const Axis& axis, const Method& method) {
     }
     for (int64_t tap = 0; tap < table[0] && total != 0; ++tap)
       weights[tap * axis.output + i] /= total;
+  }
+  if (table[0] == 2) {
+    if (const auto viewed = resample_by_views(x, axis, firsts, sources, weights)) return *viewed;
   }
   const Value source_table = builder.constant(Tensor::of_integers(DType::I32, table, sources));
   const Value weight_table = builder.constant(Tensor::of_doubles(x.dtype(), table, weights));

@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include "passes/fusion/concats.h"
 #include "passes/fusion/invert.h"
 #include "passes/quantized.h"
 
@@ -16,7 +17,7 @@ namespace {
 constexpr int kMostInlined = 96, kMostShared = 16, kMostRepeated = 5;
 constexpr size_t kMostMembers = 128;
 constexpr int64_t kDeepestHead = 256;
-constexpr int64_t kShallowDepth = 64, kFewRows = 8;
+constexpr int64_t kShallowDepth = 128, kFewRows = 8;
 
 int cost_of(const Node& node) {
   if (node.op == Op::Gather) return 2;
@@ -127,6 +128,7 @@ class Planner {
     if ((node.op == Op::Map || (node.op == Op::View && is_output_[id])) && !stays_narrow &&
         join(id))
       return;
+    if (leave_to_parts(id)) return;
     int64_t cost = cost_of(node);
     for (const NodeId input : node.inputs) {
       cost =
@@ -142,6 +144,18 @@ class Planner {
     } else {
       cost_[id] = static_cast<int>(cost);
     }
+  }
+
+  /// One part of a Concat may get a kernel of its own, which costs less than copying them all.
+  bool leave_to_parts(NodeId id) {
+    if (!options_.optimize || !joins_channels(graph_, users_, id)) return false;
+    const std::vector<NodeId> parts = unwritten_parts(graph_, plan_, id);
+    if (parts.size() == 1 && plan_.group_of[parts[0]] < 0) {
+      open(parts[0], Group::Kind::Pointwise);
+      plan_.latest[id] = plan_.latest[parts[0]];
+      return true;
+    }
+    return parts.empty();
   }
 
   /// Otherwise it is a reduction of a pointwise product, as a depthwise convolution is.
@@ -295,7 +309,7 @@ class Planner {
     return is_output_[id] || std::ranges::any_of(users_[id], [&](NodeId user) {
              const Node& node = graph_[user];
              if (plan_.group_of[user] == group || node.op == Op::Contract ||
-                 node.op == Op::Gather) {
+                 node.op == Op::Gather || joins_channels(graph_, users_, user)) {
                return true;
              }
              return node.op == Op::View && must_stay(user, group);

@@ -27,6 +27,20 @@ AxisOrder order_of(const Coords& coords, std::span<const int64_t> pace) {
   return by_stride(natural_order(static_cast<int>(coords.size())), periods);
 }
 
+/// As steps_of(), but an axis that enlarges the source gets the step that it takes now and then.
+std::vector<int64_t> eventual_steps(const Index& offset, int first, int count) {
+  constexpr int64_t kLargestFactor = 64;
+  std::vector<int64_t> point(first + count), steps = steps_of(offset, first, count);
+  const int64_t origin = offset.evaluate(point);
+  for (int axis = 0; axis < count; ++axis) {
+    int64_t& at = point[first + axis];
+    for (at = 2; steps[axis] == 0 && at <= kLargestFactor && offset.uses(first + axis); at *= 2)
+      steps[axis] = std::abs(offset.evaluate(point) - origin);
+    at = 0;
+  }
+  return steps;
+}
+
 int fastest_axis(const Shape& shape, const AxisOrder& order) {
   const auto found =
       std::find_if(order.rbegin(), order.rend(), [&](int a) { return shape[a] > 1; });
@@ -127,7 +141,7 @@ MainRead main_read(const Program& program, const Body& body, int axes) {
     const bool fixed = buffer.kind != Buffer::Kind::Weight || !load.place.indices.empty();
     if (const std::pair<int64_t, int64_t> rank{fixed, buffer.count}; rank > best) {
       best = rank;
-      main = {steps_of(load.place.offset, kBodyVariables, axes), size_of(buffer.dtype)};
+      main = {eventual_steps(load.place.offset, kBodyVariables, axes), size_of(buffer.dtype)};
     }
   }
   return main;

@@ -176,7 +176,7 @@ class Layers(Steps):
         return Value(name, tuple(sizes[a] for a in result))
 
     def self_attention(self, x: Value) -> Value:
-        c, heads, depth = self.c, self.pick((1, 2, 3)), self.pick((8, 16, 24, 64))
+        c, heads, depth = self.c, self.pick((1, 2, 3)), self.pick((8, 16, 20, 24, 64))
         if len(x.shape) < 2 or math.prod(x.shape[:-1]) * max(x.shape[-2], depth) > MAX_ELEMENTS:
             return self.sibling_products(x)
         length = x.shape[-2]

@@ -109,6 +109,30 @@ def narrow_groups(c: Sketch) -> None:
     c.out("Identity", layer(c, x, 128, 16, (1, 1)))
 
 
+def interpolated(c: Sketch) -> None:
+    x = layer(c, c.random(1, 8, 5, 7), 8, 16, (1, 1))
+    for mode, height, width in (
+        ("half_pixel", 10, 28),
+        ("align_corners", 13, 9),
+        ("asymmetric", 4, 21),
+    ):
+        sizes = c.const([1, 16, height, width])
+        x = c.op("Resize", x, "", "", sizes, mode="linear", coordinate_transformation_mode=mode)
+        x = layer(c, x, 16, 16, (1, 1))
+    c.out("Identity", x)
+
+
+def shallow_heads(c: Sketch) -> None:
+    """As in MobileViT, whose heads are not a whole number of packets."""
+    x = c.random(2, 19, 40)
+    q, k, v = (
+        c.transpose(c.reshape(c.linear(x, 40, 40), 2, 19, 2, 20), *order)
+        for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
+    )
+    weights = c.op("Softmax", c.op("Mul", c.op("MatMul", q, k), c.const(0.25)))
+    c.out("Identity", c.op("MatMul", weights, v))
+
+
 def stem_and_pool(c: Sketch) -> None:
     x = c.op("Relu", layer(c, c.random(2, 3, 62, 66), 3, 64, (7, 7), strides=[2, 2]))
     c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -170,6 +194,8 @@ SPECIAL: Builders = {
         transposed, image=(2, 64, 33), outputs=16, window=(16,), strides=[8], pads=[4, 4], group=2
     ),
     "enlarged": enlarged,
+    "interpolated": interpolated,
+    "shallow_heads": shallow_heads,
     "joined_channels": joined_channels,
     "narrow_groups": narrow_groups,
     "group_norm_planes": partial(normed_planes, channels=40, side=42, groups=4),
