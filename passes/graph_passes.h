@@ -46,4 +46,10 @@ Graph split_reductions(const Graph& graph);
 /// Sums a few very long rows in pieces, side by side.
 Graph split_scans(const Graph& graph);
 
+/// Sorts a long row in pieces if only its first few positions are read.
+Graph shorten_sorts(const Graph& graph);
+
+/// Turns a Scatter with constant indices into a selection between its data and its updates.
+Graph invert_scatters(const Graph& graph);
+
 }  // namespace ingot

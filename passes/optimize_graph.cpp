@@ -27,6 +27,8 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   if (options.optimize) {
     // While zero points and scales are still as the importer wrote them.
     step("integer_products", find_integer_products(graph));
+    step("invert_scatters", invert_scatters(graph));
+    step("shorten_sorts", shorten_sorts(graph));
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
     step("simplify", simplify(graph));
     step("band_masks", find_band_masks(graph));

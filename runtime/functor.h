@@ -53,11 +53,16 @@ const T* in_weights(const Context& context, size_t offset) {
 }
 
 /// The order of a stable sort, in which NaN is the largest value.
+template <bool Descending, class Key>
+INGOT_METHOD bool key_sorts_before(Key a, Key b, bool a_is_earlier) {
+  if (a == b || (a != a && b != b)) return a_is_earlier;
+  return (a < b || b != b) != Descending;
+}
+
 template <class F>
 INGOT_METHOD bool sorts_before(const F& functor, int64_t row, int64_t first, int64_t second) {
-  const auto a = functor.key(row, first), b = functor.key(row, second);
-  if (a == b || (a != a && b != b)) return first < second;
-  return (a < b || b != b) != F::Descending;
+  return key_sorts_before<F::Descending>(functor.key(row, first), functor.key(row, second),
+                                         first < second);
 }
 
 }  // namespace ingot::rt

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from models.scoreboard.gpu_lock import GpuLock
+
 Word = str | Path
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -98,4 +100,5 @@ class Ingot:
         return self.compile(model, tree.parent / "program", "--emit", tree, "--no-build", *options)
 
     def run(self, program: Path, *options: Word) -> str:
-        return execute("run", [program, *options], self.run_seconds, self.env)
+        with GpuLock().hold(exclusive=False):  # A timing beside the tests must not be disturbed.
+            return execute("run", [program, *options], self.run_seconds, self.env)

@@ -105,6 +105,8 @@ GPU_PROGRAMS = [
     Program("packed_weights", "bf16"),
     Program("packed_weights", "fp32", "as_fp16"),
     Program("byte_products", "fp32", "sm_80"),
+    Program("large_products", "fp32"),
+    Program("mixed", "fp32", "portable"),
     Program("mixed", "fp16", "sm_80"),
     Program("mixed", "bf16", "portable"),
     Program("products", "fp16", "cublaslt"),

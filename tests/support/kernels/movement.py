@@ -79,6 +79,16 @@ def scatter_rows(c: Sketch) -> None:
     c.out("Neg", x)  # The scatter must not have written into x.
 
 
+def assign_slices(c: Sketch) -> None:
+    """Constant indices, as exporters write them: a box, a strided box, and a shuffle."""
+    c.exact = True
+    x = c.random(3, 20, 12)
+    for parts in (np.s_[:, 2:9, 4:6], np.s_[1:, 1::3, 5:6], np.s_[:, ::-1, :]):
+        indices = np.moveaxis(np.indices((3, 20, 12)), 0, -1)[parts]
+        c.out("ScatterND", x, c.const(indices), c.random(*indices.shape[:-1]))
+    c.out("ScatterND", x, c.const([[0], [2]]), c.random(2, 20, 12), reduction="max")
+
+
 def scatter_collisions(c: Sketch, reduction: str) -> None:
     indices = c.feed(c.rng.integers(-9, 9, (40, 33)))
     c.out("ScatterElements", c.random(9, 33), indices, c.random(40, 33), reduction=reduction)
@@ -132,11 +142,14 @@ INDEXED: Builders = {
     "gather_elements": gather_elements,
     "resize": resize,
     "scatter_rows": scatter_rows,
+    "assign_slices": assign_slices,
     "scatter_add": partial(scatter_collisions, reduction="add"),
     "scatter_max": partial(scatter_collisions, reduction="max"),
     "scan_rows": partial(scan, shape=(3, 5003), axis=1),
     "scan_columns": partial(scan, shape=(70, 37), axis=0, exclusive=1, reverse=1),
     "top_k": partial(top_k, shape=(2, 50257), axis=1, k=40),
+    "top_k_smallest": partial(top_k, shape=(8400,), axis=0, k=300, largest=0),
+    "sort_many_rows": partial(top_k, shape=(400, 600), axis=1, k=600),
     "sort_columns": partial(top_k, shape=(131, 6), axis=0, k=131, largest=0),
 }
 LARGE: Builders = {"pointwise_large": partial(pointwise, shape=(2049, 2048))}
