@@ -17,8 +17,7 @@ class Entry:
     network: str  # A function in networks.py.
     published: bool = True
     tool: str = "unchanged"  # A function in exports.py, which also gives the expected outputs.
-    # So many of the first outputs are smooth; the others change in steps when rounding does.
-    smooth_outputs: int | None = None
+    detects: bool = False  # The last output is a list of detections.
 
 
 # The slowest to export come first.
@@ -30,7 +29,7 @@ ENTRIES = {
     "wav2vec2": Entry("wav2vec2"),
     "gpt2": Entry("gpt2"),
     "vit": Entry("vit"),
-    "yolo": Entry("yolo", published=False, smooth_outputs=2),
+    "yolo": Entry("yolo", published=False, detects=True),
     "resnet50": Entry("resnet50"),
     "dinov2": Entry("dinov2"),
     "whisper-decoder": Entry("whisper_decoder"),

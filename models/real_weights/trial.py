@@ -7,8 +7,10 @@ import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models.real_weights.catalog import ENTRIES, LIMITS
 from models.scoreboard.accuracy import relative_error
@@ -28,6 +30,13 @@ def output_of(*command: str | Path) -> str:
     if result.returncode != 0:
         raise StepFailed(f"exit {result.returncode}: {(result.stdout + result.stderr)[-1500:]}")
     return result.stdout
+
+
+def in_order_of(expected: NDArray[Any], rows: NDArray[Any]) -> NDArray[Any]:
+    """Detections whose scores differ in the last digit may come in either order."""
+    if rows.shape != expected.shape or len(rows) == 0:
+        return rows
+    return rows[np.abs(expected[:, None] - rows).sum(2).argmin(1)]
 
 
 @dataclass
@@ -63,10 +72,13 @@ class Trial:
         except StepFailed as failure:
             self.failure = str(failure)
             return
-        entry = ENTRIES[self.name]
         files = sorted(sample.glob("output_*.npy"))
-        files = files if self.precision == "model" else files[: entry.smooth_outputs]
-        self.error = max(relative_error(np.load(actual / f.name), np.load(f)) for f in files)
+        pairs = [(np.load(actual / file.name), np.load(file)) for file in files]
+        if ENTRIES[self.name].detects:
+            found, expected = pairs.pop()
+            # In 16 bits, a score near the threshold or near another's changes what is detected.
+            pairs += [(in_order_of(expected, found), expected)] * (self.precision == "model")
+        self.error = max(relative_error(*pair) for pair in pairs)
         limit, own_limit = LIMITS[self.precision], self.folder / "limit.txt"
         if own_limit.exists():
             limit = max(limit, float(own_limit.read_text()))
