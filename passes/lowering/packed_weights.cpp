@@ -6,7 +6,7 @@ namespace ingot {
 namespace {
 
 /// A warp loads 16 words of each of 8 rows at once.
-constexpr int64_t kStepWords = 16, kStripRows = 8;
+constexpr int64_t kStepWords = 16, kHalfRows = 8;
 constexpr int kLanes = 8;
 
 }  // namespace
@@ -17,7 +17,8 @@ PackedWeights::PackedWeights(Lowering& lowering, const std::vector<QuantizedMatr
       rows_(parts[0].rows()),
       depth_(parts[0].depth),
       parts_(std::ssize(parts)),
-      strip_rows_(lowering.options.target.is_gpu() ? kStripRows : 1),
+      halves_(lowering.options.target.is_gpu() ? 2 : parts_),
+      half_rows_(lowering.options.target.is_gpu() ? kHalfRows : 1),
       words_in_row_(parts[0].words.shape[1]),
       blocks_in_row_(parts[0].scales.shape[1]) {
   std::vector<Tensor> words, scales, zeros;
@@ -35,26 +36,36 @@ PackedWeights::PackedWeights(Lowering& lowering, const std::vector<QuantizedMatr
   if (!zeros.empty()) zeros_ = add_buffer(zeros, 1);
 }
 
-/// Strips of rows, in which each row takes its turn with `run` elements. The parts' strips
-/// alternate.
+// On a GPU a tile has two halves of 8 rows: neighbouring rows, or the same rows of two parts.
+// Words are in the order (tile, step, half, row, word), and the rest in (tile, block, row, half).
+// On the CPU the parts' rows simply alternate.
 BufferId PackedWeights::add_buffer(const std::vector<Tensor>& parts, int64_t run) const {
-  const int64_t length = parts[0].shape[1];
-  const Shape shape{ceil_div(rows_, strip_rows_), ceil_div(length, run), strip_rows_, run};
+  const int64_t length = parts[0].shape[1], own_halves = halves_ / parts_;
+  Shape shape{ceil_div(rows_, half_rows_ * own_halves), ceil_div(length, run), own_halves,
+              half_rows_, run};
+  const int half_axis = run > 1 ? 2 : 3;
+  if (half_axis == 3) std::swap(shape[2], shape[3]);
   const Coords at = variables(shape);
-  const Index row = at[0] * strip_rows_ + at[2], column = at[1] * run + at[3];
+  const Index row = (at[0] * own_halves + at[half_axis]) * half_rows_ + at[5 - half_axis];
+  const Index column = at[1] * run + at[4];
   const IndexMap map = IndexMap{{row, column}, {{row, 0, rows_}, {column, 0, length}}}.at(at);
   std::vector<Packing> packings;
   packings.reserve(parts.size());
   for (const Tensor& part : parts) packings.push_back({part, shape, map});
-  return lowering_.add_weight(std::move(packings),
-                              parts_ > 1 ? element_count(shape) / shape[0] : 0);
+  const int64_t turn = half_rows_ == 1 ? shape[1] * run : run > 1 ? half_rows_ * run : 1;
+  return lowering_.add_weight(std::move(packings), parts_ > 1 ? turn : 0);
 }
 
 Place PackedWeights::place(BufferId buffer, int64_t length, int64_t run, const Index& row,
                            const Index& part, const Index& column) const {
+  const Index number = row / half_rows_ * parts_ + part;
+  const int64_t runs = ceil_div(length, run);
+  if (half_rows_ == 1) return {buffer, number * (runs * run) + column};
+  const Index half = number % halves_, within = row % half_rows_;
+  const Index inner = run > 1 ? half * half_rows_ + within : within * halves_ + half;
   return {buffer,
-          flatten({row / strip_rows_, part, column / run, row % strip_rows_, column % run},
-                  {ceil_div(rows_, strip_rows_), parts_, ceil_div(length, run), strip_rows_, run})};
+          ((number / halves_ * runs + column / run) * (halves_ * half_rows_) + inner) * run +
+              column % run};
 }
 
 ValueId PackedWeights::value(BodyBuilder& builder, const Index& row, const Index& part,

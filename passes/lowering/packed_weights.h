@@ -29,7 +29,7 @@ class PackedWeights {
 
   Lowering& lowering_;
   rt::PackedOperand layout_;
-  int64_t rows_, depth_, parts_, strip_rows_, words_in_row_, blocks_in_row_;
+  int64_t rows_, depth_, parts_, halves_, half_rows_, words_in_row_, blocks_in_row_;
   BufferId words_ = -1, scales_ = -1, zeros_ = -1;
 };
 

@@ -159,7 +159,7 @@ bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
     // The alternative writes and reads the unpacked weights, so all shared memory is worth using.
     constexpr int64_t kMostPaddingBytes = 1024, kScratchBytes = 24 << 10;
     return kernel.m <= 8 && packed->block * packed->bits % 32 == 0 &&
-           kernel.m * (row_bytes + kMostPaddingBytes) + kScratchBytes <= target.shared_memory;
+           (kernel.m + 1) * (row_bytes + kMostPaddingBytes) + kScratchBytes <= target.shared_memory;
   }
   return kernel.m <= 4 && kernel.m * row_bytes <= kMostStagedBytes;
 }

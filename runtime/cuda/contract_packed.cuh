@@ -31,7 +31,7 @@ struct StagedRow {
   }
 };
 
-/// A tile is two strips of B, and belongs to `Splits` warps. A block takes every Blocks-th round of
+/// A tile is 16 rows of B, and belongs to `Splits` warps. A block takes every Blocks-th round of
 /// tiles, each in `Chunks` batches of loads; an item is one such batch. The first two are in flight
 /// before the previous kernel has finished.
 template <class F, int ThreadCount, int Splits, int MaxBlocks, int MaxBatchSteps>
@@ -41,18 +41,21 @@ struct PackedProduct {
   using Dots = PackedDots<F>;
   static constexpr int Threads = ThreadCount, Warps = Threads / 32;
   using Block = Team<Threads, 1, Threads>;
-  static constexpr int Strips = (F::N + 7) / 8 * F::Parts;
-  static constexpr int RoundStrips = 2 * Warps / Splits;
-  static constexpr int Rounds = (Strips + RoundStrips - 1) / RoundStrips;
+  static constexpr int TileColumns = 16 / F::Parts;
+  static constexpr int Tiles = (F::N + TileColumns - 1) / TileColumns, RoundTiles = Warps / Splits;
+  static constexpr int Rounds = (Tiles + RoundTiles - 1) / RoundTiles;
   static constexpr int Blocks = Rounds < MaxBlocks ? Rounds : MaxBlocks;
   static constexpr int WarpSteps = (Format::Steps + Splits - 1) / Splits;
   static constexpr int Chunks = (WarpSteps + MaxBatchSteps - 1) / MaxBatchSteps;
   static constexpr int BatchSteps = (WarpSteps + Chunks - 1) / Chunks;
   static constexpr bool Ragged = Chunks * Splits * BatchSteps != Format::Steps;
+  static constexpr int GroupK = Format::PacketK / Format::Groups;
+  static constexpr bool EvenBlocks =
+      !Ragged && Format::StepK % Format::Block == 0 && F::K % Format::StepK == 0;
   /// The four lanes of a group take turns at finishing its results.
   static constexpr int Results = 2 * F::M / F::Parts, Turns = (Results + 3) / 4;
   static constexpr int WarpTotals = 2 * F::M * 8;
-  static constexpr int ScratchOffset = F::M * Dots::RowLength * sizeof(Element);
+  static constexpr int ScratchOffset = Dots::Rows * Dots::RowLength * sizeof(Element);
   static constexpr int TotalsOffset = ScratchOffset + Block::ScratchBytes;
   static constexpr int SharedBytes = TotalsOffset + 2 * Warps * WarpTotals * 4;
   // 128 registers a thread leave room for the next kernel's blocks.
@@ -60,7 +63,7 @@ struct PackedProduct {
   static_assert(F::M <= 8 && F::Batch == 1 && F::Lanes == 1 && F::Parts <= 2);
   static_assert(Threads <= 512 && Warps % Splits == 0);
 
-  using Batch = typename Format::Piece[BatchSteps][2];
+  using Batch = typename Format::Step[BatchSteps];
 
   const F& functor;
   int lane = thread_index() % 32, warp = thread_index() / 32;
@@ -74,14 +77,15 @@ struct PackedProduct {
     load(even, 0);
     load(odd, 1);
     prepare();
+    // Were the loads to come before conclude(), ptxas would hold two batches' scales and spill.
     for (int item = 0; item < items; item += 2) {
       multiply(even, item);
-      load(even, item + 2);
       conclude(item);
+      load(even, item + 2);
       if (item + 1 == items) break;
       multiply(odd, item + 1);
-      load(odd, item + 3);
       conclude(item + 1);
+      load(odd, item + 3);
     }
   }
 
@@ -89,22 +93,23 @@ struct PackedProduct {
 
   INGOT_DEVICE void prepare() {
     constexpr int PacketSize = 16 / sizeof(Element);
+    for (int m = 0; m < Dots::Rows; ++m) {
+      for (int k = (m < F::M ? F::K : 0) + thread_index() * PacketSize;
+           k < Format::Steps * Format::StepK; k += Threads * PacketSize) {
+        Dots::keep(rows_of_a() + m * Dots::RowLength, k, {});
+      }
+    }
     await_previous();
     fetch(0);
     Block team{shared_memory() + ScratchOffset};
     for (int m = 0; m < F::M; ++m) {
-      Element* row = rows_of_a() + m * Dots::RowLength;
-      functor.stage_a(m, team, StagedRow<Dots, Element>{row});
-      for (int k = F::K + thread_index() * PacketSize; k < Format::Steps * Format::StepK;
-           k += Threads * PacketSize) {
-        Dots::keep(row, k, {});
-      }
+      functor.stage_a(m, team, StagedRow<Dots, Element>{rows_of_a() + m * Dots::RowLength});
     }
     sync_block();
   }
 
-  INGOT_DEVICE int first_strip(int item) const {
-    return (block_x() + item / Chunks * Blocks) * RoundStrips + warp / Splits * 2;
+  INGOT_DEVICE int tile_of(int item) const {
+    return (block_x() + item / Chunks * Blocks) * RoundTiles + warp / Splits;
   }
   INGOT_DEVICE int first_step(int item) const {
     return (item % Chunks * Splits + warp % Splits) * BatchSteps;
@@ -113,42 +118,41 @@ struct PackedProduct {
     return step * Format::StepK + lane % 4 * Format::PacketK;
   }
 
+  /// Places past the end repeat the last ones, which spares the loads a branch. Without those, all
+  /// addresses are a constant away from the first.
   INGOT_DEVICE void load(Batch& batch, int item) const {
     if (item >= items) return;
+    using Offset = typename F::Offset;
+    const int first = first_step(item), first_block = block_of(first, 0);
+    const Offset tile = Tiles % RoundTiles == 0 ? tile_of(item) : op_min(tile_of(item), Tiles - 1);
+    const uint32_t* words = functor.words() + ((tile * Format::Steps + first) * 64 + lane) * 4;
+    const Offset blocks = (tile * Format::Blocks + first_block) * 16 + lane / 4 * 2;
     INGOT_UNROLL
-    for (int i = 0; i < 2 * BatchSteps; ++i) {
-      // Places past the end repeat the last ones, which spares the loads a branch.
-      int strip = first_strip(item) + i % 2, step = first_step(item) + i / 2;
-      if (Strips % RoundStrips != 0) strip = op_min(strip, Strips - 1);
-      if (Ragged) step = op_min(step, Format::Steps - 1);
-      using Offset = typename F::Offset;
-      typename Format::Piece& piece = batch[i / 2][i % 2];
-      piece.words = load_streaming(functor.words() +
-                                   (Offset{strip} * Format::Steps * 32 + lane) * 4 + step * 128);
+    for (int i = 0; i < BatchSteps; ++i) {
+      const int ahead = Ragged ? op_min(i, Format::Steps - 1 - first) : i;
+      typename Format::Step& step = batch[i];
+      step.words[0] = load_once(words + ahead * 256);
+      step.words[1] = load_once(words + ahead * 256 + 128);
       INGOT_UNROLL
       for (int group = 0; group < Format::Groups; ++group) {
-        const int at = block_of(step, group) * 8 + lane / 4;
-        const Offset start = Offset{strip} * Format::Blocks * 8;
-        piece.scales[group] = (functor.scales() + start)[at];
-        if constexpr (F::HasZeros) piece.zeros[group] = (functor.zeros() + start)[at];
+        const int further = EvenBlocks ? (ahead * Format::StepK + group * GroupK) / Format::Block
+                                       : block_of(first + ahead, group) - first_block;
+        step.scales[group].load(functor.scales() + blocks + further * 16);
+        if constexpr (F::HasZeros) step.zeros[group].load(functor.zeros() + blocks + further * 16);
       }
     }
   }
 
   INGOT_DEVICE int block_of(int step, int group) const {
-    const unsigned within = lane % 4 * Format::PacketK + group * Format::PacketK / Format::Groups;
-    const int block = Format::StepK % Format::Block == 0
-                          ? step * (Format::StepK / Format::Block) + within / Format::Block
-                          : (step * Format::StepK + within) / Format::Block;
-    constexpr bool Overhangs = Format::Blocks * Format::Block < Format::Steps * Format::StepK;
-    return Overhangs ? op_min(block, Format::Blocks - 1) : block;
+    const int block = static_cast<unsigned>(k_at(step) + group * GroupK) / Format::Block;
+    return EvenBlocks ? block : op_min(block, Format::Blocks - 1);
   }
 
   INGOT_DEVICE void multiply(const Batch& batch, int item) {
     INGOT_UNROLL
     for (int i = 0; i < BatchSteps; ++i) {
       const int step = first_step(item) + i;
-      if (!Ragged || step < Format::Steps) dots.add(batch[i], rows_of_a(), k_at(step));
+      if (!Ragged || step < Format::Steps) dots.add(batch[i], rows_of_a(), step * Format::StepK);
     }
   }
 
@@ -159,7 +163,7 @@ struct PackedProduct {
     INGOT_UNROLL
     for (int turn = 0; turn < Turns; ++turn) {
       const int result = 4 * turn + lane % 4, sum = result * F::Parts;
-      const int n = (first_strip(item) + sum % 2) / F::Parts * 8 + lane / 4;
+      const int n = tile_of(item) * TileColumns + sum % 2 * 8 + lane / 4;
       if (warp % Splits == 0 && result < Results && n < F::N) visit(turn, sum, sum / 2, n);
     }
   }

@@ -27,6 +27,19 @@ INGOT_DEVICE uint32_t subtract_halves(uint32_t a, uint32_t b) {
 #endif
 }
 
+/// A value for each of a lane's two rows. As one integer they wait in as few registers as they can.
+template <class T>
+struct RowPair {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint64_t,
+                                  std::conditional_t<sizeof(T) == 2, uint32_t, uint16_t>>;
+  Bits bits;
+
+  INGOT_DEVICE void load(const T* from) {
+    bits = load_packet<1>(reinterpret_cast<const Bits*>(from))[0];
+  }
+  INGOT_DEVICE T operator[](int row) const { return bit_cast<Packet<T, 2>>(bits)[row]; }
+};
+
 template <class F>
 struct PackedFormat {
   static constexpr int Bits = F::LayoutB.bits, Block = F::LayoutB.block;
@@ -39,15 +52,15 @@ struct PackedFormat {
   static constexpr bool WholeZeros = std::is_integral_v<typename F::Zero>;
   static_assert(Block % PerWord == 0);
 
-  /// One packet of a row, as loaded.
-  struct Piece {
-    Packet<uint32_t, 4> words;
-    typename F::Scale scales[Groups];
-    typename F::Zero zeros[Groups];
+  /// A lane's packets of two rows, as loaded.
+  struct Step {
+    Packet<uint32_t, 4> words[2];
+    RowPair<typename F::Scale> scales[Groups];
+    RowPair<typename F::Zero> zeros[Groups];
 
-    INGOT_DEVICE uint32_t whole_zero(int group) const {
+    INGOT_DEVICE uint32_t whole_zero(int group, int row) const {
       constexpr auto Shared = static_cast<uint32_t>(F::LayoutB.zero);
-      return !WholeZeros ? 0 : F::HasZeros ? static_cast<uint32_t>(zeros[group]) : Shared;
+      return !WholeZeros ? 0 : F::HasZeros ? static_cast<uint32_t>(zeros[group][row]) : Shared;
     }
   };
 };
@@ -59,7 +72,7 @@ struct PackedDots : PackedFormat<F> {
   using Element = typename F::Element;
   using Format::Bits, Format::Groups, Format::PacketK, Format::PerWord;
   static constexpr int PacketSize = 16 / sizeof(Element);
-  static constexpr int RowLength = Format::Steps * Format::StepK;
+  static constexpr int Rows = F::M, RowLength = Format::Steps * Format::StepK;
   static constexpr int Run = PerWord < PacketSize ? PerWord : PacketSize;
 
   float sums[F::M][2] = {};
@@ -79,13 +92,14 @@ struct PackedDots : PackedFormat<F> {
     constexpr uint32_t Exponent = uint32_t{150 - Shift} << 23;
     const auto raised = bit_cast<float>(
         mask_and_set<Format::Mask << Shift, Exponent>(First * Bits < 16 ? word : word >> 16));
-    const auto power = bit_cast<float>(Exponent + 0);
+    const auto power = bit_cast<float>(Exponent);
     weights[First] = Format::WholeZeros ? raised - (power + zero) : raised - power - zero;
     if constexpr (First + 1 < PerWord) unpack<First + 1>(word, zero, weights);
   }
 
-  /// The pieces are of two rows of B, and start at `k`.
-  INGOT_DEVICE void add(const typename Format::Piece (&pieces)[2], const Element* a, int k) {
+  /// The step starts at `k`.
+  INGOT_DEVICE void add(const typename Format::Step& step, const Element* a, int k) {
+    k += thread_index() % 4 * PacketK;
     INGOT_UNROLL
     for (int group = 0; group < Groups; ++group) {
       float partial[F::M][2] = {};
@@ -94,9 +108,9 @@ struct PackedDots : PackedFormat<F> {
         float weights[2][PerWord];
         INGOT_UNROLL
         for (int row = 0; row < 2; ++row) {
-          const float zero = Format::WholeZeros ? static_cast<float>(pieces[row].whole_zero(group))
-                                                : static_cast<float>(pieces[row].zeros[group]);
-          unpack(pieces[row].words[word], zero, weights[row]);
+          const float zero = Format::WholeZeros ? static_cast<float>(step.whole_zero(group, row))
+                                                : static_cast<float>(step.zeros[group][row]);
+          unpack(step.words[row][word], zero, weights[row]);
         }
         INGOT_UNROLL
         for (int i = 0; i < F::M * PerWord; i += Run) {
@@ -112,7 +126,7 @@ struct PackedDots : PackedFormat<F> {
       }
       INGOT_UNROLL
       for (int i = 0; i < 2 * F::M; ++i) {
-        const auto scale = convert<float>(pieces[i % 2].scales[group]);
+        const auto scale = convert<float>(step.scales[group][i % 2]);
         sums[i / 2][i % 2] = fmaf(partial[i / 2][i % 2], scale, sums[i / 2][i % 2]);
       }
     }
@@ -128,8 +142,8 @@ struct PackedDots<F> : PackedFormat<F> {
   using Format = PackedFormat<F>;
   using Format::Bits, Format::Groups, Format::PerWord;
   static constexpr int Pairs = PerWord / 2;
-  /// The extra packet moves the next row to other banks.
-  static constexpr int RowLength = Format::Steps * Format::StepK + 8;
+  /// The extra row is all zeros. The extra packet moves each row to other banks.
+  static constexpr int Rows = F::M + 1, RowLength = Format::Steps * Format::StepK + 8;
 
   float sums[F::M][2] = {};
 
@@ -144,22 +158,24 @@ struct PackedDots<F> : PackedFormat<F> {
   }
 
   template <int Shift>
-  static INGOT_DEVICE uint32_t unpack(uint32_t word, const typename Format::Piece& piece,
-                                      int group) {
+  static INGOT_DEVICE uint32_t unpack(uint32_t word, const typename Format::Step& step, int group,
+                                      int row) {
     constexpr uint32_t Both = 0x10001, Exponents = ((25U - Shift) << 10) * Both;
     const uint32_t centred =
         subtract_halves(mask_and_set<(Format::Mask << Shift) * Both, Exponents>(word),
-                        piece.whole_zero(group) * (Both << Shift) + Exponents);
+                        step.whole_zero(group, row) * (Both << Shift) + Exponents);
     if constexpr (Format::WholeZeros) {
       return centred;
     } else {
-      return subtract_halves(centred, pack_pair<Half>(piece.zeros[group], piece.zeros[group]));
+      return subtract_halves(centred,
+                             pack_pair<Half>(step.zeros[group][row], step.zeros[group][row]));
     }
   }
 
-  INGOT_DEVICE void add(const typename Format::Piece (&pieces)[2], const Half* a, int k) {
+  INGOT_DEVICE void add(const typename Format::Step& step, const Half* a, int k) {
     const int lane = thread_index() % 32, odd = lane / 4 % 2;
     const bool feeds = lane / 8 == lane % 4;
+    a += k + lane / 8 * Format::PacketK;
     INGOT_UNROLL
     for (int group = 0; group < Groups; ++group) {
       float partial[(F::M + 1) / 2][4] = {};
@@ -169,17 +185,15 @@ struct PackedDots<F> : PackedFormat<F> {
         INGOT_UNROLL
         for (int i = 0; i < 2 * Pairs; ++i) {
           const int row = i % 2, pair = i / 2;
-          const uint32_t bytes = pieces[row].words[word] >> (pair * Bits / 8 * 8);
-          weights[i / 4][i % 4] = pair * Bits % 8 == 0 ? unpack<0>(bytes, pieces[row], group)
-                                                       : unpack<4>(bytes, pieces[row], group);
+          const uint32_t bytes = step.words[row][word] >> (pair * Bits / 8 * 8);
+          weights[i / 4][i % 4] = pair * Bits % 8 == 0 ? unpack<0>(bytes, step, group, row)
+                                                       : unpack<4>(bytes, step, group, row);
         }
         INGOT_UNROLL
         for (int m = 0; m < F::M; m += 2) {
-          Packet<uint32_t, Pairs> values{};
-          if (feeds && m + odd < F::M) {
-            values = load_packet<Pairs>(
-                reinterpret_cast<const uint32_t*>(a + (m + odd) * RowLength + k + word * PerWord));
-          }
+          const Half* row = a + (feeds && m + odd < F::M ? m + odd : F::M) * RowLength;
+          const auto values =
+              load_packet<Pairs>(reinterpret_cast<const uint32_t*>(row + word * PerWord));
           INGOT_UNROLL
           for (int i = 0; i < Pairs / 2; ++i) {
             mma<Half>(partial[m / 2], weights[i], values[2 * i], values[2 * i + 1]);
@@ -189,7 +203,7 @@ struct PackedDots<F> : PackedFormat<F> {
       INGOT_UNROLL
       for (int i = 0; i < 2 * F::M; ++i) {
         const int m = i / 2, row = i % 2;
-        const auto scale = convert<float>(pieces[row].scales[group]);
+        const auto scale = convert<float>(step.scales[group][row]);
         sums[m][row] = fmaf(partial[m / 2][2 * row + m % 2], scale, sums[m][row]);
       }
     }

@@ -154,6 +154,15 @@ INGOT_DEVICE Packet<uint32_t, 4> load_streaming(const void* from) {
   return words;
 }
 
+/// As load_streaming, but cheaper: `from` is never null.
+INGOT_DEVICE Packet<uint32_t, 4> load_once(const void* from) {
+  Packet<uint32_t, 4> words;
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(from), "l"(read_once_policy()));
+  return words;
+}
+
 /// A barrier for all threads of a cluster, on sm_90 and later. `Ordered` also publishes their
 /// writes.
 template <bool Ordered = true>

@@ -69,6 +69,8 @@ void copy_async(void* to, const void* from);
 void commit_copies();
 Packet<uint32_t, 4> load_streaming(const void* from);
 
+inline Packet<uint32_t, 4> load_once(const void* from) { return load_streaming(from); }
+
 inline void release_next() {}
 
 inline void copy_async_if(void* to, const void* from, bool present) {
