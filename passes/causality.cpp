@@ -179,13 +179,19 @@ class Tracker {
       Reach reach = both(keys, read(operand.node, operand.coords, id), id);
       if (reach.kind == Kind::Mixed) return reach;
     }
+    const VisibleKeys visible = find_visible_keys(graph_, id, match);
     for (const NodeId inner : match.interior) {
+      const ScalarOp op = graph_[inner].scalar;
+      // A mask or a bias depends on the whole length even where its effect does not.
+      const bool may_use_length = visible.scale_only || op == ScalarOp::Add ||
+                                  op == ScalarOp::Sub || op == ScalarOp::Select;
       for (const NodeId input : graph_[inner].inputs) {
-        const bool is_inside = std::ranges::binary_search(match.interior, input);
-        if (inner != match.scores && !is_inside && reads_tokens_[input]) return mixed(inner);
+        if (inner == match.scores || std::ranges::binary_search(match.interior, input)) continue;
+        if (reads_tokens_[input] || (!may_use_length && reach_[input].kind == Kind::Mixed))
+          return mixed(inner);
       }
     }
-    if (!find_visible_keys(graph_, id, match).is_causal) return mixed(match.logits.node);
+    if (!visible.is_causal) return mixed(match.logits.node);
     return both({Kind::Row, query}, read(match.q.node, match.q.coords, id), id);
   }
 

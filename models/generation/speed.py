@@ -1,8 +1,9 @@
 """Times generation with Llama 3.2 1B's dimensions, exported from transformers in float16.
 
-usage: python -m models.generation.speed [--work DIR] [--layers N] [--profile] [compile flags]
+usage: python -m models.generation.speed [--work DIR] [--layers N] [--format 4/32] [--profile]
 
-The weights are random. The logits are first checked against transformers in float32.
+The weights are random. The logits are checked against transformers in float32. --format also
+quantises the export, the output layer included. Other flags go to `ingot compile`.
 """
 
 from __future__ import annotations
@@ -14,14 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from models.generation.export import export
 from models.generation.programs import as_json, compile_decoder, generate
+from models.quantized_decoder import MOST_ERROR, Format, quantize_model
 from models.scoreboard.accuracy import relative_error
-from models.scoreboard.decoder import HEADS, HIDDEN, KV_HEADS, WIDTH, random_decoder
+from models.scoreboard.decoder import HEAD_SIZE, HEADS, HIDDEN, KV_HEADS, WIDTH, random_decoder
+from tests.support.reference import run_in_float32
 
 VOCABULARY, MAX_LENGTH, TIMED_TOKENS = 128256, 4096, 32
 RULES = {
@@ -66,6 +70,12 @@ def random_llama(layers: int) -> Any:
     return model.eval()
 
 
+def logits_after(program: Path, prompt: list[int], *flags: str | Path) -> Any:
+    output = program.with_name("logits.npz")
+    as_json(program, "--tokens", ",".join(map(str, prompt)), "--output", output, *flags)
+    return np.load(output)["logits"].ravel()
+
+
 def logits_are_right(model: Any, program: Path, prompt: list[int]) -> bool:
     """The limit is the scoreboard's: twice the error of PyTorch in float16."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -76,9 +86,7 @@ def logits_are_right(model: Any, program: Path, prompt: list[int]) -> bool:
     all_right = True
     # After whole chunks, after a padded one, and after single tokens.
     for length in (512, 300, 514):
-        output = program.with_name("logits.npz")
-        as_json(program, "--tokens", ",".join(map(str, prompt[:length])), "--output", output)
-        error = relative_error(np.load(output)["logits"].ravel(), exact[length - 1])
+        error = relative_error(logits_after(program, prompt[:length]), exact[length - 1])
         limit = 2 * relative_error(half[length - 1], exact[length - 1])
         print(f"logits after {length} tokens: error {error:.2e}, limit {limit:.2e}", flush=True)
         all_right &= error <= limit
@@ -97,10 +105,36 @@ def report(program: Path, prompt: list[int], cached: int, rule: str) -> None:
     )
 
 
+def time_quantized(path: Path, form: Format, prompt: list[int], flags: list[str]) -> bool:
+    """Returns whether its logits are ONNX Runtime's, after a chunk and a single token."""
+    quantized, program = path.with_name(f"{form}.onnx"), path.with_name(str(form))
+    model = quantize_model(path, form)
+    onnx.save(model, quantized)
+    summary = compile_decoder(quantized, program, MAX_LENGTH, flags)
+    print(f"{form}: weights {summary['weight_bytes'] / 1e6:.0f} MB")
+    for rule in ("greedy", "top-k and top-p"):
+        report(program, prompt, 512, rule)
+
+    ids = np.array([prompt[:6]])
+    feeds = {x.name: np.zeros((1, KV_HEADS, 0, HEAD_SIZE), np.float32) for x in model.graph.input}
+    feeds |= {
+        "input_ids": ids,
+        "attention_mask": np.ones_like(ids),
+        "position_ids": np.arange(6)[None],
+    }
+    state = program.with_name("state.npz")
+    logits_after(program, prompt[:5], "--save-state", state)
+    actual = logits_after(program, prompt[5:6], "--load-state", state)
+    error = relative_error(actual, run_in_float32(model, feeds)[0][0, -1])
+    print(f"{form}: error {error:.2e}, limit {MOST_ERROR:.2e}", flush=True)
+    return error <= MOST_ERROR
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
     parser.add_argument("--work", type=Path, default=Path("build/generation"))
     parser.add_argument("--layers", type=int, default=16)
+    parser.add_argument("--format", type=Format.parse)
     parser.add_argument("--profile", action="store_true")
     arguments, flags = parser.parse_known_args()
     folder = arguments.work.resolve() / f"llama1b-{arguments.layers}"
@@ -118,7 +152,10 @@ def main() -> None:
         report(program, prompt, cached, "greedy")
     if arguments.profile:
         subprocess.run([program, "--profile"], check=True)
-    sys.exit(0 if logits_are_right(model, program, prompt[:514]) else 1)
+    right = logits_are_right(model, program, prompt[:514])
+    if arguments.format:
+        right &= time_quantized(path, arguments.format, prompt, flags)
+    sys.exit(0 if right else 1)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from tests.support import decoders
 from tests.support.commands import run
 from tests.support.decoders import CACHE_FLAGS, EVERY_FORM, VOCABULARY, Decoder
 
-
 TOKENS = np.random.default_rng(0).integers(VOCABULARY, size=700).tolist()
 # Relative L2 error, as in the kernel suite.
 LIMITS = {"model": 1e-5, "fp16": 2**-9, "bf16": 2**-6}
@@ -206,6 +205,13 @@ def scaled_by_length(d, x):
     return d.op("Div", decoders.grouped(d, x), total)
 
 
+def scores_scaled_by_length(d, x):
+    y = decoders.stored_triangle(d, x)
+    division = next(node for node in d.nodes if node.op_type == "Div")
+    division.name, division.input[1] = "culprit", d.op("Cast", d.total, to=TensorProto.FLOAT)
+    return y
+
+
 def reads_the_past(d, x):
     y = decoders.grouped(d, x)
     return d.op("Add", y, d.op("ReduceSum", d.inputs[-1].name, keepdims=0, name="culprit"))
@@ -228,6 +234,7 @@ def changes_the_cache(d, x):
         (partial(decoders.grouped, causal=False), ["tokens after it", "--prompt-chunk 1"]),
         (mean_over_tokens, ["culprit", "tokens after it"]),
         (scaled_by_length, ["culprit", "their number"]),
+        (scores_scaled_by_length, ["culprit", "their number"]),
         (reads_the_past, ["reads 'past_key_values.2'"]),
         (unknown_operator, ["culprit", "grows with the cache"]),
         (changes_the_cache, ["'present.1' cannot be a cache"]),
