@@ -1,4 +1,6 @@
 // `ingot check`.
+#include "cli/check.h"
+
 #include <algorithm>
 #include <cstdio>
 
@@ -41,7 +43,8 @@ Arrays choose_inputs(const Program& program, const Provenance& provenance,
   return inputs;
 }
 
-/// Empty if the sample has none.
+}  // namespace
+
 Arrays stored_outputs(const std::string& folder, const Graph& graph) {
   if (folder.empty() || rt::numbered_file(folder, "output", 0).empty()) return {};
   Arrays outputs;
@@ -51,6 +54,23 @@ Arrays stored_outputs(const std::string& folder, const Graph& graph) {
   }
   return rt::read_expected(folder, outputs);
 }
+
+void run_compiled(const std::vector<std::string>& command) {
+  const ProcessResult result = run_process(command);
+  if (result.status == 0) return;
+  const std::string said = result.output.substr(0, result.output.find_last_not_of('\n') + 1);
+  rt::fail(result.status == rt::BadInput ? rt::BadInput : rt::MachineLacks,
+           "the compiled program ended with status %d\n%s", result.status, said.c_str());
+}
+
+rt::Array written_output(const std::string& folder, size_t index, const std::string& name,
+                         DType dtype) {
+  rt::Array output = rt::read_array(rt::numbered_file(folder, "output", index));
+  output.name = name;
+  return output.dtype == dtype ? output : rt::converted(output, dtype);
+}
+
+namespace {
 
 bool has_nan(const rt::Array& array) { return rt::value_range(array).nans > 0; }
 
@@ -90,17 +110,11 @@ struct Trial {
       command.push_back("--input=" + inputs[i].name + "=" + path);
     }
     progress("running the program");
-    if (const ProcessResult result = run_process(command); result.status != 0) {
-      const std::string said = result.output.substr(0, result.output.find_last_not_of('\n') + 1);
-      rt::fail(result.status == rt::BadInput ? rt::BadInput : rt::MachineLacks,
-               "the compiled program ended with status %d\n%s", result.status, said.c_str());
-    }
+    run_compiled(command);
     Arrays outputs;
     for (size_t i = 0; i < program.outputs.size(); ++i) {
       const Port& port = program.outputs[i];
-      rt::Array output = rt::read_array(rt::numbered_file(folder, "output", i));
-      output.name = port.name;
-      outputs.push_back(output.dtype == port.dtype ? output : rt::converted(output, port.dtype));
+      outputs.push_back(written_output(folder, i, port.name, port.dtype));
     }
     return outputs;
   }
@@ -161,7 +175,7 @@ struct Trial {
 
 }  // namespace
 
-int check_command(const ModelArguments& arguments, const ComparisonArguments& comparison) {
+Verdict check_one_run(const ModelArguments& arguments, rt::Tolerance tolerance) {
   const PipelineOptions options = pipeline_options(arguments);
   const ImportOptions importing = import_options(arguments);
   const ImportResult imported = read_model(arguments.path, importing);
@@ -174,7 +188,6 @@ int check_command(const ModelArguments& arguments, const ComparisonArguments& co
   trial.inputs = choose_inputs(program, trial.provenance, importing, arguments.data);
   const Arrays outputs = trial.compiled(program);
 
-  const rt::Tolerance tolerance = comparison.tolerance;
   Verdict verdict{arguments.path, stored.empty() ? "interpreter" : arguments.data};
   const Arrays expected = stored.empty() ? trial.interpreted(graph) : stored;
   verdict.comparisons = trial.compared(expected, outputs, tolerance);
@@ -194,7 +207,7 @@ int check_command(const ModelArguments& arguments, const ComparisonArguments& co
     if (!agrees && options.precision == Precision::Fp16)
       trial.mend_overflow(graph, expected, tolerance, verdict);
   }
-  return report_verdict(verdict, comparison);
+  return verdict;
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/variants.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -28,6 +29,16 @@ std::string try_import(const std::string& path, const ImportOptions& options, Mo
       if (value != model.outputs.end()) fix(*value, graph[output.node].shape);
     }
     for (const std::string& notice : imported.notices) rt::print_notice(notice);
+    return "";
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
+/// The same for the other variants, the state and --any-size.
+std::string try_variants(const ModelArguments& arguments) {
+  try {
+    import_variants(arguments);
     return "";
   } catch (const InputError& error) {
     return error.what();
@@ -118,7 +129,8 @@ void print_json(const ModelInfo& model, const std::string& obstacle) {
 
 int inspect_command(const ModelArguments& arguments, bool json) {
   ModelInfo model = inspect_model(arguments.path);
-  const std::string obstacle = try_import(arguments.path, import_options(arguments), model);
+  std::string obstacle = try_import(arguments.path, import_options(arguments), model);
+  if (obstacle.empty() && !is_plain(arguments)) obstacle = try_variants(arguments);
   if (json) {
     print_json(model, obstacle);
   } else {

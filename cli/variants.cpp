@@ -10,6 +10,7 @@
 #include "cli/state_pairs.h"
 #include "ir/error.h"
 #include "passes/shared_weights.h"
+#include "passes/state.h"
 #include "runtime/host/text.h"
 
 namespace ingot {
@@ -63,6 +64,11 @@ void set_row_axes(std::vector<Port>& ports, const std::vector<int>& axes) {
 
 }  // namespace
 
+bool is_plain(const ModelArguments& arguments) {
+  return combinations(parse_dims(arguments.dims)).size() == 1 && arguments.any_size.empty() &&
+         arguments.states.empty() && arguments.state_inits.empty();
+}
+
 ModelGraphs import_variants(const ModelArguments& arguments) {
   const std::vector<std::vector<DimValue>> wanted = combinations(parse_dims(arguments.dims));
   ImportOptions options = import_options(arguments);
@@ -82,6 +88,9 @@ ModelGraphs import_variants(const ModelArguments& arguments) {
     model.variants.push_back({dims, std::move(imported.graph)});
   }
   model.states = state_pairs(arguments, model.variants[0].graph);
+  for (const VariantGraph& variant : model.variants) {
+    for_variant(variant.dims, wanted.size(), [&] { check_states(variant.graph, model.states); });
+  }
   find_row_dimension(model, loaded, options, arguments);
   return model;
 }

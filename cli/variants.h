@@ -27,6 +27,9 @@ struct ModelGraphs {
   std::string row_dimension, row_obstacle;
 };
 
+/// Whether the flags ask for just one shape, and no state.
+bool is_plain(const ModelArguments& arguments);
+
 /// Imports the model once for each combination of the --dim values, with progress and notices.
 ModelGraphs import_variants(const ModelArguments& arguments);
 

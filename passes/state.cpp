@@ -204,6 +204,21 @@ Step copy_step(const std::vector<Buffer>& buffers, BufferId from, BufferId to,
   return {std::move(kernel), std::move(choice), "copy_state"};
 }
 
+void check_states(const Graph& graph, const std::vector<StatePair>& pairs) {
+  std::vector<Port> inputs, outputs;
+  for (const GraphInput& input : graph.inputs) {
+    const Node node = input.frozen ? Node() : graph[input.node];
+    inputs.push_back({input.name, node.dtype, node.shape, -1, input.frozen});
+  }
+  for (const GraphOutput& output : graph.outputs) {
+    outputs.push_back({output.name, graph[output.node].dtype, graph[output.node].shape});
+  }
+  for (const StatePair& pair : pairs) {
+    check_pair(pair, inputs[port_named(inputs, pair.input, "input")],
+               outputs[port_named(outputs, pair.output, "output")]);
+  }
+}
+
 void keep_states(Program& program, const PipelineOptions& options) {
   for (const StatePair& pair : options.states) {
     KeptState kept{port_named(program.inputs, pair.input, "input"),

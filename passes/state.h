@@ -10,6 +10,9 @@ namespace ingot {
 /// cannot be one.
 void keep_states(Program& program, const PipelineOptions& options);
 
+/// Throws as keep_states() would for the types and shapes, before the long work starts.
+void check_states(const Graph& graph, const std::vector<StatePair>& pairs);
+
 /// Makes `steps` leave in `old_value`, which they only read, what they left in `new_value`, which
 /// they then no longer use. Plain copies from the one towards the other go, and readers of the old
 /// value move ahead of what overwrites it. Returns false, with nothing changed, if no order is

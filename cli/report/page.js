@@ -3,6 +3,9 @@
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
+const chosen = Number(/^#variant=(\d+)$/.exec(location.hash)?.[1]);
+const variant = chosen in data.variants ? chosen : data.shown;
+Object.assign(data, data.variants[variant]);
 
 function element(parent, tag, text = "", className = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
@@ -46,6 +49,15 @@ function showSummary() {
     ["Work", scaled(steps.reduce((sum, step) => sum + step.operations, 0), "FLOP")]];
   if (data.profile) figures.push([`Time on ${data.profile.device}`, `${totalUs.toFixed(1)} µs`]);
   for (const [term, text] of figures) define(element(byId("figures"), "div"), term, text);
+}
+
+function showVariants() {
+  const menu = byId("variant");
+  for (const { label } of data.variants) element(menu, "option", label);
+  menu.selectedIndex = variant;
+  menu.hidden = data.variants.length < 2;
+  menu.addEventListener("change", () => { location.hash = `variant=${menu.selectedIndex}`; });
+  window.addEventListener("hashchange", () => location.reload());
 }
 
 function showGraph() {
@@ -105,6 +117,7 @@ function search(words) {
 }
 
 showSummary();
+showVariants();
 showGraph();
 showCharts();
 if (steps.length > 0) choose(steps.reduce((most, step) => (step.us > most.us ? step : most)));

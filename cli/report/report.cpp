@@ -51,10 +51,22 @@ Json steps_of(const Program& program) {
   return list;
 }
 
-Json read_profile(const std::string& path, const Program& program) {
+Json variant_of(const Variant& variant) {
+  const Program& program = variant.program;
+  return {{"inputs", ports_of(program.inputs)},
+          {"outputs", ports_of(program.outputs)},
+          {"buffers", buffers_of(program)},
+          {"steps", steps_of(program)},
+          {"profile", Json()}};
+}
+
+Json read_profile(const std::string& path, const Bundle& bundle) {
   const std::string remedy = "; make it with `PROGRAM --profile --json`, from the same options";
   try {
     const Json file = Json::parse(rt::read_file(path));
+    const size_t variant = file.value("profile_variant", size_t{0});
+    const Program& program =
+        bundle.variants[variant < bundle.variants.size() ? variant : 0].program;
     const Json& measured = file.at("profile");
     Json steps = Json::array();
     for (size_t i = 0; i < measured.size() && i < program.steps.size(); ++i) {
@@ -68,10 +80,12 @@ Json read_profile(const std::string& path, const Program& program) {
       steps.push_back(
           {{"us", step.at("us").get<double>()}, {"bytes", step.at("bytes").get<double>()}});
     }
-    if (measured.size() != program.steps.size() || steps.size() != measured.size()) {
+    if (variant >= bundle.variants.size() || measured.size() != program.steps.size() ||
+        steps.size() != measured.size()) {
       throw InputError(path + " is the profile of another program" + remedy);
     }
-    return {{"device", file.at("device").get<std::string>()}, {"steps", steps}};
+    return {
+        {"device", file.at("device").get<std::string>()}, {"steps", steps}, {"variant", variant}};
   } catch (const Json::exception&) {
     throw InputError(path + " is not a profile" + remedy);
   }
@@ -95,20 +109,26 @@ void fill_in(std::string& page, std::string_view name, std::string_view text) {
 
 std::string report_page(const Bundle& bundle, const ModelIdentity& identity, size_t onnx_nodes,
                         const std::string& profile) {
-  const Program& program = bundle.variants[0].program;
-  const Json data{{"name", identity.name},
-                  {"hash", identity.hash},
-                  {"compiler", identity.compiler_version},
-                  {"target", program.target.name},
-                  {"precision", name_of(program.precision)},
-                  {"nodes", onnx_nodes},
-                  {"weight_bytes", program.weight_bytes},
-                  {"arena_bytes", program.arena_bytes},
-                  {"inputs", ports_of(program.inputs)},
-                  {"outputs", ports_of(program.outputs)},
-                  {"buffers", buffers_of(program)},
-                  {"steps", steps_of(program)},
-                  {"profile", profile.empty() ? Json() : read_profile(profile, program)}};
+  // The page opens on the variant that was profiled, which stands at the top level.
+  const Json measured = profile.empty() ? Json() : read_profile(profile, bundle);
+  const size_t shown = profile.empty() ? 0 : measured.at("variant").get<size_t>();
+  Json data = variant_of(bundle.variants[shown]), variants = Json::array();
+  for (size_t i = 0; i < bundle.variants.size(); ++i) {
+    Json& variant =
+        variants.emplace_back(i == shown ? Json::object() : variant_of(bundle.variants[i]));
+    variant["label"] = to_string(bundle.variants[i].dims);
+  }
+  data.update({{"name", identity.name},
+               {"hash", identity.hash},
+               {"compiler", identity.compiler_version},
+               {"target", bundle.target().name},
+               {"precision", name_of(bundle.variants[0].program.precision)},
+               {"nodes", onnx_nodes},
+               {"weight_bytes", bundle.weight_bytes},
+               {"arena_bytes", bundle.arena_bytes},
+               {"profile", measured},
+               {"shown", shown},
+               {"variants", variants}});
 
   const std::vector<RuntimeFile> files = embedded_files(ingot_report_files);
   std::string page(std::ranges::find(files, "page.html", &RuntimeFile::path)->text);

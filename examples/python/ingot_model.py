@@ -6,6 +6,7 @@ python ingot_model.py ./libdigits.so input_0.npy
 from __future__ import annotations
 
 import ctypes
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -26,10 +27,12 @@ class Tensor(ctypes.Structure):
         ("bytes", c_size_t),
     )
 
-    def empty(self) -> NDArray[Any]:
+    def numpy_type(self) -> np.dtype[Any]:
         """numpy has no bfloat16, so such a tensor is given as its bits."""
-        dtype = self.dtype.decode().replace("bfloat16", "uint16")
-        return np.empty(self.shape[: self.rank], dtype)
+        return np.dtype(self.dtype.decode().replace("bfloat16", "uint16"))
+
+    def empty(self) -> NDArray[Any]:
+        return np.empty(self.shape[: self.rank], self.numpy_type())
 
 
 class Description(ctypes.Structure):
@@ -47,6 +50,21 @@ class Description(ctypes.Structure):
     )
 
 
+class Offer(ctypes.Structure):
+    _fields_ = (
+        ("variant_count", c_size_t),
+        ("variants", POINTER(Description)),
+        ("any_size", c_char_p),
+        ("any_size_axes", POINTER(c_int)),
+        ("state_count", c_size_t),
+        ("states", POINTER(Tensor)),
+    )
+
+
+class Shape(ctypes.Structure):
+    _fields_ = (("rank", c_size_t), ("sizes", POINTER(c_int64)))
+
+
 def pointers(addresses: Sequence[int | None]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(addresses))(*addresses)
 
@@ -57,7 +75,8 @@ class Model:
     def __init__(self, path: str | Path, device: int = 0, threads: int = 0) -> None:
         self._library = ctypes.CDLL(str(Path(path).absolute()))
         self._prefix = re.sub(r"\W", "_", Path(path).stem.removeprefix("lib"))
-        description = self._function("describe", POINTER(Description))().contents
+        self.offer = self._function("offer", POINTER(Offer))().contents
+        description = self.offer.variants[0]
         self.inputs: list[Tensor] = description.inputs[: description.input_count]
         self.outputs: list[Tensor] = description.outputs[: description.output_count]
         self.context = c_void_p()
@@ -74,15 +93,32 @@ class Model:
             raise RuntimeError(self._function("last_error", c_char_p)().decode(errors="replace"))
 
     def run(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
-        arrays = [tensor.empty() for tensor in self.inputs]
-        for tensor, array, given in zip(self.inputs, arrays, inputs, strict=True):
-            if (given.dtype, given.shape) != (array.dtype, array.shape):
-                raise ValueError(f"{tensor.name.decode()} must be {array.dtype} {array.shape}")
-            array[...] = given
-        outputs = [tensor.empty() for tensor in self.outputs]
+        """The inputs' shapes choose the variant."""
+        arrays = [np.asarray(given, order="C") for given in inputs]
+        for tensor, array in zip(self.inputs, arrays, strict=True):
+            if array.dtype != tensor.numpy_type():
+                raise ValueError(f"{tensor.name.decode()} must be {tensor.numpy_type()}")
+        shapes = [Shape(array.ndim, (c_int64 * array.ndim)(*array.shape)) for array in arrays]
+        chosen = POINTER(Description)()
+        self.call("set_shapes", self.context, (Shape * len(shapes))(*shapes), ctypes.byref(chosen))
+        outputs = [tensor.empty() for tensor in chosen.contents.outputs[: len(self.outputs)]]
         addresses = [pointers([each.ctypes.data for each in side]) for side in (arrays, outputs)]
         self.call("run", self.context, *addresses)
-        return outputs
+        return [self._trimmed(index, output) for index, output in enumerate(outputs)]
+
+    def _trimmed(self, index: int, output: NDArray[Any]) -> NDArray[Any]:
+        """An output whose size depends on data may fill only the front of its room."""
+        sizes = (c_int64 * output.ndim)()
+        self.call("output_shape", self.context, c_size_t(index), sizes)
+        return output.ravel()[: math.prod(sizes)].reshape(tuple(sizes))
+
+    def reset(self) -> None:
+        self.call("reset", self.context)
+
+    def state(self, index: int) -> NDArray[Any]:
+        values: NDArray[Any] = self.offer.states[: self.offer.state_count][index].empty()
+        self.call("get_state", self.context, c_size_t(index), c_void_p(values.ctypes.data))
+        return values
 
     def __enter__(self) -> Model:
         return self

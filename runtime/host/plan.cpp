@@ -154,6 +154,17 @@ size_t planned_bytes(const Model& model, const Plan& plan, const TensorInfo& inf
   return info.bytes / model.variants[plan.variant].rows * plan.rows;
 }
 
+std::vector<Array> planned_arrays(const Model& model, const Plan& plan, List<TensorInfo> tensors) {
+  std::vector<Array> arrays;
+  for (const TensorInfo& info : tensors) {
+    arrays.push_back({info.name, info.dtype, {}, ""});
+    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+      arrays.back().shape.push_back(planned_size(model, plan, info, axis));
+    }
+  }
+  return arrays;
+}
+
 Pieces next_pieces(const Model& model, const Plan& plan, int64_t remaining) {
   Pieces pieces{plan.variant, 1, remaining};
   const Variant& variant = model.variants[plan.variant];

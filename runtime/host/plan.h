@@ -1,9 +1,10 @@
-// Finds the variants that serve a run's shapes. Only a refusal and the texts allocate.
+// Finds the variants that serve a run's shapes. Finding them allocates nothing.
 #pragma once
 
 #include <optional>
 #include <string>
 
+#include "runtime/host/array.h"
 #include "runtime/model.h"
 
 namespace ingot::rt {
@@ -39,6 +40,8 @@ Plan find_plan(const Model& model, const GivenShape* shapes, List<DimInfo> dims 
 /// The size that a tensor of the plan's variant has along `axis`, and its bytes.
 int64_t planned_size(const Model& model, const Plan& plan, const TensorInfo& info, size_t axis);
 size_t planned_bytes(const Model& model, const Plan& plan, const TensorInfo& info);
+/// Names, types and the plan's shapes, with no bytes.
+std::vector<Array> planned_arrays(const Model& model, const Plan& plan, List<TensorInfo> tensors);
 
 /// `runs` runs of a variant, each on `rows` of the caller's rows. It pads if it has more.
 struct Pieces {

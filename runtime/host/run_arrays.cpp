@@ -2,17 +2,6 @@
 
 namespace ingot::rt {
 
-std::vector<Array> planned_arrays(const Model& model, const Plan& plan, List<TensorInfo> tensors) {
-  std::vector<Array> arrays;
-  for (const TensorInfo& info : tensors) {
-    arrays.push_back({info.name, info.dtype, {}, ""});
-    for (size_t axis = 0; axis < info.shape.size(); ++axis) {
-      arrays.back().shape.push_back(planned_size(model, plan, info, axis));
-    }
-  }
-  return arrays;
-}
-
 RunResult run_to_arrays(Runner& runner, const Plan& plan, const std::vector<const void*>& inputs,
                         const std::string& wanted) {
   const Model& model = runner.model();

@@ -8,9 +8,6 @@
 
 namespace ingot::rt {
 
-/// Names, types and the plan's shapes, with no bytes.
-std::vector<Array> planned_arrays(const Model& model, const Plan& plan, List<TensorInfo> tensors);
-
 struct RunResult {
   std::vector<Array> outputs;  ///< All of them, but only the wanted ones have bytes.
   int fault = 0;

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "runtime/host/run_arrays.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {

@@ -12,11 +12,13 @@ using namespace ingot::rt;
 
 constexpr int64_t Shape[]{2};
 constexpr unsigned char Frozen[2]{1, 0};
-constexpr TensorInfo Tensors[]{{"x", DType::F16, {Shape, 1}, 0, 4},
+constexpr TensorInfo Tensors[]{{"x", DType::F16, {Shape, 1}, 0, 4, nullptr, 0, 0},
                                {"ids", DType::I64, {Shape, 1}, 0, 16},
                                {"flag", DType::Bool, {Shape, 1}, 0, 2, Frozen}};
-/// Gives back its first two inputs.
-constexpr Model Echo{"echo", "", "", "cpu", "model", {Tensors, 3}, {Tensors, 2}, {}, {}, 0, 0};
+constexpr DimInfo Rows{"rows", 2};
+/// Gives back its first two inputs. The first may have any length.
+constexpr Variant Only{{&Rows, 1}, {Tensors, 3}, {Tensors, 2}, {}, 2};
+constexpr Model Echo{"echo", "", "", "cpu", "model", {&Only, 1}, {}, {}, {}, 0, 0, "rows"};
 
 }  // namespace
 
@@ -27,12 +29,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   try {
     const InferRequest request = decode_request(Echo, message);
-    std::vector<std::string> outputs;
     for (const WantedOutput& wanted : request.outputs) {
-      outputs.push_back(request.inputs[wanted.index].bytes);
-      if (outputs.back().size() != Tensors[wanted.index].bytes) std::abort();
+      const size_t bytes = planned_bytes(Echo, request.plan, Tensors[wanted.index]);
+      if (request.inputs[wanted.index].bytes.size() != bytes) std::abort();
     }
-    encode_response(Echo, "echo", request, outputs);
+    encode_response("echo", request, request.inputs);
   } catch (const Failure& failure) {
     error_body(failure.message);
   }

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "runtime/host/files.h"
-#include "runtime/host/run_arrays.h"
 #include "runtime/host/tensor_file.h"
 
 namespace ingot::rt {

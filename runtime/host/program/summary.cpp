@@ -3,8 +3,6 @@
 #include <cstdio>
 #include <cstring>
 
-#include "runtime/host/run_arrays.h"
-
 namespace ingot::rt {
 namespace {
 
