@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "ir/affine.h"
 #include "passes/index_values.h"
 
 namespace ingot {
 namespace {
+
+constexpr const char* kChanges = "the graph itself changes with its size";
 
 /// Where a node's rows are: a coordinate along `axis` is (outer * rows + row) * inner + rest.
 struct RowLayout {
@@ -56,31 +59,41 @@ bool same_bytes(const Tensor& a, const Tensor& b) {
 
 class RowProver {
  public:
-  RowProver(const RowProbe& first, const RowProbe& second)
-      : probes_{first, second}, graph_(first.graph) {}
+  /// `inputs` has the layouts of a loop body's inputs, and is empty for a model's.
+  RowProver(const RowProbe& first, const RowProbe& second, std::vector<RowLayout> inputs = {})
+      : probes_{first, second}, graph_(first.graph), given_(std::move(inputs)) {}
 
-  RowProof run() {
+  /// Finds each node's layout. Returns what stands in the way of an output.
+  std::string follow_rows() {
     const Graph& other = probes_[1].graph;
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_.size() != other.size() || !same_apart_from_shape(graph_[id], other[id])) {
-        return {"the graph itself changes with its size"};
+        return kChanges;
       }
       layouts_.emplace_back();
       obstacles_.emplace_back();
       obstacles_[id] = place_rows(id);
     }
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      const NodeId id = graph_.outputs[i].node;
+      if (id != other.outputs[i].node) return kChanges;
+      if (!obstacles_[id].empty()) return obstacles_[id];
+    }
+    return "";
+  }
+
+  RowProof run() {
+    if (std::string obstacle = follow_rows(); !obstacle.empty()) return {obstacle};
     RowProof proof;
     for (const GraphInput& input : graph_.inputs) {
       if (input.node >= 0 && !obstacles_[input.node].empty()) return {obstacles_[input.node]};
       proof.input_axes.push_back(input.node < 0 ? -1 : layouts_[input.node].axis);
     }
-    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
-      const auto& [name, id] = std::pair{graph_.outputs[i].name, graph_.outputs[i].node};
-      if (id != other.outputs[i].node) return {"the graph itself changes with its size"};
-      if (!obstacles_[id].empty()) return {obstacles_[id]};
+    for (const GraphOutput& output : graph_.outputs) {
+      const NodeId id = output.node;
       const auto [axis, inner] = layouts_[id];
       if (inner > 0 && inner * probes_[0].rows != graph_[id].shape[axis]) {
-        return {"the output '" + name + "' interleaves its rows"};
+        return {"the output '" + output.name + "' interleaves its rows"};
       }
       proof.output_axes.push_back(axis);
     }
@@ -109,6 +122,16 @@ class RowProver {
                  ? ""
                  : blame(id, "has a value that depends on its size");
     }
+    if (node.op == Op::Loop) return follow_loop(id);
+    if (node.op == Op::Result) {
+      if (obstacles_[node.inputs[0]].empty()) layouts_[id] = carried_.at(node.inputs[0])[node.axis];
+      return obstacles_[node.inputs[0]];
+    }
+    if (node.op == Op::Input && !given_.empty()) {
+      layouts_[id] = given_.at(std::ranges::find(graph_.inputs, id, &GraphInput::node) -
+                               graph_.inputs.begin());
+      return "";
+    }
     if (node.op == Op::Input) {
       if (!axis) return blame(id, "has it on two axes");
       layouts_[id] = {*axis, *axis < 0 ? 0 : 1};
@@ -124,6 +147,29 @@ class RowProver {
       return blame(id, node.op == Op::Iota ? "depends on a row's position" : "mixes its rows");
     layouts_[id] = *layout;
     return node.op == Op::Scatter ? check_updates(id) : "";
+  }
+
+  /// The body must leave each carried value with its rows where it found them.
+  std::string follow_loop(NodeId id) {
+    const Node& node = graph_[id];
+    const LoopBody &body = *node.body, &other = *probes_[1].graph[id].body;
+    if (body.steps != other.steps) return blame(id, "takes a step for each row");
+    std::vector<RowLayout>& layouts = carried_[id];
+    for (const NodeId input : node.inputs) {
+      if (!obstacles_[input].empty()) return obstacles_[input];
+      RowLayout& layout = layouts.emplace_back(layouts_[input]);
+      // What starts the same in every row need not stay so.
+      if (layouts.size() <= body.graph.outputs.size() && layout.axis >= 0 && layout.inner == 0) {
+        layout.inner = graph_[input].shape[layout.axis] / probes_[0].rows;
+      }
+    }
+    RowProver inside({body.graph, probes_[0].rows}, {other.graph, probes_[1].rows}, layouts);
+    if (std::string obstacle = inside.follow_rows(); !obstacle.empty()) return obstacle;
+    for (size_t i = 0; i < body.graph.outputs.size(); ++i) {
+      const int64_t inner = inside.layouts_[body.graph.outputs[i].node].inner;
+      if (inner != 0 && inner != layouts[i].inner) return blame(id, "mixes its rows");
+    }
+    return "";
   }
 
   /// Each update must land in the row that it came from.
@@ -286,7 +332,8 @@ class RowProver {
 
   std::array<RowProbe, 2> probes_;
   const Graph& graph_;
-  std::vector<RowLayout> layouts_;
+  std::vector<RowLayout> given_, layouts_;
+  std::map<NodeId, std::vector<RowLayout>> carried_;  ///< For each Loop.
   std::vector<std::string> obstacles_;
 };
 

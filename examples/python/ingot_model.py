@@ -120,6 +120,11 @@ class Model:
         self.call("get_state", self.context, c_size_t(index), c_void_p(values.ctypes.data))
         return values
 
+    def set_state(self, index: int, given: NDArray[Any]) -> None:
+        values = self.offer.states[: self.offer.state_count][index].empty()
+        np.copyto(values, given, casting="no")
+        self.call("set_state", self.context, c_size_t(index), c_void_p(values.ctypes.data))
+
     def __enter__(self) -> Model:
         return self
 
