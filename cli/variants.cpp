@@ -99,18 +99,18 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
   const size_t count = model.variants.size();
   options.states = std::move(model.states);
   SharedWeights weights;
-  std::map<std::string, int> column_orders;
+  std::map<std::string, WeightOrder> weight_orders;
   std::vector<Variant> variants(count);
   for (const size_t index : largest_first(model.variants)) {
     VariantGraph& variant = model.variants[index];
     progress("optimizing " + counted(model.onnx_nodes, "node") + " for " + options.target.name +
              (count > 1 ? ", " + to_string(variant.dims) : ""));
-    options.column_orders = column_orders;
+    options.weight_orders = weight_orders;
     Program program = for_variant(variant.dims, count, [&] {
       const Graph graph = optimize_graph(std::move(variant.graph), options);
       PipelineOptions last = tuner ? with_choices(options, tuner(graph, options)) : options;
-      last.note_column_order = [&](const std::string& product, int lanes) {
-        column_orders.emplace(product, lanes);
+      last.note_weight_order = [&](const std::string& product, const WeightOrder& order) {
+        weight_orders.emplace(product, order);
       };
       return lower_graph(graph, last);
     });

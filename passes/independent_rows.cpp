@@ -204,17 +204,17 @@ class RowProver {
     Read read{data, node.maps[0]};
     const size_t first = node.inputs.size() - node.indexed_axes.size();
     for (size_t i = 0; i < node.indexed_axes.size(); ++i) {
-      const NodeId indices = node.inputs[first + i];
+      const auto [indices, at] = element_behind(graph, node.inputs[first + i], point);
       const int64_t length = graph[data].shape[node.indexed_axes[i]];
       Index& coordinate = read.map.coords[node.indexed_axes[i]];
       const auto known =
-          obstacles_[indices].empty() ? std::nullopt : value_as_index(graph, indices, point);
+          obstacles_[indices].empty() ? std::nullopt : value_as_index(graph, indices, at);
       if (known && Guard{*known, 0, length}.always()) {
         coordinate = *known;
       } else {
         coordinate = Index::variable(static_cast<int>(extents.size()), length);
         extents.push_back(length);
-        space.reads[side].push_back({indices, {point, {}}});
+        space.reads[side].push_back({indices, {at, {}}});
       }
     }
     space.reads[side].push_back(std::move(read));

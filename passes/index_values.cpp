@@ -11,7 +11,8 @@ class IndexReader {
  public:
   explicit IndexReader(const Graph& graph) : graph_(graph) {}
 
-  std::optional<Index> value(NodeId id, const Coords& coords) {
+  std::optional<Index> value(NodeId outer, const Coords& point) {
+    const auto [id, coords] = element_behind(graph_, outer, point);
     const Node& node = graph_[id];
     if (++visits_ > kMostVisits || (node.dtype != DType::I64 && node.dtype != DType::I32))
       return {};
@@ -31,12 +32,6 @@ class IndexReader {
         return node.maps[0].coords[0].substitute(coords);
       case Op::Constant:
         return constant(node.value, coords);
-      case Op::View: {
-        const IndexMap map = node.maps[0].at(coords);
-        return map.guards.empty() ? value(node.inputs[0], map.coords) : std::nullopt;
-      }
-      case Op::Concat:
-        return concat(node, coords);
       case Op::Map:
         return map(node, coords);
       default:
@@ -52,21 +47,10 @@ class IndexReader {
     return form ? std::optional(form->substitute(coords)) : std::nullopt;
   }
 
-  std::optional<Index> concat(const Node& node, Coords coords) {
-    for (const NodeId part : node.inputs) {
-      const int64_t length = graph_[part].shape[node.axis];
-      if (Guard{coords[node.axis], 0, length}.always()) return value(part, coords);
-      coords[node.axis] = coords[node.axis] - length;
-    }
-    return {};
-  }
-
   /// A comparison whose answer is the same everywhere, as when exporters wrap negative indices.
-  std::optional<bool> condition(NodeId id, const Coords& coords) {
+  std::optional<bool> condition(NodeId outer, const Coords& point) {
+    const auto [id, coords] = element_behind(graph_, outer, point);
     const Node& node = graph_[id];
-    if (node.op == Op::View && node.maps[0].guards.empty()) {
-      return condition(node.inputs[0], substitute(node.maps[0].coords, coords));
-    }
     if (node.op != Op::Map || node.scalar != ScalarOp::Less) return {};
     const auto a = value(node.inputs[0], coords), b = value(node.inputs[1], coords);
     if (!a || !b) return {};
@@ -97,6 +81,22 @@ class IndexReader {
 };
 
 }  // namespace
+
+std::pair<NodeId, Coords> element_behind(const Graph& graph, NodeId id, Coords coords) {
+  const Node& node = graph[id];
+  if (node.op == Op::View) {
+    const IndexMap map = node.maps[0].at(coords);
+    if (map.guards.empty()) return element_behind(graph, node.inputs[0], map.coords);
+  } else if (node.op == Op::Concat) {
+    Coords inside = coords;
+    for (const NodeId part : node.inputs) {
+      const int64_t length = graph[part].shape[node.axis];
+      if (Guard{inside[node.axis], 0, length}.always()) return element_behind(graph, part, inside);
+      inside[node.axis] = inside[node.axis] - length;
+    }
+  }
+  return {id, std::move(coords)};
+}
 
 std::optional<Index> value_as_index(const Graph& graph, NodeId id, const Coords& coords) {
   return IndexReader(graph).value(id, coords);

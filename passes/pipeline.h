@@ -12,16 +12,21 @@
 
 namespace ingot {
 
+/// How a product's weights are packed. See passes/lowering/column_order.h.
+struct WeightOrder {
+  int lanes = 0;
+  std::vector<int> depth;  ///< The variables that are summed over, slowest first.
+};
+
 struct PipelineOptions {
   Target target;
   Precision precision = Precision::Model;
   /// Patterns of ONNX node names that a 16-bit precision leaves in float32.
   std::vector<std::string> keep_fp32;
   std::vector<StatePair> states;
-  /// How earlier variants ordered the weights of products, and what is told how this one does.
-  /// See passes/lowering/column_order.h.
-  std::map<std::string, int> column_orders;
-  std::function<void(const std::string& product, int lanes)> note_column_order;
+  /// How earlier variants packed each product's weights, and what is told how this one does.
+  std::map<std::string, WeightOrder> weight_orders;
+  std::function<void(const std::string& product, const WeightOrder&)> note_weight_order;
   /// False for -O0: no rewrites, and one plain kernel for each node.
   bool optimize = true;
   bool cublaslt = false;

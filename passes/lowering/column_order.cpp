@@ -19,9 +19,14 @@ ColumnOrder::ColumnOrder(const PipelineOptions& options, const ProductKernel& ke
   // Packed weights have one layout for every template.
   if (!kernel.constant_b || kernel.b.computed) return;
   key_ = std::format("{} {} {}x{} {}", name_of(kernel.element), kernel.batch, n_, parts_, origin);
-  if (const auto found = options.column_orders.find(key_); found != options.column_orders.end()) {
-    earlier_ = found->second;
+  if (const auto found = options.weight_orders.find(key_); found != options.weight_orders.end()) {
+    earlier_ = found->second.lanes;
+    earlier_depth_ = found->second.depth;
   }
+}
+
+void ColumnOrder::adopt_depth(ProductSpace& space) const {
+  if (std::ranges::is_permutation(earlier_depth_, space.k_outer)) space.k_outer = earlier_depth_;
 }
 
 // A narrower tile holds a part of each thread's run. That works within whole blocks of one part.
@@ -30,7 +35,7 @@ int ColumnOrder::least_lanes() const {
   return stored > 2 && (parts_ > 1 || n_ % (4 * run_of(stored)) != 0) ? stored : 0;
 }
 
-int ColumnOrder::settle(const ProductChoice& choice) {
+int ColumnOrder::settle(const ProductChoice& choice, const ProductSpace& space) {
   int lanes = lanes_for(n_, choice.most_lanes);
   stored_ = read_ = choice.shuffles_columns ? lanes : 0;
   if (earlier_ && !choice.shuffles_columns) {
@@ -39,7 +44,11 @@ int ColumnOrder::settle(const ProductChoice& choice) {
     read_ = lanes = std::min<int>(lanes, static_cast<int>(run_of(*earlier_)));
     stored_ = std::max(*earlier_, lanes);
   }
-  if (!key_.empty() && options_.note_column_order) options_.note_column_order(key_, stored_);
+  if (!key_.empty() && options_.note_weight_order) {
+    AxisOrder depth = space.k_outer;
+    depth.insert(depth.end(), space.k_inner.begin(), space.k_inner.end());
+    options_.note_weight_order(key_, {stored_, depth});
+  }
   return lanes;
 }
 

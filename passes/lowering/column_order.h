@@ -2,6 +2,7 @@
 // its own, but variants share weights, so a product adapts to the order of an earlier variant.
 #pragma once
 
+#include "passes/lowering/operands.h"
 #include "passes/lowering/templates.h"
 
 namespace ingot {
@@ -12,10 +13,12 @@ class ColumnOrder {
   ColumnOrder(const PipelineOptions& options, const ProductKernel& kernel,
               const std::string& origin);
 
+  /// For a template that computes A, and so can walk k in any order.
+  void adopt_depth(ProductSpace& space) const;
   /// For choose_product(): a tensor-core tile can read B only with at least this many lanes.
   int least_lanes() const;
   /// Settles the order. Returns the lanes of the epilogue.
-  int settle(const ProductChoice& choice);
+  int settle(const ProductChoice& choice, const ProductSpace& space);
 
   /// The lanes that B is shuffled for, or 0.
   int stored_lanes() const { return stored_; }
@@ -30,6 +33,7 @@ class ColumnOrder {
   int parts_;
   std::string key_;
   std::optional<int> earlier_;
+  AxisOrder earlier_depth_;
   int stored_ = 0;
   int read_ = 0;  ///< The lanes that the template takes B to be shuffled for, or 0.
 };

@@ -45,7 +45,9 @@ class ProductLowering {
 
   void run() {
     const PipelineOptions& options = lowering_.options;
+    ColumnOrder order(options, kernel_, node_.origin);
     if (!options.cublaslt && suits_matrix_vector(options.target, kernel_)) {
+      order.adopt_depth(space_);
       stage_activations();
     } else {
       const Access access =
@@ -58,11 +60,10 @@ class ProductLowering {
       call_library();
       return;
     }
-    ColumnOrder order(options, kernel_, node_.origin);
     const ProductChoice choice =
         choose_product(options, kernel_, epilogue_load(), order.least_lanes());
     kernel_.team = choice.team;
-    const int lanes = order.settle(choice);
+    const int lanes = order.settle(choice, space_);
     prepare_b(order.stored_lanes());
     order.address_columns(kernel_);
     build_epilogue(lanes, order);
