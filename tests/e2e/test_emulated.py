@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.ingot import ROOT, Ingot, execute
 from tests.support.kernels import Program
+from tests.support.shapes import archive, product_inputs, products, reference, saved
 
 FIXED_OBJECTS = ("host.o", "executor.o", "contract.o", "emulator_hardware.o", "emulator_fiber.o")
 
@@ -54,3 +55,14 @@ PROGRAMS = [
 @pytest.mark.parametrize("program", PROGRAMS, ids=str)
 def test_emulated(emulated, check_cases, case_pattern, program):
     check_cases(program.compiler(emulated), program.cases(case_pattern), "Emulated cases")
+
+
+@pytest.mark.kernels
+def test_kernels_read_the_weights_of_a_larger_variant(emulated, tmp_path):
+    path, program = saved(products(), tmp_path / "products.onnx"), tmp_path / "products"
+    flags = ["--dim", "batch=1,16,4096", "--precision", "fp16", "--portable-kernels"]
+    emulated.compile(path, program, *flags)
+    for batch in (1, 16):
+        inputs = product_inputs(batch)
+        expected = archive(tmp_path / "out.npz", reference(products(), inputs))
+        emulated.run(program, "--input", archive(tmp_path / "in.npz", inputs), "--expect", expected)
