@@ -18,6 +18,6 @@ cd build/fuzz
 for name; do
   ninja -j "${JOBS:-$(nproc)}" "fuzz_$name"
   # Protobuf is not instrumented, so ASan cannot follow its containers.
-  ASAN_OPTIONS=detect_container_overflow=0 "bin/fuzz_$name" "${name}_corpus" \
+  LD_LIBRARY_PATH=$tools/lib ASAN_OPTIONS=detect_container_overflow=0 "bin/fuzz_$name" "${name}_corpus" \
     -max_total_time="$seconds" -timeout=20 -artifact_prefix="${name}_" -print_final_stats=1
 done
