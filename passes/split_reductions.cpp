@@ -11,6 +11,7 @@ namespace {
 
 // One block folds a row. Below these sizes a second kernel costs more than the idle blocks do.
 constexpr int64_t kShortestRow = 1 << 14, kFewestElements = 1 << 19, kMostRows = 1 << 10;
+constexpr int64_t kAlwaysSplit = 1 << 16;
 
 /// A divisor of `length` near `wanted` if there is one, and else `wanted`, which will need padding.
 int64_t piece_count(int64_t length, int64_t wanted) {
@@ -58,7 +59,8 @@ Graph split_reductions(const Graph& graph) {
   return rewrite(graph, [&](Builder& b, NodeId id, const Node& node) -> std::optional<Value> {
     if (node.op != Op::Reduce || in_attention[id] || node.count() > kMostRows) return {};
     const int64_t columns = element_count(node.reduced);
-    if (columns < kShortestRow || columns * node.count() < kFewestElements) return {};
+    const bool is_large = columns >= kShortestRow && columns * node.count() >= kFewestElements;
+    if (!is_large && columns < kAlwaysSplit) return {};
     return in_two_rounds(b, node);
   });
 }

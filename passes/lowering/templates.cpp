@@ -34,7 +34,9 @@ int team_for_rows(const Target& target, const RowsKernel& kernel) {
     return kernel.columns <= 25 ? 1 : power_of_two_from(std::min(wanted, kernel.columns / 6), 256);
   }
   const int64_t within_warp = std::min({kernel.columns, int64_t{32}, wanted * 8});
-  return power_of_two_from(std::max(ceil_div(kernel.columns, 4), within_warp), 1024);
+  // A few rows are quickest with a packet or two for each thread.
+  const int64_t spread = std::min({kernel.columns, wanted * 4 / 5, int64_t{256}});
+  return power_of_two_from(std::max({ceil_div(kernel.columns, 4), within_warp, spread}), 1024);
 }
 
 std::vector<TemplateChoice> decode_candidates(const Target& target, const AttentionKernel& kernel) {

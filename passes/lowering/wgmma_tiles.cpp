@@ -133,9 +133,12 @@ class CostModel {
     }
     const double load =
         (t.m * (gathered_ ? 1.6 : 1.0) + 1.0 * t.n / t.cluster) * kRowBytes / bytes_per_cycle;
-    const double main =
-        static_cast<double>(ceil_div(steps_, t.split)) *
-        std::max({multiply, load, t.stages < ceil_div(steps_, t.split) ? 1300.0 / t.stages : 0.0});
+    // Blocks that leave room can land two to a multiprocessor while the kernel before holds the
+    // rest.
+    const double crowding = leaves_room && blocks <= slots ? 1.18 : 1.0;
+    const double latency = t.stages < ceil_div(steps_, t.split) ? 1300.0 / (t.stages - 0.5) : 0.0;
+    const double main = static_cast<double>(ceil_div(steps_, t.split)) * crowding *
+                        std::max({multiply, load, latency});
 
     const double elements = 1.0 * t.m * t.n / t.split;
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
@@ -146,8 +149,8 @@ class CostModel {
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
     const double stalls =
         55.0 * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
-    const double finish =
-        std::max(arithmetic, traffic) + stalls + 300 + (t.split > 1 ? 700 + t.m * t.n / 8.0 : 0);
+    const double exchange = t.split > 1 ? 400 + 0.4 * t.m * t.n * (t.split - 1) / t.split : 0;
+    const double finish = std::max(arithmetic, traffic) + stalls + 300 + exchange;
 
     const double start = (leaves_room ? 0 : 700) + (t.cluster > 1 ? 400 : 0);
     if (t.ping_pong)
