@@ -1,4 +1,4 @@
-"""The scoreboard's results as JSON and as a Markdown table."""
+"""The scoreboard's results as JSON, as a Markdown table and as a chart."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from models.scoreboard.catalog import GROUPS
+from models.scoreboard.plot import bar_chart
 
 
 @dataclass
@@ -102,3 +103,5 @@ def write(out: Path, device: str, flags: list[str], results: list[Result]) -> No
     document = {"device": device, "flags": flags, "workloads": workloads, "means": means}
     (out / "results.json").write_text(json.dumps(document, indent=1) + "\n")
     (out / "results.md").write_text(markdown(device, results))
+    if speedups := {r.name: speedup for r in results if (speedup := r.speedup("best"))}:
+        (out / "results.svg").write_text(bar_chart(device, speedups))
