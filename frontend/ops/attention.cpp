@@ -55,8 +55,8 @@ Value apply_masks(const Call& call, Value scores, const Operand& all_keys) {
 }
 
 Operand keys_or_values(const Call& call, size_t i, size_t past) {
-  const Operand& x = call.operand(i);
-  if (x.growing_axes == std::vector{2} && x.value.rank() == 4 && !call.has_input(past)) return x;
+  const std::optional<Operand> all = grown_heads(call, i, call.integer("kv_num_heads", 0));
+  if (all && !call.has_input(past)) return *all;
   return after_past(call, past, heads_of(call, i, "kv_num_heads"));
 }
 
@@ -110,6 +110,14 @@ Value attention_scores(Value queries, Value keys, double scale) {
 }
 
 Value soft_cap(Value scores, double cap) { return cap > 0 ? tanh(scores / cap) * cap : scores; }
+
+std::optional<Operand> grown_heads(const Call& call, size_t i, int64_t heads) {
+  if (!call.has_input(i) || !is_growing(call.operand(i))) return std::nullopt;
+  const Operand& x = call.operand(i);
+  const int rank = x.value.rank();
+  if ((rank != 3 && rank != 4) || x.growing_axes != std::vector{rank - 2}) return std::nullopt;
+  return growing(rank == 3 ? split_heads(x.value, heads) : x.value, {2});
+}
 
 Operand after_past(const Call& call, size_t past, Value fresh, int axis) {
   if (!call.has_input(past)) return fresh;

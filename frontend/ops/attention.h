@@ -20,6 +20,8 @@ Value soft_cap(Value scores, double cap);
 
 // Keys and values are operands, because with a decoder's cache their axis 2 grows.
 
+/// Input i split into heads, if it already holds a cache: the model has done the Concat.
+std::optional<Operand> grown_heads(const Call& call, size_t i, int64_t heads);
 /// Input `past`, if the node has it, and then `fresh` along an axis.
 Operand after_past(const Call& call, size_t past, Value fresh, int axis = 2);
 /// Input i, a mask or a bias whose last axis is over `keys`.

@@ -71,8 +71,15 @@ Outputs multi_head_attention(const Call& call) {
   const int64_t heads = call.integer("num_heads");
   std::vector<Operand> parts;
   for (int64_t i = 0; i < 3; ++i) {
+    if (const std::optional<Operand> all = grown_heads(call, i, heads);
+        all && i > 0 && !call.has_input(3) && !call.has_input(5 + i)) {
+      parts.push_back(*all);
+      continue;
+    }
     // Packed inputs are [batch, length, heads, 2 or 3, size].
-    const int64_t packed = call.input(0).rank() == 5 ? 0 : call.input(1).rank() == 5 ? 1 : 3;
+    const int64_t packed = call.input(0).rank() == 5           ? 0
+                           : held(call.operand(1)).rank() == 5 ? 1
+                                                               : 3;
     Value x = i >= packed ? transpose(pick(call.input(packed), 3, i - packed), {0, 2, 1, 3})
                           : call.input(i);
     const bool is_projected = i < packed && x.rank() == 4;

@@ -48,7 +48,9 @@ class Reference:
             "use_cache_branch": [length > 0],
             **dict(zip(self.pasts, past or map(self.empty_past, self.pasts), strict=True)),
         }
-        feeds = {name: np.asarray(known[name], TYPES[x.type]) for name, x in self.inputs.items()}
+        feeds: dict[str, Any] = {
+            name: np.asarray(known[name], TYPES[x.type]) for name, x in self.inputs.items()
+        }
         logits, *present = self.session.run(None, feeds)
         return logits[0], present
 

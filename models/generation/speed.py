@@ -116,7 +116,9 @@ def time_quantized(path: Path, form: Format, prompt: list[int], flags: list[str]
         report(program, prompt, 512, rule)
 
     ids = np.array([prompt[:6]])
-    feeds = {x.name: np.zeros((1, KV_HEADS, 0, HEAD_SIZE), np.float32) for x in model.graph.input}
+    feeds: dict[str, Any] = {
+        x.name: np.zeros((1, KV_HEADS, 0, HEAD_SIZE), np.float32) for x in model.graph.input
+    }
     feeds |= {
         "input_ids": ids,
         "attention_mask": np.ones_like(ids),

@@ -168,6 +168,15 @@ def multi_head(d: Decoder, x: str) -> str:
     )
 
 
+def multi_head_after_concat(d: Decoder, x: str) -> str:
+    """The operator is given whole caches, and its mask as a bias."""
+    caches = [d.extended(d.split_heads(x, d.heads), d.heads) for _ in range(2)]
+    merged = [d.reshape(d.transpose(rows, 0, 2, 1, 3), 1, -1, d.width) for rows in caches]
+    bias = d.op("Where", d.op("Less", d.distances(), d.const(0)), d.const(-np.inf), d.const(0.0))
+    inputs = [d.project(x, d.heads), *merged, "", "", d.op("Unsqueeze", bias, d.const([0, 1]))]
+    return d.fused("MultiHeadAttention", inputs, [], domain="com.microsoft", num_heads=d.heads)
+
+
 def standard(d: Decoder, x: str) -> str:
     caches = [d.cache("batch", 2, "past", DEPTH) for _ in range(2)]
     inputs = [*(d.project(x, heads) for heads in (d.heads, 2, 2)), "", *(p for p, _ in caches)]
@@ -175,4 +184,12 @@ def standard(d: Decoder, x: str) -> str:
     return d.fused("Attention", inputs, presents, q_num_heads=d.heads, kv_num_heads=2, is_causal=1)
 
 
-EVERY_FORM = (grouped, stored_triangle, group_query, stacked, multi_head, standard)
+EVERY_FORM = (
+    grouped,
+    stored_triangle,
+    group_query,
+    stacked,
+    multi_head,
+    multi_head_after_concat,
+    standard,
+)

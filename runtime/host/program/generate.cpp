@@ -82,6 +82,7 @@ std::string too_long(const Model& model, int64_t tokens) {
 struct Generated {
   std::vector<int64_t> tokens;
   std::vector<double> microseconds;
+  double first_arrival = 0, last_arrival = 0;  ///< By the host's clock.
   bool ended = false;
 };
 
@@ -91,6 +92,8 @@ Generated generate(Generator& generator, const GenerationOptions& options, int64
   generator.start(sampling_rule(options), count);
   while (!made.ended && std::ssize(made.tokens) < count) {
     const int64_t token = made.tokens.emplace_back(generator.next());
+    made.last_arrival = now_us();
+    if (made.tokens.size() == 1) made.first_arrival = made.last_arrival;
     if (streams && (printf("%ld\n", token) < 0 || fflush(stdout) != 0))
       fail(MachineLacks, "cannot write to standard output");
     made.microseconds.push_back(generator.microseconds());
@@ -119,12 +122,12 @@ double time_at(const std::vector<double>& times, double fraction) {
   return __builtin_round(*place * 1e3) / 1e3;
 }
 
-void report_timings(Runner& runner, const Generated& made, double host_us, JsonWriter* json) {
+void report_timings(Runner& runner, const Generated& made, JsonWriter* json) {
   const std::vector<double>& all = made.microseconds;
   const std::vector<double> steps(all.begin() + (all.size() > 1 ? 1 : 0), all.end());
   const double median = time_at(steps, 0.5), p99 = time_at(steps, 0.99);
-  const double end_to_end =
-      (host_us - (all.size() > 1 ? all[0] : 0)) / static_cast<double>(steps.size());
+  const double span = made.last_arrival - made.first_arrival;
+  const double end_to_end = __builtin_round(span / static_cast<double>(steps.size()) * 10) / 10;
   const size_t kernels = runner.executor().prepare(0);
   if (json != nullptr) {
     json->number("median_us", median);
@@ -176,17 +179,15 @@ PromptResult continue_prompt(Runner& runner, const std::vector<int64_t>& prompt,
     json->string("device", runner.executor().device_name());
     json->number("prompt_tokens", static_cast<double>(prompt.size()));
   }
-  const double start = now_us();
   generator.feed(prompt);
   if (count == 0) return {generator.logits()};
 
   const Generated made =
       generate(generator, wanted, op_min(count, most), json == nullptr && !options.bench);
-  const double host_us = now_us() - start;
   const bool is_full = !made.ended && count > most;
   if (json != nullptr)
     write_generated(*json, made, made.ended ? "end_token" : is_full ? "cache_full" : "count");
-  if (json != nullptr || options.bench) report_timings(runner, made, host_us, json);
+  if (json != nullptr || options.bench) report_timings(runner, made, json);
   const auto* bytes = reinterpret_cast<const char*>(made.tokens.data());
   return {{"tokens", DType::I64, {1, std::ssize(made.tokens)}, {bytes, made.tokens.size() * 8}},
           is_full ? too_long(runner.model(), fed + most) : ""};
