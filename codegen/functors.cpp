@@ -86,9 +86,7 @@ class FunctorPrinter {
     } else {
       text += addressed(kernel.a, 'a');
     }
-    text += !kernel.b.computed  ? addressed(kernel.b, 'b')
-            : kernel.a.computed ? packed(kernel.b)
-                                : computed(kernel.b, 'b');
+    text += kernel.b.computed ? packed(kernel) : addressed(kernel.b, 'b');
     return text + in_two_phases(kernel.epilogue, {"b", "m", "packet"}, "int b, int m, int n",
                                 ", const Sum<Element> (&sums)[Parts][Lanes]");
   }
@@ -153,8 +151,9 @@ class FunctorPrinter {
                            : stored_type(dtype);  // Integer operands may differ in sign.
   }
 
-  /// The operand's loads are of its words, its scales, and any zero points.
-  std::string packed(const Operand& operand) {
+  /// B's loads are of its words, its scales, and any zero points.
+  std::string packed(const ProductKernel& kernel) {
+    const Operand& operand = kernel.b;
     std::vector<const Instruction*> loads;
     for (const Instruction& code : operand.body.code) {
       if (code.kind == Kind::Load) loads.push_back(&code);
@@ -165,6 +164,13 @@ class FunctorPrinter {
         "  using Scale = {};\n  using Zero = {};\n",
         layout_text(std::get<rt::PackedOperand>(operand.layout)), has_zeros,
         stored_type(loads[1]->dtype), stored_type(has_zeros ? loads[2]->dtype : DType::U8));
+    if (!fields_.program.target.is_gpu()) {
+      const auto length = [&](size_t i) {
+        return fields_.program.buffers[loads[i]->place.buffer].count / kernel.columns;
+      };
+      text += std::format("  static constexpr Offset RowWords = {}, RowBlocks = {};\n", length(0),
+                          length(1));
+    }
     constexpr const char* kNames[]{"words", "scales", "zeros"};
     for (size_t i = 0; i < loads.size(); ++i) {
       text += method(std::format("const auto* {}()", kNames[i]),

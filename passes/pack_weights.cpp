@@ -25,8 +25,13 @@ Graph pack_matrices(const Graph& graph) {
 /// A large constant of fewer than 8 bits, from words.
 std::optional<Value> packed_constant(Builder& builder, const Node& node) {
   if (bits_of(node.dtype) >= 8 || node.count() < kFewestPackedElements) return {};
-  const Value levels =
-      unpack_rows(builder.constant(pack_rows(node.value)), bits_of(node.dtype), node.shape.back());
+  // Rows keep a table open to Gather, but each starts a new word.
+  constexpr int64_t kShortestRow = 32;
+  const int64_t rows = node.count() / node.shape[0] < kShortestRow ? 1 : node.shape[0];
+  const Tensor matrix{node.dtype, {rows, node.count() / rows}, node.value.bytes};
+  const Value levels = builder.reshape(
+      unpack_rows(builder.constant(pack_rows(matrix)), bits_of(node.dtype), matrix.shape[1]),
+      node.shape);
   return builder.cast(builder.cast(levels - packing_offset(node.dtype), DType::I32),
                       storage_type(node.dtype));
 }

@@ -1,8 +1,9 @@
 // Quantised operators. Integer products are taken in int32.
+#include "frontend/ops/quantization.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "frontend/ops/formulas.h"
 #include "ir/bit_packing.h"
 
 namespace ingot::frontend {
@@ -283,8 +284,13 @@ Outputs gather_block_quantized(const Call& call) {
 
 }  // namespace
 
+Value on_dynamic_grid(Value x) {
+  const Quantized grid = quantize_dynamically(x);
+  return (cast(grid.values, x.dtype()) - cast(grid.zero_point, x.dtype())) * grid.scale;
+}
+
 Operators quantization_operators() {
-  return {
+  const Operators own{
       {"ConvInteger", conv_integer},
       {"DequantizeLinear", dequantize_linear},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
@@ -309,6 +315,7 @@ Operators quantization_operators() {
       {"com.microsoft.QLinearWhere", qlinear_where},
       {"com.microsoft.QuantizeLinear", quantize_linear},
   };
+  return joined(own, quantized_layer_operators());
 }
 
 }  // namespace ingot::frontend

@@ -1,5 +1,6 @@
 // RNN, GRU and LSTM. A long sequence is a loop on the device, over blocks of a few steps.
 #include "frontend/device_flow.h"
+#include "frontend/ops/quantization.h"
 
 namespace ingot::frontend {
 namespace {
@@ -46,7 +47,8 @@ State gru_step(const Call& call, const Cell& cell, Value x, const State& state) 
 }
 
 State lstm_step(const Call& call, const Cell& cell, Value x, const State& state) {
-  const Value gates = x + cell.recur(state[0], 0, 4);
+  const bool is_quantized = call.node().op_type == "DynamicQuantizeLSTM";
+  const Value gates = x + cell.recur(is_quantized ? on_dynamic_grid(state[0]) : state[0], 0, 4);
   const auto opening = [&](int64_t i, Value c) {
     const Value gate = cell.gate(gates, i);
     return cell.activate(0, cell.peepholes ? gate + cell.gate(*cell.peepholes, i) * c : gate);

@@ -7,7 +7,6 @@ namespace {
 
 /// A warp loads 16 words of each of 8 rows at once.
 constexpr int64_t kStepWords = 16, kHalfRows = 8;
-constexpr int kLanes = 8;
 
 }  // namespace
 
@@ -96,11 +95,9 @@ ValueId PackedWeights::value(BodyBuilder& builder, const Index& row, const Index
 }
 
 Operand PackedWeights::operand() const {
-  BodyBuilder builder(lowering_, kLanes);
-  const Index column = Index::variable(kRow, rows_ * parts_), k = builder.element(kColumn, depth_);
-  const ValueId result =
-      value(builder, column / parts_, column % parts_, k, builder.all_of({{k, 0, depth_}}));
-  return {builder.finish(result), true, layout_};
+  BodyBuilder builder(lowering_, 1);
+  const Index column = Index::variable(kRow, rows_ * parts_), k = Index::variable(kColumn, depth_);
+  return {builder.finish(value(builder, column / parts_, column % parts_, k, -1)), true, layout_};
 }
 
 BufferId PackedWeights::unpack(DType dtype, const Shape& shape, const IndexMap& map,

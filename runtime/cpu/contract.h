@@ -63,20 +63,44 @@ void gather_row(const void* erased, int b, int row, int k, int count, void* to) 
   }
 }
 
-/// Packed weights unpack straight into floats.
+/// Packed weights unpack straight into floats, eight at a time. The rows are padded to allow that.
 template <class F>
-void unpack_row(const void* erased, int b, int row, int k, int count, void* to) {
+void unpack_row(const void* erased, int /*b*/, int row, int first, int count, void* to) {
+  using Levels = int32_t __attribute__((vector_size(32)));
+  using Floats = float __attribute__((vector_size(32)));
+  constexpr int Bits = F::LayoutB.bits, Block = F::LayoutB.block, PerWord = 32 / Bits;
   const F functor = *static_cast<const F*>(erased);
-  for (int i = 0; i < count; i += 8) {
-    float values[8];
-    functor.load_b(b, row, k + i, values);
-    memcpy(static_cast<float*>(to) + i, values, sizeof(values));
+  const auto* words = reinterpret_cast<const int32_t*>(functor.words() + row * F::RowWords);
+  const auto block_of = [&](unsigned k) {
+    return row * F::RowBlocks + op_min<int>(k / Block, F::RowBlocks - 1);
+  };
+  const auto zero_at = [&](auto block) -> float {
+    if constexpr (F::HasZeros) return functor.zeros()[block];
+    return F::LayoutB.zero;
+  };
+  constexpr int Run = Block % 32 == 0 ? 32 : 8;
+  for (unsigned k = first; k < static_cast<unsigned>(first + count); k += Run) {
+    Floats scale = Floats{} + convert<float>(functor.scales()[block_of(k)]);
+    Floats zero = Floats{} + zero_at(block_of(k));
+    for (int lane = 1; lane < 8 && Block % 8 != 0; ++lane) {
+      scale[lane] = convert<float>(functor.scales()[block_of(k + lane)]);
+      zero[lane] = zero_at(block_of(k + lane));
+    }
+    for (unsigned i = 0; i < Run; i += 8) {
+      const int32_t low = words[(k + i) / PerWord] >> ((k + i) % PerWord * Bits);
+      const int32_t high = Bits == 8 ? words[(k + i) / PerWord + 1] : low;
+      const Levels spread{low, low, low, low, high, high, high, high};
+      const Levels levels =
+          spread >> (Levels{0, 1, 2, 3, 4, 5, 6, 7} * Bits % 32) & ((1 << Bits) - 1);
+      const Floats values = (__builtin_convertvector(levels, Floats) - zero) * scale;
+      memcpy(static_cast<float*>(to) + (k + i - first), &values, sizeof(values));
+    }
   }
 }
 
 template <class F>
 constexpr CpuProduct::Operand operand_b() {
-  if constexpr (requires { &F::load_b; }) {
+  if constexpr (requires { F::RowWords; }) {
     return {unpack_row<F>, nullptr};
   } else {
     return {gather_row<F, false>, kWiden<ElementOfB<F>>};

@@ -206,6 +206,7 @@ LARGE_PACKED = in_microsoft_opset(
         "bits4_wide": partial(packed_linear, m=1, k=640, n=50257, zeros="packed"),
         "bits4_wide_gate_up": partial(packed_gate_up, m=2, k=2048, n=8200),
         "bits4_long_prompt": partial(packed_gate_up, m=600, k=1024, n=2176),
+        "u8_large": partial(integer_matmul, a=np.uint8, b=np.uint8, m=2100, k=1040, n=2056),
     }
 )
 BYTES: Builders = {
