@@ -17,6 +17,8 @@ constexpr int64_t kMostKept = 32;
 constexpr int64_t kMostUnrolledLoads = 100;
 /// Weights are loaded while the previous kernel still runs if they fit in this many bytes a thread.
 constexpr size_t kMostEarlyBytes = 160;
+/// Less in a matrix-vector template, which has its own weights in flight.
+constexpr size_t kMostStagingBytes = 64;
 /// The CPU sums a long row in pieces of this many steps, which keeps the rounding error small.
 constexpr int64_t kLongestPlainSum = 1024;
 
@@ -38,11 +40,8 @@ class RowLoops {
   }
 
   std::string run() {
-    // A matrix-vector template has waited already, and has its own weights in flight.
-    if (body_.result < 0) {
-      if (unrolled_) load_weights_early();
-      out_.line("team.await_inputs();");
-    }
+    if (unrolled_) load_weights_early();
+    out_.line("team.await_inputs();");
     const std::vector<ValueId> reductions = all_of(Kind::Reduce);
     const bool has_column_results =
         body_.result >= 0 || std::ranges::any_of(body_.stores, &Store::per_column);
@@ -128,7 +127,7 @@ class RowLoops {
           !code.dependencies().empty())
         continue;
       bytes += size_of(code.dtype) * body_.lanes * (per_column_[id] ? items_ : 1);
-      if (bytes > kMostEarlyBytes ||
+      if (bytes > (body_.result < 0 ? kMostEarlyBytes : kMostStagingBytes) ||
           kernel_.rows * kernel_.team > int64_t{1024} * program_.target.multiprocessors)
         return;
       const std::string name = std::format("early{}{}", id, per_column_[id] ? "[item]" : "");

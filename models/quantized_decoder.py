@@ -163,8 +163,7 @@ def main() -> int:
         times[name] = bench["median_us"]
         print(
             f"{name}: {times[name]:.1f} us, {times['fp16'] / times[name]:.2f}x, "
-            f"{bench['kernels']} kernels, {program.stat().st_size / 1e6:.0f} MB"
-            + ("" if error is None else f", error {error:.1e}"),
+            f"{bench['kernels']} kernels" + ("" if error is None else f", error {error:.1e}"),
             flush=True,
         )
         if arguments.profile and error is not None:

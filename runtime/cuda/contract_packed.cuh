@@ -49,6 +49,10 @@ struct PackedProduct {
   static constexpr int Chunks = (WarpSteps + MaxBatchSteps - 1) / MaxBatchSteps;
   static constexpr int BatchSteps = (WarpSteps + Chunks - 1) / Chunks;
   static constexpr bool Ragged = Chunks * Splits * BatchSteps != Format::Steps;
+  /// How many more items wait in the L2 cache, of which they take up to 12 MB.
+  static constexpr int MostItems = (Rounds + Blocks - 1) / Blocks * Chunks;
+  static constexpr int Affordable = (12 << 20) / (Blocks * Warps * BatchSteps * 1024);
+  static constexpr int Prefetched = MostItems - 2 < Affordable ? MostItems - 2 : Affordable;
   static constexpr int GroupK = Format::PacketK / Format::Groups;
   static constexpr bool EvenBlocks =
       !Ragged && Format::StepK % Format::Block == 0 && F::K % Format::StepK == 0;
@@ -67,7 +71,9 @@ struct PackedProduct {
 
   const F& functor;
   int lane = thread_index() % 32, warp = thread_index() / 32;
-  int items = (Rounds / Blocks + (block_x() < Rounds % Blocks ? 1 : 0)) * Chunks;
+  int items =
+      (Rounds / Blocks + (Rounds % Blocks > 0 && block_x() < Rounds % Blocks ? 1 : 0)) * Chunks;
+  int round_end = Chunks - 1;  ///< The last item of this round.
   Dots dots{};
   typename F::Fetched fetched[Turns]{};
 
@@ -76,8 +82,9 @@ struct PackedProduct {
     Batch even, odd;
     load(even, 0);
     load(odd, 1);
+    if (lane < Prefetched) prefetch_item(2 + lane);
     prepare();
-    // Were the loads to come before conclude(), ptxas would hold two batches' scales and spill.
+    INGOT_NO_UNROLL
     for (int item = 0; item < items; item += 2) {
       multiply(even, item);
       conclude(item);
@@ -99,12 +106,12 @@ struct PackedProduct {
         Dots::keep(rows_of_a() + m * Dots::RowLength, k, {});
       }
     }
-    await_previous();
-    fetch(0);
+    // stage_a() loads a norm's weights, and then waits for the previous kernel.
     Block team{shared_memory() + ScratchOffset};
     for (int m = 0; m < F::M; ++m) {
       functor.stage_a(m, team, StagedRow<Dots, Element>{rows_of_a() + m * Dots::RowLength});
     }
+    fetch(0);
     sync_block();
   }
 
@@ -143,6 +150,21 @@ struct PackedProduct {
     }
   }
 
+  INGOT_DEVICE void prefetch_item(int item) const {
+    const typename F::Offset tile = tile_of(item);
+    const int first = first_step(item), end = op_min(first + BatchSteps, Format::Steps);
+    if (item >= items || tile >= Tiles || first >= end) return;
+    prefetch(functor.words() + (tile * Format::Steps + first) * 256, (end - first) * 1024);
+    const int block = first * Format::StepK / Format::Block;
+    const int last = op_min((end * Format::StepK - 1) / Format::Block, Format::Blocks - 1);
+    const auto of_blocks = [&](const auto* values) {
+      prefetch(values + (tile * Format::Blocks + block) * 16,
+               (last + 1 - block) * 16 * static_cast<int>(sizeof(*values)));
+    };
+    of_blocks(functor.scales());
+    if constexpr (F::HasZeros) of_blocks(functor.zeros());
+  }
+
   INGOT_DEVICE int block_of(int step, int group) const {
     const int block = static_cast<unsigned>(k_at(step) + group * GroupK) / Format::Block;
     return EvenBlocks ? block : op_min(block, Format::Blocks - 1);
@@ -173,8 +195,11 @@ struct PackedProduct {
         item, [&](int turn, int /*sum*/, int m, int n) { fetched[turn] = functor.fetch(0, m, n); });
   }
 
+  /// As this may follow any batch for all that ptxas knows, it applies the batch's scales before it
+  /// loads the next ones. It would otherwise hold both, and spill.
   INGOT_DEVICE void conclude(int item) {
-    if (item % Chunks != Chunks - 1) return;
+    if (item < round_end) return;
+    round_end += Chunks;
     finish(item);
     dots = {};
     if (item + 1 < items) fetch(item + 1);

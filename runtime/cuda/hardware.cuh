@@ -163,6 +163,13 @@ INGOT_DEVICE Packet<uint32_t, 4> load_once(const void* from) {
   return words;
 }
 
+/// Starts moving memory into the L2 cache, on sm_90 and later. Both are multiples of 16.
+INGOT_DEVICE void prefetch([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
+
 /// A barrier for all threads of a cluster, on sm_90 and later. `Ordered` also publishes their
 /// writes.
 template <bool Ordered = true>

@@ -71,6 +71,12 @@ Packet<uint32_t, 4> load_streaming(const void* from);
 
 inline Packet<uint32_t, 4> load_once(const void* from) { return load_streaming(from); }
 
+inline void prefetch(const void* from, int bytes) {
+  if (bytes <= 0) emulator::fail("a prefetch is empty");
+  load_streaming(from);
+  load_streaming(static_cast<const char*>(from) + bytes - 16);
+}
+
 inline void release_next() {}
 
 inline void copy_async_if(void* to, const void* from, bool present) {
