@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/decoder_variants.h"
 #include "cli/variants.h"
 #include "ir/error.h"
 
@@ -35,10 +36,14 @@ std::string try_import(const std::string& path, const ImportOptions& options, Mo
   }
 }
 
-/// The same for the other variants, the state and --any-size.
+/// The same for the other variants, the state, --any-size and --max-length.
 std::string try_variants(const ModelArguments& arguments) {
   try {
-    import_variants(arguments);
+    if (arguments.max_length > 0) {
+      import_decoder_variants(arguments, {});
+    } else {
+      import_variants(arguments);
+    }
     return "";
   } catch (const InputError& error) {
     return error.what();
@@ -129,7 +134,10 @@ void print_json(const ModelInfo& model, const std::string& obstacle) {
 
 int inspect_command(const ModelArguments& arguments, bool json) {
   ModelInfo model = inspect_model(arguments.path);
-  std::string obstacle = try_import(arguments.path, import_options(arguments), model);
+  std::string obstacle;
+  if (arguments.max_length == 0) {
+    obstacle = try_import(arguments.path, import_options(arguments), model);
+  }
   if (obstacle.empty() && !is_plain(arguments)) obstacle = try_variants(arguments);
   if (json) {
     print_json(model, obstacle);

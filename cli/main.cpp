@@ -148,6 +148,7 @@ int run(int count, char** words) {
   CLI::App* inspect =
       app.add_subcommand("inspect", "Show inputs, outputs, operators and what is unsupported");
   add_model_options(*inspect, model);
+  add_decoder_options(*inspect, model);
 
   CLI::App* diff = app.add_subcommand("diff", "Compare two tensor files, archives or folders");
   diff->add_option("expected", expected, "The reference")->required()->type_name("PATH");

@@ -46,6 +46,17 @@ auto for_variant(const std::vector<DimValue>& dims, size_t variants, F work) {
   }
 }
 
+ImportResult import_with_hint(LoadedModel& loaded, const ImportOptions& options,
+                              const ModelArguments& arguments) {
+  try {
+    return loaded.import(options);
+  } catch (const InputError& error) {
+    const std::string said = error.what();
+    if (arguments.states.empty() || said.find("open dimensions") == std::string::npos) throw;
+    throw InputError(said + "\nor, if the state is a language model's cache, add --max-length N");
+  }
+}
+
 /// The largest variant packs the weights as suits it best, and the others adapt.
 std::vector<size_t> largest_first(const std::vector<VariantGraph>& variants) {
   std::vector<size_t> order(variants.size());
@@ -66,7 +77,7 @@ void set_row_axes(std::vector<Port>& ports, const std::vector<int>& axes) {
 
 bool is_plain(const ModelArguments& arguments) {
   return combinations(parse_dims(arguments.dims)).size() == 1 && arguments.any_size.empty() &&
-         arguments.states.empty() && arguments.state_inits.empty();
+         arguments.states.empty() && arguments.state_inits.empty() && arguments.max_length == 0;
 }
 
 ModelGraphs import_variants(const ModelArguments& arguments) {
@@ -78,8 +89,8 @@ ModelGraphs import_variants(const ModelArguments& arguments) {
   std::set<std::string> noticed;
   for (const std::vector<DimValue>& dims : wanted) {
     for (const auto& [name, size] : dims) options.dims[name] = size;
-    ImportResult imported =
-        for_variant(dims, wanted.size(), [&] { return loaded.import(options); });
+    ImportResult imported = for_variant(
+        dims, wanted.size(), [&] { return import_with_hint(loaded, options, arguments); });
     for (const std::string& notice : imported.notices) {
       if (noticed.insert(notice).second) rt::print_notice(notice);
     }
