@@ -28,7 +28,7 @@ from tests.support.ingot import ROOT, Ingot
 from tests.support.reference import run_as_written
 
 BATCHES, SEQUENCES = (1, 8, 32), (64, 128)
-MOST_GROWTH, MOST_SLOWDOWN, BENCH_ROUNDS = 1.10, 1.03, 3
+MOST_GROWTH, MOST_SLOWDOWN = 1.10, 1.03
 
 
 @dataclass
@@ -36,6 +36,7 @@ class Bench:
     ingot: Ingot
     work: Path
     precision: str
+    rounds: int
     vad: Path | None
 
     def export(self, name: str) -> Path:
@@ -124,7 +125,7 @@ def bert(bench: Bench) -> bool:
             starts.append(time.monotonic() - start)
         rounds = [
             (bench.median_us("bert", flags), bench.median_us(name, flags))
-            for _ in range(BENCH_ROUNDS)
+            for _ in range(bench.rounds)
         ]
         shared, alone = np.median(rounds, axis=0)
         apart = distance(*results)
@@ -186,6 +187,7 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=checks)
     parser.add_argument("--target", default="auto")
     parser.add_argument("--precision", default="fp16", help="for BERT")
+    parser.add_argument("--rounds", type=int, default=3, help="timings of each BERT program")
     parser.add_argument("--work", type=Path, default=ROOT / "build/variants")
     parser.add_argument("--vad", type=Path, metavar="FILE")
     options = parser.parse_args()
@@ -193,7 +195,7 @@ def main() -> None:
     ingot = Ingot(
         Path(os.environ.get("INGOT", ROOT / "build/bin/ingot")), options.target, run_seconds=600
     )
-    bench = Bench(ingot, options.work.resolve(), options.precision, options.vad)
+    bench = Bench(ingot, options.work.resolve(), options.precision, options.rounds, options.vad)
     failed = [name for name in options.names if not checks[name](bench)]
     sys.exit(f"failed: {' '.join(failed)}" if failed else 0)
 

@@ -50,6 +50,6 @@ Graph split_scans(const Graph& graph);
 Graph shorten_sorts(const Graph& graph);
 
 /// Turns a Scatter with constant indices into a selection between its data and its updates.
-Graph invert_scatters(const Graph& graph);
+Graph invert_scatters(const Graph& graph, const NodeNames& except = {});
 
 }  // namespace ingot

@@ -84,9 +84,9 @@ int64_t updates_in_a_row(const Node& node, const Shape& updates) {
 
 }  // namespace
 
-Graph invert_scatters(const Graph& graph) {
-  return rewrite(graph, [](Builder& b, NodeId, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Scatter || is_narrow(node.dtype)) return {};
+Graph invert_scatters(const Graph& graph, const NodeNames& except) {
+  return rewrite(graph, [&](Builder& b, NodeId, const Node& node) -> std::optional<Value> {
+    if (node.op != Op::Scatter || is_narrow(node.dtype) || except.contains(node.origin)) return {};
     const Value data{&b, node.inputs[0]}, updates{&b, node.inputs[1]};
     const auto positions =
         updates.node().count() <= kMostUpdates ? known_positions(b, node) : std::nullopt;

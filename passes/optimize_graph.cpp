@@ -2,6 +2,7 @@
 #include "ir/text.h"
 #include "passes/graph_passes.h"
 #include "passes/pipeline.h"
+#include "passes/state_updates.h"
 
 namespace ingot {
 
@@ -27,7 +28,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   if (options.optimize) {
     // While zero points and scales are still as the importer wrote them.
     step("integer_products", find_integer_products(graph));
-    step("invert_scatters", invert_scatters(graph));
+    step("invert_scatters", invert_scatters(graph, state_updates(graph, options.states)));
     step("shorten_sorts", shorten_sorts(graph));
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
     step("simplify", simplify(graph));
@@ -61,7 +62,11 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
 
 Graph optimize_graph(Graph graph, const PipelineOptions& options) {
   verify(graph);
-  const NodeNames kept = nodes_to_keep(graph, options.keep_fp32, storage_for(options.precision));
+  NodeNames kept = nodes_to_keep(graph, options.keep_fp32, storage_for(options.precision));
+  // A decoder's caches are the compiler's own, and have the right type already.
+  std::vector<StatePair> visible = options.states;
+  std::erase_if(visible, [](const StatePair& state) { return state.internal; });
+  kept.merge(state_updates(graph, visible));
   return run_passes(std::move(graph), options, kept);
 }
 

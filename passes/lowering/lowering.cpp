@@ -4,6 +4,7 @@
 
 #include "passes/lowering/cache_writes.h"
 #include "passes/lowering/layout.h"
+#include "passes/state_updates.h"
 
 namespace ingot {
 
@@ -131,6 +132,7 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
         lower_sort(lowering, group);
         break;
       case Group::Kind::Scatter:
+        store_operands_from_state(lowering, plan.groups[group].anchor());
         lower_scatter(lowering, group);
         break;
       case Group::Kind::Loop:

@@ -1,6 +1,7 @@
 """`--state`, and runs over a sequence."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -85,22 +86,22 @@ def test_wrong_files(program, tmp_path):
     assert "--save-state" in run(*command, "--load-state", tmp_path / "x.npy", status=2).stderr
 
 
-@pytest.mark.parametrize("target", ["cpu", "sm_90"])
-def test_what_is_updated_in_place(compiler, program, tmp_path, target):
-    options = [*STREAM_FLAGS, "--dump-ir", tmp_path / "ir"]
-    summary = compiler.for_target(target).emit(
-        program.with_suffix(".onnx"), tmp_path / "tree", *options
-    )
-    in_place = {state["input"] for state in summary["states"] if state["in_place"]}
-    assert in_place >= {"cache", "flat", "decay"} and "ring" not in in_place
-    # Nothing but the two scatters writes the cache or the table.
-    kernels = sorted((tmp_path / "ir").glob("*-kernels.txt"))[-1].read_text().splitlines()
-    writers = [
-        kernels[i - 2].split()[0]
-        for i, line in enumerate(kernels)
-        if line.startswith("  writes") and ("[128]@0" in line or "[128]@768" in line)
+@pytest.mark.parametrize("flags", ["--target=cpu", "--target=sm_90 --precision=fp16"])
+def test_scatters_are_all_that_writes_their_states(compiler, program, tmp_path, flags):
+    command = [
+        compiler.path,
+        "compile",
+        program.with_suffix(".onnx"),
+        *STREAM_FLAGS,
+        *flags.split(),
     ]
-    assert writers == ["scatter"] * 3
+    command += ["--emit", tmp_path / "tree", "--no-build", "--dump-ir", tmp_path / "ir", "--json"]
+    states = json.loads(run(*command).stdout)["states"]
+    in_place = {state["input"] for state in states if state["in_place"]}
+    assert in_place >= {"cache", "flat", "own", "decay"} and "ring" not in in_place
+    for path in (tmp_path / "ir").glob("*-kernels.txt"):
+        steps = re.findall(r"^(\w+) .*\n.*\n  writes(.*)", path.read_text(), re.MULTILINE)
+        assert [role for role, written in steps if "[128]" in written] == ["scatter"] * 4
 
 
 def test_check_carries_the_state(ingot, program):
