@@ -192,6 +192,12 @@ class Classifier {
     }
     if (!any_input(node, Kind::Narrow))
       return any_input(node, Kind::Statistic) ? Kind::Statistic : Kind::Untouched;
+    // A detector joins its classes or positions to its scores, and they must stay exact.
+    const auto was_integer = [&](NodeId input) {
+      const Node& source = graph_[behind_views(graph_, input)];
+      return is_map(source, ScalarOp::Cast) && !is_float(graph_[source.inputs[0]].dtype);
+    };
+    if (node.op == Op::Concat && std::ranges::any_of(node.inputs, was_integer)) return Kind::Wide;
     // Saturated masks would still overflow where two meet, and not swallow a hidden row's scores.
     if (logit_[id] && huge_[id]) return Kind::Statistic;
     const auto needs_width = [&](NodeId input) {

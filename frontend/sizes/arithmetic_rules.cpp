@@ -95,13 +95,9 @@ Outputs independent_along(const Call& call, int apart) {
 
 Outputs batched(const Call& call) {
   const std::string& name = call.node().op_type;
-  const bool mixes =
-      call.flag("training_mode") || call.flag("transA") ||
-      (name == "Resize" && call.has_input(3)) ||
-      (name == "Gemm" && call.has_input(2) && call.input(2).rank() == 2 &&
-       call.input(2).dim(0) > 1) ||
-      (name == "Pad" &&
-       (call.has_input(3) || call.attribute_or_input("pads", 1).value_or(Integers{1}).at(0) != 0));
+  const bool mixes = call.flag("training_mode") || call.flag("transA") ||
+                     (name == "Gemm" && call.has_input(2) && call.input(2).rank() == 2 &&
+                      call.input(2).dim(0) > 1);
   return independent_along(call, mixes ? 0 : 1);
 }
 
@@ -140,6 +136,7 @@ SizeRules arithmetic_size_rules() {
         "Asinh",
         "Atan",
         "Atanh",
+        "Bernoulli",
         "BitShift",
         "BitwiseAnd",
         "BitwiseNot",
@@ -180,6 +177,8 @@ SizeRules arithmetic_size_rules() {
         "Or",
         "PRelu",
         "Pow",
+        "RandomNormalLike",
+        "RandomUniformLike",
         "Reciprocal",
         "Relu",
         "Round",
@@ -209,9 +208,8 @@ SizeRules arithmetic_size_rules() {
         "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"},
        reduction},
       {{"ArgMax", "ArgMin"}, position_of_extreme},
-      {{"AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "GlobalAveragePool",
-        "GlobalMaxPool", "GroupNormalization", "InstanceNormalization", "MaxPool", "Pad", "Resize",
-        "Upsample"},
+      {{"AveragePool", "BatchNormalization", "Gemm", "GlobalAveragePool", "GlobalMaxPool",
+        "GroupNormalization", "InstanceNormalization", "MaxPool"},
        batched},
       {{"LayerNormalization", "RMSNormalization"}, normalization},
       {{"MatMul"}, matrix_product},

@@ -8,8 +8,8 @@ namespace {
 const std::map<std::string_view, SizeRule>& all_rules() {
   static const auto rules = [] {
     std::map<std::string_view, SizeRule> table;
-    for (const SizeRules& family :
-         {arithmetic_size_rules(), indexing_size_rules(), shape_size_rules()}) {
+    for (const SizeRules& family : {arithmetic_size_rules(), indexing_size_rules(),
+                                    shape_size_rules(), window_size_rules()}) {
       for (const SizeRule& rule : family) {
         for (const std::string_view name : rule.operators) table.emplace(name, rule);
       }

@@ -17,6 +17,7 @@ using SizeRules = std::vector<SizeRule>;
 SizeRules arithmetic_size_rules();
 SizeRules indexing_size_rules();
 SizeRules shape_size_rules();
+SizeRules window_size_rules();
 
 /// Nothing, if no size here depends on data.
 std::optional<Outputs> import_with_sizes(const Call& call);

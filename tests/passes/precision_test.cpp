@@ -106,6 +106,13 @@ TEST_CASE_METHOD(Layers, "a bias that float16 cannot hold does not saturate") {
   CHECK(difference(graph, optimized(graph, Precision::Fp16)) < 1e-6);
 }
 
+TEST_CASE_METHOD(Layers, "integers that are joined to scores stay exact") {
+  const Value x = b.input("x", dtype, {8});
+  const Value positions = b.cast(b.input("n", DType::I64, {2}) + 8401, dtype);
+  const Graph graph = finish({b.concat({linear(x, 4), positions}, 0)});
+  CHECK(difference(graph, optimized(graph, Precision::Fp16)) < 1e-6);
+}
+
 TEST_CASE_METHOD(Layers, "patterns name nodes exactly, by wildcards, or by a part of the name") {
   Value x = b.input("x", dtype, {8});
   for (const char* name : {"fc", "fc.1", "a[0]/fc", "it's"}) {

@@ -66,6 +66,28 @@ SIZES = {
         ROWS + "head = Slice(x, at0, at1) all = Concat<axis = 0>(rows, head)"
         " mean = ReduceMean(all, at0) least = ReduceMin(all, at0) n = Neg(all) best = ArgMax(n)",
     ),
+    "signal": (
+        X + ", float[6,4,3] w, float[6,2,4] v",
+        "padded, same, strided, enlarged",
+        ROWS + "t = Transpose(rows) signal = Unsqueeze(t, at0)"
+        " pads = Constant<value_ints = [0, 0, 1, 0, 0, 3]>() padded = Pad(signal, pads, half)"
+        " same = Conv<pads = [2, 2], dilations = [2]>(padded, w)"
+        " strided = Conv<pads = [0, 1], strides = [2]>(padded, w)"
+        " enlarged = ConvTranspose<pads = [1, 1], strides = [2]>(strided, v)",
+    ),
+    "speech": (
+        X + ", float[2,12,4] w, float[2,12,3] r",
+        "mirrored, edged, smooth, halved, steps, state, spectrum",
+        ROWS + "head = Slice(x, at0, five) all = Concat<axis = 0>(head, rows)"
+        ' pads = Constant<value_ints = [3, 1, 4, 0]>() mirrored = Pad<mode = "reflect">(all, pads)'
+        ' edged = Pad<mode = "edge">(all, pads)'
+        ' up = Constant<value_floats = [3.0, 1.0]>() smooth = Resize<mode = "linear">(all, , up)'
+        " down = Constant<value_floats = [0.5, 2.0]>() halved = Resize(all, , down)"
+        " sequence = Unsqueeze(all, at1)"
+        ' steps, state = LSTM<hidden_size = 3, direction = "bidirectional">(sequence, w, r)'
+        " t = Transpose(all) signal = Unsqueeze(t, at2) hop = Add(one, one) frame = Add(hop, hop)"
+        " spectrum = STFT(signal, hop, , frame)",
+    ),
     "reshapes": (
         X,
         "turned, flat, cube, size",
