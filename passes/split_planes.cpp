@@ -1,7 +1,10 @@
+// Reductions in two rounds, of which the first suits the layout.
+//
 // A convolution's result lies channels last, so a GroupNorm's row is scattered over all of it, and
 // there are few such rows. Pieces of single channels are many, and neighbours in memory.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ir/affine.h"
 #include "passes/graph_passes.h"
@@ -120,12 +123,27 @@ class PlaneSplitter {
   std::vector<bool> normed_;     ///< Something takes its variance.
 };
 
+/// A total over several axes, such as a quantiser's range, would be left to one block. Its first
+/// round runs along the last axis, where it can share a norm's kernel.
+std::optional<Value> by_lines(Builder& b, const Node& node) {
+  constexpr int64_t kFewRows = 16, kShortestLine = 16, kLongRow = 1 << 14;
+  if (node.op != Op::Reduce || node.reduced.size() < 2 || node.count() > kFewRows) return {};
+  const int64_t columns = element_count(node.reduced), line = node.reduced.back();
+  if (columns < kLongRow || line < kShortestLine || line > kLongRow || columns == line) return {};
+  const Value x = b.cast({&b, node.inputs[0]}, compute_type(node.dtype));
+  std::vector<int64_t> others(node.reduced.size() - 1);
+  std::iota(others.begin(), others.end(), node.rank());
+  const Value lines = b.reduce(node.scalar, x, {-1}, false);
+  return b.cast(b.reduce(node.scalar, lines, others, false), node.dtype);
+}
+
 }  // namespace
 
 Graph split_planes(const Graph& graph) {
   const PlaneSplitter splitter(graph);
   return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
-    return splitter.visit(builder, id, node);
+    const std::optional<Value> split = splitter.visit(builder, id, node);
+    return split ? split : by_lines(builder, node);
   });
 }
 

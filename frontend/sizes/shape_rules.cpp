@@ -45,7 +45,8 @@ Extent remaining_extent(const Call& call, const Sized& x, const Extents& others)
   const std::optional<Value> exact = all.divided_by(builder, taken);
   return extent_for(
       call, exact ? *exact : total_size(builder, x.axes) / max(total_size(builder, others), 1.0),
-      x.value.node().count() / std::max<int64_t>(taken.coefficient, 1));
+      x.value.node().count() / std::max<int64_t>(taken.coefficient, 1),
+      !call.operand(0).sizes.empty());
 }
 
 Outputs import_reshape(const Call& call) {
@@ -60,7 +61,9 @@ Outputs import_reshape(const Call& call) {
     } else if (constant_integer(size) == 0 && !call.flag("allowzero")) {
       axes.push_back(x.axes[normalize_axis(std::ssize(axes), x.value.rank())]);
     } else {
-      axes.push_back(extent_for(call, size));
+      const bool has_room = !call.operand(0).sizes.empty() &&
+                            interval_of(size).high <= static_cast<double>(x.value.node().count());
+      axes.push_back(extent_for(call, size, INT64_MAX, has_room));
     }
   }
   if (open) axes[*open] = remaining_extent(call, x, axes);
@@ -176,7 +179,8 @@ Sized sliced(const Call& call, const Sized& x, int axis, Value start, Value end,
     positions = first + builder.check(equal(count, static_cast<double>(window)),
                                       "took a slice that runs past the end of its tensor");
   } else {
-    extent = extent_for(call, count, window > 0 ? window : x.value.dim(axis));
+    extent = extent_for(call, count, window > 0 ? window : x.value.dim(axis),
+                        x.axes[axis].count.has_value());
   }
   const Value offsets = arange(builder, DType::I64, extent.capacity) * static_cast<double>(step);
   return taken(x, axis, positions + offsets, extent);
@@ -219,7 +223,7 @@ Outputs split(const Call& call) {
       call.builder().check(elements_of(equal(total, x.axes[axis].size(call.builder())))[0],
                            "has sizes that do not add up");
   for (const Value size : sizes) {
-    const Extent extent = extent_for(call, size, x.value.dim(axis));
+    const Extent extent = extent_for(call, size, x.value.dim(axis), x.axes[axis].count.has_value());
     pieces.push_back(
         taken(x, axis, start + arange(call.builder(), DType::I64, extent.capacity), extent));
     start = start + size;

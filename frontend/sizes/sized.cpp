@@ -132,7 +132,7 @@ int64_t open_capacity(const Call& call) {
   return given > 0 ? given : kOpenCapacity;
 }
 
-Extent extent_for(const Call& call, Value count, int64_t most) {
+Extent extent_for(const Call& call, Value count, int64_t most, bool rearranged) {
   count = integer_scalar(count);
   if (const auto known = constant_integer(count)) {
     require(*known >= 0, "a size is ", *known);
@@ -144,7 +144,8 @@ Extent extent_for(const Call& call, Value count, int64_t most) {
   const double needed = std::max(0.0, std::min(range.high, static_cast<double>(most)));
   const int64_t given = call.scope().context().options.capacity;
   const int64_t limit = given > 0 || needed > kMaxExtent ? open_capacity(call) : kBoundedCapacity;
-  if (needed > static_cast<double>(limit)) return squeezed_into(call, {limit + 1, count}, limit);
+  if (needed > static_cast<double>(limit) && !rearranged)
+    return squeezed_into(call, {limit + 1, count}, limit);
   if (needed == 0) return {0};
   return {static_cast<int64_t>(needed), integer_scalar(min(count, needed))};
 }

@@ -42,7 +42,8 @@ Value total_size(Builder& builder, const Extents& axes);
 /// The capacity for a size that nothing bounds.
 int64_t open_capacity(const Call& call);
 /// Room for any value that `count` can take, up to `most`, unless that is more than --capacity.
-Extent extent_for(const Call& call, Value count, int64_t most = INT64_MAX);
+/// That does not limit what is `rearranged` from a tensor whose capacity it has already decided.
+Extent extent_for(const Call& call, Value count, int64_t most = INT64_MAX, bool rearranged = false);
 /// The same size in a capacity that may be too small for it, which the run then reports.
 Extent squeezed_into(const Call& call, const Extent& extent, int64_t capacity);
 

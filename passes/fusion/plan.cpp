@@ -93,9 +93,11 @@ class Planner {
         }
         break;
       case Op::Reduce:
-        if (!join(id) && !take_over_pointwise(id)) {
+        if (!join(id) && !join_sibling(id) && !take_over_pointwise(id)) {
           open(id, Group::Kind::Rows).columns = element_count(node.reduced);
         }
+        if (int& last = last_reduction_[source_of(node)]; last < plan_.group_of[id])
+          last = plan_.group_of[id];
         break;
       case Op::ArgReduce:
         open(id, Group::Kind::Rows).columns = graph_[node.inputs[0]].shape.back();
@@ -202,6 +204,22 @@ class Planner {
     group.twin = id;
     enter(id, last, variables(node.shape));
     return true;
+  }
+
+  /// The kernel that stores what a reduction reads or, if there is none, that node.
+  std::pair<int, NodeId> source_of(const Node& reduction) const {
+    const int group = plan_.group_of[reduction.inputs[0]];
+    return {group, group < 0 ? reduction.inputs[0] : -1};
+  }
+
+  /// Reductions of the same values, such as their least and greatest, share a kernel.
+  bool join_sibling(NodeId id) {
+    const auto sibling = last_reduction_.find(source_of(graph_[id]));
+    if (sibling == last_reduction_.end() || sibling->second <= plan_.latest[id]) return false;
+    const int latest = std::exchange(plan_.latest[id], sibling->second);
+    if (join(id)) return true;
+    plan_.latest[id] = latest;
+    return false;
   }
 
   /// A reduction of what the last kernel stores elementwise becomes that kernel's anchor.
@@ -345,40 +363,14 @@ class Planner {
   std::vector<int> cost_;  ///< Of recomputing a node that is in no group.
   std::vector<bool> inside_attention_;
   std::map<NodeId, AttentionMatch> attention_;
+  std::map<std::pair<int, NodeId>, int> last_reduction_;  ///< Its group, by source_of().
   FusionPlan plan_;
 };
-
-bool depends_on(const IndexMap& map, int variable) {
-  return std::ranges::any_of(map.coords, [=](const Index& i) { return i.uses(variable); }) ||
-         std::ranges::any_of(map.guards, [=](const Guard& g) { return g.index.uses(variable); });
-}
 
 }  // namespace
 
 FusionPlan plan_fusion(const Graph& graph, const PipelineOptions& options) {
   return Planner(graph, options).run();
-}
-
-ProductAxes product_axes(const Graph& graph, const Node& contract) {
-  ProductAxes axes;
-  const auto is_constant = [&](int side) {
-    return graph[contract.inputs[side]].op == Op::Constant;
-  };
-  axes.weights = is_constant(0) && !is_constant(1) ? 0 : 1;
-  for (int axis = 0; axis < contract.rank(); ++axis) {
-    if (!depends_on(contract.maps[axes.weights], axis)) {
-      axes.m.push_back(axis);
-    } else {
-      (depends_on(contract.maps[1 - axes.weights], axis) ? axes.batch : axes.n).push_back(axis);
-    }
-  }
-  return axes;
-}
-
-int64_t extent_of(const Shape& shape, const std::vector<int>& axes) {
-  int64_t extent = 1;
-  for (const int axis : axes) extent *= shape[axis];
-  return extent;
 }
 
 }  // namespace ingot

@@ -13,6 +13,7 @@ from tests.support.kernels import Program
         ("narrow_groups", 4, "batch=4 m=162 n=32x1 k=288"),
         ("interpolated", 8, "pointwise"),
         ("shallow_heads", 6, "depth=24,24"),
+        ("whole_range", 3, "rows=140"),
         ("enlarged", 5, "m=60 n=256x1 k=64 a=matrix"),
         ("group_norm_planes", 7, "reduce across"),
     ],

@@ -133,6 +133,13 @@ def shallow_heads(c: Sketch) -> None:
     c.out("Identity", c.op("MatMul", weights, v))
 
 
+def whole_range(c: Sketch) -> None:
+    """As a dynamic quantiser finds it, after a norm."""
+    x = c.op("LayerNormalization", c.random(2, 70, 128), c.weight(128))
+    low, high = c.op("ReduceMin", x), c.op("ReduceMax", x)
+    c.out("Div", c.op("Sub", x, low), c.op("Sub", high, low))
+
+
 def stem_and_pool(c: Sketch) -> None:
     x = c.op("Relu", layer(c, c.random(2, 3, 62, 66), 3, 64, (7, 7), strides=[2, 2]))
     c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -194,6 +201,7 @@ SPECIAL: Builders = {
         transposed, image=(2, 64, 33), outputs=16, window=(16,), strides=[8], pads=[4, 4], group=2
     ),
     "enlarged": enlarged,
+    "whole_range": whole_range,
     "interpolated": interpolated,
     "shallow_heads": shallow_heads,
     "joined_channels": joined_channels,
