@@ -140,6 +140,7 @@ struct Step {
   std::string role;  ///< Such as "convolution": the start of the kernel's name.
   std::vector<std::string> origins;
   double operations = 0;
+  const char* refusal = "";  ///< Why it was not fused into the last kernel that it needs.
 
   /// A loop has none of its own, but it reads and writes all that its steps do.
   std::vector<Body*> bodies();

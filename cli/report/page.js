@@ -95,6 +95,7 @@ function choose(step) {
   element(byId("details"), "h2", `Kernel ${step.title}`);
   const list = element(byId("details"), "dl");
   define(list, "Template", step.template);
+  if (step.refusal) define(list, "Not fused", step.refusal);
   if (data.profile) define(list, "Time", `${step.us} µs, ${(100 * step.us / (totalUs || 1)).toFixed(1)}% of a run`);
   if (step.operations > 0) define(list, "Work", scaled(step.operations, "FLOP"));
   if (weights.length > 0) define(list, "Weights", scaled(weights.reduce((sum, each) => sum + each.bytes, 0), "B"));

@@ -44,6 +44,7 @@ Json steps_of(const Program& program) {
     list.push_back({{"role", step.role},
                     {"template", to_string(step.choice)},
                     {"nodes", step.origins},
+                    {"refusal", step.refusal},
                     {"operations", step.operations},
                     {"reads", step.reads()},
                     {"writes", step.writes()}});

@@ -19,6 +19,9 @@ constexpr size_t kMostMembers = 128;
 constexpr int64_t kDeepestHead = 256;
 constexpr int64_t kShallowDepth = 128, kFewRows = 8;
 
+constexpr const char* kElsewhere =
+    "It needs elements that other threads of the kernel before hold.";
+
 int cost_of(const Node& node) {
   if (node.op == Op::Gather) return 2;
   if (node.op != Op::Map || node.scalar == ScalarOp::Cast) return 0;
@@ -179,8 +182,17 @@ class Planner {
     });
   }
 
+  const char* refusal_of(NodeId id) const {
+    if (plan_.latest[id] < 0) return "";
+    if (!options_.optimize) return "-O0 fuses nothing.";
+    if (const auto found = refusals_.find(id); found != refusals_.end()) return found->second;
+    return graph_[id].op == Op::Contract
+               ? "A product reads each operand many times, so it needs them in memory."
+               : "It moves or orders elements, so it needs them in memory.";
+  }
+
   Group& open(NodeId id, Group::Kind kind) {
-    plan_.groups.push_back({.kind = kind});
+    plan_.groups.push_back({.kind = kind, .refusal = refusal_of(id)});
     enter(id, static_cast<int>(plan_.groups.size()) - 1, variables(graph_[id].shape));
     return plan_.groups.back();
   }
@@ -256,28 +268,33 @@ class Planner {
     const int index = plan_.latest[id];
     if (!options_.optimize || index < 0) return false;
     const Group& group = plan_.groups[index];
-    if (group.kind > Group::Kind::Attention || group.members.size() >= kMostMembers) return false;
+    const auto refuse = [&](const char* reason) {
+      refusals_[id] = reason;
+      return false;
+    };
+    if (group.kind > Group::Kind::Attention) return refuse("The kernel before takes no epilogue.");
+    if (group.members.size() >= kMostMembers) return refuse("The kernel before is full.");
     const Node &node = graph_[id], &anchor = graph_[group.anchor()];
     const Index column = Index::variable(anchor.rank(), group.columns);
 
     if (node.op == Op::Reduce) {
       if (group.kind != Group::Kind::Rows || node.count() != anchor.count() ||
           element_count(node.reduced) != group.columns || anchor.op == Op::Contract) {
-        return false;
+        return refuse("It reduces rows that the kernel before does not hold whole.");
       }
       const Coords row = unflatten(flatten(variables(anchor.shape), anchor.shape), node.shape);
       Coords element = row;
       for (const Index& coordinate : unflatten(column, node.reduced)) element.push_back(coordinate);
-      if (!reads_in_place(node.inputs[0], element, index)) return false;
+      if (!reads_in_place(node.inputs[0], element, index)) return refuse(kElsewhere);
       enter(id, index, row);
       return true;
     }
     const bool per_row = node.count() == anchor.count();
     if (!per_row && (node.count() != anchor.count() * group.columns || anchor.op == Op::Contract)) {
-      return false;
+      return refuse("It has more or fewer elements than the kernel before computes.");
     }
     const std::optional<Coords> coords = guess_coords(id, index, column);
-    if (!coords || !reads_in_place(id, *coords, index)) return false;
+    if (!coords || !reads_in_place(id, *coords, index)) return refuse(kElsewhere);
     enter(id, index, *coords);
     return true;
   }
@@ -364,6 +381,7 @@ class Planner {
   std::vector<bool> inside_attention_;
   std::map<NodeId, AttentionMatch> attention_;
   std::map<std::pair<int, NodeId>, int> last_reduction_;  ///< Its group, by source_of().
+  std::map<NodeId, const char*> refusals_;
   FusionPlan plan_;
 };
 

@@ -19,6 +19,7 @@ struct Group {
   NodeId twin = -1;             ///< A second product of the same activations.
   int64_t columns = 1;          ///< How many elements a Rows group folds for each row.
   std::optional<AttentionMatch> attention;
+  const char* refusal = "";  ///< Why it is not part of the last group that it needs.
 
   NodeId anchor() const { return members[0]; }
 };

@@ -112,6 +112,7 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
   CacheWrites cache_writes(lowering);
   for (int group = 0; group < std::ssize(plan.groups); ++group) {
     if (cache_writes.take(group)) continue;
+    const size_t first_step = program.steps.size();
     switch (plan.groups[group].kind) {
       case Group::Kind::Pointwise:
         lower_pointwise(lowering, plan.groups[group].members, group);
@@ -138,6 +139,12 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
       case Group::Kind::Loop:
         lower_loop(lowering, group);
         break;
+    }
+    for (size_t step = first_step; step < program.steps.size(); ++step) {
+      program.steps[step].refusal =
+          step + 1 == program.steps.size()
+              ? plan.groups[group].refusal
+              : "It prepares a value that the next kernel needs in memory.";
     }
   }
   cache_writes.finish();

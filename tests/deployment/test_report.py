@@ -7,8 +7,11 @@ import shutil
 import onnx
 import pytest
 
+from tests.support.case import write
 from tests.support.commands import run
+from tests.support.compare import EXACT
 from tests.support.deployment import Lookup
+from tests.support.sketch import Sketch
 
 pytestmark = pytest.mark.xdist_group("report")
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
@@ -54,3 +57,12 @@ def test_another_programs_profile_is_refused(compiler, folder, tmp_path):
     assert "another program" in run(*command, folder / "profile.json", "-O0", status=2).stderr
     assert "not a profile" in run(*command, folder / "lookup.onnx", status=2).stderr
     assert not (tmp_path / "page.html").exists()
+
+
+def test_the_page_says_why_a_fusion_was_refused(compiler, tmp_path):
+    sketch = Sketch("apart")
+    sketch.out("Softmax", sketch.linear(sketch.random(8, 16), 16, 32))
+    write([sketch.finish(EXACT)], tmp_path)
+    compiler.emit(tmp_path / "model.onnx", tmp_path / "tree", "--report", tmp_path / "page.html")
+    reasons = re.findall(r'"refusal": ?"([^"]*)"', (tmp_path / "page.html").read_text())
+    assert reasons == ["", "It reduces rows that the kernel before does not hold whole."]
