@@ -25,7 +25,9 @@ std::string try_import(const std::string& path, const ImportOptions& options, Mo
       const NodeId node = graph.inputs[i].node;
       if (node >= 0) fix(model.inputs[imported.input_positions[i]], graph[node].shape);
     }
-    for (const GraphOutput& output : graph.outputs) {
+    for (int i = 0; i < std::ssize(graph.outputs); ++i) {
+      const GraphOutput& output = graph.outputs[i];
+      if (std::ranges::count(graph.outputs, i, &GraphOutput::shape_of) > 0) continue;
       const auto value = std::ranges::find(model.outputs, output.name, &ValueInfo::name);
       if (value != model.outputs.end()) fix(*value, graph[output.node].shape);
     }

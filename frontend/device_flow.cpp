@@ -123,6 +123,7 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
   const std::optional<int64_t> fixed =
       is_always_true(starts) && is_always_true(as_condition(trial[0])) ? constant_integer(trips)
                                                                        : std::nullopt;
+  require(fixed.value_or(0) <= kMaxExtent, "it never ends, or takes over a billion steps");
   const int64_t room = fixed                    ? *fixed
                        : last_step < kMaxExtent ? static_cast<int64_t>(last_step) + 1
                                                 : INT64_MAX;

@@ -94,7 +94,7 @@ void check_case(const fs::path& folder) {
 }
 
 std::set<std::string> expected_refusals() {
-  std::ifstream file(fs::path(__FILE__).parent_path() / "../expected_refusals.txt");
+  std::ifstream file("tests/expected_refusals.txt");
   REQUIRE(file.is_open());
   return {std::istream_iterator<std::string>(file), {}};
 }

@@ -98,7 +98,7 @@ TEST_CASE("a number fills a constant input") {
 
 TEST_CASE("a large input is never frozen") {
   CHECK_THAT(refusal(R"(g (int64[5000] x) => (float[?] y) {
-                          n = ReduceMax(x)
+                          n = ReduceProd(x)
                           y = ConstantOfShape(n) })",
                      {.sample = {{0, Tensor::zeros(DType::I64, {5000})}}}),
              ContainsSubstring("depends on the data in the input 'x'"));
@@ -106,10 +106,10 @@ TEST_CASE("a large input is never frozen") {
 
 TEST_CASE("all unsupported operators are listed, before anything else") {
   CHECK_THAT(refusal(R"(g (float[n] x) => (float[] y) {
-                          a = Unique(x)
+                          a = StringNormalizer(x)
                           b = local.Mystery(a)
-                          y = Unique(b) })"),
-             ContainsSubstring("Unique: 2 nodes, such as 'a'") &&
+                          y = StringNormalizer(b) })"),
+             ContainsSubstring("StringNormalizer: 2 nodes, such as 'a'") &&
                  ContainsSubstring("local.Mystery: node 'b'"));
 }
 
@@ -135,7 +135,6 @@ TEST_CASE("a malformed graph is refused by name") {
   CHECK_THAT(body("y = Softmax<axis = 1.5>(x)"), ContainsSubstring("'axis' must be an integer"));
   CHECK_THAT(body("y = Shape(x)"), ContainsSubstring("declared as float32"));
   CHECK_THAT(body("y = Cast<to = 8>(x)"), ContainsSubstring("string is not supported"));
-  CHECK_THAT(body("y = NonZero(x)"), ContainsSubstring("depends on data"));
 }
 
 TEST_CASE("an opset from the future is refused") {
@@ -151,7 +150,7 @@ TEST_CASE("a function that calls itself is refused") {
              ContainsSubstring("call itself"));
 }
 
-TEST_CASE("a run-time If computes both branches only if neither can fault") {
+TEST_CASE("a branch that is not taken cannot fault") {
   const auto choice = [](const std::string& other) {
     return R"(g (bool c, float[2] x, int64[2] i) => (float[2] y) {
                 y = If(c) <then_branch = a () => (float[2] p) { p = Neg(x) },
@@ -161,17 +160,24 @@ TEST_CASE("a run-time If computes both branches only if neither can fault") {
   const Tensor no = Tensor::of(Scalar::of(DType::Bool, 0));
   const Graph graph = imported(choice("Relu(x)")).graph;
   CHECK(interpret(graph, {no, floats({-1, 2}), integers({0, 0})})[0].doubles() == Reals{0, 2});
-  CHECK_THAT(refusal(choice("Gather(x, i)")), ContainsSubstring("--const c=NUMBER"));
+  const Graph lookup = imported(choice("Gather(x, i)")).graph;
+  const Tensor yes = Tensor::of(Scalar::of(DType::Bool, 1));
+  CHECK(interpret(lookup, {no, floats({-1, 2}), integers({1, 0})})[0].doubles() == Reals{2, -1});
+  CHECK(interpret(lookup, {yes, floats({-1, 2}), integers({7, 0})})[0].doubles() == Reals{1, -2});
+  CHECK_THROWS(interpret(lookup, {no, floats({-1, 2}), integers({7, 0})}));
   CHECK_THAT(refusal(choice("Concat<axis = 0>(x, x)")), ContainsSubstring("--const c=NUMBER"));
 }
 
-TEST_CASE("a loop unrolls up to a limit") {
+TEST_CASE("a long loop is not unrolled, and an endless one is refused") {
   const std::string loop = R"(g (int64 n, float[1] x) => (float[1] y) {
       y = Loop(n, "", x) <body = b (int64 i, bool c, float[1] v) => (bool c, float[1] w) {
         w = Add(v, x) }> })";
   const Graph graph = imported(loop, {.consts = {{"n", int64_t{4}}}}).graph;
   CHECK(interpret(graph, {floats({2})})[0].doubles() == Reals{10});
-  CHECK_THAT(refusal(loop, {.consts = {{"n", int64_t{1} << 40}}}), ContainsSubstring("1024 steps"));
+  const Graph long_loop = imported(loop, {.consts = {{"n", int64_t{2000}}}}).graph;
+  CHECK(long_loop.size() < 20);
+  CHECK(interpret(long_loop, {floats({2})})[0].doubles() == Reals{4002});
+  CHECK_THAT(refusal(loop, {.consts = {{"n", INT64_MAX}}}), ContainsSubstring("never ends"));
 }
 
 TEST_CASE("8-bit floats can be cast, but have no arithmetic") {
@@ -183,7 +189,7 @@ TEST_CASE("8-bit floats can be cast, but have no arithmetic") {
 }
 
 TEST_CASE("docs/operators.md is current") {
-  const auto page = std::filesystem::path(__FILE__).parent_path() / "../../docs/operators.md";
+  const auto page = std::filesystem::path("docs/operators.md");
   if (std::getenv("INGOT_UPDATE_DOCS") != nullptr) std::ofstream(page) << operator_page();
   std::ifstream file(page);
   INFO("run the tests with INGOT_UPDATE_DOCS=1");
