@@ -107,9 +107,8 @@ def bert(bench: Bench) -> bool:
         }
     sizes = {name: job.result()["file_bytes"] for name, job in jobs.items()}
     growth = sizes["bert"] / min(sizes[name] for name in dims)
-    print(
-        f"BERT with {len(dims)} variants: {sizes['bert'] / 1e6:.1f} MB, {growth:.4f} of the smallest with one"
-    )
+    print(f"BERT with {len(dims)} variants: {sizes['bert'] / 1e6:.1f} MB,", end=" ")
+    print(f"{growth:.4f} of the smallest with one")
     print("batch sequence  variant us  alone us  ratio  distance  first run s, variant and alone")
     passed = growth < MOST_GROWTH
     for (batch, sequence), (name, flags) in zip(shapes, dims.items(), strict=True):
@@ -129,10 +128,8 @@ def bert(bench: Bench) -> bool:
         ]
         shared, alone = np.median(rounds, axis=0)
         apart = distance(*results)
-        print(
-            f"{batch:5} {sequence:8} {shared:11.1f} {alone:9.1f} {shared / alone:6.3f} {apart:9.1e}  {starts[0]:.2f} {starts[1]:.2f}",
-            flush=True,
-        )
+        times = f"{shared:11.1f} {alone:9.1f} {shared / alone:6.3f}"
+        print(f"{batch:5} {sequence:8} {times} {apart:9.1e}  {np.round(starts, 2)}", flush=True)
         passed &= shared / alone < MOST_SLOWDOWN and apart < 5e-3
     return passed
 

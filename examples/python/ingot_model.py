@@ -28,8 +28,9 @@ class Tensor(ctypes.Structure):
     )
 
     def numpy_type(self) -> np.dtype[Any]:
-        """numpy has no bfloat16, so such a tensor is given as its bits."""
-        return np.dtype(self.dtype.decode().replace("bfloat16", "uint16"))
+        """A float type that numpy lacks is given as its bits, and a narrow integer as a byte."""
+        name = re.sub(r"^float[48]e.*", "uint8", self.dtype.decode().replace("bfloat16", "uint16"))
+        return np.dtype(re.sub(r"int[24]$", "int8", name))
 
     def empty(self) -> NDArray[Any]:
         return np.empty(self.shape[: self.rank], self.numpy_type())

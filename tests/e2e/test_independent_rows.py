@@ -91,7 +91,7 @@ DEPENDENT = {
         b = Unsqueeze(a, i1)
         y = Add(x, b)""",
     "clamped_position": POSITIONS + "at = Min(positions, i100)\n y = Gather(x, at)",
-    # These give the same graph at 1, 8 and every size that the compiler tries, but not at all sizes.
+    # These give the same graph at every size that the compiler tries, but not at all sizes.
     "special_size": SIZE + "is = Equal(size, i21)\n a = Neg(x)\n y = Where(is, a, x)",
     "band_of_sizes": SIZE
     + """low = Greater(size, i10)

@@ -154,7 +154,7 @@ def first_stream_state() -> Arrays:
     for value in STREAM.graph.input[1:]:
         shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
         state[value.name] = np.zeros(shape, np.int64 if value.name == "length" else np.float32)
-    state["decay"] += 2
+    state["decay"] = np.full(8, 2, np.float32)
     return state
 
 
