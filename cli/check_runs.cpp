@@ -155,7 +155,7 @@ class CaseRunner {
       const rt::Array actual =
           written_output(folder_, i, graph.outputs[i].name, graph[graph.outputs[i].node].dtype);
       rt::Comparison& result = comparisons.emplace_back(
-          rt::compare(expected[i], actual, tolerance_, arguments_.precision.c_str()));
+          rt::compare(expected[i], actual, tolerance_, arguments_.precision));
       // Only a stored result can vouch for a NaN.
       if (result.passed() && !has_stored_outputs() && rt::value_range(actual).nans > 0) {
         result.mismatch = "it holds NaN";
