@@ -68,14 +68,17 @@ Graph with_node_results(Graph graph) {
 Diagnosis first_wrong_node(const std::vector<rt::Array>& reference,
                            const std::vector<rt::Array>& compiled, rt::Tolerance tolerance,
                            Precision precision) {
+  std::string overflow;
   for (size_t i = 0; i < reference.size(); ++i) {
     rt::Array expected = reference[i];
     rt::Array actual = compiled[i];
     clear_masked(expected, actual);
     const Magnitudes sizes = magnitudes(expected);
-    std::string overflow;
-    if (precision == Precision::Fp16 && is_float(expected.dtype) &&
-        sizes.largest > LargestFloat16) {
+    // Only an overflow that lasts until the wrong node explains it: a norm's squares are float32.
+    if (precision != Precision::Fp16 || !is_float(expected.dtype) ||
+        sizes.largest <= LargestFloat16) {
+      overflow.clear();
+    } else if (overflow.empty()) {
       overflow = rt::text("\nThe result of '%s' reaches %.3Lg, and float16 ends at 65504.",
                           expected.name.c_str(), sizes.largest);
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ class Layers(Steps):
         """With a batch, channels, and one to three more axes."""
         if 3 <= len(x.shape) <= 5:
             return x
-        rest, shape = math.prod(x.shape), []
+        rest, shape = math.prod(x.shape), list[int]()
         for _ in range(2 + self.below(2)):
             shape.append(self.divisor(math.gcd(rest, 2 * 3 * 5 * 7 * 32)) if shape else 1)
             rest //= shape[-1]
@@ -40,7 +41,11 @@ class Layers(Steps):
         outputs = self.pick(SIZES) if group == 1 else group * self.pick((1, 1, 2, 8))
         shape = (outputs, channels // group, *window)
         operands = x.name, self.weight(shape, math.prod(shape[1:])), *self.bias(outputs)
-        options = {"pads": before + after, "strides": strides, "dilations": dilations}
+        options: dict[str, Any] = {
+            "pads": before + after,
+            "strides": strides,
+            "dilations": dilations,
+        }
         sides = zip(extent, before, after, spans, strides, strict=True)
         result = (
             batch,
@@ -80,7 +85,11 @@ class Layers(Steps):
             return self.pool(x)
         weight = self.weight((channels, filters, *window), 2 * channels // group)
         operands = x.name, weight, *self.bias(group * filters)
-        options = {"pads": before + after, "strides": strides, "output_padding": extra}
+        options: dict[str, Any] = {
+            "pads": before + after,
+            "strides": strides,
+            "output_padding": extra,
+        }
         return Value(self.c.op("ConvTranspose", *operands, group=group, **options), result)
 
     def pool(self, x: Value) -> Value:
@@ -91,7 +100,7 @@ class Layers(Steps):
             [self.below(k // 2 + 1) for k in window],
         )
         pads = [min(pad, size - 1) for pad, size in zip(pads, window, strict=True)]
-        options = {"kernel_shape": window, "strides": strides, "pads": pads * 2}
+        options: dict[str, Any] = {"kernel_shape": window, "strides": strides, "pads": pads * 2}
         if self.below(2):
             name = self.c.op("MaxPool", x.name, **options)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tests.support.sketch import Sketch
 
@@ -83,7 +83,7 @@ class Steps:
         return Value(self.c.transpose(x.name, *order), tuple(x.shape[axis] for axis in order))
 
     def reshape(self, x: Value) -> Value:
-        rest, shape = math.prod(x.shape), []
+        rest, shape = math.prod(x.shape), list[int]()
         for _ in range(self.below(4)):
             shape.append(self.pick([d for d in range(1, min(rest, 130) + 1) if rest % d == 0]))
             rest //= shape[-1]
@@ -232,7 +232,7 @@ class Steps:
         shape = x.resized("", axis, 1 + self.below(min(4, x.shape[axis]))).shape
         places = c.rng.random(x.shape).argsort(axis).take(range(shape[axis]), axis)
         updates = c.slice(self.unary(x).name, axis, 0, shape[axis])
-        options = {"axis": axis, "reduction": self.pick(("none", "add", "max"))}
+        options: dict[str, Any] = {"axis": axis, "reduction": self.pick(("none", "add", "max"))}
         return Value(c.op("ScatterElements", x.name, c.feed(places), updates, **options), x.shape)
 
     def running_sum(self, x: Value) -> Value:
