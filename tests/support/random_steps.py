@@ -150,6 +150,8 @@ class Steps:
         return Value(self.c.op("Mul", weights, self.c.const(x.shape[axis] / 2)), x.shape)
 
     def layer_norm(self, x: Value) -> Value:
+        if x.shape[-1] > 4096:  # ONNX Runtime's own error would be above the limit.
+            return self.centre(x)
         gain, bias = (self.fresh(x.shape[-1:]) for _ in range(2))
         return Value(self.c.op("LayerNormalization", x.name, gain, bias, epsilon=0.1), x.shape)
 
