@@ -19,6 +19,7 @@ dependencies:
   - python=3.11
   - onnx=1.22
   - onnxruntime
+  - sympy  # onnxruntime.quantization imports it
   - pytest
   - pytest-xdist
   # Linters
