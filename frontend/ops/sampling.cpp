@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frontend/ops/window.h"
+#include "ir/loop.h"
 
 namespace ingot::frontend {
 namespace {
@@ -152,9 +153,9 @@ Outputs deform_conv(const Call& call) {
 /// The samples of RoiAlign along one axis, shaped to broadcast over
 /// [boxes, channels, rows, columns, row samples, column samples].
 struct RoiAxis {
-  RoiAxis(const Call& call, int axis) {
+  RoiAxis(const Call& call, int axis) : axis(axis) {
     Builder& builder = call.builder();
-    const int64_t size = call.input(0).dim(2 + axis);
+    size = call.input(0).dim(2 + axis);
     bins = call.integer(axis == 0 ? "output_height" : "output_width", 1);
     require(bins > 0, "the output size must be positive");
     const bool is_centred =
@@ -164,35 +165,45 @@ struct RoiAxis {
       const Value given = along(pick(widen(call.input(1)), 1, column), 0, 6);
       return given * call.real("spatial_scale", 1) - (is_centred ? 0.5 : 0.0);
     };
-    const Value start = corner(1 - axis);
+    start = corner(1 - axis);
     const Value length = corner(3 - axis) - start;
-    const Value bin = (is_centred ? length : max(length, 1.0)) / static_cast<double>(bins);
+    bin = (is_centred ? length : max(length, 1.0)) / static_cast<double>(bins);
 
     samples = call.integer("sampling_ratio", 0);
     count = like(bin, static_cast<double>(samples));
-    if (samples <= 0) {
-      count = max(map(ScalarOp::Ceil, bin), 0.0);
-      const Value most = builder.reduce(ScalarOp::Max, count, range(0, 6), false);
-      const double known =
-          call.known(most, "with 'sampling_ratio' 0, the size of the boxes").at(0).real;
-      require(known < 1e4, "a box is too large");
-      samples = known > 1 ? static_cast<int64_t>(known) : 1;
-    }
-    const Value sample = along(arange(builder, bin.dtype(), samples), 4 + axis, 6);
-    const Value position = start + along(arange(builder, bin.dtype(), bins), 2 + axis, 6) * bin +
-                           (sample + 0.5) * bin / max(count, 1.0);
-    used = sample < count;
-    const Value counts = used & (position >= -1.0) & (position <= static_cast<double>(size));
-    taps = linear_taps(clamp(position, 0, static_cast<double>(size - 1)));
-    for (Tap& tap : taps) tap.weight = select(counts, tap.weight, 0.0);
+    if (samples > 0) return;
+    count = max(map(ScalarOp::Ceil, bin), 0.0);
+    Value most = builder.reduce(ScalarOp::Max, count, range(0, 6), false);
+    const Value zero =
+        builder.check(most <= kMostSamples, "was given a box that is NaN or far too large");
+    most = max(cast(min(most, kMostSamples), DType::I64) + zero, 1.0);
+    const std::optional<Tensor> known = builder.evaluate(most);
+    samples = known ? known->at(0).integer : kSamplesPerRound;
+    if (!known) rounds = (most + (kSamplesPerRound - 1.0)) / kSamplesPerRound;
   }
 
-  int64_t bins;
-  int64_t samples;
-  /// How many of the samples each box uses, and which.
-  Value count;
-  Value used;
-  Taps taps;
+  /// The taps of one round's samples, and which of those each box uses.
+  std::pair<Taps, Value> taps_of(Value round) const {
+    Builder& builder = *bin.builder;
+    const Value sample = along(arange(builder, bin.dtype(), samples), 4 + axis, 6) +
+                         cast(round, bin.dtype()) * static_cast<double>(samples);
+    const Value position = start + along(arange(builder, bin.dtype(), bins), 2 + axis, 6) * bin +
+                           (sample + 0.5) * bin / max(count, 1.0);
+    const Value used = sample < count;
+    const Value counts = used & (position >= -1.0) & (position <= static_cast<double>(size));
+    Taps taps = linear_taps(clamp(position, 0, static_cast<double>(size - 1)));
+    for (Tap& tap : taps) tap.weight = select(counts, tap.weight, 0.0);
+    return {taps, used};
+  }
+
+  static constexpr int kSamplesPerRound = 2, kMostSamples = 2000;
+
+  int axis;
+  int64_t size, bins, samples;
+  Value start, bin;
+  Value count;  ///< Of each box's samples in a bin.
+  /// Set if run-time boxes decide the number of samples, which are then taken a few at a time.
+  std::optional<Value> rounds;
 };
 
 Outputs roi_align(const Call& call) {
@@ -207,23 +218,37 @@ Outputs roi_align(const Call& call) {
     return widen(builder.gather(x, shape, {0, variables(shape)[1], 0, 0}, {0, 2, 3},
                                 joined({image}, indices)));
   };
-  if (call.choice("mode", {"avg", "max"}) == "avg") {
-    const Value total =
-        sum(interpolate({rows.taps, columns.taps}, spatial_shape(x), read), {4, 5}, true);
-    return cast(reshape(total / max(rows.count * columns.count, 1.0), part(shape, 0, 4)),
-                x.dtype());
-  }
-  // The standard takes the largest weighted corner, not the largest interpolated value.
-  const Value none = like(rows.count, -HUGE_VAL);
-  Value best = none;
-  for (const Tap& row : rows.taps) {
-    for (const Tap& column : columns.taps) {
-      best = max(best, interpolate({{row}, {column}}, spatial_shape(x), read));
+  const bool averages = call.choice("mode", {"avg", "max"}) == "avg";
+  const Value none = like(rows.count, averages ? 0 : -HUGE_VAL);
+  const auto pool = [&](Value row_round, Value column_round) {
+    const auto [row_taps, rows_used] = rows.taps_of(row_round);
+    const auto [column_taps, columns_used] = columns.taps_of(column_round);
+    if (averages)
+      return sum(interpolate({row_taps, column_taps}, spatial_shape(x), read), {4, 5}, true);
+    // The standard takes the largest weighted corner, not the largest interpolated value.
+    Value best = none;
+    for (const Tap& row : row_taps) {
+      for (const Tap& column : column_taps)
+        best = max(best, interpolate({{row}, {column}}, spatial_shape(x), read));
     }
+    return builder.reduce(ScalarOp::Max, select(rows_used & columns_used, best, none), {4, 5},
+                          true);
+  };
+
+  const Value first = builder.full({}, Scalar::of(DType::I64, 0));
+  Value pooled = pool(first, first);
+  if (rows.rounds || columns.rounds) {
+    const Value across = columns.rounds.value_or(first + 1.0);
+    const Value rounds = rows.rounds.value_or(first + 1.0) * across;
+    pooled = repeat_while({rounds > 1.0, first + 1.0, pooled}, [&](const Values& now) {
+      const Value more = pool(now[1] / across, map(ScalarOp::Rem, now[1], across));
+      return Values{now[1] + 1.0 < rounds, now[1] + 1.0,
+                    averages ? now[2] + more : max(now[2], more)};
+    })[2];
   }
-  best = builder.reduce(ScalarOp::Max, select(rows.used & columns.used, best, none), {4, 5}, true);
-  return cast(reshape(select(rows.count * columns.count > 0.0, best, 0.0), part(shape, 0, 4)),
-              x.dtype());
+  const Value count = rows.count * columns.count;
+  pooled = averages ? pooled / max(count, 1.0) : select(count > 0.0, pooled, 0.0);
+  return cast(reshape(pooled, part(shape, 0, 4)), x.dtype());
 }
 
 }  // namespace
@@ -232,7 +257,7 @@ Operators sampling_operators() {
   return {
       {"DeformConv", deform_conv},
       {"GridSample", grid_sample},
-      {"RoiAlign", roi_align, "With `sampling_ratio` 0 the boxes must be known when compiling."},
+      {"RoiAlign", roi_align},
   };
 }
 

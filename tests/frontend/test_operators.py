@@ -78,6 +78,7 @@ def regions(s):
     attrs = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
     s.out("RoiAlign", x, s.feed(boxes), images, sampling_ratio=2, **attrs)
     s.out("RoiAlign", x, s.const(boxes), images, **attrs)
+    s.out("RoiAlign", x, s.feed(boxes), images, **attrs)
 
 
 def paddings(s):

@@ -141,6 +141,13 @@ SIZES = {
         " p = RoiAlign<output_height = 3, output_width = 3, sampling_ratio = 2>(image, b, z)"
         " c = Conv(p, w) r = Relu(c) f = Flatten(r) y = Gemm(f, v)",
     ),
+    "adaptive_boxes": (
+        "float[12,4] x, float limit, float[1,2,9,9] image",
+        "y",
+        ROWS + "i = Mul(at, zero) t = Mul(rows, three) b = Mul(t, three)"
+        " low = Slice(t, at0, at2, at1) c = Slice(b, at2, far, at1) high = Add(low, c)"
+        " boxes = Concat<axis = 1>(low, high) y = RoiAlign<output_width = 2>(image, boxes, i)",
+    ),
     "suppression": (
         BOXES,
         "y, z",
