@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "passes/fusion/concats.h"
+#include "passes/fusion/copies.h"
 #include "passes/fusion/invert.h"
 #include "passes/quantized.h"
 
@@ -53,6 +54,7 @@ class Planner {
 
   FusionPlan run() {
     if (options_.optimize) find_attention();
+    plan_.settled = meets_its_copies(graph_, inside_attention_);
     for (NodeId id = 0; id < graph_.size(); ++id) place(id);
     if (options_.optimize) {
       for (NodeId id = graph_.size(); id-- > 0;) release_if_cheaper(id);
@@ -127,9 +129,10 @@ class Planner {
 
   void place_pointwise(NodeId id) {
     const Node& node = graph_[id];
+    const bool needs_kernel = is_output_[id] || plan_.settled[id];
     // Readers can dequantise for themselves, from a quarter of the bytes.
     const bool stays_narrow =
-        is_dequantization(graph_, id) && !is_output_[id] && !is_tiled_operand(id);
+        is_dequantization(graph_, id) && !needs_kernel && !is_tiled_operand(id);
     if ((node.op == Op::Map || (node.op == Op::View && is_output_[id])) && !stays_narrow &&
         join(id))
       return;
@@ -144,7 +147,7 @@ class Planner {
     });
     const bool wasteful = cost > kMostInlined || (users_[id].size() > 1 && cost > kMostShared) ||
                           (repeated && cost > kMostRepeated);
-    if (is_output_[id] || (node.op != Op::View && (wasteful || !options_.optimize))) {
+    if (needs_kernel || (node.op != Op::View && (wasteful || !options_.optimize))) {
       open(id, Group::Kind::Pointwise);
     } else {
       cost_[id] = static_cast<int>(cost);
@@ -357,7 +360,7 @@ class Planner {
     const int group = plan_.group_of[id];
     const Node& node = graph_[id];
     if (group < 0 || node.op != Op::Map || plan_.groups[group].anchor() == id ||
-        cost_of(node) > 1 || must_stay(id, group)) {
+        plan_.settled[id] || cost_of(node) > 1 || must_stay(id, group)) {
       return;
     }
     std::set<NodeId> sources;

@@ -32,6 +32,8 @@ struct FusionPlan {
   std::vector<int> latest;
   /// Where each member is computed, over its anchor's axes and then one variable for the column.
   std::vector<Coords> coords;
+  /// For each node, whether all readers must see the same bits. One kernel computes and rounds it.
+  std::vector<bool> settled;
 };
 
 FusionPlan plan_fusion(const Graph& graph, const PipelineOptions& options);

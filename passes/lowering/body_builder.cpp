@@ -1,6 +1,7 @@
 #include "passes/lowering/body_builder.h"
 
 #include <algorithm>
+#include <limits>
 #include <stdexcept>
 
 namespace ingot {
@@ -13,6 +14,11 @@ bool needs_rounded_operands(ScalarOp op, DType result) {
   using enum ScalarOp;
   return op == Equal || op == Less || op == LessEqual || op == Floor || op == Ceil || op == Round ||
          op == Sign || op == Mod || op == Rem || (op == Cast && !is_float(result));
+}
+
+bool may_end_in_product(ScalarOp op) {
+  using enum ScalarOp;
+  return op != Add && op != Sub && op != Cast;
 }
 
 }  // namespace
@@ -87,6 +93,15 @@ ValueId BodyBuilder::rounded(ValueId id) {
   return add({.kind = Kind::Apply, .dtype = source.dtype, .op = ScalarOp::Cast, .operands = {id}});
 }
 
+ValueId BodyBuilder::settled(ValueId id) {
+  const DType dtype = (*this)[id].dtype;
+  if (is_half(dtype)) return rounded(id);
+  if (!may_end_in_product((*this)[id].op)) return id;
+  // This choice changes no number, but keeps the product out of a reader's fused multiply-add.
+  const ValueId nan = literal(Scalar::of(dtype, std::numeric_limits<double>::quiet_NaN()));
+  return apply(ScalarOp::Select, dtype, {apply(ScalarOp::IsNan, DType::Bool, {id}), nan, id});
+}
+
 ValueId BodyBuilder::apply(ScalarOp op, DType dtype, std::vector<ValueId> operands) {
   if (op == ScalarOp::Select) {
     const Instruction &condition = (*this)[operands[0]], &yes = (*this)[operands[1]],
@@ -141,6 +156,7 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
   } else {
     if (node.op != Op::View) computed_.push_back(id);
     result = compute(node, coords, predicate);
+    if (lowering_.plan.settled[id]) result = settled(result);
   }
   known_.emplace(std::move(key), result);
   return result;

@@ -50,6 +50,8 @@ class BodyBuilder {
   /// `predicate` may be -1, for true.
   ValueId both(ValueId predicate, ValueId test);
   ValueId rounded(ValueId id);
+  /// A float of any type, exactly as a store would leave it.
+  ValueId settled(ValueId id);
   ValueId compute(const Node& node, const Coords& coords, ValueId predicate);
   ValueId constant(NodeId id, const Coords& coords, ValueId predicate);
   ValueId checked(const Node& node, ValueId index, int64_t extent, ValueId predicate);

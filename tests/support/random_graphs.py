@@ -70,9 +70,6 @@ def random_case(seed: int) -> Case:
         narrow = probe.finish(strict)
         if any(output.size > 16 * MAX_ELEMENTS for output in narrow.expected):
             continue
-        # Two equal roundings can cancel, as in x + |x|, and hide from the probe how large they are.
-        if not all(output.any() for output in narrow.expected):
-            continue
         pairs = zip(run_with_rounding(narrow.model, probe.feeds), narrow.expected, strict=True)
         if not any(difference(rounded, exact, strict) for rounded, exact in pairs):
             break
