@@ -179,7 +179,9 @@ class Loop {
 
 Outputs loop(const Call& call) { return Loop(call).import(); }
 
-Outputs scan_values(const Call& call, const std::vector<Value>& inputs) {
+/// Steps from `true_length` on, if it is given, keep the state and give zeros.
+Outputs scan_values(const Call& call, const std::vector<Value>& inputs,
+                    std::optional<Value> true_length = {}) {
   Builder& builder = call.builder();
   const ModelGraph& body = call.graph("body");
   const int64_t count = call.integer("num_scan_inputs");
@@ -194,15 +196,22 @@ Outputs scan_values(const Call& call, const std::vector<Value>& inputs) {
   const Integers output_backwards = call.integers("scan_output_directions", stacks, 0);
   const int64_t length = inputs[states].dim(axes[0]);
   const Outputs initial(inputs.begin(), inputs.end() - count);
+  const Value last = true_length.value_or(Extent{length}.size(builder)) - 1.0;
 
   const auto step = [&](Value number, Outputs arguments) {
+    const Value row = true_length ? max(builder.map(ScalarOp::Min, {number, last}), 0) : number;
     for (int64_t i = 0; i < count; ++i) {
       const Value x = inputs[states + i];
       require(x.dim(axes[i]) == length, "its scanned inputs differ in length");
-      const Value position = backwards[i] != 0 ? static_cast<double>(length - 1) - number : number;
-      arguments.emplace_back(builder.take(x, position, axes[i]));
+      arguments.emplace_back(builder.take(x, backwards[i] != 0 ? last - row : row, axes[i]));
     }
-    return call.run(body, arguments);
+    Outputs results = call.run(body, arguments);
+    for (size_t i = 0; true_length && i < results.size(); ++i) {
+      const Value fresh = results[i].tensor();
+      results[i] = builder.select(number < *true_length, fresh,
+                                  i < states ? arguments[i].tensor() : like(fresh, 0));
+    }
+    return results;
   };
   const auto unrolled = [&] {
     check_unrolled_steps(length);
@@ -236,15 +245,25 @@ Outputs scan_values(const Call& call, const std::vector<Value>& inputs) {
   return outputs;
 }
 
+std::optional<Value> sequence_length(const Call& call, int64_t batch) {
+  if (!call.has_input(0)) return std::nullopt;
+  require(call.input(0).shape() == Shape{call.input(1).dim(0)},
+          "'sequence_lens' needs one length for each row of the batch");
+  const Value length = integer_scalar(pick(call.input(0), 0, batch));
+  const auto most = static_cast<double>(call.input(call.input_count() - 1).dim(1));
+  const Value fault = call.builder().check((length >= 0.0) & (length <= most),
+                                           "has a 'sequence_lens' that does not fit its sequences");
+  return clamp(length, 0, most) + fault;
+}
+
 /// Opset 8 gives every value a batch axis.
 Outputs scan_batches(const Call& call) {
-  require(!call.has_input(0), "'sequence_lens' is not supported");
   std::vector<std::vector<Value>> batches(call.graph("body").outputs.size());
   check_unrolled_steps(call.input(1).dim(0));
   for (int64_t batch = 0; batch < call.input(1).dim(0); ++batch) {
     std::vector<Value> inputs;
     for (size_t i = 1; i < call.input_count(); ++i) inputs.push_back(pick(call.input(i), 0, batch));
-    const Outputs results = scan_values(call, inputs);
+    const Outputs results = scan_values(call, inputs, sequence_length(call, batch));
     for (size_t i = 0; i < results.size(); ++i) batches[i].push_back(results[i].tensor());
   }
   Outputs outputs;
@@ -258,8 +277,6 @@ Outputs scan(const Call& call) {
 
 }  // namespace
 
-Operators control_flow_operators() {
-  return {{"If", import_if}, {"Loop", loop}, {"Scan", scan, "No `sequence_lens`."}};
-}
+Operators control_flow_operators() { return {{"If", import_if}, {"Loop", loop}, {"Scan", scan}}; }
 
 }  // namespace ingot::frontend

@@ -3,10 +3,12 @@
 from itertools import product
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from tests.support.compare import Tolerance
+from tests.support.ingot import CommandFailed
 from tests.support.sketch import Sketch
 
 MICROSOFT = "com.microsoft"
@@ -242,3 +244,30 @@ def build(builder):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_operators(ingot, check_cases, family):
     check_cases(ingot, [build(builder) for builder in FAMILIES[family]], "Operator families")
+
+
+def uneven_scan(steps, lengths):
+    """Opset 8's Scan of one sequence in both directions. ONNX Runtime pads with zeros."""
+    body = onnx.parser.parse_graph(
+        """step (float[2] old, float[2] ahead, float[2] back) => (float[2] new, float[2] shown) {
+          sum = Add(old, ahead)
+          new = Tanh(sum)
+          shown = Mul(new, back)
+        }"""
+    )
+    s = Sketch(f"uneven_scan_{steps}", opset=8)
+    x = s.random(len(lengths), steps, 2)
+    inputs = [ints(s, lengths, np.int64), s.random(len(lengths), 2), x, x]
+    several(s, "Scan", inputs, 2, body=body, num_scan_inputs=2, directions=[0, 1])
+    return s
+
+
+def test_scan_with_sequence_lengths(ingot, check_cases, tmp_path):
+    """Unrolled, and as a loop."""
+    cases = [uneven_scan(steps, [1, steps, 3]).finish(TOLERANCE) for steps in (4, 40)]
+    check_cases(ingot, cases, "Operator families")
+    for path in (tmp_path / "sample").glob("input_1.*"):
+        path.unlink()
+    np.save(tmp_path / "sample/input_1.npy", [1, 5, 3])
+    with pytest.raises(CommandFailed, match=r"exit 2: .*'sequence_lens' that does not fit"):
+        ingot.run(tmp_path / "program", "--data", tmp_path / "sample")
