@@ -173,7 +173,40 @@ struct Trial {
   }
 };
 
+/// `stored` is from the folder `arguments.data`. If it is empty, the interpreter is the reference.
+Verdict judge(const ModelArguments& arguments, const Trial& trial, const Graph& graph,
+              const Program& program, const Arrays& stored, rt::Tolerance tolerance) {
+  const Arrays outputs = trial.compiled(program);
+  Verdict verdict{arguments.path, stored.empty() ? "interpreter" : arguments.data};
+  const Arrays expected = stored.empty() ? trial.interpreted(graph) : stored;
+  verdict.comparisons = trial.compared(expected, outputs, tolerance);
+  bool agrees = rt::all_passed(verdict.comparisons);
+  for (size_t i = 0; stored.empty() && i < outputs.size(); ++i)
+    refuse_nan(outputs[i], verdict.comparisons[i]);
+  if (!rt::all_passed(verdict.comparisons)) {
+    if (!stored.empty()) {
+      agrees = rt::all_passed(trial.compared(trial.interpreted(graph), outputs, tolerance));
+    }
+    const Diagnosis diagnosis = trial.diagnose(graph, outputs, agrees, tolerance);
+    verdict.first_wrong_node = diagnosis.node;
+    verdict.diagnosis = diagnosis.text;
+    if (!agrees && trial.options.precision == Precision::Fp16)
+      trial.mend_overflow(graph, expected, tolerance, verdict);
+  }
+  return verdict;
+}
+
 }  // namespace
+
+void refuse_nan(const rt::Array& actual, rt::Comparison& comparison) {
+  if (comparison.passed() && has_nan(actual)) comparison.mismatch = "it holds NaN";
+}
+
+void adopt_diagnosis(const Verdict& alone, const std::string& if_it_passes, Verdict& verdict) {
+  verdict.first_wrong_node = alone.first_wrong_node;
+  verdict.keep_fp32 = alone.keep_fp32;
+  verdict.diagnosis = rt::all_passed(alone.comparisons) ? if_it_passes : alone.diagnosis;
+}
 
 Verdict check_one_run(const ModelArguments& arguments, rt::Tolerance tolerance) {
   const PipelineOptions options = pipeline_options(arguments);
@@ -186,28 +219,18 @@ Verdict check_one_run(const ModelArguments& arguments, rt::Tolerance tolerance) 
   progress("optimizing " + counted(imported.onnx_nodes, "node") + " for " + options.target.name);
   const Program program = compile_graph(graph, options);
   trial.inputs = choose_inputs(program, trial.provenance, importing, arguments.data);
-  const Arrays outputs = trial.compiled(program);
+  return judge(arguments, trial, graph, program, stored, tolerance);
+}
 
-  Verdict verdict{arguments.path, stored.empty() ? "interpreter" : arguments.data};
-  const Arrays expected = stored.empty() ? trial.interpreted(graph) : stored;
-  verdict.comparisons = trial.compared(expected, outputs, tolerance);
-  bool agrees = rt::all_passed(verdict.comparisons);
-  for (size_t i = 0; stored.empty() && i < outputs.size(); ++i) {
-    // Only a stored result can vouch for a NaN.
-    rt::Comparison& result = verdict.comparisons[i];
-    if (result.passed() && has_nan(outputs[i])) result.mismatch = "it holds NaN";
+Verdict check_graph(const ModelArguments& arguments, const Graph& graph,
+                    const std::vector<Tensor>& inputs, rt::Tolerance tolerance) {
+  const PipelineOptions options = pipeline_options(arguments);
+  Trial trial{options, provenance_of(arguments.path, {}), Toolchain(options.target)};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    trial.inputs.push_back(to_array(inputs[i], graph.inputs[i].name));
+    trial.provenance.input_file_numbers.push_back(i);
   }
-  if (!rt::all_passed(verdict.comparisons)) {
-    if (!stored.empty()) {
-      agrees = rt::all_passed(trial.compared(trial.interpreted(graph), outputs, tolerance));
-    }
-    const Diagnosis diagnosis = trial.diagnose(graph, outputs, agrees, tolerance);
-    verdict.first_wrong_node = diagnosis.node;
-    verdict.diagnosis = diagnosis.text;
-    if (!agrees && options.precision == Precision::Fp16)
-      trial.mend_overflow(graph, expected, tolerance, verdict);
-  }
-  return verdict;
+  return judge(arguments, trial, graph, compile_graph(graph, trial.quiet_options()), {}, tolerance);
 }
 
 }  // namespace ingot

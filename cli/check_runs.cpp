@@ -156,10 +156,7 @@ class CaseRunner {
           written_output(folder_, i, graph.outputs[i].name, graph[graph.outputs[i].node].dtype);
       rt::Comparison& result = comparisons.emplace_back(
           rt::compare(expected[i], actual, tolerance_, arguments_.precision));
-      // Only a stored result can vouch for a NaN.
-      if (result.passed() && !has_stored_outputs() && rt::value_range(actual).nans > 0) {
-        result.mismatch = "it holds NaN";
-      }
+      if (!has_stored_outputs()) refuse_nan(actual, result);
     }
     return comparisons;
   }
@@ -179,14 +176,10 @@ void diagnose_case(ModelArguments arguments, const Case& shapes, rt::Tolerance t
                    Verdict& verdict) {
   arguments.dims = flags_for(shapes.dims);
   arguments.dump_ir.clear();
-  const Verdict alone = check_one_run(arguments, tolerance);
-  verdict.first_wrong_node = alone.first_wrong_node;
-  verdict.keep_fp32 = alone.keep_fp32;
-  verdict.diagnosis =
-      rt::all_passed(alone.comparisons)
-          ? "One run passes when these shapes are compiled alone and with no state. Rounding that "
-            "builds up in a state can do that; otherwise it is a bug in Ingot."
-          : alone.diagnosis;
+  adopt_diagnosis(check_one_run(arguments, tolerance),
+                  "One run passes when these shapes are compiled alone and with no state. Rounding "
+                  "that builds up in a state can do that; otherwise it is a bug in Ingot.",
+                  verdict);
 }
 
 Verdict check_all_runs(const ModelArguments& arguments, rt::Tolerance tolerance) {
@@ -208,7 +201,8 @@ Verdict check_all_runs(const ModelArguments& arguments, rt::Tolerance tolerance)
 }  // namespace
 
 int check_command(const ModelArguments& arguments, const ComparisonArguments& comparison) {
-  const auto check = is_plain(arguments) ? check_one_run : check_all_runs;
+  auto* check = is_plain(arguments) ? check_one_run : check_all_runs;
+  if (arguments.max_length > 0) check = check_decoder;
   return report_verdict(check(arguments, comparison.tolerance), comparison);
 }
 

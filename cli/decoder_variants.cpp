@@ -5,7 +5,6 @@
 #include "cli/arguments.h"
 #include "cli/log.h"
 #include "cli/state_pairs.h"
-#include "frontend/decoder.h"
 #include "frontend/model.h"
 #include "frontend/model_files.h"
 #include "ir/error.h"
@@ -31,20 +30,6 @@ void check_arguments(const ModelArguments& arguments) {
   }
   if (arguments.prompt_chunk > arguments.max_length / 2)
     throw InputError("--prompt-chunk can be at most half of --max-length");
-}
-
-std::vector<NamePair> cache_pairs(const ModelArguments& arguments,
-                                  const frontend::ModelGraph& graph) {
-  std::vector<std::string> inputs, outputs;
-  for (const ValueInfo& input : graph.inputs) {
-    if (!graph.initializers.contains(input.name)) inputs.push_back(input.name);
-  }
-  outputs.reserve(graph.outputs.size());
-  for (const ValueInfo& output : graph.outputs) outputs.push_back(output.name);
-  std::vector<NamePair> pairs;
-  for (const StatePair& pair : pair_states(arguments.states, inputs, outputs))
-    pairs.emplace_back(pair.input, pair.output);
-  return pairs;
 }
 
 /// Nothing if the model itself takes the tokens of a prompt one by one.
@@ -76,13 +61,27 @@ std::optional<Graph> chunk_graph(const LoadedModel& loaded, const ImportOptions&
 
 }  // namespace
 
+std::vector<NamePair> cache_pairs(const ModelArguments& arguments, const LoadedModel& loaded) {
+  const frontend::ModelGraph& graph = loaded.model().graph;
+  std::vector<std::string> inputs, outputs;
+  for (const ValueInfo& input : graph.inputs) {
+    if (!graph.initializers.contains(input.name)) inputs.push_back(input.name);
+  }
+  outputs.reserve(graph.outputs.size());
+  for (const ValueInfo& output : graph.outputs) outputs.push_back(output.name);
+  std::vector<NamePair> pairs;
+  for (const StatePair& pair : pair_states(arguments.states, inputs, outputs))
+    pairs.emplace_back(pair.input, pair.output);
+  return pairs;
+}
+
 ModelGraphs import_decoder_variants(const ModelArguments& arguments,
                                     const PipelineOptions& pipeline) {
   check_arguments(arguments);
   const ImportOptions options = import_options(arguments);
   progress("reading " + arguments.path);
   const LoadedModel loaded(arguments.path);
-  DecoderOptions decoder{cache_pairs(arguments, loaded.model().graph), arguments.max_length};
+  DecoderOptions decoder{cache_pairs(arguments, loaded), arguments.max_length};
   if (pipeline.precision == Precision::Fp16) decoder.storage = DType::F16;
   if (pipeline.precision == Precision::Bf16) decoder.storage = DType::BF16;
 

@@ -2,8 +2,12 @@
 #pragma once
 
 #include "cli/variants.h"
+#include "frontend/decoder.h"
 
 namespace ingot {
+
+/// The past inputs and present outputs that --state names.
+std::vector<NamePair> cache_pairs(const ModelArguments& arguments, const LoadedModel& loaded);
 
 ModelGraphs import_decoder_variants(const ModelArguments& arguments,
                                     const PipelineOptions& pipeline);

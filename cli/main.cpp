@@ -143,6 +143,7 @@ int run(int count, char** words) {
   CLI::App* check =
       app.add_subcommand("check", "Compile, run and compare; name the first node that goes wrong");
   add_model_options(*check, model);
+  add_decoder_options(*check, model);
   add_comparison_options(*check, comparison);
 
   CLI::App* inspect =

@@ -113,6 +113,27 @@ class DecoderImport {
     return finish(growth, advanced(length, count));
   }
 
+  Graph run_as_written() {
+    const Value length = builder_.full({}, Scalar::of(DType::I64, static_cast<double>(most_)));
+    Scope scope(context_);
+    for (const auto& [name, value] : inputs_.declare(builder_)) {
+      const bool is_fed = name == ids_.name || is_past(decoder_, name);
+      const auto length_plus = [&](int64_t more) { return length + static_cast<double>(more); };
+      scope.define(name, is_fed ? value : implied(name, value, length_plus));
+    }
+    std::map<std::string, Operand> results = by_name(scope.run());
+    std::vector<std::string> inputs{ids_.name}, outputs{logits_name_};
+    const Value logits = results.at(logits_name_).tensor();
+    builder_.output(logits_name_, logits.rank() == 2
+                                      ? unsqueeze(logits, 1)
+                                      : builder_.slice(logits, 1, logits.dim(1) - 1, 1));
+    for (const auto& [past, present] : decoder_.caches) {
+      inputs.push_back(past);
+      builder_.output(outputs.emplace_back(present), results.at(present).tensor());
+    }
+    return subgraph(builder_.finish(), inputs, outputs);
+  }
+
  private:
   /// The last open axis grows. One before it is the batch.
   Shape past_shape(const ValueInfo& past, const ImportOptions& options) {
@@ -176,8 +197,6 @@ class DecoderImport {
 
   /// What the model is given for each of its inputs.
   Operand supplied(Growth& growth, const std::string& name, Value declared) {
-    const Shape& shape = declared.shape();
-    const auto typed = [&](Value x) { return reshape(cast(x, declared.dtype()), shape); };
     builder_.set_origin(name);
     if (name == ids_.name) return decoder_.tokens > 1 ? max(declared, 0) : declared;
     if (is_past(decoder_, name)) {
@@ -185,24 +204,42 @@ class DecoderImport {
       growth.add_past(name, past);
       return past;
     }
+    const Value value =
+        implied(name, declared, [&](int64_t more) { return growth.value_of({more, 1}); });
+    return name == "attention_mask" ? growing(value, {1}) : value;
+  }
+
+  /// An input that follows from the cache's length, or a constant.
+  Value implied(const std::string& name, Value declared,
+                const std::function<Value(int64_t)>& length_plus) {
+    const Shape& shape = declared.shape();
+    const auto typed = [&](Value x) { return reshape(cast(x, declared.dtype()), shape); };
+    const auto filled = [&](bool x) {
+      return builder_.full(shape, Scalar::of(declared.dtype(), x ? 1 : 0));
+    };
     if (declared.node().op != Op::Input) return declared;
-    const Value ones = builder_.full(shape, Scalar::of(declared.dtype(), 1));
-    if (name == "attention_mask") return growing(ones, {1});
-    if (name == kCacheBranch) return ones;
-    if (name == "seqlens_k") return typed(growth.value_of({decoder_.tokens - 1, 1}));
-    if (name == "total_sequence_length") return typed(growth.value_of({decoder_.tokens, 1}));
-    return typed(arange(builder_, DType::I64, decoder_.tokens) + growth.value_of({0, 1}));
+    if (name == "attention_mask") return filled(true);
+    if (name == kCacheBranch) return filled(context_.growth != nullptr || most_ > 0);
+    if (name == "seqlens_k") return typed(length_plus(decoder_.tokens - 1));
+    if (name == "total_sequence_length") return typed(length_plus(decoder_.tokens));
+    return typed(arange(builder_, DType::I64, decoder_.tokens) + length_plus(0));
+  }
+
+  /// Also finds the logits' name.
+  std::map<std::string, Operand> by_name(const Outputs& outputs) {
+    std::map<std::string, Operand> named;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string& name = graph_.outputs[i].name;
+      named[name] = outputs[i];
+      const bool is_present = std::ranges::count(decoder_.caches, name, &NamePair::second) > 0;
+      if (!is_present && (logits_name_.empty() || name == "logits")) logits_name_ = name;
+    }
+    return named;
   }
 
   /// Returns the logits.
   Value check_outputs(const Growth& growth, const Outputs& outputs) {
-    std::map<std::string, Operand> others;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::string& name = graph_.outputs[i].name;
-      others[name] = outputs[i];
-      const bool is_present = std::ranges::count(decoder_.caches, name, &NamePair::second) > 0;
-      if (!is_present && (logits_name_.empty() || name == "logits")) logits_name_ = name;
-    }
+    std::map<std::string, Operand> others = by_name(outputs);
     for (const auto& [past, present] : decoder_.caches) {
       try {
         growth.require_carried(past, others.at(present));
@@ -279,6 +316,11 @@ DecoderGraph import_decoder(const LoadedModel& model, const ImportOptions& optio
     frontend::refuse_unsupported_operators(model.model());
     throw;
   }
+}
+
+Graph import_decoder_step(const LoadedModel& model, const ImportOptions& options,
+                          const DecoderOptions& decoder) {
+  return frontend::DecoderImport(model, options, decoder).run_as_written();
 }
 
 bool takes_single_tokens(const LoadedModel& model, const DecoderOptions& decoder) {

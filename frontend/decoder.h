@@ -33,6 +33,11 @@ struct DecoderGraph {
 DecoderGraph import_decoder(const LoadedModel& model, const ImportOptions& options,
                             const DecoderOptions& decoder);
 
+/// The model as it is written, for the last `decoder.tokens` of `decoder.max_length` tokens. It
+/// takes the tokens and then the pasts, and gives the last token's logits and then the presents.
+Graph import_decoder_step(const LoadedModel& model, const ImportOptions& options,
+                          const DecoderOptions& decoder);
+
 /// Whether the model declares that it takes one token at a time.
 bool takes_single_tokens(const LoadedModel& model, const DecoderOptions& decoder);
 /// Whether it has one branch for prompts, and another that continues them.

@@ -169,6 +169,30 @@ def test_wrong_options(built, flags, message):
     assert message in run(built.program, *flags, status=2).stderr
 
 
+def check_command(ingot, folder, decoder, *flags, status=0):
+    onnx.save(decoder.declared_model(), folder / "model.onnx")
+    command = [ingot.path, "check", folder / "model.onnx", "--target", ingot.target, *CACHE_FLAGS]
+    sizes = ["--max-length", str(decoder.positions), "--prompt-chunk", "24"]
+    return json.loads(run(*command, *sizes, "--json", *flags, status=status).stdout)
+
+
+def test_check_follows_a_prompt_and_later_tokens(ingot, tmp_path):
+    verdict = check_command(ingot, tmp_path, Decoder(EVERY_FORM))
+    runs = ["27 tokens after 0", "1 token after 27", "1 token after 28"]
+    assert [output["name"] for output in verdict["comparisons"]] == [f"logits ({r})" for r in runs]
+
+
+def test_check_mends_a_decoder_that_overflows(ingot, tmp_path):
+    def overflows(d, x):
+        hidden = d.op("MatMul", x, d.const(d.normal(d.width, d.width, scale=30)))
+        return d.op("MatMul", hidden, d.const(d.normal(d.width, d.width, scale=100)), name="down")
+
+    decoder = Decoder([decoders.grouped, overflows])
+    verdict = check_command(ingot, tmp_path, decoder, "--precision", "fp16", status=1)
+    assert verdict["keep_fp32"] == ["down"]
+    check_command(ingot, tmp_path, decoder, "--precision", "fp16", "--keep-fp32", "down")
+
+
 def test_emulated(compiler, tmp_path):
     (tmp_path / "objects").mkdir()
     emulated = Emulated(compiler.path, "sm_90", objects=tmp_path / "objects")
