@@ -137,6 +137,12 @@ Precision precision_named(const std::string& name) {
   throw InputError("unknown precision '" + name + "'; give --precision model, tf32, fp16 or bf16");
 }
 
+/// Detecting prints a notice, which one command should give once.
+Target machine_target() {
+  static const Target target = detect_target();
+  return target;
+}
+
 }  // namespace
 
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
@@ -182,7 +188,7 @@ ImportOptions import_options(const ModelArguments& arguments) {
 PipelineOptions pipeline_options(const ModelArguments& arguments) {
   PipelineOptions options;
   options.precision = precision_named(arguments.precision);
-  options.target = arguments.target == "auto" ? detect_target() : target_named(arguments.target);
+  options.target = arguments.target == "auto" ? machine_target() : target_named(arguments.target);
   options.keep_fp32 = arguments.keep_fp32;
   options.optimize = arguments.optimization > 0;
   options.cublaslt = arguments.cublaslt;

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import batch
+from tests.support.emulated import Emulated
 from tests.support.ingot import ROOT, Ingot, has_gpu
 
 
 def pytest_addoption(parser):
     add = parser.getgroup("ingot").addoption
-    add("--target", default="cpu", help="what tests/e2e compiles for (default: cpu)")
+    add("--target", default="cpu", help="what tests/e2e compiles for: cpu, a GPU or emulator")
     add("--case", default="", help="a regular expression: of merged cases, run only these")
     add("--random-graphs", type=int, default=40, help="how many random graphs to check")
     add("--random-seed", type=int, default=0, help="the first random graph's seed")
@@ -69,9 +70,13 @@ def gpu():
 
 
 @pytest.fixture(scope="session")
-def ingot(request, compiler):
+def ingot(request, compiler, tmp_path_factory):
     """The compiler, set to --target."""
     target = request.config.getoption("target")
+    if target == "emulator":
+        objects = tmp_path_factory.mktemp("objects")
+        emulated = Emulated(**vars(compiler.for_target("sm_90")), objects=objects)
+        return emulated.with_flags("--portable-kernels")
     if target != "cpu":
         request.getfixturevalue("gpu")
     return compiler.for_target(target)

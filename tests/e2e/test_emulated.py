@@ -1,38 +1,10 @@
 """Generated CUDA code on the host emulator: every template but the wgmma ones, with no GPU."""
 
-import shutil
-from dataclasses import dataclass
-from pathlib import Path
-
 import pytest
 
-from tests.support.ingot import ROOT, Ingot, execute
+from tests.support.emulated import Emulated
 from tests.support.kernels import Program
 from tests.support.shapes import archive, product_inputs, products, reference, saved
-
-FIXED_OBJECTS = ("host.o", "executor.o", "contract.o", "emulator_hardware.o", "emulator_fiber.o")
-
-
-@dataclass(frozen=True)
-class Emulated(Ingot):
-    """`objects` keeps what all programs share, so that it is compiled once."""
-
-    objects: Path = Path()
-
-    def emit(self, model, tree, *options):
-        return Ingot(self.path, self.target, self.flags).emit(model, tree, *options)
-
-    def compile(self, model, program, *options):
-        tree = program.parent / "tree"
-        summary = self.emit(model, tree, *options)
-        shutil.copytree(ROOT / "runtime/cpu", tree / "runtime/cpu")
-        shutil.copytree(self.objects, tree / "objects", copy_function=shutil.copy)
-        makefiles = ["-f", "Makefile", "-f", ROOT / "tests/emulator/tree.mk"]
-        execute("make", ["make", "-C", tree, *makefiles, "TARGET=cpu"], self.compile_seconds)
-        for name in FIXED_OBJECTS:
-            shutil.copy(tree / "objects" / name, self.objects)
-        shutil.move(tree / "model", program)
-        return summary
 
 
 @pytest.fixture(scope="module")

@@ -10,10 +10,10 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.e2e.test_emulated import Emulated
 from tests.support import decoders
 from tests.support.commands import run
 from tests.support.decoders import CACHE_FLAGS, EVERY_FORM, VOCABULARY, Decoder
+from tests.support.emulated import Emulated
 
 TOKENS = np.random.default_rng(0).integers(VOCABULARY, size=700).tolist()
 # Relative L2 error, as in the kernel suite.

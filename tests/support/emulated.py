@@ -1,0 +1,34 @@
+"""A compiler whose CUDA code runs on the host emulator."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.support.ingot import ROOT, Ingot, execute
+
+FIXED_OBJECTS = ("host.o", "executor.o", "contract.o", "emulator_hardware.o", "emulator_fiber.o")
+
+
+@dataclass(frozen=True)
+class Emulated(Ingot):
+    """`objects` keeps what all programs share, so that it is compiled once."""
+
+    objects: Path = Path()
+
+    def emit(self, model: Path, tree: Path, *options: str | Path) -> Any:
+        return Ingot(self.path, self.target, self.flags).emit(model, tree, *options)
+
+    def compile(self, model: Path, program: Path, *options: str | Path) -> Any:
+        tree = program.parent / "tree"
+        summary = self.emit(model, tree, *options)
+        shutil.copytree(ROOT / "runtime/cpu", tree / "runtime/cpu")
+        shutil.copytree(self.objects, tree / "objects", copy_function=shutil.copy)
+        makefiles: list[str | Path] = ["-f", "Makefile", "-f", ROOT / "tests/emulator/tree.mk"]
+        execute("make", ["make", "-C", tree, *makefiles, "TARGET=cpu"], self.compile_seconds)
+        for name in FIXED_OBJECTS:
+            shutil.copy(tree / "objects" / name, self.objects)
+        shutil.move(tree / "model", program)
+        return summary
