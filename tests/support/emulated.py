@@ -25,6 +25,8 @@ class Emulated(Ingot):
         tree = program.parent / "tree"
         summary = self.emit(model, tree, *options)
         shutil.copytree(ROOT / "runtime/cpu", tree / "runtime/cpu")
+        # A header that generated code includes is found beside it, whatever the include path.
+        shutil.copytree(ROOT / "tests/emulator/include", tree, dirs_exist_ok=True)
         shutil.copytree(self.objects, tree / "objects", copy_function=shutil.copy)
         makefiles: list[str | Path] = ["-f", "Makefile", "-f", ROOT / "tests/emulator/tree.mk"]
         execute("make", ["make", "-C", tree, *makefiles, "TARGET=cpu"], self.compile_seconds)
