@@ -70,12 +70,18 @@ def gpu():
 
 
 @pytest.fixture(scope="session")
-def ingot(request, compiler, tmp_path_factory):
+def emulated(compiler, tmp_path_factory):
+    """The compiler, set to build its CUDA code for the host emulator."""
+    return Emulated(
+        **vars(compiler.for_target("sm_90")), objects=tmp_path_factory.mktemp("objects")
+    )
+
+
+@pytest.fixture(scope="session")
+def ingot(request, compiler, emulated):
     """The compiler, set to --target."""
     target = request.config.getoption("target")
     if target == "emulator":
-        objects = tmp_path_factory.mktemp("objects")
-        emulated = Emulated(**vars(compiler.for_target("sm_90")), objects=objects)
         return emulated.with_flags("--portable-kernels")
     if target != "cpu":
         request.getfixturevalue("gpu")

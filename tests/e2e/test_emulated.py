@@ -2,16 +2,8 @@
 
 import pytest
 
-from tests.support.emulated import Emulated
 from tests.support.kernels import Program
 from tests.support.shapes import archive, product_inputs, products, reference, saved
-
-
-@pytest.fixture(scope="module")
-def emulated(ingot, tmp_path_factory):
-    objects = tmp_path_factory.mktemp("objects")
-    return Emulated(ingot.path, "sm_90", bisect_seconds=ingot.bisect_seconds, objects=objects)
-
 
 GROUPS = ("attention_masks", "attention_decode", "product_vectors", "convs_special", "norms")
 PROGRAMS = [

@@ -13,7 +13,6 @@ from onnx import TensorProto, helper
 from tests.support import decoders
 from tests.support.commands import run
 from tests.support.decoders import CACHE_FLAGS, EVERY_FORM, VOCABULARY, Decoder
-from tests.support.emulated import Emulated
 
 TOKENS = np.random.default_rng(0).integers(VOCABULARY, size=700).tolist()
 # Relative L2 error, as in the kernel suite.
@@ -193,9 +192,7 @@ def test_check_mends_a_decoder_that_overflows(ingot, tmp_path):
     check_command(ingot, tmp_path, decoder, "--precision", "fp16", "--keep-fp32", "down")
 
 
-def test_emulated(compiler, tmp_path):
-    (tmp_path / "objects").mkdir()
-    emulated = Emulated(compiler.path, "sm_90", objects=tmp_path / "objects")
+def test_emulated(emulated, tmp_path):
     decoder = Decoder([decoders.stored_triangle, decoders.group_query], positions=100)
     built = build(emulated, tmp_path, decoder, 24, "fp16", "--portable-kernels")
     built.check_logits(TOKENS[:82])
