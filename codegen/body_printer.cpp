@@ -50,12 +50,14 @@ bool needs_wide_offsets(const Program& program, const Step& step) {
     return place.buffer >= 0 &&
            std::max(program.buffers[place.buffer].count, magnitude(place.offset)) > kLimit;
   };
-  return std::ranges::any_of(step.bodies(), [&](const Body* body) {
-    return std::ranges::any_of(body->stores, is_wide, &Store::place) ||
-           std::ranges::any_of(body->code, [&](const Instruction& code) {
-             return is_wide(code.place) || magnitude(code.guard.index) > kLimit;
-           });
-  });
+  const auto is_large = [&](BufferId id) { return program.buffers[id].count > kLimit; };
+  return std::ranges::any_of(step.writes(), is_large) ||
+         std::ranges::any_of(step.bodies(), [&](const Body* body) {
+           return std::ranges::any_of(body->stores, is_wide, &Store::place) ||
+                  std::ranges::any_of(body->code, [&](const Instruction& code) {
+                    return is_wide(code.place) || magnitude(code.guard.index) > kLimit;
+                  });
+         });
 }
 
 BodyPrinter::BodyPrinter(const Body& body, FunctorFields& fields, VariableNames names,

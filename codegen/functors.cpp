@@ -58,16 +58,38 @@ class FunctorPrinter {
   }
 
   std::string operator()(const SortKernel& kernel) {
-    BodyPrinter out(kernel.body, fields_, {"", "row", "column"});
-    out.compute(kernel.body.result);
-    out.line(std::format("return {};", out.use(kernel.body.result)));
-    return std::format(
-               "  static constexpr Offset Rows = {}, Columns = {};\n  static constexpr bool "
-               "Descending = {};\n",
-               kernel.rows, kernel.columns, kernel.descending) +
-           method("auto key(Offset row, Offset column)", out.take()) +
-           method("int64_t* positions()",
-                  std::format("    return {};\n", fields_.pointer(kernel.positions)));
+    std::string text = line_sizes(kernel);
+    text += std::format("  static constexpr bool Descending = {};\n", kernel.descending);
+    text += returning("auto key(Offset row, Offset column)", kernel.body);
+    return text + pointing("int64_t* positions()", kernel.positions);
+  }
+
+  std::string operator()(const ScanKernel& kernel) {
+    const DType dtype = fields_.program.buffers[kernel.totals].dtype;
+    std::string text =
+        line_sizes(kernel) + std::format("  using Element = {};\n", stored_type(dtype));
+    text += returning(std::format("{} term(Offset row, Offset column)", value_type(dtype)),
+                      kernel.body);
+    return text + pointing("Element* totals()", kernel.totals);
+  }
+
+  std::string operator()(const ScatterKernel& kernel) {
+    const std::string text =
+        line_sizes(kernel) + returning("int64_t target(Offset row, Offset column)", kernel.target);
+    BodyPrinter out(kernel.update, fields_, {"", "row", "column"});
+    for (const Store& store : kernel.update.stores) out.store(store);
+    return text + method("void update(Offset row, Offset column)", out.take());
+  }
+
+  std::string operator()(const SuppressKernel& kernel) {
+    std::string text = line_sizes(kernel) +
+                       std::format("  static constexpr Offset Capacity = {};\n", kernel.capacity);
+    text += returning("float score(Offset row, Offset column)", kernel.score);
+    text += returning("float box(Offset row, Offset column, int number)", kernel.box);
+    text += returning("float threshold()", kernel.threshold);
+    text += returning("int64_t most()", kernel.most);
+    text += pointing("int64_t* positions()", kernel.positions);
+    return text + pointing("uint64_t* workspace()", kernel.workspace);
   }
 
   std::string operator()(const ProductKernel& kernel) {
@@ -141,6 +163,23 @@ class FunctorPrinter {
   }
 
  private:
+  template <class Kernel>
+  static std::string line_sizes(const Kernel& kernel) {
+    return std::format("  static constexpr Offset Rows = {}, Columns = {};\n", kernel.rows,
+                       kernel.columns);
+  }
+
+  std::string returning(const std::string& signature, const Body& body) {
+    BodyPrinter out(body, fields_, {"number", "row", "column"});
+    out.compute(body.result);
+    out.line(std::format("return {};", out.use(body.result)));
+    return method(signature, out.take());
+  }
+
+  std::string pointing(const std::string& signature, BufferId buffer) {
+    return method(signature, std::format("    return {};\n", fields_.pointer(buffer)));
+  }
+
   std::string pointer_of(const Operand& operand) {
     return fields_.pointer(operand.body.code[operand.body.result].place.buffer);
   }
@@ -173,8 +212,7 @@ class FunctorPrinter {
     }
     constexpr const char* kNames[]{"words", "scales", "zeros"};
     for (size_t i = 0; i < loads.size(); ++i) {
-      text += method(std::format("const auto* {}()", kNames[i]),
-                     std::format("    return {};\n", fields_.pointer(loads[i]->place.buffer)));
+      text += pointing(std::format("const auto* {}()", kNames[i]), loads[i]->place.buffer);
     }
     return text;
   }

@@ -9,10 +9,13 @@ double bytes_moved(const Program& program, const Step& step) {
   double written = 0;
   for (const BufferId id : step.writes())
     written += static_cast<double>(program.buffers[id].bytes());
-  if (const auto* rows = std::get_if<RowsKernel>(&step.kernel); rows && step.role == "scatter") {
+  const auto only_updates = [&](const auto& kernel) {
     const size_t element = size_of(program.buffers[step.writes().at(0)].dtype);
-    written = static_cast<double>(rows->rows * rows->columns) * static_cast<double>(element);
-  }
+    written = static_cast<double>(kernel.rows * kernel.columns) * static_cast<double>(element);
+  };
+  if (const auto* rows = std::get_if<RowsKernel>(&step.kernel); rows && step.role == "scatter")
+    only_updates(*rows);
+  if (const auto* scatter = std::get_if<ScatterKernel>(&step.kernel)) only_updates(*scatter);
   std::map<BufferId, double> reached;
   for (const Body* body : step.bodies()) {
     const std::vector<bool> live = body->live();

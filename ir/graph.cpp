@@ -31,8 +31,8 @@ bool is_bitwise(ScalarOp op) {
 
 const char* name_of(Op op) {
   static constexpr const char* kNames[]{
-      "input",  "constant",   "iota",     "map",  "view", "concat", "gather", "scatter",
-      "reduce", "arg_reduce", "contract", "scan", "sort", "check",  "loop",   "result"};
+      "input",      "constant", "iota", "map",  "view",     "concat", "gather", "scatter", "reduce",
+      "arg_reduce", "contract", "scan", "sort", "suppress", "check",  "loop",   "result"};
   static_assert(std::size(kNames) == static_cast<size_t>(Op::Result) + 1);
   return kNames[static_cast<int>(op)];
 }

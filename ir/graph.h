@@ -64,6 +64,11 @@ enum class Op : uint8_t {
   /// The int64 positions that stably sort the last axis: `scalar` Min puts the smallest first and
   /// Max the largest. NaN counts as the largest value.
   Sort,
+  /// Non-maximum suppression. Each row of inputs[0], float32 [images, classes, boxes], is taken
+  /// from its best score down, leaving out minus infinity. A box is kept unless it overlaps a kept
+  /// one by more than inputs[2], until inputs[3] are. inputs[1] is [images, boxes, 5], as rt::Box
+  /// has them. Gives each row's int64 positions, and then -1. `scalar` is Max.
+  Suppress,
   /// An int64 zero, if the Bool scalar inputs[0] is true. Otherwise the run fails with `complaint`.
   Check,
   /// Repeats `body`; see ir/loop.h. Its value is the bytes of all its results, one after another.

@@ -10,6 +10,7 @@
 #include "ir/error.h"
 #include "ir/loop.h"
 #include "ir/text.h"
+#include "runtime/suppression.h"
 
 namespace ingot {
 namespace {
@@ -135,6 +136,35 @@ Tensor rank(const Node& node, const Tensor& source) {
   return rank_rows<int64_t>(node, cast_tensor(source, DType::I64));
 }
 
+Tensor suppress(const Node& node, const std::vector<Tensor>& inputs) {
+  const int64_t boxes = inputs[0].shape[2], capacity = node.shape[2];
+  const int64_t most = std::min(inputs[3].at(0).integer, capacity);
+  const auto number = [&](int input, int64_t i) {
+    return load_element<float>(inputs[input].data(), i);
+  };
+  Node sort = make_node(Op::Sort, DType::I64, inputs[0].shape, {});
+  sort.scalar = node.scalar;
+  const std::vector<int64_t> order = rank(sort, inputs[0]).integers();
+  std::vector<int64_t> positions;
+  for (int64_t row = 0; row < node.count() / capacity; ++row) {
+    std::vector<rt::Box> kept;
+    for (int64_t place = 0; place < boxes && std::ssize(kept) < most; ++place) {
+      const int64_t position = order[row * boxes + place];
+      if (!rt::is_candidate(number(0, row * boxes + position))) break;
+      const int64_t first = (row / node.shape[1] * boxes + position) * rt::Box::Numbers;
+      const rt::Box box = rt::make_box([&](int i) { return number(1, first + i); });
+      const auto hides = [&](const rt::Box& other) {
+        return rt::overlap_exceeds(other, box, number(2, 0));
+      };
+      if (std::ranges::any_of(kept, hides)) continue;
+      kept.push_back(box);
+      positions.push_back(position);
+    }
+    positions.resize((row + 1) * capacity, -1);
+  }
+  return Tensor::of_integers(DType::I64, node.shape, positions);
+}
+
 /// One operand of a Contract as a dense tensor over its `axes`, then the reduced ones.
 Tensor dense_operand(const Node& node, const Tensor& source, const IndexMap& map,
                      const std::vector<int>& axes) {
@@ -222,6 +252,8 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
     case Op::ArgReduce:
     case Op::Sort:
       return rank(node, inputs[0]);
+    case Op::Suppress:
+      return suppress(node, inputs);
     case Op::Contract:
       if (node.dtype == DType::F64) return contract<double>(node, inputs);
       return is_float(node.dtype) ? contract<float>(node, inputs) : contract<int64_t>(node, inputs);

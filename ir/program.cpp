@@ -10,6 +10,11 @@ namespace {
 std::vector<Body*> bodies_of(PointwiseKernel& k) { return {&k.body}; }
 std::vector<Body*> bodies_of(RowsKernel& k) { return {&k.body}; }
 std::vector<Body*> bodies_of(SortKernel& k) { return {&k.body}; }
+std::vector<Body*> bodies_of(ScanKernel& k) { return {&k.body}; }
+std::vector<Body*> bodies_of(ScatterKernel& k) { return {&k.target, &k.update}; }
+std::vector<Body*> bodies_of(SuppressKernel& k) {
+  return {&k.score, &k.box, &k.threshold, &k.most};
+}
 std::vector<Body*> bodies_of(ProductKernel& k) { return {&k.a.body, &k.b.body, &k.epilogue}; }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
   return {&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_limit};
@@ -19,6 +24,20 @@ std::vector<Body*> bodies_of(LibraryKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body};
   if (k.bias) all.push_back(&k.bias->body);
   return all;
+}
+
+/// What a template writes by itself, and not through a body's stores.
+template <class Kernel>
+std::vector<BufferId*> results_of(Kernel& /*k*/) {
+  return {};
+}
+std::vector<BufferId*> results_of(SortKernel& k) { return {&k.positions}; }
+std::vector<BufferId*> results_of(ScanKernel& k) { return {&k.totals}; }
+std::vector<BufferId*> results_of(SuppressKernel& k) { return {&k.positions, &k.workspace}; }
+std::vector<BufferId*> results_of(LibraryKernel& k) { return {&k.result, &k.workspace}; }
+
+std::vector<BufferId*> direct_results(Step& step) {
+  return std::visit([](auto& k) { return results_of(k); }, step.kernel);
 }
 
 void add_once(std::vector<BufferId>& list, BufferId buffer) {
@@ -117,10 +136,8 @@ std::vector<BufferId> Step::reads() const {
 
 std::vector<BufferId> Step::writes() const {
   if (const auto* loop = std::get_if<LoopKernel>(&kernel)) return over_steps(*loop, &Step::writes);
-  if (const auto* sort = std::get_if<SortKernel>(&kernel)) return {sort->positions};
-  if (const auto* call = std::get_if<LibraryKernel>(&kernel))
-    return {call->result, call->workspace};
   std::vector<BufferId> buffers;
+  for (const BufferId* id : direct_results(const_cast<Step&>(*this))) buffers.push_back(*id);
   for (const Body* body : bodies()) {
     for (const Store& store : body->stores) add_once(buffers, store.place.buffer);
   }
@@ -133,8 +150,7 @@ void Step::replace_buffer(BufferId from, BufferId to) {
     for (Instruction& instruction : body->code) replace(instruction.place.buffer);
     for (Store& store : body->stores) replace(store.place.buffer);
   }
-  if (auto* sort = std::get_if<SortKernel>(&kernel)) replace(sort->positions);
-  if (auto* call = std::get_if<LibraryKernel>(&kernel)) replace(call->result);
+  for (BufferId* id : direct_results(*this)) replace(*id);
   if (auto* loop = std::get_if<LoopKernel>(&kernel)) {
     replace(loop->control);
     for (Step& step : loop->steps) step.replace_buffer(from, to);

@@ -62,6 +62,27 @@ struct SortKernel {
   BufferId positions = -1;
 };
 
+/// body.result is the term at (kRow, kColumn). See "Scans, scatters and suppression" in
+/// docs/kernels.md, for this and the next two.
+struct ScanKernel {
+  int64_t rows = 0, columns = 0;
+  Body body;
+  BufferId totals = -1;
+};
+
+/// Updates of one row collide only if their targets are equal.
+struct ScatterKernel {
+  int64_t rows = 0, columns = 0;
+  Body target, update;
+};
+
+/// In `box`, kBatch counts a box's numbers.
+struct SuppressKernel {
+  int64_t rows = 0, columns = 0, capacity = 0;
+  Body score, box, threshold, most;
+  BufferId positions = -1, workspace = -1;
+};
+
 using OperandLayout = std::variant<rt::GatheredOperand, rt::MatrixOperand, rt::ImageOperand,
                                    rt::HeadsOperand, rt::PackedOperand>;
 
@@ -133,8 +154,8 @@ struct LoopKernel {
 };
 
 struct Step {
-  std::variant<PointwiseKernel, RowsKernel, SortKernel, ProductKernel, LibraryKernel,
-               AttentionKernel, LoopKernel>
+  std::variant<PointwiseKernel, RowsKernel, SortKernel, ScanKernel, ScatterKernel, SuppressKernel,
+               ProductKernel, LibraryKernel, AttentionKernel, LoopKernel>
       kernel;
   TemplateChoice choice;
   std::string role;  ///< Such as "convolution": the start of the kernel's name.

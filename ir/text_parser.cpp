@@ -249,7 +249,7 @@ class Parser {
     expect("%");
     if (number<NodeId>() != graph_.size()) fail("%" + std::to_string(graph_.size()));
     Node node = typed_node();
-    node.op = accept_name(Op::Sort).value_or(Op::Map);
+    node.op = accept_name(Op::Suppress).value_or(Op::Map);
     parse_operation(node);
     if (accept("#")) node.origin = quoted();
     graph_.nodes.push_back(std::move(node));

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "ir/graph.h"
+#include "runtime/suppression.h"
 
 namespace ingot {
 namespace {
@@ -82,6 +83,8 @@ class NodeChecker {
         return require_operand(
             0, input(0).dtype,
             node_.op == Op::Sort ? node_.shape : joined(node_.shape, {input(0).shape.back()}));
+      case Op::Suppress:
+        return check_suppress();
       case Op::Check:
         require_counts(1, 0);
         return require_operand(0, DType::Bool, {});
@@ -117,6 +120,18 @@ class NodeChecker {
   void require_operand(size_t position, DType dtype, const Shape& shape) const {
     require(input(position).dtype == dtype, "an operand has the wrong type");
     require(input(position).shape == shape, "an operand has the wrong shape");
+  }
+
+  void check_suppress() const {
+    require_counts(4, 0);
+    require_scalar({ScalarOp::Max});
+    require(node_.dtype == DType::I64 && node_.rank() == 3 && input(0).rank() == 3,
+            "it must give int64 positions for each image and class");
+    const int64_t boxes = input(0).shape[2];
+    require_operand(0, DType::F32, {node_.shape[0], node_.shape[1], boxes});
+    require_operand(1, DType::F32, {node_.shape[0], boxes, rt::Box::Numbers});
+    require_operand(2, DType::F32, {});
+    require_operand(3, DType::I64, {});
   }
 
   void check_access(size_t position, const Shape& space) const {

@@ -44,7 +44,7 @@ Graph split_planes(const Graph& graph);
 Graph split_reductions(const Graph& graph);
 
 /// Sums a few very long rows in pieces, side by side.
-Graph split_scans(const Graph& graph);
+Graph split_scans(const Graph& graph, bool for_gpu);
 
 /// Sorts a long row in pieces if only its first few positions are read.
 Graph shorten_sorts(const Graph& graph);

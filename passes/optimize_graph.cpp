@@ -52,7 +52,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     step("pad_heads", pad_heads(graph));
   }
   if (options.optimize) step("split_reductions", split_reductions(graph));
-  if (options.optimize) step("split_scans", split_scans(graph));
+  if (options.optimize) step("split_scans", split_scans(graph, options.target.is_gpu()));
   // Last, because it copies weights, which are now at their smallest.
   if (options.optimize) step("merge_products", merge_products(graph));
   return graph;

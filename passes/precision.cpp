@@ -24,7 +24,8 @@ constexpr int64_t kSmallestEmbedding = 4096;
 /// Products this shallow transform coordinates or angles; they are not layers.
 constexpr int64_t kDeepestGeometry = 4;
 
-/// For each node, whether it leads to an integer, a rounding or an angle, and so needs all digits.
+/// For each node, whether it needs all digits: it leads to an integer, a rounding, an angle or a
+/// choice among boxes.
 std::vector<bool> find_exact(const Graph& graph) {
   using enum ScalarOp;
   std::vector<bool> exact(graph.nodes.size());
@@ -38,7 +39,7 @@ std::vector<bool> find_exact(const Graph& graph) {
                                (op >= Sin && op <= Tan) || op == Mod || op == Rem)) {
       // The result of a sine needs no more digits than any other activation.
       exact[id] = exact[id] || op < Sin || op > Tan;
-    } else if (!exact[id]) {
+    } else if (!exact[id] && node.op != Op::Suppress) {
       continue;
     }
     for (const NodeId input : node.inputs)

@@ -18,7 +18,8 @@ constexpr int64_t kFewestElements = 1 << 17, kMostRows = 1 << 10;
 constexpr int64_t kSmallestPlane = 64, kSmallestNormedPlane = 1 << 10,
                   kSmallestPooledPlane = 1 << 12;
 
-/// The divisor of `plane` that is nearest to a good length for a piece.
+/// The divisor of `plane` that is nearest to a good length for a piece. A large plane that has none
+/// near it, as a signal's often does, gets that length and a short last piece.
 int64_t piece_length(int64_t plane) {
   const double wanted = std::clamp(std::sqrt(static_cast<double>(plane)) / 2, 32.0, 256.0);
   const auto distance = [&](int64_t n) {
@@ -28,7 +29,17 @@ int64_t piece_length(int64_t plane) {
   for (int64_t length = 8; length <= 1024; ++length) {
     if (plane % length == 0 && distance(length) < distance(best)) best = length;
   }
-  return best;
+  const bool is_far = plane >= kSmallestNormedPlane && distance(best) > std::log(4.0);
+  return is_far ? std::lround(wanted) : best;
+}
+
+/// `x` with zeros after each plane, to fill the last of its pieces.
+Value in_pieces(Value x, const Shape& pieces) {
+  Builder& b = *x.builder;
+  const int64_t plane = x.node().count() / pieces[0] / pieces[1];
+  const Value planes = b.reshape(x, {pieces[0], pieces[1], plane});
+  const Shape after{0, 0, pieces[2] * pieces[3] - plane};
+  return b.reshape(b.pad(planes, Shape(3), after, Scalar::of(x.dtype(), 0)), pieces);
 }
 
 class PlaneSplitter {
@@ -53,24 +64,38 @@ class PlaneSplitter {
         pieces_of(graph_[id], (centred ? *centred : graph_[id]).inputs[0]);
     if (!pieces) return {};
     const int64_t length = pieces->back(), count = (*pieces)[2];
-    const Shape by_row{node.count(), element_count(node.reduced) / length / count, count};
+    const int64_t planes = (*pieces)[0] * (*pieces)[1];
+    const int64_t plane = b.node(node.inputs[0]).count() / planes;
+    const Shape by_row{node.count(), planes / node.count(), count};
     const auto sums = [&](Value x) { return b.reduce(ScalarOp::Add, x, {-1}, true); };
     const auto total = [&](Value x) {
       return b.reshape(b.reduce(ScalarOp::Add, x, {1, 2}, false), node.shape);
     };
     const Node& term = b.node(node.inputs[0]);
-    if (!centred) return total(b.reshape(sums(b.reshape({&b, node.inputs[0]}, *pieces)), by_row));
+    if (!centred) return total(b.reshape(sums(in_pieces({&b, node.inputs[0]}, *pieces)), by_row));
 
     // Squares are taken about each piece's own mean, so one kernel reads the image for both sums.
     const Node& difference = b.node(term.inputs[0]);
-    const Value x = b.reshape({&b, difference.inputs[0]}, *pieces);
-    const Value mean = sums(x) * (1 / static_cast<double>(length));
-    const Value squares = sums((x - mean) * (x - mean));
+    const Value x = in_pieces({&b, difference.inputs[0]}, *pieces);
+    Value size = b.like(x, static_cast<double>(length));
+    Value share = b.like(x, 1 / static_cast<double>(length));
+    if (plane % length != 0) {
+      const Index left = Index(plane) - Index::variable(0, count) * length;
+      size = b.map(ScalarOp::Min, {b.iota(DType::F32, {count}, left), size});
+      share = 1.0 / size;
+    }
+    const Value means = b.reshape(sums(x), by_row) * share;
+    Value deviation = x - sums(x) * b.reshape(share, {share.node().count(), 1});
+    if (plane % length != 0) {
+      const Value yes = b.full({planes, plane}, Scalar::of(DType::Bool, 1));
+      deviation = b.select(in_pieces(yes, *pieces), deviation, b.like(x, 0));
+    }
+    const Value squares = sums(deviation * deviation);
     Coords row = unflatten(Index::variable(0, node.count()), node.shape);
     row.resize(difference.rank());
     const Value centre = b.view({&b, difference.inputs[1]}, by_row, {row, {}});
-    const Value shift = b.reshape(sums(x), by_row) * (1 / static_cast<double>(length)) - centre;
-    return total(b.reshape(squares, by_row) + shift * shift * static_cast<double>(length));
+    const Value shift = means - centre;
+    return total(b.reshape(squares, by_row) + shift * shift * size);
   }
 
  private:
@@ -115,7 +140,7 @@ class PlaneSplitter {
                                             : kSmallestPooledPlane;
     if (plane < least || length == columns || (columns == plane && sum.count() > kMostRows))
       return {};
-    return Shape{image->shape[0], image->shape[1], plane / length, length};
+    return Shape{image->shape[0], image->shape[1], (plane + length - 1) / length, length};
   }
 
   const Graph& graph_;

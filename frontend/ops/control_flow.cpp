@@ -25,7 +25,7 @@ bool is_harmless(const Builder::Enclosure& enclosure, const Outputs& outputs) {
     if (enclosure.comes_from_outside(x.id) || !seen.insert(x.id).second) continue;
     const Node& node = x.node();
     if (node.op == Op::Contract || node.op == Op::Check || node.op == Op::Loop ||
-        !node.indexed_axes.empty()) {
+        node.op == Op::Suppress || !node.indexed_axes.empty()) {
       return false;
     }
     for (const NodeId input : node.inputs) pending.push_back({x.builder, input});

@@ -134,38 +134,22 @@ Outputs unique(const Call& call) {
           Sized(counts, {groups})};
 }
 
-/// Boxes along one direction.
-struct Span {
-  Value low, high, length;
-};
-
-/// The last axis of `boxes` holds their four numbers.
-Span span_of(const Call& call, Value boxes, int direction) {
-  const Value a = pick(boxes, -1, direction), b = pick(boxes, -1, direction + 2);
-  if (call.flag("center_point_box")) return {a - b / 2.0, a + b / 2.0, b};
-  return {min(a, b), max(a, b), max(a, b) - min(a, b)};
+/// Each box's numbers, as Op::Suppress wants them.
+Value box_numbers(const Call& call, Value boxes) {
+  const Value a = boxes.builder->slice(boxes, -1, 0, 2), b = boxes.builder->slice(boxes, -1, 2, 2);
+  const bool centred = call.flag("center_point_box");
+  const Value low = centred ? a - b / 2.0 : min(a, b), high = centred ? a + b / 2.0 : max(a, b);
+  const Value sides = centred ? b : high - low;
+  const Value area = max(pick(sides, -1, 0) * pick(sides, -1, 1), 0.0);
+  return boxes.builder->concat({low, high, unsqueeze(area, -1)}, -1);
 }
 
-Value overlap_exceeds(const Call& call, Value first, Value second, Value threshold) {
-  Value common = like(first, 1), first_area = common, second_area = common;
-  for (const int direction : {0, 1}) {
-    const Span a = span_of(call, first, direction), b = span_of(call, second, direction);
-    common = common * max(min(a.high, b.high) - max(a.low, b.low), 0.0);
-    first_area = first_area * a.length;
-    second_area = second_area * b.length;
-  }
-  // Taking the maximum rounds each product, so that no fused multiply-add moves a tie.
-  const Value both = max(first_area, 0.0) + max(second_area, 0.0) - max(common, 0.0);
-  return (common > 0.0) & (threshold < common / both);
-}
-
-/// Each step keeps the best box that is left of every class, and drops those that it overlaps.
 Outputs non_max_suppression(const Call& call) {
   Builder& builder = call.builder();
   const Sized scores = call.operand(1);
   require(scores.value.rank() == 3, "its scores must have 3 dimensions");
   const Value boxes =
-      widen(conformed(call.operand(0), {scores.axes[0], scores.axes[2], {4}}).value);
+      cast(conformed(call.operand(0), {scores.axes[0], scores.axes[2], {4}}).value, DType::F32);
   const auto parameter = [&](size_t i, DType dtype) {
     return call.has_input(i) ? reshape(cast(call.input(i), dtype), {})
                              : builder.full({}, Scalar::of(dtype, 0));
@@ -175,27 +159,15 @@ Outputs non_max_suppression(const Call& call) {
   const Shape kept_shape{images, classes, static_cast<int64_t>(interval_of(most).high)};
   if (element_count(kept_shape) == 0) return builder.full({0, 3}, Scalar::of(DType::I64, 0));
 
-  const Value score = widen(scores.value);
+  const Value score = cast(scores.value, DType::F32);
   Value eligible = builder.broadcast(scores.present(), score.shape());
   if (call.has_input(4)) eligible = eligible & (parameter(4, score.dtype()) < score);
-  const Values initial{most > 0.0, like(most, 0), eligible,
-                       builder.full(kept_shape, Scalar::of(DType::I64, -1))};
-  const Value kept = flat(repeat_while(initial, [&](const Values& now) {
-    const Value step = now[1], left = now[2];
-    const Value key = select(left, max(score, std::numeric_limits<float>::lowest()), -HUGE_VAL);
-    const Value best = builder.arg_reduce(ScalarOp::Max, key, 2, true);
-    const Shape shape{images, classes, 1, 4};
-    const Coords at = variables(shape);
-    const Value box = builder.gather(boxes, shape, {at[0], 0, at[3]}, {1}, {unsqueeze(best, -1)});
-    const Value dropped =
-        overlap_exceeds(call, box, unsqueeze(boxes, 1), parameter(3, boxes.dtype())) |
-        equal(best, arange(builder, DType::I64, count));
-    const Value rest = left & ~dropped;
-    const Value chosen = select(take_along(left, best, 2), best, -1.0);
-    return Values{
-        any(rest, {0, 1, 2}) & (step + 1.0 < most), step + 1.0, rest,
-        builder.scatter(now[3], chosen, variables(chosen.shape()), {2}, {step}, ScalarOp::Select)};
-  })[3]);
+  const Value key = select(eligible, max(score, std::numeric_limits<float>::lowest()), -HUGE_VAL);
+  Node node =
+      make_node(Op::Suppress, DType::I64, kept_shape,
+                {key.id, box_numbers(call, boxes).id, parameter(3, DType::F32).id, most.id});
+  node.scalar = ScalarOp::Max;
+  const Value kept = flat(builder.add(std::move(node)));
 
   const Sized slots = true_positions(call, kept >= 0.0);
   std::vector<Value> columns = coordinates(slots.value, kept_shape);

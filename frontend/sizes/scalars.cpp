@@ -83,6 +83,8 @@ class Intervals {
       case Op::ArgReduce:
       case Op::Sort:
         return {0, static_cast<double>(input_of(x, 0).dim(-1) - 1)};
+      case Op::Suppress:
+        return {-1, static_cast<double>(input_of(x, 0).dim(-1) - 1)};
       case Op::Reduce:
       case Op::Scan: {
         if (node.scalar != Add) return node.scalar == Mul ? kAnything : input(0);
@@ -346,8 +348,8 @@ std::optional<Value> Monomial::divided_by(Builder& builder, const Monomial& divi
 bool depends_on_data(Value x) {
   return reaches(x, [](Value value) {
     const Node& node = value.node();
-    const bool searches = node.op == Op::Scan || node.op == Op::Sort || node.op == Op::ArgReduce ||
-                          (node.op == Op::Reduce && node.scalar != Mul);
+    const bool searches = node.op == Op::Scan || node.op == Op::Sort || node.op == Op::Suppress ||
+                          node.op == Op::ArgReduce || (node.op == Op::Reduce && node.scalar != Mul);
     return node.op == Op::Loop || is_placeholder(value) ||
            (searches && reaches(value, [](Value source) { return source.node().op == Op::Input; }));
   });

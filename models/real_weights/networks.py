@@ -74,6 +74,10 @@ def calling(model: nn.Module, inputs: dict[str, Tensor], *fields: str, **options
 def resnet50(s: Setting) -> Network:
     config = partial(hf.ResNetConfig, num_labels=1000)
     model = s.load(hf.ResNetForImageClassification, "microsoft/resnet-50", config)
+    if s.seeded:  # Residuals at full strength amplify rounding: PyTorch's float16 is then 3% off.
+        for name, gain in model.named_parameters():
+            if name.endswith("layer.2.normalization.weight"):
+                gain.data *= 0.2
     network = calling(model, {"pixel_values": s.images()}, "logits")
     return calibrate(network) if s.seeded else network
 

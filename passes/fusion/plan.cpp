@@ -113,6 +113,9 @@ class Planner {
       case Op::Sort:
         open(id, Group::Kind::Sort);
         break;
+      case Op::Suppress:
+        open(id, Group::Kind::Suppress);
+        break;
       case Op::Scatter:
         open(id, Group::Kind::Scatter);
         break;

@@ -12,7 +12,17 @@ namespace ingot {
 
 /// One kernel: an anchor, and the later nodes that can be computed where its elements are.
 struct Group {
-  enum class Kind : uint8_t { Pointwise, Rows, Product, Attention, Scan, Sort, Scatter, Loop };
+  enum class Kind : uint8_t {
+    Pointwise,
+    Rows,
+    Product,
+    Attention,
+    Scan,
+    Sort,
+    Suppress,
+    Scatter,
+    Loop
+  };
 
   Kind kind = Kind::Pointwise;
   std::vector<NodeId> members;  ///< The anchor first.

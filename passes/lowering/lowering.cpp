@@ -132,6 +132,9 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
       case Group::Kind::Sort:
         lower_sort(lowering, group);
         break;
+      case Group::Kind::Suppress:
+        lower_suppress(lowering, group);
+        break;
       case Group::Kind::Scatter:
         store_operands_from_state(lowering, plan.groups[group].anchor());
         lower_scatter(lowering, group);

@@ -63,9 +63,12 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
 /// Fills a new row-major buffer, or `into`, with what a View would give.
 BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const IndexMap& map,
                     BufferId into = -1);
+void add_rows_kernel(Lowering& lowering, RowsKernel kernel, const char* role,
+                     const std::vector<NodeId>& nodes);
 void lower_rows(Lowering& lowering, int group);
 void lower_scan(Lowering& lowering, int group);
 void lower_sort(Lowering& lowering, int group);
+void lower_suppress(Lowering& lowering, int group);
 void lower_scatter(Lowering& lowering, int group);
 void lower_loop(Lowering& lowering, int group);
 void lower_product(Lowering& lowering, int group);

@@ -1,4 +1,4 @@
-// Kernels that loop along rows: staged reductions, scans, sorts and scatters.
+// Kernels that loop along rows: staged reductions, windows and plain products.
 #include <algorithm>
 
 #include "passes/lowering/body_builder.h"
@@ -7,21 +7,6 @@
 
 namespace ingot {
 namespace {
-
-void add_kernel(Lowering& lowering, RowsKernel kernel, const char* role,
-                const std::vector<NodeId>& nodes) {
-  TemplateChoice choice = choose_rows(lowering.options, kernel);
-  kernel.team = std::max(1, choice.field("team"));
-  lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
-}
-
-/// (kRow, kColumn) as coordinates whose last axis is the column.
-Coords line_coords(const Shape& shape) {
-  const Shape outer(shape.begin(), shape.end() - 1);
-  Coords coords = unflatten(Index::variable(kRow, element_count(outer)), outer);
-  coords.push_back(Index::variable(kColumn, shape.back()));
-  return coords;
-}
 
 /// How a Rows group's axes are shared out among threads, lanes and loop steps.
 struct RowWalk {
@@ -103,6 +88,13 @@ RowWalk plan_walk(Lowering& lowering, int group) {
 
 }  // namespace
 
+void add_rows_kernel(Lowering& lowering, RowsKernel kernel, const char* role,
+                     const std::vector<NodeId>& nodes) {
+  TemplateChoice choice = choose_rows(lowering.options, kernel);
+  kernel.team = std::max(1, choice.field("team"));
+  lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
+}
+
 void lower_rows(Lowering& lowering, int group) {
   const Group& fused = lowering.plan.groups[group];
   const Node& anchor = lowering.graph[fused.anchor()];
@@ -138,64 +130,10 @@ void lower_rows(Lowering& lowering, int group) {
   const std::vector<NodeId> nodes = builder.nodes();
   kernel.body = builder.finish();
   const bool is_product = anchor.op == Op::Contract;
-  add_kernel(lowering, std::move(kernel), is_product ? "plain_product" : "reduce", nodes);
+  add_rows_kernel(lowering, std::move(kernel), is_product ? "plain_product" : "reduce", nodes);
   if (is_product)
     lowering.program.steps.back().operations =
         2.0 * static_cast<double>(anchor.count() * fused.columns);
-}
-
-void lower_scan(Lowering& lowering, int group) {
-  const NodeId id = lowering.plan.groups[group].anchor();
-  const Node& node = lowering.graph[id];
-  const Coords coords = line_coords(node.shape);
-  BodyBuilder builder(lowering, 1);
-  const ValueId total = builder.fold(Instruction::Kind::Running, node.scalar, node.dtype,
-                                     builder.value(node.inputs[0], coords));
-  builder.store(lowering.allocate(id, natural_order(node.rank())).at(coords), total, true);
-  add_kernel(lowering,
-             {node.count() / node.shape.back(), node.shape.back(), true, 1, builder.finish()},
-             "scan", {id});
-}
-
-void lower_sort(Lowering& lowering, int group) {
-  const NodeId id = lowering.plan.groups[group].anchor();
-  const Node& node = lowering.graph[id];
-  BodyBuilder builder(lowering, 1);
-  const ValueId key = builder.load(lowering.require(node.inputs[0]).at(line_coords(node.shape)));
-  SortKernel kernel{node.count() / node.shape.back(), node.shape.back(),
-                    node.scalar == ScalarOp::Max, builder.finish(key),
-                    lowering.allocate(id, natural_order(node.rank())).buffer};
-  lowering.add_step({std::move(kernel), {"sort"}, "sort"}, {id});
-}
-
-void lower_scatter(Lowering& lowering, int group) {
-  const NodeId id = lowering.plan.groups[group].anchor();
-  const Node& node = lowering.graph[id];
-  const Node& updates = lowering.graph[node.inputs[1]];
-  const Storage result = lowering.allocate(id, natural_order(node.rank()));
-  lower_copy(lowering, node.inputs[0], node.shape, {variables(node.shape), {}}, result.buffer);
-  if (updates.count() == 0) return;
-
-  // Updates that differ along an axis that is copied to the result cannot collide. The other axes
-  // are walked in order by one thread, so duplicates always combine in the same way.
-  AxisOrder apart, in_order;
-  const Coords axes = variables(updates.shape);
-  for (int axis = 0; axis < updates.rank(); ++axis) {
-    (std::ranges::count(node.maps[0].coords, axes[axis]) > 0 ? apart : in_order).push_back(axis);
-  }
-  RowsKernel kernel{extent_of(updates.shape, apart), extent_of(updates.shape, in_order), true};
-  Coords coords(updates.rank());
-  spread(Index::variable(kRow, kernel.rows), updates.shape, apart, coords);
-  spread(Index::variable(kColumn, kernel.columns), updates.shape, in_order, coords);
-  BodyBuilder builder(lowering, 1);
-  const Place place = builder.indexed_place(node, result, coords, -1);
-  ValueId value = builder.value(node.inputs[1], coords);
-  if (node.scalar != ScalarOp::Select) {
-    value = builder.apply(node.scalar, node.dtype, {builder.load(place, -1, true), value});
-  }
-  builder.store(place, value, true);
-  kernel.body = builder.finish();
-  add_kernel(lowering, std::move(kernel), "scatter", {id});
 }
 
 }  // namespace ingot

@@ -11,7 +11,10 @@ PROGRAMS = [
         Program(group, "fp16", "portable")
         for group in (*GROUPS, "reductions", "mixed", "packed_weights")
     ),
-    *(Program(group, "fp32", "portable") for group in ("indexed", "mixed", "byte_products")),
+    *(
+        Program(group, "fp32", "portable")
+        for group in ("indexed", "lines", "suppression", "mixed", "byte_products")
+    ),
 ]
 
 

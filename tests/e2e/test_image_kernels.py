@@ -16,6 +16,7 @@ from tests.support.kernels import Program
         ("whole_range", 3, "rows=140"),
         ("enlarged", 5, "m=60 n=256x1 k=64 a=matrix"),
         ("group_norm_planes", 7, "reduce across"),
+        ("instance_norm_prime_plane", 8, "reduce across"),
     ],
 )
 def test_kernels_of(compiler, tmp_path, name, kernels, wanted):

@@ -12,7 +12,7 @@ MICROSOFT = {"domain": "com.microsoft"}
 INDEXED = (
     *("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "TensorScatter"),
     *("ReverseSequence", "MaxUnpool", "RoiAlign", "RotaryEmbedding", "NegativeLogLikelihoodLoss"),
-    *("EmbedLayerNormalization", "in_an_epilogue", "in_a_reduction"),
+    *("EmbedLayerNormalization", "in_an_epilogue", "in_a_reduction", "among_many"),
 )
 SAMPLED = ("GridSample", "DeformConv", "boxes")
 
@@ -48,6 +48,8 @@ def every_form():
     rows = c.op("Gather", table, ones("in_an_epilogue", 4), name="in_an_epilogue")
     c.out("Add", c.op("MatMul", table, c.weight(8, 8)), rows)
     c.out("Softmax", c.op("Gather", table, ones("in_a_reduction", 4), name="in_a_reduction"))
+    many = ones("among_many", 70, 1), c.random(70, 8)
+    c.outputs.append(c.op("ScatterND", table, *many, name="among_many"))
     grid = ones("GridSample", 2, 2, 2, 2, dtype=np.float32)
     add("GridSample", image, grid, mode="cubic", padding_mode="reflection")
     add("GridSample", image, grid, mode="nearest")

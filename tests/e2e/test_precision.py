@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.support.case import write
 from tests.support.commands import run
-from tests.support.compare import ROUNDING
+from tests.support.compare import EXACT, ROUNDING
 from tests.support.sketch import Sketch
 
 
@@ -39,3 +39,14 @@ def test_check_gives_the_flags_that_mend_an_overflow(ingot, tmp_path):
     assert "every output passes" in promise
     run(*command, *shlex.split(flags))
     assert "'wi*' matches no node" in run(*command, "--keep-fp32", "wi*", status=2).stderr
+
+
+def test_boxes_that_are_suppressed_keep_their_digits(ingot, check_cases):
+    """Detectors move each class's boxes far apart, and a box's area is beyond float16."""
+    c = Sketch("boxes")
+    corners = c.rng.integers(20, size=(1, 60, 2)) * 32
+    boxes = np.concatenate([corners, corners + 320], 2).reshape(1, 30, 8).astype(np.float32)
+    decoded = c.reshape(c.op("MatMul", c.feed(boxes), c.const(np.eye(8))), 1, 60, 4)
+    apart = c.op("Add", decoded, c.const(c.rng.integers(4, size=(1, 60, 1)) * 20001.0))
+    c.out("NonMaxSuppression", apart, c.random(1, 1, 60), c.const([60]), c.const([0.45]))
+    check_cases(ingot.with_flags("--precision", "fp16"), [c.finish(EXACT)], "Precision cases")

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from tests.support.case import Case
 from tests.support.compare import EXACT, ROUNDING
 from tests.support.ingot import Ingot
-from tests.support.kernels import attention, convolutions, movement, products, quantized, reductions
+from tests.support.kernels import (
+    attention,
+    convolutions,
+    lines,
+    movement,
+    products,
+    quantized,
+    reductions,
+)
 from tests.support.sketch import Builders, Sketch
 
 TENSOR_CORE: dict[str, Builders] = {
@@ -26,6 +34,7 @@ OTHER: dict[str, Builders] = {
     "reductions": {**reductions.PLAIN, **convolutions.POOLS},
     "views": movement.VIEWS,
     "indexed": movement.INDEXED,
+    "lines": lines.SUMS_AND_SCATTERS,
 }
 LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
@@ -43,6 +52,7 @@ GROUPS: dict[str, Builders] = {
     **SMALL,
     **LARGE,
     "mixed": {name: BY_NAME[name] for name in MIXED},
+    "suppression": lines.SUPPRESSION,
     "packed_weights": quantized.PACKED,
     "byte_products": quantized.BYTES,
     "integers": {
@@ -94,6 +104,7 @@ class Program:
 COMMON_PROGRAMS = [
     *(Program(group, "fp32") for group in (*SMALL, "integers", "packed_weights", "byte_products")),
     *(Program("mixed", "fp32", variant) for variant in ("as_fp16", "as_bf16", "as_tf32")),
+    Program("suppression", "fp32"),
     Program("mixed", "fp16", "O0"),
     Program("mixed", "bf16"),
 ]

@@ -76,12 +76,12 @@ def squeeze_excite(c: Sketch) -> None:
     c.out("Mul", x, c.op("Sigmoid", layer(c, squeezed, 12, 64, (1, 1))))
 
 
-def normed_planes(c: Sketch, channels: int, side: int, groups: int) -> None:
+def normed_planes(c: Sketch, channels: int, plane: tuple[int, int], groups: int) -> None:
     """Large enough for statistics in two rounds. PyTorch writes GroupNorm in this way."""
-    x = layer(c, c.random(2, 8, side, side, mean=1), 8, channels, (1, 1))
+    x = layer(c, c.random(2, 8, *plane, mean=1), 8, channels, (1, 1))
     gain, bias = c.weight(groups), c.weight(groups)
     normed = c.op("InstanceNormalization", c.reshape(x, 2, groups, -1), gain, bias)
-    c.out("Identity", layer(c, c.reshape(normed, 2, channels, side, side), channels, 8, (1, 1)))
+    c.out("Identity", layer(c, c.reshape(normed, 2, channels, *plane), channels, 8, (1, 1)))
     c.out("GlobalAveragePool", c.op("Relu", x))
 
 
@@ -206,8 +206,10 @@ SPECIAL: Builders = {
     "shallow_heads": shallow_heads,
     "joined_channels": joined_channels,
     "narrow_groups": narrow_groups,
-    "group_norm_planes": partial(normed_planes, channels=40, side=42, groups=4),
-    "instance_norm_planes": partial(normed_planes, channels=16, side=66, groups=16),
+    "instance_norm_prime_plane": partial(normed_planes, channels=16, plane=(1, 4099), groups=16),
+    "group_norm_prime_plane": partial(normed_planes, channels=64, plane=(1, 1031), groups=4),
+    "group_norm_planes": partial(normed_planes, channels=40, plane=(42, 42), groups=4),
+    "instance_norm_planes": partial(normed_planes, channels=16, plane=(66, 66), groups=16),
     "weight_as_input": weight_as_input,
 }
 POOLS: Builders = {
