@@ -18,6 +18,7 @@ tar -xzf "$1" -C "$work"
 shift
 INGOT=$(find "$work" -path '*/bin/ingot' -print -quit)
 export INGOT=${INGOT:?the package holds no bin/ingot}
+cores=$(OMP_NUM_THREADS= nproc) # nproc would obey it.
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 cd "$(dirname "$0")/../.."
@@ -25,5 +26,5 @@ timeout --foreground --signal INT --kill-after 15 "${TIME_LIMIT:-0}" "${PYTHON:-
   tests/gpu tests/e2e/test_awkward_models.py tests/e2e/test_random_graphs.py \
   tests/e2e/test_{control_flow,generation,image_kernels,independent_rows,indices,state,ties,variants}.py \
   tests/deployment/test_shapes.py \
-  --target auto --bisect-seconds 0 --run-seconds 30 -n "$(nproc)" --dist loadgroup \
+  --target auto --bisect-seconds 0 --run-seconds 30 -n "$cores" --dist loadgroup \
   -q --tb=short --no-header -p no:cacheprovider "$@"
