@@ -11,25 +11,24 @@ from __future__ import annotations
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
+from models.tokenizer import load_tokenizer, stream_decoder
 
 END_TOKENS = ("<|endoftext|>", "<|im_end|>", "<|end_of_text|>", "<|eot_id|>", "</s>", "<eos>")
 
 
-def complete(program: Path, tokenizer: Tokenizer, text: str, flags: list[str]) -> int:
+def complete(program: Path, tokenizer: Any, text: str, flags: list[str]) -> int:
     """Prints the text and its continuation as it comes. Returns the program's exit status."""
     prompt = tokenizer.encode(text).ids
     command = [str(program.resolve()), "--tokens", ",".join(map(str, prompt))]
     ends = [tokenizer.token_to_id(name) for name in END_TOKENS]
     command += [f"--end-token={token}" for token in ends if token is not None]
-    # A character may span tokens, and a token's spacing may depend on the one before.
-    stream = DecodeStream(skip_special_tokens=True)
+    decode = stream_decoder(tokenizer)
     with subprocess.Popen([*command, "--generate", "100", *flags], stdout=subprocess.PIPE) as run:
         for tokens in (prompt, map(int, run.stdout or ())):
             for token in tokens:
-                print(stream.step(tokenizer, token) or "", end="", flush=True)
+                print(decode(token) or "", end="", flush=True)
     print()
     return run.returncode
 
@@ -38,8 +37,7 @@ def main(arguments: list[str]) -> None:
     if len(arguments) < 3 or not arguments[2]:
         sys.exit(__doc__)
     program, source, text, *flags = arguments
-    load = Tokenizer.from_file if Path(source).is_file() else Tokenizer.from_pretrained
-    sys.exit(complete(Path(program), load(source), text, flags))
+    sys.exit(complete(Path(program), load_tokenizer(source), text, flags))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from models.real_weights.trial import INGOT
 from models.scoreboard.accuracy import relative_error
+from models.tokenizer import load_tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -54,15 +55,18 @@ def fetch_fp16(fp32_model: Path, destination: Path) -> None:
 def prepare(root: Path) -> None:
     import onnxruntime
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(SENTENCES)
+    encoded = load_tokenizer(hf_hub_download(REPOSITORY, "tokenizer.json")).encode_batch(SENTENCES)
+    longest = max(len(sentence.ids) for sentence in encoded)
+
+    def padded(field: str) -> NDArray[np.int64]:
+        rows = (list(getattr(sentence, field)) for sentence in encoded)
+        return np.array([row + [0] * (longest - len(row)) for row in rows], np.int64)
+
     feeds = {
-        "input_ids": np.array([e.ids for e in encoded], np.int64),
-        "attention_mask": np.array([e.attention_mask for e in encoded], np.int64),
-        "token_type_ids": np.array([e.type_ids for e in encoded], np.int64),
+        "input_ids": padded("ids"),
+        "attention_mask": padded("attention_mask"),
+        "token_type_ids": padded("type_ids"),
     }
     model = Path(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
     options = onnxruntime.SessionOptions()
