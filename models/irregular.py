@@ -15,9 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
+from models.real_weights.trial import INGOT
 from tests.support import batch
 from tests.support.compare import EXACT
-from tests.support.ingot import ROOT, Ingot
+from tests.support.ingot import Ingot
 from tests.support.kernels.lines import count, scatter
 from tests.support.sketch import Builders, Sketch
 
@@ -54,8 +55,7 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("--target", default="auto")
     arguments = parser.parse_args()
-    path = Path(os.environ.get("INGOT", ROOT / "build/bin/ingot"))
-    ingot = Ingot(path, arguments.target)
+    ingot = Ingot(Path(INGOT), arguments.target)
 
     def check(name: str) -> batch.Failures:
         sketch = Sketch(name)

@@ -57,16 +57,16 @@ def prepare(root: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     encoded = load_tokenizer(hf_hub_download(REPOSITORY, "tokenizer.json")).encode_batch(SENTENCES)
-    longest = max(len(sentence.ids) for sentence in encoded)
+    # The tokenizer's file pads to a fixed length; keep only what the longest sentence needs.
+    longest = max(sum(sentence.attention_mask) for sentence in encoded)
 
-    def padded(field: str) -> NDArray[np.int64]:
-        rows = (list(getattr(sentence, field)) for sentence in encoded)
-        return np.array([row + [0] * (longest - len(row)) for row in rows], np.int64)
+    def trimmed(field: str) -> NDArray[np.int64]:
+        return np.array([getattr(sentence, field)[:longest] for sentence in encoded], np.int64)
 
     feeds = {
-        "input_ids": padded("ids"),
-        "attention_mask": padded("attention_mask"),
-        "token_type_ids": padded("type_ids"),
+        "input_ids": trimmed("ids"),
+        "attention_mask": trimmed("attention_mask"),
+        "token_type_ids": trimmed("type_ids"),
     }
     model = Path(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
     options = onnxruntime.SessionOptions()
