@@ -65,7 +65,7 @@ set_source_files_properties(passes/shared_weights.cpp PROPERTIES INCLUDE_DIRECTO
 add_folder(codegen)
 target_link_libraries(ingot_codegen PUBLIC ingot_ir)
 
-add_folder(cli EXCLUDE cli/main.cpp)
+add_folder(cli EXCLUDE cli/commands/main.cpp)
 cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH tool_folder)
 target_compile_definitions(ingot_cli PUBLIC INGOT_VERSION="${PROJECT_VERSION}"
                                             INGOT_TOOL_FOLDER="${tool_folder}")
@@ -74,7 +74,7 @@ target_link_libraries(
                    ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json ${XXHASH})
 include(cmake/embed_files.cmake)
 
-add_executable(ingot cli/main.cpp)
+add_executable(ingot cli/commands/main.cpp)
 target_link_libraries(ingot PRIVATE ingot_cli CLI11::CLI11)
 
 include(cmake/package.cmake)

@@ -1,4 +1,4 @@
-#include "cli/arguments.h"
+#include "cli/commands/arguments.h"
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -1,9 +1,9 @@
-#include "cli/diagnose.h"
+#include "cli/check/diagnose.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
-#include "cli/arguments.h"
+#include "cli/commands/arguments.h"
 
 namespace ingot {
 namespace {

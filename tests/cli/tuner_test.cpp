@@ -1,13 +1,13 @@
-#include "cli/tuner.h"
+#include "cli/tuner/tuner.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
-#include "cli/arguments.h"
-#include "cli/process.h"
-#include "cli/tuner_outputs.h"
-#include "cli/tuner_weights.h"
+#include "cli/build/process.h"
+#include "cli/commands/arguments.h"
+#include "cli/tuner/outputs.h"
+#include "cli/tuner/weights.h"
 
 namespace ingot {
 namespace {

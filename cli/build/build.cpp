@@ -1,0 +1,76 @@
+#include "cli/build/build.h"
+
+#include <fstream>
+
+#include "cli/build/process.h"
+#include "cli/driver/log.h"
+#include "runtime/host/text.h"
+
+namespace ingot {
+
+namespace fs = std::filesystem;
+
+ImportResult read_model(const std::string& path, const ImportOptions& options) {
+  progress("reading " + path);
+  ImportResult imported = import_model(path, options);
+  for (const std::string& notice : imported.notices) rt::print_notice(notice);
+  return imported;
+}
+
+Provenance provenance_of(const std::string& path, const ImportResult& imported) {
+  return {{fs::path(path).stem(), imported.model_hash, INGOT_VERSION}, imported.input_positions};
+}
+
+void write_tree(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
+                const TreeExtras& extras) {
+  write_sources(folder, bundle, provenance.identity, provenance.input_file_numbers, extras);
+  rt::StagedFiles files;
+  append_weights(files.stage(folder / "weights.bin"), bundle);
+  files.commit();
+}
+
+void copy_products(const fs::path& tree, const TreeExtras& extras, const std::string& output) {
+  rt::StagedFiles files;
+  const auto copy = [&](const fs::path& from, const fs::path& to) {
+    fs::copy_file(from, files.stage(to), fs::copy_options::overwrite_existing);
+  };
+  copy(tree / "model", output);
+  if (!extras.library.empty()) {
+    for (const fs::path& file : fs::directory_iterator(tree / "library")) {
+      copy(file, fs::path(output).replace_filename(file.filename()));
+    }
+  }
+  files.commit();
+}
+
+void build_executable(const Bundle& bundle, const Provenance& provenance,
+                      const Toolchain& toolchain, const std::string& output,
+                      const TreeExtras& extras) {
+  const ScratchFolder tree;
+  progress("building " + counted(bundle.step_count(), "kernel"));
+  if (!extras.library.empty()) {
+    write_tree(tree.path(), bundle, provenance, extras);
+    toolchain.build(tree.path(), "all");
+    copy_products(tree.path(), extras, output);
+    return;
+  }
+  write_sources(tree.path(), bundle, provenance.identity, provenance.input_file_numbers, extras);
+  toolchain.build(tree.path(), "objects/code");
+
+  // Straight into the output, since weights may be too large for the scratch folder.
+  progress("writing " + rt::size_text(static_cast<double>(bundle.weight_bytes)) + " of weights");
+  rt::StagedFiles files;
+  const std::string staged = files.stage(output, 0777);
+  std::ofstream code(staged, std::ios::binary);
+  code << rt::read_file(tree.path() / "objects/code");
+  code.close();
+  if (!code) rt::fail_to_write(output);
+  append_weights(staged, bundle);
+  files.commit();
+}
+
+std::string counted(size_t count, const std::string& noun) {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+}
+
+}  // namespace ingot

@@ -1,0 +1,95 @@
+// `ingot check --max-length`: the program and its caches, against the interpreter on the model as
+// it is written, whose presents are fed back as pasts.
+#include <algorithm>
+
+#include "cli/build/process.h"
+#include "cli/check/check.h"
+#include "cli/commands/arguments.h"
+#include "cli/driver/decoder_variants.h"
+#include "cli/driver/log.h"
+#include "ir/interpreter.h"
+#include "runtime/host/files.h"
+
+namespace ingot {
+namespace {
+
+constexpr int64_t kSingleTokens = 2;
+
+/// How many tokens each run takes. The prompt fills a chunk and starts another, if there is room.
+std::vector<int64_t> run_lengths(const ModelGraphs& model, int64_t max_length) {
+  const int64_t chunk = model.variants.back().dims[0].size;
+  std::vector<int64_t> lengths(1 + kSingleTokens, 1);
+  if (chunk > 1) lengths[0] = std::min(chunk + 3, max_length - kSingleTokens);
+  return lengths;
+}
+
+/// Builds the program. Returns what its token ids must stay below.
+int64_t build_decoder(ModelGraphs model, const PipelineOptions& options, const std::string& path) {
+  const Toolchain toolchain(options.target);
+  const Provenance provenance = model.provenance;
+  const Bundle bundle = compile_variants(std::move(model), options);
+  build_executable(bundle, provenance, toolchain, path);
+  const Program& program = bundle.variants[0].program;
+  const int64_t logits = program.outputs[0].shape.back(), limit = program.inputs[0].index_limit;
+  return limit > 0 ? std::min(limit, logits) : logits;
+}
+
+/// Leaves the last token's logits and the caches in `folder`.
+void run_tokens(const std::string& folder, const Tensor& tokens, bool continues) {
+  std::string listed;
+  for (const int64_t token : tokens.integers())
+    listed += (listed.empty() ? "" : ",") + std::to_string(token);
+  std::vector<std::string> command{folder + "/model", "--tokens=" + listed, "--output=" + folder,
+                                   "--save-state=" + folder + "/state.npz"};
+  if (continues) command.push_back("--load-state=" + folder + "/state.npz");
+  run_compiled(command);
+}
+
+}  // namespace
+
+Verdict check_decoder(const ModelArguments& arguments, rt::Tolerance tolerance) {
+  const PipelineOptions options = pipeline_options(arguments);
+  ModelGraphs model = import_decoder_variants(arguments, options);
+  const std::vector<int64_t> lengths = run_lengths(model, arguments.max_length);
+  const ScratchFolder scratch;
+  const std::string folder = scratch.path();
+  const int64_t vocabulary = build_decoder(std::move(model), options, folder + "/model");
+
+  const LoadedModel loaded(arguments.path);
+  DecoderOptions step{cache_pairs(arguments, loaded)};
+  Verdict verdict{arguments.path, "interpreter"};
+  std::vector<Tensor> inputs;
+  for (const int64_t length : lengths) {
+    const int64_t past = step.max_length;
+    step.tokens = length;
+    step.max_length += length;
+    const std::string label = rt::text("%s after %ld", counted(length, "token").c_str(), past);
+    progress("checking " + label);
+    const Graph graph = import_decoder_step(loaded, import_options(arguments), step);
+    for (size_t i = inputs.size(); i < graph.inputs.size(); ++i) {
+      const Node& empty = graph[graph.inputs[i].node];
+      inputs.push_back(Tensor::zeros(empty.dtype, empty.shape));
+    }
+    const Node& ids = graph[graph.inputs[0].node];
+    inputs[0] = to_tensor(rt::random_array(ids.dtype, ids.shape, vocabulary, past));
+    run_tokens(folder, inputs[0], past > 0);
+
+    std::vector<Tensor> results = interpret(graph, inputs);
+    const rt::Array expected = to_array(results[0], graph.outputs[0].name + " (" + label + ")");
+    const rt::Array actual = written_output(folder, 0, expected.name, expected.dtype);
+    rt::Comparison& comparison = verdict.comparisons.emplace_back(
+        rt::compare(expected, actual, tolerance, arguments.precision));
+    refuse_nan(actual, comparison);
+    if (!comparison.passed()) {
+      adopt_diagnosis(check_graph(arguments, graph, inputs, tolerance),
+                      "This run passes when it is compiled without --max-length. Rounding in the "
+                      "caches can do that; otherwise try --prompt-chunk 1, and report a bug.",
+                      verdict);
+      break;
+    }
+    inputs = std::move(results);
+  }
+  return verdict;
+}
+
+}  // namespace ingot

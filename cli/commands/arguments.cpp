@@ -1,0 +1,221 @@
+#include "cli/commands/arguments.h"
+
+#include <algorithm>
+#include <charconv>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "cli/driver/gpu.h"
+#include "ir/error.h"
+#include "runtime/host/files.h"
+#include "runtime/host/tensor_file.h"
+
+namespace ingot {
+namespace {
+
+constexpr size_t None = std::string::npos;
+
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc{} && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int64_t> parse_size(std::string_view text) {
+  return text.starts_with('-') ? std::nullopt : parse_number<int64_t>(text);
+}
+
+std::vector<std::string> split(const std::string& text, char separator) {
+  std::vector<std::string> pieces(1);
+  for (const char letter : text) {
+    if (letter == separator) {
+      pieces.emplace_back();
+    } else {
+      pieces.back() += letter;
+    }
+  }
+  return pieces;
+}
+
+std::optional<Shape> parse_sizes(const std::string& text) {
+  Shape shape;
+  if (text == "scalar") return shape;
+  for (const std::string& piece : split(text, 'x')) {
+    const std::optional<int64_t> size = parse_size(piece);
+    if (!size) return std::nullopt;
+    shape.push_back(*size);
+  }
+  return shape;
+}
+
+void parse_shape_list(const std::string& argument, std::map<std::string, Shape>& shapes) {
+  Shape* last = nullptr;
+  std::string unparsed;  // The start of a name that holds commas.
+  for (const std::string& piece : split(argument, ',')) {
+    if (const auto size = parse_size(piece); size && last != nullptr && unparsed.empty()) {
+      last->push_back(*size);
+      continue;
+    }
+    const size_t separator = piece.find_last_of("=:");
+    const auto shape = separator == None ? std::nullopt : parse_sizes(piece.substr(separator + 1));
+    if (!shape) {
+      unparsed += piece + ",";
+      continue;
+    }
+    std::string name = std::exchange(unparsed, "") + piece.substr(0, separator);
+    if (name.size() > 2 && name.starts_with('\'') && name.ends_with('\'')) {
+      name = name.substr(1, name.size() - 2);
+    }
+    if (shapes.contains(name)) throw InputError("--shape names '" + name + "' twice");
+    last = &(shapes[name] = *shape);
+  }
+  if (!unparsed.empty()) {
+    throw InputError("--shape " + argument + " is malformed; write it as NAME=1x3x224x224");
+  }
+}
+
+/// A file's tensor, in the type that the model declares.
+Tensor read_input(const std::string& path, const ValueInfo* declared) {
+  if (declared == nullptr || !declared->dtype) return to_tensor(rt::read_array(path));
+  rt::Array wanted{declared->name, *declared->dtype};
+  bool fixed = declared->shape.has_value();
+  for (const Dimension& dimension : declared->shape.value_or(std::vector<Dimension>{})) {
+    wanted.shape.push_back(dimension.size);
+    fixed = fixed && dimension.size >= 0;
+  }
+  rt::Array given = fixed ? rt::read_array_like(path, wanted) : rt::read_array(path);
+  wanted.shape = given.shape;  // The importer judges shapes.
+  return to_tensor(rt::conformed(std::move(given), wanted, path));
+}
+
+void add_constant(const std::string& argument, const ModelInfo& model, ImportOptions& options) {
+  // A name may hold '=' itself, so the longest one that fits wins.
+  size_t equals = argument.find('=');
+  const ValueInfo* declared = nullptr;
+  for (const ValueInfo& input : model.inputs) {
+    if (!argument.starts_with(input.name + "=") || input.name.size() < equals) continue;
+    equals = input.name.size();
+    declared = &input;
+  }
+  if (equals == None || equals + 1 == argument.size()) {
+    throw InputError("--const " + argument + " is malformed; write it as NAME=FILE or NAME=NUMBER");
+  }
+  const std::string name = argument.substr(0, equals);
+  const std::string value = argument.substr(equals + 1);
+  if (options.consts.contains(name)) throw InputError("--const names '" + name + "' twice");
+  if (value == "true" || value == "false") {
+    options.consts[name] = int64_t{value == "true" ? 1 : 0};
+  } else if (const auto integer = parse_number<int64_t>(value)) {
+    options.consts[name] = *integer;
+  } else if (const auto real = parse_number<double>(value)) {
+    options.consts[name] = *real;
+  } else {
+    options.consts[name] = read_input(value, declared);
+  }
+}
+
+void add_sample(const std::string& folder, const ModelInfo& model, ImportOptions& options) {
+  if (!rt::is_folder(folder)) throw InputError("--data " + folder + " is not a folder");
+  bool needed = false;
+  for (size_t i = 0; i < model.inputs.size(); ++i) {
+    needed = needed || !options.consts.contains(model.inputs[i].name);
+    const std::string path = rt::numbered_file(folder, "input", i);
+    if (!path.empty()) options.sample[i] = read_input(path, &model.inputs[i]);
+  }
+  if (needed && options.sample.empty()) {
+    throw InputError("--data " + folder + " has no input_0.pb or input_0.npy");
+  }
+}
+
+Precision precision_named(const std::string& name) {
+  for (const auto precision :
+       {Precision::Model, Precision::Tf32, Precision::Fp16, Precision::Bf16}) {
+    if (name == name_of(precision)) return precision;
+  }
+  throw InputError("unknown precision '" + name + "'; give --precision model, tf32, fp16 or bf16");
+}
+
+/// Detecting prints a notice, which one command should give once.
+Target machine_target() {
+  static const Target target = detect_target();
+  return target;
+}
+
+}  // namespace
+
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string& argument : arguments) parse_shape_list(argument, shapes);
+  return shapes;
+}
+
+std::vector<DimSizes> parse_dims(const std::vector<std::string>& arguments) {
+  std::vector<DimSizes> dims;
+  for (const std::string& argument : arguments) {
+    const size_t equals = argument.rfind('=');
+    DimSizes dim{argument.substr(0, equals), {}};
+    for (const std::string& piece : split(equals == None ? "" : argument.substr(equals + 1), ',')) {
+      const std::optional<int64_t> size = parse_size(piece);
+      if (!size) {
+        throw InputError("--dim " + argument + " is malformed; write it as NAME=N or NAME=N,N");
+      }
+      if (std::ranges::count(dim.sizes, *size) > 0) {
+        throw InputError("--dim " + argument + " lists a size twice");
+      }
+      dim.sizes.push_back(*size);
+    }
+    if (std::ranges::count(dims, dim.name, &DimSizes::name) > 0) {
+      throw InputError("--dim names '" + dim.name + "' twice; list its sizes as NAME=N,N");
+    }
+    dims.push_back(std::move(dim));
+  }
+  return dims;
+}
+
+ImportOptions import_options(const ModelArguments& arguments) {
+  ImportOptions options{parse_shapes(arguments.shapes)};
+  options.capacity = arguments.capacity;
+  for (const auto& [name, sizes] : parse_dims(arguments.dims)) options.dims[name] = sizes[0];
+  if (arguments.consts.empty() && arguments.data.empty()) return options;
+  const ModelInfo model = inspect_model(arguments.path);
+  for (const std::string& constant : arguments.consts) add_constant(constant, model, options);
+  if (!arguments.data.empty()) add_sample(arguments.data, model, options);
+  return options;
+}
+
+PipelineOptions pipeline_options(const ModelArguments& arguments) {
+  PipelineOptions options;
+  options.precision = precision_named(arguments.precision);
+  options.target = arguments.target == "auto" ? machine_target() : target_named(arguments.target);
+  options.keep_fp32 = arguments.keep_fp32;
+  options.optimize = arguments.optimization > 0;
+  options.cublaslt = arguments.cublaslt;
+  options.portable_kernels = arguments.portable_kernels;
+  if (options.cublaslt && !options.target.is_gpu()) {
+    throw InputError("--cublaslt needs a GPU target; add --target sm_90, for example");
+  }
+  if (arguments.dump_ir.empty()) return options;
+  rt::make_folder(arguments.dump_ir);
+  options.dump = [folder = arguments.dump_ir, number = std::make_shared<int>(0)](
+                     const std::string& pass, const std::string& text) {
+    rt::StagedFiles files;
+    files.write(rt::text("%s/%02d-%s.txt", folder.c_str(), (*number)++, pass.c_str()), text);
+    files.commit();
+  };
+  return options;
+}
+
+Tensor to_tensor(rt::Array array) {
+  Tensor tensor = Tensor::zeros(array.dtype, std::move(array.shape));
+  array.bytes.copy(reinterpret_cast<char*>(tensor.mutable_data()), tensor.byte_size());
+  return tensor;
+}
+
+rt::Array to_array(const Tensor& tensor, const std::string& name) {
+  const auto* bytes = reinterpret_cast<const char*>(tensor.data());
+  return {name, tensor.dtype, tensor.shape, std::string(bytes, bytes + tensor.byte_size())};
+}
+
+}  // namespace ingot

@@ -1,0 +1,13 @@
+// Looks for a --dim whose rows are independent, so that the program can take any size of it.
+#pragma once
+
+#include "cli/driver/variants.h"
+
+namespace ingot {
+
+/// Sets the row dimension and its axes, or else the obstacle. Throws InputError if --any-size names
+/// one that cannot be proved.
+void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const ImportOptions& options,
+                        const ModelArguments& arguments);
+
+}  // namespace ingot

@@ -1,0 +1,41 @@
+// From one ONNX file to a graph for each variant, and from those to one Bundle.
+#pragma once
+
+#include "cli/build/build.h"
+#include "cli/commands/commands.h"
+#include "cli/tuner/tuning_file.h"
+#include "ir/bundle.h"
+#include "passes/pipeline.h"
+
+namespace ingot {
+
+struct VariantGraph {
+  std::vector<DimValue> dims;
+  Graph graph;
+  /// If ModelGraphs has a row dimension: its axis in each input and each output, or -1.
+  std::vector<int> input_row_axes, output_row_axes;
+};
+
+struct ModelGraphs {
+  /// They have the same inputs and outputs, by name and type.
+  std::vector<VariantGraph> variants;
+  std::vector<StatePair> states;
+  Provenance provenance;
+  int64_t onnx_nodes = 0;
+  /// These are as in Bundle.
+  std::map<std::string, std::string> properties;
+  std::string row_dimension, row_obstacle;
+};
+
+/// Whether the flags ask for just one shape, and no state.
+bool is_plain(const ModelArguments& arguments);
+
+/// Imports the model once for each combination of the --dim values, with progress and notices.
+ModelGraphs import_variants(const ModelArguments& arguments);
+
+/// Is given each optimized graph, and returns the choices for its kernels.
+using Tuner = std::function<Choices(const Graph&, const PipelineOptions&)>;
+
+Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner& tuner = {});
+
+}  // namespace ingot
