@@ -5,7 +5,7 @@
 
 #include "cli/build/toolchain.h"
 #include "codegen/tree.h"
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 
 namespace ingot {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/commands/commands.h"
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 #include "passes/pipeline.h"
 #include "runtime/host/array.h"
 

@@ -4,8 +4,8 @@
 
 #include "cli/commands/arguments.h"
 #include "cli/driver/log.h"
-#include "frontend/model.h"
-#include "frontend/size_trace.h"
+#include "frontend/onnx/model.h"
+#include "frontend/sizes/size_trace.h"
 #include "ir/error.h"
 #include "passes/independent_rows.h"
 #include "runtime/host/text.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/driver/variants.h"
-#include "frontend/decoder.h"
+#include "frontend/decoder/decoder.h"
 
 namespace ingot {
 

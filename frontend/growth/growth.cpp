@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/growth/rules.h"
-#include "frontend/scope.h"
+#include "frontend/importer/scope.h"
 
 namespace ingot::frontend {
 namespace {

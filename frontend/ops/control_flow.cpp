@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "frontend/device_flow.h"
+#include "frontend/importer/device_flow.h"
 
 namespace ingot::frontend {
 namespace {

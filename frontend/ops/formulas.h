@@ -1,7 +1,7 @@
 // The vocabulary that the operator families share, so that each operator reads like its formula.
 #pragma once
 
-#include "frontend/operators.h"
+#include "frontend/importer/operators.h"
 
 namespace ingot::frontend {
 

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <random>
 
+#include "frontend/importer/scope.h"
 #include "frontend/ops/formulas.h"
-#include "frontend/scope.h"
 #include "ir/elements.h"
 
 namespace ingot::frontend {

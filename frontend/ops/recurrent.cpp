@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM. A long sequence is a loop on the device, over blocks of a few steps.
-#include "frontend/device_flow.h"
+#include "frontend/importer/device_flow.h"
 #include "frontend/ops/quantization.h"
 
 namespace ingot::frontend {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "frontend/scope.h"
+#include "frontend/importer/scope.h"
 
 namespace ingot::frontend {
 namespace {

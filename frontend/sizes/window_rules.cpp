@@ -1,7 +1,7 @@
 // Operators that run along an axis whose size depends on data, as in speech synthesis.
 #include <algorithm>
 
-#include "frontend/operators.h"
+#include "frontend/importer/operators.h"
 #include "frontend/ops/window.h"
 #include "frontend/sizes/rules.h"
 

@@ -9,9 +9,9 @@
 #include <fstream>
 #include <set>
 
-#include "frontend/import.h"
-#include "frontend/message.h"
-#include "frontend/stored_tensor.h"
+#include "frontend/importer/import.h"
+#include "frontend/importer/message.h"
+#include "frontend/onnx/stored_tensor.h"
 #include "ir/interpreter.h"
 #include "runtime/host/narrow.h"
 

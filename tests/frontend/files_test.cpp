@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 #include "ir/interpreter.h"
 
 namespace ingot {

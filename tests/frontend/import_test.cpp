@@ -1,5 +1,5 @@
 // Options, graph structure and the messages for models that are refused.
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 #include "ir/error.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {

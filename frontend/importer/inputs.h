@@ -4,7 +4,7 @@
 #include <map>
 #include <string_view>
 
-#include "frontend/model.h"
+#include "frontend/onnx/model.h"
 #include "ir/builder.h"
 
 namespace ingot::frontend {

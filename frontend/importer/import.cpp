@@ -1,10 +1,10 @@
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 
 #include <algorithm>
 
-#include "frontend/load.h"
-#include "frontend/operators.h"
-#include "frontend/scope.h"
+#include "frontend/importer/operators.h"
+#include "frontend/importer/scope.h"
+#include "frontend/onnx/load.h"
 #include "frontend/sizes/sized.h"
 
 namespace ingot {

@@ -1,5 +1,5 @@
-#include "frontend/import.h"
-#include "frontend/operators.h"
+#include "frontend/importer/import.h"
+#include "frontend/importer/operators.h"
 #include "frontend/sizes/rules.h"
 
 namespace ingot {

@@ -1,9 +1,9 @@
-#include "frontend/element_type.h"
+#include "frontend/onnx/element_type.h"
 
 #include <algorithm>
 #include <array>
 
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 #include "runtime/host/narrow.h"
 
 namespace ingot::frontend {

@@ -1,8 +1,8 @@
 // Decodes the tensors of an ONNX file.
 #pragma once
 
-#include "frontend/model.h"
-#include "frontend/model_files.h"
+#include "frontend/onnx/model.h"
+#include "frontend/onnx/model_files.h"
 
 namespace ingot::frontend {
 

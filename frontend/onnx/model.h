@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "frontend/element_type.h"
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
+#include "frontend/onnx/element_type.h"
 
 namespace onnx {
 class AttributeProto;

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 
 namespace ingot {
 

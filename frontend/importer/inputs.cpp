@@ -1,10 +1,10 @@
-#include "frontend/inputs.h"
+#include "frontend/importer/inputs.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 #include "ir/interpreter.h"
 
 namespace ingot::frontend {

@@ -1,8 +1,8 @@
-#include "frontend/call.h"
+#include "frontend/importer/call.h"
 
 #include <algorithm>
 
-#include "frontend/scope.h"
+#include "frontend/importer/scope.h"
 #include "frontend/sizes/scalars.h"
 
 namespace ingot::frontend {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "frontend/import.h"
+#include "frontend/importer/import.h"
 
 namespace ingot {
 

@@ -1,10 +1,10 @@
-#include "frontend/decoder.h"
+#include "frontend/decoder/decoder.h"
 
 #include <algorithm>
 
 #include "frontend/growth/growth.h"
 #include "frontend/growth/one_row.h"
-#include "frontend/scope.h"
+#include "frontend/importer/scope.h"
 
 namespace ingot {
 namespace frontend {

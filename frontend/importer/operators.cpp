@@ -1,4 +1,4 @@
-#include "frontend/operators.h"
+#include "frontend/importer/operators.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "frontend/device_flow.h"
+#include "frontend/importer/device_flow.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "frontend/model_files.h"
+#include "frontend/onnx/model_files.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -14,7 +14,7 @@
 #include <fstream>
 #include <vector>
 
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 
 namespace ingot::frontend {
 namespace {

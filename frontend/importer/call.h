@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "frontend/message.h"
-#include "frontend/model.h"
+#include "frontend/importer/message.h"
+#include "frontend/onnx/model.h"
 #include "ir/builder.h"
 
 namespace ingot::frontend {

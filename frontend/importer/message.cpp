@@ -1,4 +1,4 @@
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 
 #include <algorithm>
 #include <cctype>

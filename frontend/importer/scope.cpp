@@ -1,11 +1,11 @@
-#include "frontend/scope.h"
+#include "frontend/importer/scope.h"
 
 #include <algorithm>
 
-#include "frontend/load.h"
-#include "frontend/operators.h"
+#include "frontend/importer/operators.h"
+#include "frontend/onnx/load.h"
+#include "frontend/onnx/stored_tensor.h"
 #include "frontend/sizes/rules.h"
-#include "frontend/stored_tensor.h"
 
 namespace ingot::frontend {
 namespace {

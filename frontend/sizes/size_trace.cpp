@@ -1,10 +1,10 @@
-#include "frontend/size_trace.h"
+#include "frontend/sizes/size_trace.h"
 
 #include <algorithm>
 #include <cmath>
 #include <set>
 
-#include "frontend/scope.h"
+#include "frontend/importer/scope.h"
 
 namespace ingot {
 namespace frontend {

@@ -1,4 +1,4 @@
-#include "frontend/stored_tensor.h"
+#include "frontend/onnx/stored_tensor.h"
 
 #include <onnx/onnx_pb.h>
 
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 #include "runtime/host/narrow.h"
 
 namespace ingot::frontend {

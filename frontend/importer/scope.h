@@ -3,10 +3,10 @@
 
 #include <unordered_map>
 
-#include "frontend/call.h"
-#include "frontend/inputs.h"
-#include "frontend/model_files.h"
-#include "frontend/node_order.h"
+#include "frontend/importer/call.h"
+#include "frontend/importer/inputs.h"
+#include "frontend/importer/node_order.h"
+#include "frontend/onnx/model_files.h"
 
 namespace ingot::frontend {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "frontend/call.h"
+#include "frontend/importer/call.h"
 
 namespace ingot::frontend {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "frontend/model.h"
+#include "frontend/onnx/model.h"
 
 namespace ingot::frontend {
 

@@ -1,11 +1,11 @@
-#include "frontend/node_order.h"
+#include "frontend/importer/node_order.h"
 
 #include <queue>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 
 namespace ingot::frontend {
 namespace {

@@ -1,6 +1,6 @@
-#include "frontend/import.h"
-#include "frontend/load.h"
-#include "frontend/operators.h"
+#include "frontend/importer/import.h"
+#include "frontend/importer/operators.h"
+#include "frontend/onnx/load.h"
 
 namespace ingot {
 namespace {

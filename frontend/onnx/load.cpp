@@ -1,4 +1,4 @@
-#include "frontend/load.h"
+#include "frontend/onnx/load.h"
 
 #include <onnx/defs/parser.h>
 #include <onnx/defs/schema.h>
@@ -10,7 +10,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "frontend/message.h"
+#include "frontend/importer/message.h"
 
 namespace ingot::frontend {
 namespace {

@@ -1,7 +1,7 @@
 // The order in which to import a graph's nodes, which a file need not have sorted.
 #pragma once
 
-#include "frontend/model.h"
+#include "frontend/onnx/model.h"
 
 namespace ingot::frontend {
 
