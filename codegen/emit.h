@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/bundle.h"
+#include "ir/program/bundle.h"
 
 namespace ingot {
 

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "codegen/spelling.h"
-#include "ir/canonical.h"
+#include "ir/graph/canonical.h"
 
 namespace ingot {
 namespace {

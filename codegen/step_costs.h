@@ -1,7 +1,7 @@
 // What a profile needs to set a step beside its roofline.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 
 namespace ingot {
 

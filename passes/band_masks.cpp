@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/affine.h"
-#include "ir/interpreter.h"
+#include "ir/index/affine.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 

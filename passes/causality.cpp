@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "ir/prover.h"
-#include "ir/text.h"
+#include "ir/graph/prover.h"
+#include "ir/graph/text.h"
 #include "passes/fusion/visible_keys.h"
 #include "passes/graph_passes.h"
 

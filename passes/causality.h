@@ -2,7 +2,7 @@
 // a prompt be cut into chunks, and the last chunk padded.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace ingot {
 

@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "ir/error.h"
-#include "ir/interpreter.h"
-#include "ir/text.h"
+#include "ir/graph/text.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 #include "passes/quantized.h"

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "ir/affine.h"
-#include "ir/elements.h"
-#include "ir/interpreter.h"
+#include "ir/graph/elements.h"
+#include "ir/index/affine.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 

@@ -1,7 +1,7 @@
 // The passes from Graph to Graph. optimize_graph.cpp says in which order they run.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "passes/precision.h"
 
 namespace ingot {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <map>
 
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 #include "passes/index_values.h"
 
 namespace ingot {

@@ -1,7 +1,7 @@
 // Proves that a graph computes each row of a dimension from that row alone, and all in one way.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace ingot {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 
 namespace ingot {
 namespace {

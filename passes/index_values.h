@@ -1,7 +1,7 @@
 // Reads integer arithmetic on positions back as an Index.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace ingot {
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "ir/affine.h"
-#include "ir/interpreter.h"
+#include "ir/index/affine.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 #include "passes/quantized.h"
 

@@ -2,9 +2,9 @@
 // of the result knows where it comes from, so it runs in parallel and fuses.
 #include <algorithm>
 
-#include "ir/affine.h"
-#include "ir/builder.h"
-#include "ir/interpreter.h"
+#include "ir/graph/builder.h"
+#include "ir/index/affine.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 
 namespace ingot {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "ir/text.h"
+#include "ir/graph/text.h"
 #include "passes/precision.h"
 
 namespace ingot {

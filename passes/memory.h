@@ -1,7 +1,7 @@
 // Passes over a Program: what need not be stored, and where the rest goes.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 
 namespace ingot {
 

@@ -3,7 +3,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 #include "passes/quantized.h"

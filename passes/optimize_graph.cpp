@@ -1,5 +1,5 @@
-#include "ir/loop.h"
-#include "ir/text.h"
+#include "ir/graph/loop.h"
+#include "ir/graph/text.h"
 #include "passes/graph_passes.h"
 #include "passes/pipeline.h"
 #include "passes/state_updates.h"

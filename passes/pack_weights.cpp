@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/affine.h"
-#include "ir/bit_packing.h"
+#include "ir/graph/bit_packing.h"
+#include "ir/index/affine.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 #include "passes/quantized.h"

@@ -2,7 +2,7 @@
 // copies cost less than writing the scores to memory.
 #include <map>
 
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 #include "passes/fusion/attention.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"

@@ -1,6 +1,6 @@
 #include "passes/patterns.h"
 
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace ingot {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 
 namespace ingot {
 

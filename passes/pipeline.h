@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
-#include "ir/program.h"
-#include "ir/target.h"
+#include "ir/graph/graph.h"
+#include "ir/program/program.h"
+#include "ir/program/target.h"
 
 namespace ingot {
 

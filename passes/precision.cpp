@@ -8,10 +8,10 @@
 #include <sstream>
 #include <unordered_map>
 
-#include "ir/elements.h"
 #include "ir/error.h"
-#include "ir/interpreter.h"
-#include "ir/text.h"
+#include "ir/graph/elements.h"
+#include "ir/graph/text.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/patterns.h"
 
 namespace ingot {

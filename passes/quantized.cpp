@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/affine.h"
-#include "ir/bit_packing.h"
-#include "ir/elements.h"
-#include "ir/interpreter.h"
+#include "ir/graph/bit_packing.h"
+#include "ir/graph/elements.h"
+#include "ir/index/affine.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/patterns.h"
 
 namespace ingot {

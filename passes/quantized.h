@@ -7,7 +7,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 
 namespace ingot {
 

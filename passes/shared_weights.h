@@ -5,7 +5,7 @@
 #include <optional>
 #include <tuple>
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 
 namespace ingot {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 #include "passes/graph_passes.h"
 
 namespace ingot {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/affine.h"
 #include "ir/error.h"
-#include "ir/text.h"
+#include "ir/graph/text.h"
+#include "ir/index/affine.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 

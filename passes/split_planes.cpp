@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 #include "passes/graph_passes.h"
 #include "passes/patterns.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/builder.h"
-#include "ir/canonical.h"
+#include "ir/graph/builder.h"
+#include "ir/graph/canonical.h"
 #include "passes/fusion/attention.h"
 #include "passes/graph_passes.h"
 

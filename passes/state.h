@@ -1,7 +1,7 @@
 // State: a value that a run reads, and replaces for the next.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 #include "passes/pipeline.h"
 
 namespace ingot {

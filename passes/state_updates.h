@@ -1,7 +1,7 @@
 // Keeps the Scatters that update a state in the form that can be done in place.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 #include "passes/precision.h"
 
 namespace ingot {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/target.h"
+#include "ir/program/target.h"
 
 namespace ingot {
 

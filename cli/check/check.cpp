@@ -12,7 +12,7 @@
 #include "cli/commands/verdict.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 #include "runtime/host/tensor_file.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands/verdict.h"
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace ingot {
 

@@ -7,7 +7,7 @@
 #include "cli/commands/arguments.h"
 #include "cli/driver/decoder_variants.h"
 #include "cli/driver/log.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "runtime/host/files.h"
 
 namespace ingot {

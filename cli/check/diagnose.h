@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
-#include "ir/target.h"
+#include "ir/graph/graph.h"
+#include "ir/program/target.h"
 #include "runtime/host/compare.h"
 
 namespace ingot {

@@ -7,7 +7,7 @@
 #include "cli/commands/arguments.h"
 #include "cli/driver/log.h"
 #include "cli/driver/variants.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "runtime/host/files.h"
 #include "runtime/host/tensor_file.h"
 

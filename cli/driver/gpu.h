@@ -1,7 +1,7 @@
 // --target auto.
 #pragma once
 
-#include "ir/target.h"
+#include "ir/program/target.h"
 
 namespace ingot {
 

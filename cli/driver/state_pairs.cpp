@@ -5,7 +5,7 @@
 
 #include "cli/commands/arguments.h"
 #include "ir/error.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "runtime/host/tensor_file.h"
 #include "runtime/host/text.h"
 

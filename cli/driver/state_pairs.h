@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands/commands.h"
-#include "ir/program.h"
+#include "ir/program/program.h"
 
 namespace ingot {
 

@@ -4,7 +4,7 @@
 #include "cli/build/build.h"
 #include "cli/commands/commands.h"
 #include "cli/tuner/tuning_file.h"
-#include "ir/bundle.h"
+#include "ir/program/bundle.h"
 #include "passes/pipeline.h"
 
 namespace ingot {

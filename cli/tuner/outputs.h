@@ -1,7 +1,7 @@
 // Whether two programs that differ only in their kernels' configurations agree.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 #include "runtime/host/array.h"
 
 namespace ingot {

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 
 namespace ingot {
 

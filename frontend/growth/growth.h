@@ -9,7 +9,7 @@
 #include <map>
 
 #include "frontend/ops/formulas.h"
-#include "ir/prover.h"
+#include "ir/graph/prover.h"
 
 namespace ingot::frontend {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 
 namespace ingot::frontend {
 namespace {

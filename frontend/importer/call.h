@@ -7,7 +7,7 @@
 
 #include "frontend/importer/message.h"
 #include "frontend/onnx/model.h"
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 
 namespace ingot::frontend {
 

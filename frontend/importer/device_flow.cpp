@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/loop.h"
+#include "ir/graph/loop.h"
 
 namespace ingot::frontend {
 namespace {

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 namespace ingot {
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "frontend/importer/message.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace ingot::frontend {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "frontend/onnx/model.h"
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 
 namespace ingot::frontend {
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "ir/error.h"
-#include "ir/tensor.h"
+#include "ir/graph/tensor.h"
 
 namespace ingot::frontend {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "ir/tensor.h"
+#include "ir/graph/tensor.h"
 
 namespace ingot::frontend {
 

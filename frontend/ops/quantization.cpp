@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/bit_packing.h"
+#include "ir/graph/bit_packing.h"
 
 namespace ingot::frontend {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "frontend/importer/scope.h"
 #include "frontend/ops/formulas.h"
-#include "ir/elements.h"
+#include "ir/graph/elements.h"
 
 namespace ingot::frontend {
 namespace {

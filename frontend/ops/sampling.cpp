@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "frontend/ops/window.h"
-#include "ir/loop.h"
+#include "ir/graph/loop.h"
 
 namespace ingot::frontend {
 namespace {

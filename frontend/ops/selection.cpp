@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "frontend/sizes/sized.h"
-#include "ir/loop.h"
+#include "ir/graph/loop.h"
 
 namespace ingot::frontend {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace ingot::frontend {
 namespace {

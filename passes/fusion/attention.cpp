@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "ir/prover.h"
+#include "ir/graph/prover.h"
 
 namespace ingot {
 namespace {

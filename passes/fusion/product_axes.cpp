@@ -1,4 +1,4 @@
-#include "ir/affine.h"
+#include "ir/index/affine.h"
 #include "passes/fusion/plan.h"
 
 namespace ingot {

@@ -5,7 +5,7 @@
 #include <functional>
 #include <utility>
 
-#include "ir/prover.h"
+#include "ir/graph/prover.h"
 
 namespace ingot {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/prover.h"
+#include "ir/graph/prover.h"
 #include "passes/fusion/visible_keys.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"

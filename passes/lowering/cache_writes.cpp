@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/prover.h"
+#include "ir/graph/prover.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/templates.h"

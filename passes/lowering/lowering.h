@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 #include "passes/fusion/plan.h"
 
 namespace ingot {

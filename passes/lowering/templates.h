@@ -1,7 +1,7 @@
 // Picks each kernel's template and configuration from its sizes alone, so compiling needs no GPU.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/program/program.h"
 #include "passes/pipeline.h"
 
 namespace ingot {

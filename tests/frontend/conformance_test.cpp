@@ -12,7 +12,7 @@
 #include "frontend/importer/import.h"
 #include "frontend/importer/message.h"
 #include "frontend/onnx/stored_tensor.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 #include "runtime/host/narrow.h"
 
 namespace ingot::frontend {

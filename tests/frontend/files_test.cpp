@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "frontend/importer/import.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace ingot {
 namespace {

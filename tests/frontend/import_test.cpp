@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "ir/error.h"
-#include "ir/interpreter.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace ingot {
 namespace {

@@ -1,12 +1,12 @@
-#include "ir/builder.h"
+#include "ir/graph/builder.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 
 #include "ir/error.h"
-#include "ir/interpreter.h"
-#include "ir/target.h"
+#include "ir/interpreter/interpreter.h"
+#include "ir/program/target.h"
 
 namespace ingot {
 namespace {

@@ -1,12 +1,12 @@
-#include "ir/prover.h"
+#include "ir/graph/prover.h"
 
 #include <algorithm>
 #include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <random>
 
-#include "ir/builder.h"
-#include "ir/inequalities.h"
+#include "ir/graph/builder.h"
+#include "ir/index/inequalities.h"
 
 namespace ingot {
 namespace {

@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "ir/tensor.h"
+#include "ir/graph/tensor.h"
 
 namespace ingot::testing {
 

@@ -1,4 +1,4 @@
-#include "ir/text.h"
+#include "ir/graph/text.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>

@@ -2,9 +2,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <numeric>
 
-#include "ir/builder.h"
-#include "ir/interpreter.h"
-#include "ir/text.h"
+#include "ir/graph/builder.h"
+#include "ir/graph/text.h"
+#include "ir/interpreter/interpreter.h"
 #include "tests/ir/random.h"
 
 namespace ingot {

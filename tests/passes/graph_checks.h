@@ -5,9 +5,9 @@
 #include <cmath>
 #include <functional>
 
-#include "ir/builder.h"
-#include "ir/interpreter.h"
-#include "ir/text.h"
+#include "ir/graph/builder.h"
+#include "ir/graph/text.h"
+#include "ir/interpreter/interpreter.h"
 #include "passes/graph_passes.h"
 #include "passes/pipeline.h"
 #include "tests/ir/random.h"

@@ -1,0 +1,240 @@
+// The builder's store of nodes: sharing, evaluation and rewriting.
+#include "ir/graph/builder.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+#include <unordered_map>
+
+#include "ir/error.h"
+#include "ir/graph/canonical.h"
+#include "ir/interpreter/interpreter.h"
+
+namespace ingot {
+namespace {
+
+/// Larger constants are told apart by address, so that no weight is read just to be compared.
+constexpr size_t kComparedBytes = 4096;
+
+struct Hasher {
+  size_t hash = 0;
+
+  void add(size_t word) { hash = (hash ^ word ^ hash >> 29) * 0x9E3779B97F4A7C15U; }
+  void add_index(const Index& index) {
+    add(index.constant());
+    for (const Index::Term& term : index.terms()) {
+      add(term.coefficient);
+      add(term.atom->number);
+      if (term.atom->kind == Atom::Kind::Variable)
+        add(term.atom->id);
+      else
+        add_index(term.atom->dividend);
+    }
+  }
+};
+
+size_t hash_of(const Node& node) {
+  Hasher hasher;
+  hasher.add(static_cast<size_t>(node.op) << 16 | static_cast<size_t>(node.dtype) << 8 |
+             static_cast<size_t>(node.scalar));
+  for (const int64_t size : node.shape) hasher.add(size);
+  for (const NodeId input : node.inputs) hasher.add(input);
+  for (const IndexMap& map : node.maps) {
+    for (const Index& coordinate : map.coords) hasher.add_index(coordinate);
+    for (const Guard& guard : map.guards) hasher.add(guard.low * 31 + guard.high);
+  }
+  if (node.op == Op::Input) hasher.add(std::hash<std::string>{}(node.origin));
+  if (node.op == Op::Constant) {
+    const auto* bytes = reinterpret_cast<const char*>(node.value.data());
+    const size_t size = node.value.byte_size();
+    hasher.add(size <= kComparedBytes ? std::hash<std::string_view>{}({bytes, size})
+                                      : std::hash<const char*>{}(bytes));
+  }
+  return hasher.hash;
+}
+
+bool same_node(const Node& a, const Node& b) {
+  if (a.op != b.op || a.dtype != b.dtype || a.shape != b.shape) return false;
+  if (a.op == Op::Input) return a.origin == b.origin && a.axis == b.axis;
+  if (a.op == Op::Constant) {
+    const size_t size = a.value.byte_size();
+    return size == 0 || a.value.data() == b.value.data() ||
+           (size <= kComparedBytes && std::memcmp(a.value.data(), b.value.data(), size) == 0);
+  }
+  return a.inputs == b.inputs && a.scalar == b.scalar && a.maps == b.maps && a.fill == b.fill &&
+         a.reduced == b.reduced && a.axis == b.axis && a.indexed_axes == b.indexed_axes &&
+         a.complaint == b.complaint && a.body == b.body;
+}
+
+}  // namespace
+
+struct Builder::State {
+  std::deque<Node> nodes;
+  std::vector<bool> depends_on_input;
+  std::unordered_multimap<size_t, NodeId> by_hash;
+  std::unordered_map<NodeId, Tensor> values;
+  std::vector<GraphInput> inputs;
+  std::vector<GraphOutput> outputs;
+  std::string origin;
+  int64_t evaluation_limit = INT64_MAX;
+};
+
+Builder::Builder() : state_(std::make_unique<State>()) {}
+Builder::~Builder() = default;
+
+const Node& Value::node() const {
+  if (builder == nullptr) throw InputError("a required operand is missing");
+  return builder->node(id);
+}
+
+int64_t Value::dim(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
+
+const Node& Builder::node(NodeId id) const { return state_->nodes.at(id); }
+
+void Builder::set_origin(std::string origin) { state_->origin = std::move(origin); }
+
+Value Builder::add(Node node) {
+  if (const std::optional<Value> simpler = canonicalize(*this, node)) return *simpler;
+  const size_t hash = hash_of(node);
+  for (auto [entry, end] = state_->by_hash.equal_range(hash); entry != end; ++entry) {
+    if (same_node(state_->nodes[entry->second], node)) return {this, entry->second};
+  }
+  bool depends_on_input = node.op == Op::Input || node.op == Op::Loop;
+  for (const NodeId input : node.inputs) depends_on_input |= state_->depends_on_input[input];
+  if (node.origin.empty() && node.op != Op::Input) node.origin = state_->origin;
+  const auto id = static_cast<NodeId>(state_->nodes.size());
+  state_->nodes.push_back(std::move(node));
+  state_->depends_on_input.push_back(depends_on_input);
+  state_->by_hash.emplace(hash, id);
+  return {this, id};
+}
+
+Value Builder::input(const std::string& name, DType dtype, Shape shape) {
+  Node node;
+  node.dtype = dtype;
+  node.shape = std::move(shape);
+  node.origin = name;
+  const size_t known = state_->nodes.size();
+  const Value value = add(std::move(node));
+  if (state_->nodes.size() == known) throw InputError("two inputs are named '" + name + "'");
+  state_->inputs.push_back({name, value.id, std::nullopt});
+  return value;
+}
+
+Value Builder::frozen_input(const std::string& name, Tensor value) {
+  state_->inputs.push_back({name, -1, value});
+  return constant(std::move(value));
+}
+
+void Builder::output(const std::string& name, Value value, int shape_of) {
+  state_->outputs.push_back({name, value.id, shape_of});
+}
+
+Value Builder::check(Value condition, std::string complaint) {
+  const std::optional<Tensor> known = evaluate(condition);
+  if (known && known->at(0).integer == 0) throw InputError("it " + complaint);
+  if (known) return full({}, Scalar::of(DType::I64, 0));
+  Node node = make_node(Op::Check, DType::I64, {}, {reshape(condition, {}).id});
+  node.complaint = std::move(complaint);
+  return add(std::move(node));
+}
+
+Builder::Enclosure::Enclosure(Builder& builder)
+    : builder_(builder), first_(static_cast<NodeId>(builder.state_->nodes.size())) {}
+
+Builder::Enclosure::~Enclosure() {
+  State& state = *builder_.state_;
+  for (NodeId id = first_; id < std::ssize(state.nodes); ++id) {
+    const auto [begin, end] = state.by_hash.equal_range(hash_of(state.nodes[id]));
+    const auto entry = std::find_if(begin, end, [&](const auto& e) { return e.second == id; });
+    if (entry != end) state.by_hash.erase(entry);
+  }
+}
+
+Value Builder::Enclosure::placeholder(DType dtype, Shape shape) const {
+  Node node = make_node(Op::Input, dtype, std::move(shape), {});
+  node.axis = static_cast<int>(builder_.state_->nodes.size());  // Unlike any other Input.
+  return builder_.add(std::move(node));
+}
+
+bool Builder::Enclosure::comes_from_outside(NodeId id) const {
+  return id < first_ && builder_.state_->depends_on_input[id];
+}
+
+Graph Builder::finish() {
+  const std::deque<Node>& nodes = state_->nodes;
+  std::vector<bool> live(nodes.size());
+  for (const GraphOutput& output : state_->outputs) live[output.node] = true;
+  for (const GraphInput& input : state_->inputs) {
+    if (!input.frozen) live[input.node] = true;
+  }
+  for (size_t id = nodes.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (const NodeId input : nodes[id].inputs) live[input] = true;
+  }
+
+  Graph graph{{}, state_->inputs, state_->outputs};
+  std::vector<NodeId> new_ids(nodes.size(), -1);
+  for (size_t id = 0; id < nodes.size(); ++id) {
+    if (!live[id]) continue;
+    new_ids[id] = graph.size();
+    for (NodeId& input : graph.nodes.emplace_back(nodes[id]).inputs) input = new_ids[input];
+  }
+  for (GraphInput& input : graph.inputs) {
+    if (!input.frozen) input.node = new_ids[input.node];
+  }
+  for (GraphOutput& output : graph.outputs) output.node = new_ids[output.node];
+  return graph;
+}
+
+std::optional<Tensor> Builder::evaluate(Value value) {
+  if (value.node().op == Op::Constant) return value.node().value;
+  if (state_->depends_on_input[value.id]) return std::nullopt;
+  std::unordered_map<NodeId, Tensor>& values = state_->values;
+  for (std::vector<NodeId> pending{value.id}; !pending.empty();) {
+    const NodeId id = pending.back();
+    if (values.contains(id)) {
+      pending.pop_back();
+      continue;
+    }
+    if (node(id).op != Op::Constant && node(id).count() >= state_->evaluation_limit) return {};
+    std::vector<Tensor> operands;
+    for (const NodeId input : node(id).inputs) {
+      if (const auto known = values.find(input); known != values.end())
+        operands.push_back(known->second);
+      else
+        pending.push_back(input);
+    }
+    if (pending.back() == id) values.emplace(id, evaluate_node(node(id), operands));
+  }
+  return values.at(value.id);
+}
+
+void Builder::limit_evaluation(int64_t count) { state_->evaluation_limit = count; }
+
+Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+  Builder builder;
+  std::vector<std::string> input_names(graph.nodes.size());
+  for (const GraphInput& input : graph.inputs) {
+    if (input.frozen) {
+      builder.frozen_input(input.name, *input.frozen);
+    } else {
+      builder.input(input.name, graph[input.node].dtype, graph[input.node].shape);
+      input_names[input.node] = input.name;
+    }
+  }
+  std::vector<NodeId> new_ids(graph.nodes.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    if (node.op == Op::Input) node.origin = input_names[id];
+    for (NodeId& input : node.inputs) input = new_ids[input];
+    builder.set_origin(node.origin);
+    const std::optional<Value> replacement = rule(builder, id, node);
+    new_ids[id] = replacement ? replacement->id : builder.add(std::move(node)).id;
+  }
+  for (const GraphOutput& output : graph.outputs)
+    builder.output(output.name, {&builder, new_ids[output.node]}, output.shape_of);
+  return builder.finish();
+}
+
+}  // namespace ingot

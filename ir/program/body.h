@@ -1,0 +1,78 @@
+// What a kernel computes at one point of its iteration space: straight-line scalar code.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph/graph.h"
+
+namespace ingot {
+
+using BufferId = int;
+using ValueId = int;
+
+/// The variables of a Body. A point is a packet: kLane runs over its elements.
+constexpr int kBatch = 0, kRow = 1, kColumn = 2, kLane = 3, kBodyVariables = 4;
+
+/// An element of a buffer: at `offset`, plus each run-time value times its stride.
+struct Place {
+  BufferId buffer = -1;
+  Index offset;
+  std::vector<ValueId> indices;
+  std::vector<int64_t> strides;
+};
+
+/// Values of 16-bit float types are held in float32, and rounded only by a Cast or a store.
+struct Instruction {
+  enum class Kind : uint8_t {
+    Literal,     ///< `literal`
+    Position,    ///< guard.index
+    Test,        ///< Whether `guard` holds.
+    Argument,    ///< The template's sum number `number`.
+    Load,        ///< `place`; zero unless the operand, if there is one, is true.
+    Apply,       ///< `op` of the operands.
+    CheckIndex,  ///< The first operand, wrapped into [0, guard.high), or fault site `number`.
+    Reduce,      ///< `op` over all columns of the operand.
+    Running,     ///< `op` over the columns so far.
+  };
+
+  Kind kind = Kind::Literal;
+  DType dtype = DType::F32;
+  ScalarOp op = ScalarOp::Cast;
+  std::vector<ValueId> operands;
+  Scalar literal;
+  Guard guard{};
+  Place place;
+  int number = 0;
+  /// For a Load of a buffer that this body also stores: it must not leave its loop.
+  bool is_volatile = false;
+
+  /// The operands and the place's indices.
+  std::vector<ValueId> dependencies() const {
+    std::vector<ValueId> all = operands;
+    all.insert(all.end(), place.indices.begin(), place.indices.end());
+    return all;
+  }
+};
+
+struct Store {
+  Place place;
+  ValueId value = -1;
+  /// In a row kernel: once for each column, not once for the row.
+  bool per_column = false;
+};
+
+struct Body {
+  int lanes = 1;
+  std::vector<Instruction> code;
+  std::vector<Store> stores;
+  ValueId result = -1;
+
+  /// Which instructions the stores and the result need.
+  std::vector<bool> live() const;
+  /// Whether each instruction differs between lanes. Reductions do if lanes lie `across_rows`.
+  std::vector<bool> varying(bool across_rows) const;
+  /// Whether the lanes of `place` are one aligned packet, given that its indices do not vary.
+  bool is_packet(const Place& place) const;
+};
+
+}  // namespace ingot

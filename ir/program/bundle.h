@@ -1,0 +1,58 @@
+// What one executable holds: a Program for each variant, over one arena and one file of weights.
+#pragma once
+
+#include <map>
+
+#include "ir/program/program.h"
+
+namespace ingot {
+
+struct DimValue {
+  std::string name;
+  int64_t size = 0;
+
+  bool operator==(const DimValue&) const = default;
+};
+
+/// "batch=8 sequence=64".
+std::string to_string(const std::vector<DimValue>& dims);
+
+struct Variant {
+  std::vector<DimValue> dims;
+  Program program;
+};
+
+/// The one buffer of all variants in which a state has this shape.
+struct SharedState {
+  Port port;  ///< Its input, in the first of them.
+  std::string output;
+  size_t offset = 0;
+  int64_t initial = -1;  ///< Its first value's offset in the weights, or -1 for zeros.
+  bool internal = false;
+};
+
+struct Bundle {
+  /// Moves the programs' buffers so that state is shared, and the rest of their arenas overlap.
+  /// Their weights must already have their places in the one file.
+  explicit Bundle(std::vector<Variant> programs);
+  Bundle(Program only);  // NOLINT(google-explicit-constructor)
+
+  std::vector<Variant> variants;
+  std::vector<SharedState> states;
+  std::vector<std::string> fault_sites;
+  size_t weight_bytes = 0, arena_bytes = 0;
+  /// Facts for the runtime and for --info.
+  std::map<std::string, std::string> properties;
+  /// The dimension along whose Port::row_axis rows are proved independent; or why there is none.
+  std::string row_dimension, row_obstacle;
+
+  const Target& target() const { return variants[0].program.target; }
+  bool uses_cublaslt() const;
+  size_t step_count() const;
+  /// A position in `states`, or -1.
+  int state_of(const Program& program, const Port& port) const;
+  /// The first variant that differs from this one in the row dimension alone.
+  size_t family_of(const Variant& variant) const;
+};
+
+}  // namespace ingot

@@ -1,0 +1,215 @@
+// A compiled model: buffers, and the kernels that fill them in order.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "ir/program/body.h"
+#include "ir/program/target.h"
+#include "runtime/operand.h"
+
+namespace ingot {
+
+/// A constant as a kernel wants it. The bytes are made only when the weights are written.
+struct Packing {
+  Tensor source;
+  Shape shape;
+  IndexMap map;  ///< Zero where a guard fails.
+};
+
+struct Buffer {
+  enum class Kind : uint8_t { Unused, Interface, Temporary, Weight, State };
+
+  Kind kind = Kind::Temporary;
+  DType dtype = DType::F32;
+  int64_t count = 0;
+  size_t offset = 0;  ///< In the arena, or in the weights.
+  /// A weight's contents: `run` elements from each packing in turn, if there are several.
+  std::vector<Packing> packings;
+  int64_t run = 0;
+
+  size_t bytes() const { return static_cast<size_t>(count) * size_of(dtype); }
+  /// What it takes up, with its alignment.
+  size_t footprint() const;
+  /// Packs a weight, and hands over its bytes piece by piece.
+  void pack(const std::function<void(const std::byte*, size_t)>& take) const;
+};
+
+/// kRow counts packets.
+struct PointwiseKernel {
+  int64_t packets = 0;
+  Body body;
+};
+
+/// A team of threads for each kRow, looping over kColumn. Both count packets or elements,
+/// depending on which way the lanes lie.
+struct RowsKernel {
+  int64_t rows = 0, columns = 0;
+  bool across_rows = false;
+  int team = 1;
+  Body body;
+};
+
+/// body.result is the key at (kRow, kColumn).
+struct SortKernel {
+  int64_t rows = 0, columns = 0;
+  bool descending = false;
+  Body body;
+  BufferId positions = -1;
+};
+
+/// body.result is the term at (kRow, kColumn). See "Scans, scatters and suppression" in
+/// docs/kernels.md, for this and the next two.
+struct ScanKernel {
+  int64_t rows = 0, columns = 0;
+  Body body;
+  BufferId totals = -1;
+};
+
+/// Updates of one row collide only if their targets are equal.
+struct ScatterKernel {
+  int64_t rows = 0, columns = 0;
+  Body target, update;
+};
+
+/// In `box`, kBatch counts a box's numbers.
+struct SuppressKernel {
+  int64_t rows = 0, columns = 0, capacity = 0;
+  Body score, box, threshold, most;
+  BufferId positions = -1, workspace = -1;
+};
+
+using OperandLayout = std::variant<rt::GatheredOperand, rt::MatrixOperand, rt::ImageOperand,
+                                   rt::HeadsOperand, rt::PackedOperand>;
+
+/// A matrix at (kBatch, kRow, kColumn). Unless `computed`, body.result is a Load of a packet.
+struct Operand {
+  Body body;
+  bool computed = false;
+  OperandLayout layout;
+  int64_t base = 0;  ///< Where `layout` starts in the buffer.
+};
+
+/// See "Products" in docs/kernels.md.
+struct ProductKernel {
+  DType element = DType::F16;
+  int64_t batch = 1, m = 0, n = 0, k = 0, columns = 0;
+  int parts = 1;
+  bool constant_b = false;
+  Operand a, b;
+  int team = 0;  ///< The threads that stage a computed A.
+  Body epilogue;
+};
+
+/// A product by cuBLASLt. The bodies each hold one Load or Store, of the first element.
+struct LibraryKernel {
+  DType element = DType::F16;
+  int64_t batch = 1, m = 0, n = 0, k = 0;
+  Operand a, b;
+  std::optional<Operand> bias;
+  bool relu = false;
+  bool tf32 = false;
+  BufferId result = -1, workspace = -1;
+};
+
+/// See "Attention" in docs/kernels.md.
+struct AttentionKernel {
+  DType element = DType::F16;
+  int64_t batch = 1, queries = 0, keys = 0, depth = 0, value_depth = 0;
+  int64_t band_low = 0, band_high = 0;
+  bool zero_hidden_rows = false;
+  std::optional<double> scale_only;
+  Operand q, k, v;
+  Body score, epilogue;
+  Body key_limit;  ///< How many keys there are at run time. It has no result if all are there.
+};
+
+/// A kernel template of the runtime, with its configuration.
+struct TemplateChoice {
+  std::string name;    ///< Its header and launch function, such as "contract_wgmma".
+  std::string config;  ///< The configuration's type, or empty if it takes none.
+  std::vector<std::pair<std::string, int>> fields;
+  std::string problem;  ///< What a tuning file knows the kernel by. Empty if there was no choice.
+
+  /// Zero if there is no such field.
+  int field(const std::string& key) const;
+};
+
+/// For example "contract_mma tile_m=64 tile_n=64".
+std::string to_string(const TemplateChoice& choice);
+
+struct Step;
+
+/// Repeats its steps `count` times or, if that is zero, while `control` holds a true Bool. With a
+/// count, `control` is an int64 for a GPU to count in; without it, each step is launched that
+/// often.
+struct LoopKernel {
+  std::vector<Step> steps;
+  int64_t count = 0;
+  BufferId control = -1;
+};
+
+struct Step {
+  std::variant<PointwiseKernel, RowsKernel, SortKernel, ScanKernel, ScatterKernel, SuppressKernel,
+               ProductKernel, LibraryKernel, AttentionKernel, LoopKernel>
+      kernel;
+  TemplateChoice choice;
+  std::string role;  ///< Such as "convolution": the start of the kernel's name.
+  std::vector<std::string> origins;
+  double operations = 0;
+  const char* refusal = "";  ///< Why it was not fused into the last kernel that it needs.
+
+  /// A loop has none of its own, but it reads and writes all that its steps do.
+  std::vector<Body*> bodies();
+  std::vector<const Body*> bodies() const;
+  std::vector<BufferId> reads() const;
+  std::vector<BufferId> writes() const;
+  void replace_buffer(BufferId from, BufferId to);
+};
+
+struct Port {
+  std::string name;
+  DType dtype = DType::F32;
+  Shape shape;
+  BufferId buffer = -1;
+  std::optional<Tensor> frozen;
+  int64_t index_limit = 0;
+  int row_axis = -1;  ///< See Bundle::row_dimension.
+  /// For an output whose size depends on data: its true shape, as int64 values.
+  BufferId size_buffer = -1;
+};
+
+/// Asks that an output feed an input of the next run.
+struct StatePair {
+  std::string input, output;
+  std::optional<Tensor> initial;  ///< Zeros if unset.
+  bool internal = false;          ///< The program does not show it among its outputs.
+};
+
+/// An input and an output that share a buffer.
+struct KeptState {
+  size_t input = 0, output = 0;  ///< Positions among the ports.
+  BufferId initial = -1;         ///< A weight, or -1 for zeros.
+  bool internal = false;
+  bool copied = false;  ///< A last step copies it back, since updating it in place was not safe.
+};
+
+struct Program {
+  Target target;
+  Precision precision = Precision::Model;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<Port> inputs, outputs;
+  std::vector<KeptState> states;
+  std::vector<std::string> fault_sites;
+  size_t weight_bytes = 0, arena_bytes = 0;
+  bool uses_cublaslt = false;
+};
+
+std::string to_text(const Program& program);
+
+}  // namespace ingot
