@@ -60,7 +60,7 @@ target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ONNX::onnx ONNX::on
 
 add_folder(passes)
 target_link_libraries(ingot_passes PUBLIC ingot_ir PRIVATE ${XXHASH})
-set_source_files_properties(passes/shared_weights.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE})
+set_source_files_properties(passes/memory/shared_weights.cpp PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE})
 
 add_folder(codegen)
 target_link_libraries(ingot_codegen PUBLIC ingot_ir)

@@ -1,8 +1,8 @@
 #include "ir/graph/loop.h"
 #include "ir/graph/text.h"
-#include "passes/graph_passes.h"
+#include "passes/analysis/state_updates.h"
 #include "passes/pipeline.h"
-#include "passes/state_updates.h"
+#include "passes/rewrites/graph_passes.h"
 
 namespace ingot {
 

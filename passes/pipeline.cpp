@@ -2,8 +2,8 @@
 
 #include "passes/fusion/plan.h"
 #include "passes/lowering/lowering.h"
-#include "passes/memory.h"
-#include "passes/state.h"
+#include "passes/memory/memory.h"
+#include "passes/memory/state.h"
 
 namespace ingot {
 

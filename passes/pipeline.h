@@ -12,7 +12,7 @@
 
 namespace ingot {
 
-/// How a product's weights are packed. See passes/lowering/column_order.h.
+/// How a product's weights are packed. See passes/templates/column_order.h.
 struct WeightOrder {
   int lanes = 0;
   std::vector<int> depth;  ///< The variables that are summed over, slowest first.

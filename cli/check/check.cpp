@@ -13,7 +13,7 @@
 #include "cli/driver/log.h"
 #include "ir/error.h"
 #include "ir/interpreter/interpreter.h"
-#include "passes/graph_passes.h"
+#include "passes/rewrites/graph_passes.h"
 #include "runtime/host/tensor_file.h"
 
 namespace ingot {

@@ -7,7 +7,7 @@
 #include "frontend/onnx/model.h"
 #include "frontend/sizes/size_trace.h"
 #include "ir/error.h"
-#include "passes/independent_rows.h"
+#include "passes/analysis/independent_rows.h"
 #include "runtime/host/text.h"
 #include "runtime/model.h"
 

@@ -8,7 +8,7 @@
 #include "frontend/onnx/model.h"
 #include "frontend/onnx/model_files.h"
 #include "ir/error.h"
-#include "passes/causality.h"
+#include "passes/analysis/causality.h"
 #include "runtime/host/text.h"
 
 namespace ingot {

@@ -9,8 +9,8 @@
 #include "cli/driver/log.h"
 #include "cli/driver/state_pairs.h"
 #include "ir/error.h"
-#include "passes/shared_weights.h"
-#include "passes/state.h"
+#include "passes/memory/shared_weights.h"
+#include "passes/memory/state.h"
 #include "runtime/host/text.h"
 
 namespace ingot {

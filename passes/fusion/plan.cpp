@@ -9,7 +9,7 @@
 #include "passes/fusion/concats.h"
 #include "passes/fusion/copies.h"
 #include "passes/fusion/invert.h"
-#include "passes/quantized.h"
+#include "passes/quantization/quantized.h"
 
 namespace ingot {
 namespace {

@@ -6,7 +6,7 @@
 #include "passes/fusion/visible_keys.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
-#include "passes/lowering/templates.h"
+#include "passes/templates/templates.h"
 
 namespace ingot {
 namespace {

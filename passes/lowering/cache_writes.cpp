@@ -5,7 +5,7 @@
 #include "ir/graph/prover.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
-#include "passes/lowering/templates.h"
+#include "passes/templates/templates.h"
 
 namespace ingot {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "passes/analysis/patterns.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
-#include "passes/patterns.h"
 #include "runtime/suppression.h"
 
 namespace ingot {

@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "passes/lowering/layout.h"
-#include "passes/memory.h"
-#include "passes/state.h"
+#include "passes/memory/memory.h"
+#include "passes/memory/state.h"
 
 namespace ingot {
 namespace {

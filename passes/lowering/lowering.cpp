@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "passes/analysis/state_updates.h"
 #include "passes/lowering/cache_writes.h"
 #include "passes/lowering/layout.h"
-#include "passes/state_updates.h"
 
 namespace ingot {
 

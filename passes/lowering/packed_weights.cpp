@@ -1,6 +1,6 @@
 #include "passes/lowering/packed_weights.h"
 
-#include "passes/lowering/templates.h"
+#include "passes/templates/templates.h"
 
 namespace ingot {
 namespace {

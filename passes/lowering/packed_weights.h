@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes/lowering/body_builder.h"
-#include "passes/quantized.h"
+#include "passes/quantization/quantized.h"
 
 namespace ingot {
 

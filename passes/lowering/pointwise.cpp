@@ -3,7 +3,7 @@
 
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
-#include "passes/lowering/templates.h"
+#include "passes/templates/templates.h"
 
 namespace ingot {
 namespace {

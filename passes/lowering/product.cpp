@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "passes/lowering/body_builder.h"
-#include "passes/lowering/column_order.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/operands.h"
-#include "passes/lowering/templates.h"
+#include "passes/templates/column_order.h"
+#include "passes/templates/templates.h"
 
 namespace ingot {
 namespace {

@@ -8,8 +8,8 @@
 #include "ir/graph/builder.h"
 #include "ir/graph/text.h"
 #include "ir/interpreter/interpreter.h"
-#include "passes/graph_passes.h"
 #include "passes/pipeline.h"
+#include "passes/rewrites/graph_passes.h"
 #include "tests/ir/random.h"
 
 namespace ingot::testing {

@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "ir/index/affine.h"
+#include "passes/analysis/patterns.h"
+#include "passes/quantization/quantized.h"
+#include "passes/rewrites/graph_passes.h"
+
+namespace ingot {
+namespace {
+
+/// A product of activations and a weight matrix that could share its kernel.
+struct Member {
+  NodeId product;
+  int side;    ///< The operand that holds the weights.
+  int axis;    ///< The one output axis along which the weights vary.
+  NodeId end;  ///< The Add of its bias, or else the product itself.
+  std::optional<ConstantRead> bias;
+  std::optional<QuantizedMatrix> quantized;
+};
+
+/// Whether some coordinate slides along an output axis as the sum proceeds.
+bool has_window(const Node& product, const IndexMap& map) {
+  for (const Index& coordinate : map.coords) {
+    bool by_output = false, by_sum = false;
+    for (int id = 0; id < product.rank() + std::ssize(product.reduced); ++id) {
+      (id < product.rank() ? by_output : by_sum) |= coordinate.uses(id);
+    }
+    if (by_output && by_sum) return true;
+  }
+  return !map.guards.empty();
+}
+
+using Sources = std::vector<std::pair<NodeId, IndexMap>>;
+
+class Merger {
+ public:
+  explicit Merger(const Graph& graph)
+      : graph_(graph), users_(graph.users()), is_output_(graph.output_flags()) {
+    using Format = decltype(QuantizedMatrix().format());
+    std::map<std::tuple<NodeId, IndexMap, int, Shape, Shape, Format>, NodeId> first_alike;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      std::optional<Member> member = as_member(id);
+      if (!member) continue;
+      const Node& node = graph[id];
+      Shape rows = node.shape;
+      rows[member->axis] = 0;
+      const int activations = 1 - member->side;
+      const auto first =
+          first_alike
+              .try_emplace({node.inputs[activations], node.maps[activations], member->axis, rows,
+                            node.reduced, member->quantized.value_or(QuantizedMatrix()).format()},
+                           id)
+              .first;
+      groups_[first->second].push_back(std::move(*member));
+    }
+  }
+
+  std::optional<Value> visit(Builder& builder, NodeId id, const Node& node) {
+    if (const auto group = groups_.find(id); group != groups_.end() && group->second.size() > 1)
+      merge(builder, node, group->second);
+    const auto found = replacements_.find(id);
+    return found == replacements_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+ private:
+  std::optional<Member> as_member(NodeId id) const {
+    const Node& node = graph_[id];
+    std::optional<QuantizedMatrix> quantized = quantized_matrix(graph_, node);
+    const std::optional<int> side = quantized ? 1 : weight_side(graph_, node);
+    if (!side || has_window(node, node.maps[1 - *side]) ||
+        graph_[node.inputs[*side]].dtype != node.dtype)
+      return std::nullopt;
+    const std::vector<int> axes = used_axes(node, node.maps[*side]);
+    if (axes.size() != 1 || map_uses(node.maps[1 - *side], axes[0])) return std::nullopt;
+
+    Member member{id, *side, axes[0], id, std::nullopt, std::move(quantized)};
+    if (users_[id].size() == 1 && !is_output_[id] && is_map(graph_[users_[id][0]], ScalarOp::Add)) {
+      member.end = users_[id][0];
+      member.bias = constant_read(graph_, other_operand(member.end, id));
+      if (!member.bias || !std::ranges::includes(axes, used_axes(node, member.bias->map)))
+        return std::nullopt;
+    }
+    if (is_output_[member.end] || has_epilogue(member.end, false)) return std::nullopt;
+    return member;
+  }
+
+  static std::vector<int> used_axes(const Node& product, const IndexMap& map) {
+    std::vector<int> axes;
+    for (int axis = 0; axis < product.rank(); ++axis) {
+      if (map_uses(map, axis)) axes.push_back(axis);
+    }
+    return axes;
+  }
+
+  NodeId other_operand(NodeId map, NodeId operand) const {
+    const std::vector<NodeId>& inputs = graph_[map].inputs;
+    return inputs[inputs[0] == operand ? 1 : 0];
+  }
+
+  /// Whether `id` is a product, give or take Views and a bias.
+  bool is_product(NodeId id) const {
+    const Node& node = graph_[behind_views(graph_, id)];
+    if (!is_map(node, ScalarOp::Add)) return node.op == Op::Contract;
+    return std::ranges::any_of(node.inputs,
+                               [&](NodeId input) { return graph_[input].op == Op::Contract; });
+  }
+
+  /// Whether the product's own kernel could do work that it could not do on a slice. Scaling does
+  /// not count, nor does what a rotary embedding does to the heads: their readers take those in.
+  bool has_epilogue(NodeId id, bool viewed) const {
+    return std::ranges::any_of(users_[id], [&](NodeId user) {
+      const Node& node = graph_[user];
+      if (node.op == Op::View) return has_epilogue(user, true);
+      if (node.op != Op::Map) return false;
+      // So does the kernel that writes a cache.
+      if (users_[user].size() == 1 && graph_[users_[user][0]].op == Op::Scatter) return false;
+      if (node.scalar != ScalarOp::Mul)
+        return !viewed || (node.scalar != ScalarOp::Neg && node.scalar != ScalarOp::Cast);
+      const NodeId factor = other_operand(user, id);
+      const std::optional<ConstantRead> constant = constant_read(graph_, factor);
+      if (constant && constant->source.count() == 1) return has_epilogue(user, viewed);
+      // A gate is as large as what it multiplies, and a table of angles is shared by the heads.
+      return !viewed || is_product(factor) ||
+             (graph_[behind_views(graph_, factor)].op == Op::Map &&
+              graph_[behind_views(graph_, factor)].count() >= node.count());
+    });
+  }
+
+  /// The members' weights, one row for each column of the result; or with `biases`, those.
+  Tensor stack(const std::vector<Member>& members, Shape shape, bool biases) const {
+    Tensor stacked = Tensor::zeros(graph_[members[0].product].dtype, shape);
+    const size_t row_bytes = stacked.byte_size() / shape[0];
+    std::byte* to = stacked.mutable_data();
+    for (const Member& member : members) {
+      const Node& node = graph_[member.product];
+      shape[0] = node.shape[member.axis];
+      Coords point(node.rank());
+      point[member.axis] = Index::variable(0, shape[0]);
+      for (const Index& index : variables(node.reduced, 1)) point.push_back(index);
+      const std::optional<ConstantRead> read =
+          biases ? member.bias
+                 : ConstantRead{graph_[node.inputs[member.side]].value, node.maps[member.side]};
+      if (read) std::copy_n(read->sample(shape, point).data(), shape[0] * row_bytes, to);
+      to += shape[0] * row_bytes;
+    }
+    return stacked;
+  }
+
+  Value widened(Builder& builder, Node product, const std::vector<Member>& members) {
+    const int axis = members[0].axis, side = members[0].side;
+    int64_t width = 0;
+    Sources sources;
+    std::vector<QuantizedMatrix> matrices;
+    for (const Member& member : members) {
+      const Node& node = graph_[member.product];
+      width += node.shape[axis];
+      sources.emplace_back(node.inputs[member.side], node.maps[member.side]);
+      if (member.quantized) matrices.push_back(*member.quantized);
+      if (&member != members.data() && !node.origin.empty()) product.origin += ", " + node.origin;
+    }
+    if (!matrices.empty()) {
+      const auto [entry, is_new] = stacked_matrices_.try_emplace(sources);
+      if (is_new) entry->second = stack_rows(matrices);
+      return with_weights(builder, std::move(product), entry->second);
+    }
+    Shape weight_shape = product.reduced;
+    weight_shape.insert(weight_shape.begin(), width);
+    Tensor& weights = stacked_weights_[{sources, weight_shape}];
+    if (!weights.bytes) weights = stack(members, weight_shape, false);
+
+    product.shape[axis] = width;
+    product.inputs[side] = builder.constant(weights).id;
+    product.maps[side] = {variables(product.reduced, product.rank()), {}};
+    product.maps[side].coords.insert(product.maps[side].coords.begin(),
+                                     Index::variable(axis, width));
+    return builder.add(std::move(product));
+  }
+
+  void merge(Builder& builder, const Node& product, const std::vector<Member>& members) {
+    Value merged = widened(builder, product, members);
+    const int axis = members[0].axis;
+    const int64_t width = merged.dim(axis);
+    const Index column = Index::variable(axis, width);
+    if (std::ranges::any_of(members,
+                            [](const Member& member) { return member.bias.has_value(); })) {
+      merged = merged + builder.view(builder.constant(stack(members, {width}, true)),
+                                     merged.shape(), {{column}, {}});
+    }
+    int64_t start = 0;
+    for (const Member& member : members) {
+      const int64_t count = graph_[member.product].shape[axis];
+      replacements_.emplace(member.end, builder.slice(merged, axis, start, count));
+      start += count;
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<NodeId>> users_;
+  std::vector<bool> is_output_;
+  std::unordered_map<NodeId, std::vector<Member>> groups_;  ///< By their first product.
+  std::unordered_map<NodeId, Value> replacements_;
+  /// Layers that share their weights still do so afterwards.
+  std::map<std::pair<Sources, Shape>, Tensor> stacked_weights_;
+  std::map<Sources, QuantizedMatrix> stacked_matrices_;
+};
+
+}  // namespace
+
+Graph merge_products(const Graph& graph) {
+  Merger merger(graph);
+  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+    return merger.visit(builder, id, node);
+  });
+}
+
+}  // namespace ingot

@@ -1,0 +1,41 @@
+// The order of a constant B's columns (see "Column order" in docs/kernels.md). Each template has
+// its own, but variants share weights, so a product adapts to the order of an earlier variant.
+#pragma once
+
+#include "passes/lowering/operands.h"
+#include "passes/templates/templates.h"
+
+namespace ingot {
+
+class ColumnOrder {
+ public:
+  /// `kernel` has its sizes. `origin` names the product, which is the same in every variant.
+  ColumnOrder(const PipelineOptions& options, const ProductKernel& kernel,
+              const std::string& origin);
+
+  /// For a template that computes A, and so can walk k in any order.
+  void adopt_depth(ProductSpace& space) const;
+  /// For choose_product(): a tensor-core tile can read B only with at least this many lanes.
+  int least_lanes() const;
+  /// Settles the order. Returns the lanes of the epilogue.
+  int settle(const ProductChoice& choice, const ProductSpace& space);
+
+  /// The lanes that B is shuffled for, or 0.
+  int stored_lanes() const { return stored_; }
+  /// Lets a template that counts columns in the plain order find them in the packed B.
+  void address_columns(ProductKernel& kernel) const;
+  /// The column of the result that the template's epilogue calls `n`.
+  Index result_column(const Index& n) const;
+
+ private:
+  const PipelineOptions& options_;
+  int64_t n_;
+  int parts_;
+  std::string key_;
+  std::optional<int> earlier_;
+  AxisOrder earlier_depth_;
+  int stored_ = 0;
+  int read_ = 0;  ///< The lanes that the template takes B to be shuffled for, or 0.
+};
+
+}  // namespace ingot

@@ -1,0 +1,211 @@
+// Which template computes a product, and the configurations of all but the wgmma one.
+#include <algorithm>
+#include <format>
+
+#include "passes/templates/templates.h"
+
+namespace ingot {
+namespace {
+
+using Ranked = std::vector<std::pair<double, TemplateChoice>>;
+
+std::vector<TemplateChoice> by_cost(Ranked ranked) {
+  std::ranges::stable_sort(ranked, {}, &Ranked::value_type::first);
+  std::vector<TemplateChoice> choices;
+  for (auto& entry : ranked) choices.push_back(std::move(entry.second));
+  return choices;
+}
+
+/// Rounds of tiles, times a tile's arithmetic and loads.
+double tiling_cost(const Target& target, const ProductKernel& kernel, int tile_m, int tile_n,
+                   int load_weight) {
+  const int64_t tiles =
+      kernel.batch * ceil_div(kernel.m, tile_m) * ceil_div(kernel.n * kernel.parts, tile_n);
+  return static_cast<double>(ceil_div(tiles, target.multiprocessors)) *
+         (tile_m * tile_n + load_weight * (tile_m + tile_n));
+}
+
+std::vector<TemplateChoice> mma_candidates(const Target& target, const ProductKernel& kernel,
+                                           bool split_tf32) {
+  constexpr std::array<int, 4> kTilings[]{{128, 128, 2, 4}, {128, 64, 4, 2}, {64, 64, 2, 2},
+                                          {64, 32, 4, 1},   {32, 64, 2, 2},  {32, 32, 2, 2},
+                                          {16, 32, 1, 2}};
+  Ranked ranked;
+  for (const auto& [tile_m, tile_n, warps_m, warps_n] : kTilings) {
+    if (split_tf32 && tile_m * tile_n > 128 * 64) continue;
+    const int stages =
+        std::min(6, std::min(target.shared_memory, 100 << 10) / ((tile_m + tile_n) * 128));
+    ranked.emplace_back(tiling_cost(target, kernel, tile_m, tile_n, split_tf32 ? 24 : 48),
+                        TemplateChoice{"contract_mma",
+                                       "MmaConfig",
+                                       {{"tile_m", tile_m},
+                                        {"tile_n", tile_n},
+                                        {"warps_m", warps_m},
+                                        {"warps_n", warps_n},
+                                        {"stages", stages},
+                                        {"split_tf32", split_tf32}}});
+  }
+  return by_cost(std::move(ranked));
+}
+
+std::vector<TemplateChoice> simt_candidates(const Target& target, const ProductKernel& kernel) {
+  Ranked ranked;
+  for (const int tile_m : {128, 64, 32}) {
+    for (const int tile_n : {128, 64, 32}) {
+      ranked.emplace_back(
+          tiling_cost(target, kernel, tile_m, tile_n, 16),
+          TemplateChoice{"contract_simt", "SimtConfig", {{"tile_m", tile_m}, {"tile_n", tile_n}}});
+    }
+  }
+  return by_cost(std::move(ranked));
+}
+
+/// Each warp should have eight packets a lane in flight, and every block the same number of turns.
+std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
+                                                     const ProductKernel& kernel) {
+  const int64_t packets = kernel.k * static_cast<int64_t>(size_of(kernel.element)) / 16;
+  Ranked ranked;
+  for (const int threads : {256, 512}) {
+    for (const int per_multiprocessor : {1, 2}) {
+      for (const int columns : {1, 2, 4}) {
+        for (const int sharers : {1, 2, 4, 8}) {
+          if (threads * per_multiprocessor > 512 || kernel.m * columns * kernel.parts > 16)
+            continue;
+          if (sharers > 1 && packets < int64_t{64} * sharers) continue;
+          const int blocks = target.multiprocessors * per_multiprocessor,
+                    tile = threads / 32 / sharers * columns;
+          const int64_t turns = ceil_div(ceil_div(kernel.n, tile), blocks);
+          const int64_t loads = ceil_div(packets, int64_t{32} * sharers) * columns * kernel.parts;
+          const double cost =
+              static_cast<double>(turns * (std::max<int64_t>(loads, 8) + sharers / 2 + 1)) *
+              threads * per_multiprocessor * (threads * per_multiprocessor < 512 ? 1.1 : 1.0);
+          for (const int stages : {0, 5}) {
+            if (threads * 64 * 5 > target.shared_memory - (72 << 10) && stages > 0) continue;
+            ranked.emplace_back(cost, TemplateChoice{"contract_gemv",
+                                                     "GemvConfig",
+                                                     {{"threads", threads},
+                                                      {"columns_per_warp", columns},
+                                                      {"warps_per_column", sharers},
+                                                      {"blocks", blocks},
+                                                      {"stages", stages}}});
+          }
+        }
+      }
+    }
+  }
+  return by_cost(std::move(ranked));
+}
+
+/// The most neighbouring columns that a thread of a tensor-core tile can hold.
+int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice) {
+  const int width = choice.field("tile_n") / std::max(1, choice.field("warps_n"));
+  int lanes = kernel.constant_b ? std::min(8, static_cast<int>(16 / size_of(kernel.element))) : 2;
+  while (width % (4 * lanes * kernel.parts) != 0) lanes /= 2;
+  return lanes;
+}
+
+/// A step is a warp's load of 64 bytes from each of 16 rows. Every block should take few of them.
+std::vector<TemplateChoice> packed_candidates(const Target& target, const ProductKernel& kernel,
+                                              const rt::PackedOperand& weights) {
+  const int64_t steps = ceil_div(kernel.k * weights.bits, 512);
+  const int64_t tiles = ceil_div(ceil_div(kernel.n, 8) * kernel.parts, 2);
+  const bool spare_registers = kernel.m == 1 && kernel.element == DType::F16 && weights.bits >= 4 &&
+                               weights.block * weights.bits % 128 == 0;
+  Ranked ranked;
+  for (const int threads : {256, 512, 128}) {
+    for (const int per_multiprocessor : {1, 2}) {
+      for (const int sharers : {1, 2, 4, 8, 16}) {
+        const int resident = threads * per_multiprocessor, warps = threads / 32;
+        if (resident > (kernel.m <= 2 ? 512 : 256) || resident < 256 || sharers > warps ||
+            sharers > steps)
+          continue;
+        const int blocks = target.multiprocessors * per_multiprocessor;
+        const int64_t turns = ceil_div(ceil_div(tiles, warps / sharers), blocks);
+        const auto work =
+            static_cast<double>(turns * (4 * ceil_div(steps, sharers) + 2) * resident);
+        // A short kernel should leave room for the next one to fetch its weights.
+        const bool is_long = tiles * steps > int64_t{512} * target.multiprocessors;
+        const double cost = work * ((resident == 512) == is_long ? 1.0 : 1.2);
+        for (const int batch_steps : {spare_registers ? 4 : 2, spare_registers ? 2 : 1}) {
+          ranked.emplace_back(cost, TemplateChoice{"contract_packed",
+                                                   "PackedConfig",
+                                                   {{"threads", threads},
+                                                    {"warps_per_tile", sharers},
+                                                    {"blocks", blocks},
+                                                    {"batch_steps", batch_steps}}});
+        }
+      }
+    }
+  }
+  return by_cost(std::move(ranked));
+}
+
+const char* layout_name(const Operand& operand) {
+  if (operand.computed) return "computed";
+  if (std::holds_alternative<rt::MatrixOperand>(operand.layout)) return "matrix";
+  return std::holds_alternative<rt::ImageOperand>(operand.layout) ? "image" : "gathered";
+}
+
+}  // namespace
+
+bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
+  constexpr int64_t kMostStagedBytes = 64 << 10;
+  const int64_t row_bytes = kernel.k * static_cast<int64_t>(size_of(kernel.element));
+  if (!target.is_gpu() || !kernel.constant_b || !is_float(kernel.element) || kernel.batch != 1 ||
+      row_bytes % 16 != 0) {
+    return false;
+  }
+  if (const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout)) {
+    // The alternative writes and reads the unpacked weights, so all shared memory is worth using.
+    constexpr int64_t kMostPaddingBytes = 1024, kScratchBytes = 24 << 10;
+    return kernel.m <= 8 && packed->block * packed->bits % 32 == 0 &&
+           (kernel.m + 1) * (row_bytes + kMostPaddingBytes) + kScratchBytes <= target.shared_memory;
+  }
+  return kernel.m <= 4 && kernel.m * row_bytes <= kMostStagedBytes;
+}
+
+ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
+                             const EpilogueLoad& epilogue, int least_lanes) {
+  const Target& target = options.target;
+  if (!target.is_gpu()) return {{"contract_cpu"}, 8};
+  std::string problem =
+      std::format("product {} batch={} m={} n={}x{} k={} a={} reads={} work={}",
+                  name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
+                  layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
+  if (kernel.a.computed) {
+    const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
+    const TemplateChoice choice =
+        packed != nullptr
+            ? pick(options, problem + std::format(" bits={}/{}", packed->bits, packed->block),
+                   packed_candidates(target, kernel, *packed))
+            : pick(options, problem, matrix_vector_candidates(target, kernel));
+    return {choice, 1, false, choice.field("threads")};
+  }
+
+  std::vector<TemplateChoice> candidates;
+  const bool exact = kernel.element == DType::F32 && options.precision != Precision::Tf32;
+  if (target.has_wgmma() && !options.portable_kernels && is_float(kernel.element)) {
+    candidates = wgmma_candidates(target, kernel, epilogue, exact);
+  } else if (!exact) {
+    candidates = mma_candidates(target, kernel, false);
+  } else {
+    // Three tf32 products beat plain fp32 only on data-centre chips, whose tensor cores are wide.
+    candidates = simt_candidates(target, kernel);
+    const std::vector<TemplateChoice> split = mma_candidates(target, kernel, true);
+    candidates.insert(target.architecture % 10 == 0 && target.architecture < 120
+                          ? candidates.begin()
+                          : candidates.end(),
+                      split.begin(), split.end());
+  }
+  const auto too_narrow = [&](const TemplateChoice& choice) {
+    return choice.name != "contract_simt" && widest_lanes(kernel, choice) < least_lanes;
+  };
+  if (!std::ranges::all_of(candidates, too_narrow) && std::erase_if(candidates, too_narrow) > 0) {
+    problem += std::format(" lanes={}", least_lanes);
+  }
+  const TemplateChoice choice = pick(options, problem, candidates);
+  if (choice.name == "contract_simt") return {choice, 4};
+  return {choice, widest_lanes(kernel, choice), true};
+}
+
+}  // namespace ingot

@@ -1,0 +1,208 @@
+// Configurations of the pointwise, row and attention templates.
+#include "passes/templates/templates.h"
+
+#include <algorithm>
+#include <bit>
+#include <format>
+
+namespace ingot {
+namespace {
+
+int power_of_two_from(int64_t least, int most) {
+  return static_cast<int>(
+      std::min<uint64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(least, 1)), most));
+}
+
+/// Small grids get small blocks, so that they reach more multiprocessors.
+int block_threads(const Target& target, int64_t threads) {
+  return std::max(64, power_of_two_from(threads / (int64_t{2} * target.multiprocessors), 256));
+}
+
+/// Whether a kernel runs long enough that a large L1 cache is worth more than an early start.
+bool is_long(const Target& target, int64_t packets) {
+  return packets >= int64_t{16384} * target.multiprocessors;
+}
+
+int loads_of(const Body& body) {
+  return static_cast<int>(
+      std::ranges::count(body.code, Instruction::Kind::Load, &Instruction::kind));
+}
+
+int team_for_rows(const Target& target, const RowsKernel& kernel) {
+  const int64_t wanted = ceil_div(int64_t{256} * target.multiprocessors, kernel.rows);
+  if (kernel.across_rows) {
+    return kernel.columns <= 25 ? 1 : power_of_two_from(std::min(wanted, kernel.columns / 6), 256);
+  }
+  const int64_t within_warp = std::min({kernel.columns, int64_t{32}, wanted * 8});
+  // A few rows are quickest with a packet or two for each thread.
+  const int64_t spread = std::min({kernel.columns, wanted * 4 / 5, int64_t{256}});
+  return power_of_two_from(std::max({ceil_div(kernel.columns, 4), within_warp, spread}), 1024);
+}
+
+std::vector<TemplateChoice> decode_candidates(const Target& target, const AttentionKernel& kernel) {
+  const int64_t packets = kernel.keys * std::max(kernel.depth, kernel.value_depth) / 8;
+  const int64_t room =
+      target.architecture >= 90 ? target.multiprocessors / (kernel.batch * kernel.queries) : 1;
+  const int best = static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(std::min(room, packets / 512), 1, 8)));
+  std::vector<TemplateChoice> all;
+  for (const int splits : {best, best / 2, best > 1 && best < 8 ? best * 2 : 0}) {
+    for (const int threads : {256, 512, 128}) {
+      if (splits > 0)
+        all.push_back(
+            {"attention_decode", "DecodeConfig", {{"threads", threads}, {"splits", splits}}});
+    }
+  }
+  return all;
+}
+
+void add_mma_attention(const Target& target, const AttentionKernel& kernel,
+                       std::vector<TemplateChoice>& all) {
+  const int64_t row_bytes = (kernel.depth + kernel.value_depth + 32) * 2;
+  const int64_t strips = kernel.batch * ceil_div(kernel.queries, 16);
+  std::vector<std::array<int, 3>> shapes{
+      {4, 64, 1}, {2, 64, 2}, {4, 64, 2}, {4, 32, 1}, {2, 32, 1}};
+  if (strips <= 3 * int64_t{target.multiprocessors})
+    shapes.insert(shapes.begin(), {{2, 64, 4}, {2, 32, 4}, {1, 64, 4}});
+  if (strips <= target.multiprocessors)
+    shapes.insert(shapes.begin(), {{1, 32, 4}, {1, 16, 8}, {1, 64, 2}});
+  for (const auto& [warps, tile_keys, splits] : shapes) {
+    const int64_t bytes = int64_t{2} * splits * tile_keys * row_bytes + warps * 16 * row_bytes;
+    const bool too_many_registers = kernel.value_depth > 128 && tile_keys > 32;
+    if (bytes > target.shared_memory || too_many_registers) continue;
+    if (splits > 1 && int64_t{tile_keys} * (splits - 1) >= kernel.keys) continue;
+    all.push_back({"attention_mma",
+                   "AttentionMmaConfig",
+                   {{"warps", warps}, {"tile_keys", tile_keys}, {"key_splits", splits}}});
+  }
+}
+
+void add_wgmma_attention(const Target& target, const AttentionKernel& kernel,
+                         std::vector<TemplateChoice>& all) {
+  const int64_t depth = ceil_div(kernel.depth, 64) * 64,
+                width = ceil_div(kernel.value_depth, 64) * 64;
+  const bool banded = kernel.band_high < kernel.keys || kernel.band_low > -kernel.queries;
+  const int whole = static_cast<int>(std::min<int64_t>(ceil_div(kernel.keys, 16) * 16, 256));
+  std::vector<std::pair<double, TemplateChoice>> ranked;
+  for (const int consumers : {2, 3, 1}) {
+    for (const int tile_keys : {128, 96, 64, whole % 32 == 0 && whole <= 128 ? 32 : whole}) {
+      const int64_t tiles = ceil_div(kernel.keys, tile_keys);
+      const int64_t registers = tiles > 1
+                                    ? tile_keys * 3 / 4 + width / 2
+                                    : std::max<int64_t>(tile_keys / 2, tile_keys / 4 + width / 2);
+      const int64_t bytes = (2 * (depth + width) * tile_keys + depth * 64 * consumers) * 2 + 256;
+      if (registers + (kernel.scale_only ? 30 : 48) > (consumers == 3 ? 160 : 232) ||
+          bytes > target.shared_memory)
+        continue;
+      const int64_t jobs = kernel.batch * ceil_div(kernel.queries, int64_t{64} * consumers);
+      const double work =
+          static_cast<double>(ceil_div(jobs, target.multiprocessors) * tiles * (tile_keys + 32));
+      // Where two blocks of one warpgroup share a multiprocessor, they hide each other's ends.
+      const bool pairs_up = consumers == 1 && depth + width <= 128;
+      ranked.emplace_back(
+          work * (consumers + (pairs_up         ? 0.0
+                               : consumers == 1 ? 0.4
+                               : banded         ? 0.0
+                                                : 0.2)),
+          TemplateChoice{"attention_wgmma",
+                         "AttentionWgmmaConfig",
+                         {{"consumers", consumers}, {"tile_keys", tile_keys}, {"stages", 2}}});
+    }
+  }
+  std::ranges::stable_sort(ranked, {}, &std::pair<double, TemplateChoice>::first);
+  for (const auto& entry : ranked) all.push_back(entry.second);
+}
+
+}  // namespace
+
+TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
+                    const std::vector<TemplateChoice>& candidates) {
+  TemplateChoice choice = candidates.at(options.pick ? options.pick(problem, candidates) : 0);
+  choice.problem = problem;
+  return choice;
+}
+
+TemplateChoice choose_pointwise(const PipelineOptions& options, const PointwiseKernel& kernel) {
+  const Target& target = options.target;
+  if (!target.is_gpu()) return {"pointwise"};
+  const int loads = loads_of(kernel.body), threads = block_threads(target, kernel.packets);
+  const bool large = is_long(target, kernel.packets);
+  std::vector<TemplateChoice> all;
+  for (const int unroll : {large && loads <= 4 ? 2 : 1, large && loads <= 4 ? 1 : 2, 4}) {
+    for (const int size : {threads, threads == 128 ? 256 : 128}) {
+      for (const bool cached : {large, !large}) {
+        if (unroll > 1 && unroll * loads > 8) continue;
+        all.push_back({"pointwise",
+                       "PointwiseConfig",
+                       {{"threads", size}, {"unroll", unroll}, {"cached", cached}}});
+      }
+    }
+  }
+  return pick(options,
+              std::format("pointwise packets={} lanes={} loads={}", kernel.packets,
+                          kernel.body.lanes, loads),
+              all);
+}
+
+int lanes_across_rows(const Target& target, int64_t rows, int64_t columns, int most) {
+  const int least = columns > 64 ? 4 : 2;
+  while (target.is_gpu() && most > least && rows / most < int64_t{128} * target.multiprocessors)
+    most /= 2;
+  return most;
+}
+
+TemplateChoice choose_rows(const PipelineOptions& options, const RowsKernel& kernel) {
+  const Target& target = options.target;
+  if (!target.is_gpu()) return {"rows"};
+  const bool reduces =
+      std::ranges::count(kernel.body.code, Instruction::Kind::Reduce, &Instruction::kind) > 0;
+  const int best = reduces ? team_for_rows(target, kernel) : 1;
+  const bool large = is_long(target, kernel.rows * kernel.columns);
+  std::vector<TemplateChoice> all;
+  for (const int team : {best, best * 2, best / 2}) {
+    if (team != best && (!reduces || team < 1 ||
+                         team > std::min<int64_t>(kernel.across_rows ? 256 : 1024, kernel.columns)))
+      continue;
+    const int least = team * (kernel.across_rows ? 4 : 1);
+    const int threads =
+        std::max(least, std::min(block_threads(target, kernel.rows * team), team > 32 ? 64 : 128));
+    for (const int size : {threads, threads * 2}) {
+      for (const bool cached : {large, !large}) {
+        if (size > 1024) continue;
+        all.push_back(
+            {"rows", "RowsConfig", {{"team", team}, {"threads", size}, {"cached", cached}}});
+      }
+    }
+  }
+  return pick(options,
+              std::format("{} rows={} columns={} lanes={} loads={}",
+                          reduces ? kernel.across_rows ? "across" : "along" : "serial", kernel.rows,
+                          kernel.columns, kernel.body.lanes, loads_of(kernel.body)),
+              all);
+}
+
+TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel) {
+  const Target& target = options.target;
+  if (!target.is_gpu()) return {"attention_cpu"};
+  std::vector<TemplateChoice> all;
+  if (kernel.q.computed) {
+    all = decode_candidates(target, kernel);
+  } else {
+    // With little work, wgmma's 64 queries at a time would leave most multiprocessors idle.
+    const bool small = kernel.batch * ceil_div(kernel.queries, 64) * 2 < target.multiprocessors;
+    if (small) add_mma_attention(target, kernel, all);
+    if (target.has_wgmma() && !options.portable_kernels) add_wgmma_attention(target, kernel, all);
+    if (!small) add_mma_attention(target, kernel, all);
+  }
+  // A trial would run with an empty cache, and so say nothing.
+  if (kernel.key_limit.result >= 0) return all.at(0);
+  return pick(
+      options,
+      std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}",
+                  name_of(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
+                  kernel.value_depth, kernel.band_low, kernel.band_high,
+                  kernel.scale_only ? "scale" : "general"),
+      all);
+}
+
+}  // namespace ingot

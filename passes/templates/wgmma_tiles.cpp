@@ -1,0 +1,183 @@
+// The cost model that ranks configurations of the sm_90 product. Times are in clock cycles.
+#include <algorithm>
+#include <cmath>
+
+#include "passes/templates/templates.h"
+
+namespace ingot {
+namespace {
+
+constexpr int kRowBytes = 128;
+
+struct Tiling {
+  int m, n, consumers;
+  int split = 1;
+  bool ping_pong = false;
+  int cluster = 1;
+  int resident = 0;  ///< Blocks of a persistent grid on each multiprocessor; 0 if it is not one.
+  int stages = 0;
+};
+
+class CostModel {
+ public:
+  CostModel(const Target& target, const ProductKernel& kernel, const EpilogueLoad& epilogue,
+            bool split_tf32)
+      : target_(target),
+        kernel_(kernel),
+        epilogue_(epilogue),
+        split_tf32_(split_tf32),
+        steps_(ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), kRowBytes)),
+        gathered_(std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {}
+
+  std::vector<TemplateChoice> candidates() {
+    for (const int m : {64, 128}) {
+      for (const int n : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
+        for (const int split : {1, 2, 3, 4, 6, 8}) {
+          // Half of the shared memory leaves room for the next kernel to fetch its weights.
+          add({m, n, m / 64, split}, target_.shared_memory / 2 - 1024);
+          add({m, n, m / 64, split}, target_.shared_memory);
+        }
+      }
+    }
+    for (const int cluster : {1, 2}) {
+      for (const auto& [m, n] : {std::pair{128, 256},
+                                 {128, 224},
+                                 {128, 192},
+                                 {128, 160},
+                                 {256, 128},
+                                 {128, 128},
+                                 {256, 96},
+                                 {256, 64}}) {
+        add({m, n, 2, 1, false, cluster, 1}, target_.shared_memory);
+      }
+      for (const auto& [m, n] : {std::pair{128, 128},
+                                 {64, 256},
+                                 {64, 192},
+                                 {128, 96},
+                                 {64, 128},
+                                 {128, 64},
+                                 {256, 64},
+                                 {256, 32},
+                                 {128, 32},
+                                 {128, 16}}) {
+        add({m, n, 2, 1, true, cluster, 1}, target_.shared_memory);
+      }
+    }
+    for (const int n : {64, 96, 128, 160, 192}) {
+      for (const int cluster : {1, 2})
+        add({192, n, 3, 1, false, cluster, 1}, target_.shared_memory);
+    }
+    if (split_tf32_) {
+      for (const int n : {32, 64, 96}) add({128, n, 2, 1, false, 1, 1}, target_.shared_memory);
+    }
+    for (const int n : {32, 64, 128})
+      add({n < 128 ? 128 : 64, n, 2, 1, n == 128, 1, 2}, target_.shared_memory / 2 - 1024);
+    std::ranges::stable_sort(ranked_, {}, &std::pair<double, TemplateChoice>::first);
+    std::vector<TemplateChoice> best;
+    for (auto& [cost, choice] : ranked_) {
+      const auto same = [&](const TemplateChoice& other) { return other.fields == choice.fields; };
+      if (std::ranges::none_of(best, same)) best.push_back(std::move(choice));
+    }
+    return best;
+  }
+
+ private:
+  int64_t tiles(const Tiling& t) const {
+    return kernel_.batch * ceil_div(kernel_.m, int64_t{t.m} * t.cluster) * t.cluster *
+           ceil_div(kernel_.n * kernel_.parts, t.n);
+  }
+
+  void add(Tiling t, int shared_bytes) {
+    const int64_t own_steps = ceil_div(steps_, t.split), blocks = tiles(t) * t.split;
+    // Split floats need twice the sums, and two more stages for their low parts.
+    if (split_tf32_ && (t.ping_pong || t.m != 64 * t.consumers ||
+                        t.n > (t.consumers > 2 ? 64 : 128) || t.cluster > 1 || t.resident > 1))
+      return;
+    const int extra = (t.split > 1 ? (t.m + 16 * t.split) * t.n * 4 : 0) +
+                      (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0);
+    const int fit = (shared_bytes - extra - 512) / ((t.m + t.n) * kRowBytes);
+    t.stages = static_cast<int>(
+        std::min<int64_t>(fit, t.resident > 0 ? 8 : std::min<int64_t>(own_steps, 16)));
+    if (t.stages < std::min<int64_t>(t.resident > 0 ? 3 : own_steps, 3) || t.split > steps_) return;
+    if (t.split > 1 && blocks > int64_t{2} * target_.multiprocessors) return;
+    if (t.resident > 0 &&
+        blocks <= int64_t{target_.multiprocessors} * t.resident / (t.ping_pong ? 1 : 2))
+      return;
+    if (gathered_ && t.resident == 2) return;
+    TemplateChoice choice{"contract_wgmma",
+                          "WgmmaConfig",
+                          {{"tile_m", t.m},
+                           {"tile_n", t.n},
+                           {"consumers", t.consumers},
+                           {"stages", t.stages},
+                           {"split_k", t.split},
+                           {"ping_pong", t.ping_pong},
+                           {"cluster_m", t.cluster},
+                           {"blocks", t.resident * target_.multiprocessors}}};
+    if (split_tf32_) choice.fields.emplace_back("split_tf32", 1);
+    ranked_.emplace_back(cycles(t, t.stages * (t.m + t.n) * kRowBytes + extra), std::move(choice));
+  }
+
+  double cycles(const Tiling& t, int shared_bytes) const {
+    const auto blocks = static_cast<double>(tiles(t) * t.split);
+    const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
+    // Large clusters cannot use the last multiprocessors of each group on the chip.
+    const double slots = target_.multiprocessors * (t.split > 2 && !leaves_room ? 0.9 : 1.0);
+    const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
+    const double bytes_per_cycle = std::min(56.0, 5200 / active);
+    double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, 18 + t.n / 4.0);
+    if (split_tf32_) {
+      // Splitting reads a stage once and writes it twice, beside the instructions' own reads.
+      const double shared_traffic = t.m / 64.0 * 12 * (16 + t.n / 4.0) + 3.0 * (t.m + t.n);
+      multiply = std::max(3 * multiply, shared_traffic) + 120 + t.n / 2.0;
+    }
+    const double load =
+        (t.m * (gathered_ ? 1.6 : 1.0) + 1.0 * t.n / t.cluster) * kRowBytes / bytes_per_cycle;
+    // Blocks that leave room can land two to a multiprocessor while the kernel before holds the
+    // rest.
+    const double crowding = leaves_room && blocks <= slots ? 1.18 : 1.0;
+    const double latency = t.stages < ceil_div(steps_, t.split) ? 1300.0 / (t.stages - 0.5) : 0.0;
+    const double main = static_cast<double>(ceil_div(steps_, t.split)) * crowding *
+                        std::max({multiply, load, latency});
+
+    const double elements = 1.0 * t.m * t.n / t.split;
+    const int warpgroups = t.ping_pong ? 1 : t.consumers;
+    const double arithmetic =
+        elements * (2 + 1.0 * epilogue_.operations / kernel_.parts) / (warpgroups > 1 ? 100 : 70);
+    const double traffic = elements * static_cast<double>(size_of(kernel_.element)) *
+                           (1 + epilogue_.tensors_read) / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
+    // Many sums leave few registers for the loads of a residual, which then wait in turn.
+    const double stalls =
+        55.0 * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
+    const double exchange = t.split > 1 ? 400 + 0.4 * t.m * t.n * (t.split - 1) / t.split : 0;
+    const double finish = std::max(arithmetic, traffic) + stalls + 300 + exchange;
+
+    const double start = (leaves_room ? 0 : 700) + (t.cluster > 1 ? 400 : 0);
+    if (t.ping_pong)
+      return start + rounds * std::max({main, (main + finish) / 2, traffic}) +
+             std::min(main, finish);
+    if (t.resident == 2)
+      return start + rounds * std::max({main * 1.1, (main + finish) / 2, traffic}) + finish;
+    if (t.resident == 1) return start + rounds * (main + finish);
+    const double later_round =
+        leaves_room ? std::max(main * 1.1, (main + finish + 1800) / 2) : main + finish + 1800;
+    return start + main + finish + (rounds - 1) * later_round;
+  }
+
+  const Target& target_;
+  const ProductKernel& kernel_;
+  const EpilogueLoad& epilogue_;
+  bool split_tf32_;
+  int64_t steps_;
+  bool gathered_;
+  std::vector<std::pair<double, TemplateChoice>> ranked_;
+};
+
+}  // namespace
+
+std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
+                                             const EpilogueLoad& epilogue, bool split_tf32) {
+  return CostModel(target, kernel, epilogue, split_tf32).candidates();
+}
+
+}  // namespace ingot
