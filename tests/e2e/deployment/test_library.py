@@ -29,7 +29,7 @@ def folder(compiler, tmp_path_factory):
 @pytest.mark.parametrize("kind", ["a", "so"])
 def test_two_models_share_a_process_and_runs_allocate_nothing(folder, tmp_path, kind):
     libraries = [folder / f"lib{name}.{kind}" for name in ("first", "second-v2")]
-    source = ROOT / "tests/deployment/library_client.c"
+    source = ROOT / "tests/e2e/deployment/library_client.c"
     flags = ["-Wall", "-Werror", "-pthread", "-lstdc++", "-lm", f"-Wl,-rpath,{folder}"]
     run(CC, source, f"-I{folder}", *libraries, *flags, "-o", tmp_path / "client")
     inputs = inputs_for(3)

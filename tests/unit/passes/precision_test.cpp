@@ -2,7 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cfloat>
 
-#include "tests/passes/graph_checks.h"
+#include "tests/unit/passes/graph_checks.h"
 
 namespace ingot::testing {
 namespace {

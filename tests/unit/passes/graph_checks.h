@@ -10,7 +10,7 @@
 #include "ir/interpreter/interpreter.h"
 #include "passes/pipeline.h"
 #include "passes/rewrites/graph_passes.h"
-#include "tests/ir/random.h"
+#include "tests/unit/ir/random.h"
 
 namespace ingot::testing {
 

@@ -5,7 +5,7 @@
 #include "ir/graph/builder.h"
 #include "ir/graph/text.h"
 #include "ir/interpreter/interpreter.h"
-#include "tests/ir/random.h"
+#include "tests/unit/ir/random.h"
 
 namespace ingot {
 namespace {

@@ -1,7 +1,7 @@
 // The passes that make new weights: fold_scales and merge_products.
 #include <catch2/catch_test_macros.hpp>
 
-#include "tests/passes/graph_checks.h"
+#include "tests/unit/passes/graph_checks.h"
 
 namespace ingot::testing {
 namespace {

@@ -1,7 +1,7 @@
 // Constant folding and band masks.
 #include <catch2/catch_test_macros.hpp>
 
-#include "tests/passes/graph_checks.h"
+#include "tests/unit/passes/graph_checks.h"
 
 namespace ingot::testing {
 namespace {

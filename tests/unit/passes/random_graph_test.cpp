@@ -1,6 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "tests/passes/graph_checks.h"
+#include "tests/unit/passes/graph_checks.h"
 
 namespace ingot::testing {
 namespace {
