@@ -15,12 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
+from models.harness import batch
+from models.harness.compare import EXACT
+from models.harness.ingot import Ingot
+from models.harness.lines import count, scatter
+from models.harness.sketch import Builders, Sketch
 from models.real_weights.trial import INGOT
-from tests.support import batch
-from tests.support.compare import EXACT
-from tests.support.ingot import Ingot
-from tests.support.kernels.lines import count, scatter
-from tests.support.sketch import Builders, Sketch
 
 
 def detect(c: Sketch, classes: int, candidates: int, boxes: int = 8400) -> None:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support.deployment import binary_request, serving
+from models.harness.deployment import binary_request, serving
 
 EMPTY_PROGRAM = """
 __global__ void nothing() {}

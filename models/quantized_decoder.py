@@ -19,10 +19,10 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
+from models.harness.compare import Array
+from models.harness.reference import run_in_float32
 from models.scoreboard.export import export
 from models.scoreboard.workloads import build, convert
-from tests.support.compare import Array
-from tests.support.reference import run_in_float32
 
 MICROSOFT = "com.microsoft"
 MOST_ERROR = 5e-3

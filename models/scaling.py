@@ -16,8 +16,8 @@ from pathlib import Path
 
 import onnx
 
+from models.harness.sketch import Sketch
 from models.real_weights.trial import INGOT
-from tests.support.sketch import Sketch
 
 WIDTH = 64
 # A child's peak memory starts at its parent's, so a small process has to be the parent.

@@ -23,9 +23,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tests.support.compare import Array
-from tests.support.ingot import ROOT, Ingot
-from tests.support.reference import run_as_written
+from models.harness.compare import Array
+from models.harness.ingot import ROOT, Ingot
+from models.harness.reference import run_as_written
 
 BATCHES, SEQUENCES = (1, 8, 32), (64, 128)
 MOST_GROWTH, MOST_SLOWDOWN = 1.10, 1.03

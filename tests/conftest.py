@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import batch
+from models.harness import batch
+from models.harness.ingot import ROOT, Ingot, has_gpu
 from tests.support.emulated import Emulated
-from tests.support.ingot import ROOT, Ingot, has_gpu
 
 
 def pytest_addoption(parser):

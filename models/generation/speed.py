@@ -22,10 +22,10 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from models.generation.export import export
 from models.generation.programs import as_json, compile_decoder, generate
+from models.harness.reference import run_in_float32
 from models.quantized_decoder import MOST_ERROR, Format, quantize_model
 from models.scoreboard.accuracy import relative_error
 from models.scoreboard.decoder import HEAD_SIZE, HEADS, HIDDEN, KV_HEADS, WIDTH, random_decoder
-from tests.support.reference import run_in_float32
 
 VOCABULARY, MAX_LENGTH, TIMED_TOKENS = 128256, 4096, 32
 RULES = {

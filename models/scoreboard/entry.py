@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from models.harness.gpu_lock import GpuLock
 from models.scoreboard.accuracy import ALLOWED_RATIO, relative_error
 from models.scoreboard.catalog import RECIPES
-from models.scoreboard.gpu_lock import GpuLock
 from models.scoreboard.processes import StepFailed, Worker, run
 from models.scoreboard.report import Result
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from models.scoreboard.gpu_lock import GpuLock
+from models.harness.gpu_lock import GpuLock
 from models.scoreboard.workloads import Inputs, Workload
 
 Run = Callable[[], object]

@@ -21,11 +21,11 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from models.harness.gpu_lock import GpuLock
 from models.scoreboard import peers
 from models.scoreboard.accuracy import relative_error
 from models.scoreboard.catalog import RECIPES
 from models.scoreboard.export import export
-from models.scoreboard.gpu_lock import GpuLock
 from models.scoreboard.workloads import DTYPES, Inputs, build, convert
 
 

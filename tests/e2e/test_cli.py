@@ -12,8 +12,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tests.support.commands import run, save_model
-from tests.support.ingot import has_gpu
+from models.harness.commands import run, save_model
+from models.harness.ingot import has_gpu
 
 SUM = "g (float[n,2] a, float[n,2] b) => (float[n,2] y) { y = Add(a, b) }"
 FIXED = ["--dim", "n=3", "--target", "cpu"]

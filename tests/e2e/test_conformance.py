@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from models.harness.batch import check, compare_outputs, require_none
+from models.harness.ingot import CommandFailed
 from tests.support import conformance
-from tests.support.batch import check, compare_outputs, require_none
-from tests.support.ingot import CommandFailed
 
 NAMES = conformance.all_names()
 BATCHES = conformance.batches()

@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from tests.support import batch, flow
-from tests.support.case import write
-from tests.support.ingot import CommandFailed
+from models.harness import batch
+from models.harness.case import write
+from models.harness.ingot import CommandFailed
+from tests.support import flow
 
 
 @pytest.mark.parametrize("graphs", [flow.SIZES, flow.LOOPS], ids=["sizes", "loops"])

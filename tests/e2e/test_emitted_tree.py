@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support.batch import build, require_none, run_program
-from tests.support.case import write
-from tests.support.ingot import execute
+from models.harness.batch import build, require_none, run_program
+from models.harness.case import write
+from models.harness.ingot import execute
 from tests.support.kernels import Program
 
 ARCHITECTURES = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]

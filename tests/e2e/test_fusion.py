@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.case import write
+from models.harness.case import write
 from tests.support.kernels import Program
 
 # The limits include a kernel for each change of layout at an input or an output.

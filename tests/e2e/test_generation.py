@@ -10,8 +10,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from models.harness.commands import run
 from tests.support import decoders
-from tests.support.commands import run
 from tests.support.decoders import CACHE_FLAGS, EVERY_FORM, VOCABULARY, Decoder
 
 TOKENS = np.random.default_rng(0).integers(VOCABULARY, size=700).tolist()

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from tests.support.case import merge
-from tests.support.compare import ROUNDING, difference
+from models.harness.case import merge
+from models.harness.compare import ROUNDING, difference
+from models.harness.reference import run_as_written, run_with_rounding
 from tests.support.kernels import Program
-from tests.support.reference import run_as_written, run_with_rounding
 
 VALUES = np.random.default_rng(0).standard_normal((64, 64))
 

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support.commands import run
-from tests.support.ingot import CommandFailed
+from models.harness.commands import run
+from models.harness.ingot import CommandFailed
 from tests.support.shapes import archive, assert_close, model_of, normal, reference, saved
 
 pytestmark = pytest.mark.xdist_group("rows")

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.support import batch
-from tests.support.commands import run
-from tests.support.compare import ROUNDING
-from tests.support.sketch import Sketch
+from models.harness import batch
+from models.harness.commands import run
+from models.harness.compare import ROUNDING
+from models.harness.sketch import Sketch
 
 MICROSOFT = {"domain": "com.microsoft"}
 INDEXED = (

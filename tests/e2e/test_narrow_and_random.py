@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from models.harness.batch import build
+from models.harness.compare import EXACT, Tolerance
+from models.harness.ingot import CommandFailed
+from models.harness.sketch import Sketch
 from tests.support import conformance
-from tests.support.batch import build
-from tests.support.compare import EXACT, Tolerance
-from tests.support.ingot import CommandFailed
-from tests.support.sketch import Sketch
 
 MINIFLOATS = ("FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT4E2M1")
 

@@ -5,10 +5,10 @@ import shlex
 
 import numpy as np
 
-from tests.support.case import write
-from tests.support.commands import run
-from tests.support.compare import EXACT, ROUNDING
-from tests.support.sketch import Sketch
+from models.harness.case import write
+from models.harness.commands import run
+from models.harness.compare import EXACT, ROUNDING
+from models.harness.sketch import Sketch
 
 
 def growing_residuals():

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.support.commands import run, save_model
+from models.harness.commands import run, save_model
 
 X_NAME = "in/x:0=é"
 GRAPH = """g (float[2,3] x, int64[2] ids, int64[1] size) => (float[2,3] y, float[6] flat) {

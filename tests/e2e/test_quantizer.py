@@ -5,11 +5,11 @@ import onnx
 import pytest
 from onnx import helper
 
-from tests.support.case import write
-from tests.support.compare import Tolerance
+from models.harness.case import write
+from models.harness.compare import Tolerance
+from models.harness.reference import run_as_written
+from models.harness.sketch import Sketch
 from tests.support.kernels import Program
-from tests.support.reference import run_as_written
-from tests.support.sketch import Sketch
 
 MICROSOFT = "com.microsoft"
 # A value between two levels may round either way, and later layers see that. A level is about 1%

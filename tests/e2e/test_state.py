@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.support.commands import run
+from models.harness.commands import run
 from tests.support.shapes import (
     STREAM,
     STREAM_FLAGS,

@@ -9,8 +9,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.support.commands import run
-from tests.support.ingot import ROOT, has_gpu
+from models.harness.commands import run
+from models.harness.ingot import ROOT, has_gpu
 
 HEADER = "ingot-tuning 1\ntarget sm_80 multiprocessors=108\n"
 DRIVER = """extern "C" {

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.support.commands import run
+from models.harness.commands import run
 from tests.support.shapes import (
     ENCODER,
     ENCODER_FLAGS,

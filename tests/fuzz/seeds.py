@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tests.support.deployment import JSON_LENGTH, binary_request
+from models.harness.deployment import JSON_LENGTH, binary_request
 
 JSON_REQUEST = b"""{"id":"a","inputs":[
 {"name":"x","datatype":"FP16","shape":[2],"data":[[1.5],[2]]},

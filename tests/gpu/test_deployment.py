@@ -13,9 +13,16 @@ import numpy as np
 import pytest
 
 from examples.python.ingot_model import Model
-from tests.support.commands import run
-from tests.support.deployment import Lookup, binary_request, inputs_for, packed, read_reply, serving
-from tests.support.ingot import ROOT
+from models.harness.commands import run
+from models.harness.deployment import (
+    Lookup,
+    binary_request,
+    inputs_for,
+    packed,
+    read_reply,
+    serving,
+)
+from models.harness.ingot import ROOT
 from tests.support.load import load
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("deployment")]

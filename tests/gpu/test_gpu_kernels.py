@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.batch import build
-from tests.support.ingot import CommandFailed, execute
+from models.harness.batch import build
+from models.harness.ingot import CommandFailed, execute
 from tests.support.kernels import GPU_PROGRAMS, LARGE
 
 pytestmark = pytest.mark.gpu

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from tests.support.case import Case, opsets_of
-from tests.support.compare import Array, Tolerance
-from tests.support.ingot import ROOT
+from models.harness.case import Case, opsets_of
+from models.harness.compare import Array, Tolerance
+from models.harness.ingot import ROOT
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 PYTORCH_SETS = ("pytorch-converted", "pytorch-operator")

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from tests.support.compare import Array
-from tests.support.reference import run_as_written
-from tests.support.sketch import Sketch
+from models.harness.compare import Array
+from models.harness.reference import run_as_written
+from models.harness.sketch import Sketch
 
 VOCABULARY, DEPTH, WINDOW = 2500, 16, 11
 LOWEST = np.finfo(np.float32).min

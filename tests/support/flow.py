@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tests.support.case import Case
-from tests.support.compare import ROUNDING, Array
-from tests.support.reference import run_as_written
+from models.harness.case import Case
+from models.harness.compare import ROUNDING, Array
+from models.harness.reference import run_as_written
 
 # In the samples, `limit` lets some, none, all or few of the values in [0, 1) pass, and `trips` is:
 LIMITS = (0.5, 2.0, -1.0, 0.93)

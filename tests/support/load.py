@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.deployment import (
+from models.harness.deployment import (
     Lookup,
     Server,
     binary_request,
@@ -22,7 +22,7 @@ from tests.support.deployment import (
     read_reply,
     serving,
 )
-from tests.support.ingot import ROOT, Ingot
+from models.harness.ingot import ROOT, Ingot
 
 
 def send(server: Server, client: int, numbers: range) -> None:

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tests.support.case import Case
-from tests.support.compare import ROUNDING, Array, difference
+from models.harness.case import Case
+from models.harness.compare import ROUNDING, Array, difference
+from models.harness.reference import run_with_rounding
+from models.harness.sketch import Sketch
 from tests.support.random_layers import Layers
 from tests.support.random_steps import MAX_ELEMENTS, SIZES, Value
-from tests.support.reference import run_with_rounding
-from tests.support.sketch import Sketch
 
 # "as_fp16" is a float32 graph for --precision fp16.
 KINDS = ("fp32", "fp16", "as_fp16")

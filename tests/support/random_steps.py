@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tests.support.sketch import Sketch
+from models.harness.sketch import Sketch
 
 T = TypeVar("T")
 SIZES = (1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 32, 33, 40, 64, 72, 96, 127, 130)

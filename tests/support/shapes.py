@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tests.support.compare import Array
-from tests.support.reference import run_as_written
+from models.harness.compare import Array
+from models.harness.reference import run_as_written
 
 Arrays = dict[str, Array]
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from tests.support.case import Case
-from tests.support.compare import ROUNDING
-from tests.support.sketch import Sketch
+from models.harness.case import Case
+from models.harness.compare import ROUNDING
+from models.harness.sketch import Sketch
 
 ROWS, COLUMNS = 24, 40
 

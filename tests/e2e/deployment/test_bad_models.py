@@ -6,8 +6,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.support.commands import run, save_model
-from tests.support.ingot import ROOT
+from models.harness.commands import run, save_model
+from models.harness.ingot import ROOT
 
 DEMO = (ROOT / "models/demo/model.onnx").read_bytes()
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 99\n"

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support.commands import run
-from tests.support.deployment import Lookup
+from models.harness.commands import run
+from models.harness.deployment import Lookup
 
 pytestmark = pytest.mark.xdist_group("cache")
 CXX = shutil.which("g++") or shutil.which("x86_64-conda-linux-gnu-g++")

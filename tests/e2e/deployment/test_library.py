@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from examples.python.ingot_model import Model
-from tests.support.commands import run
-from tests.support.deployment import Lookup, inputs_for, packed
-from tests.support.ingot import ROOT, has_gpu
+from models.harness.commands import run
+from models.harness.deployment import Lookup, inputs_for, packed
+from models.harness.ingot import ROOT, has_gpu
 
 pytestmark = pytest.mark.xdist_group("library")
 DEMO = ROOT / "models/demo"

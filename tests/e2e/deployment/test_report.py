@@ -7,11 +7,11 @@ import shutil
 import onnx
 import pytest
 
-from tests.support.case import write
-from tests.support.commands import run
-from tests.support.compare import EXACT
-from tests.support.deployment import Lookup
-from tests.support.sketch import Sketch
+from models.harness.case import write
+from models.harness.commands import run
+from models.harness.compare import EXACT
+from models.harness.deployment import Lookup
+from models.harness.sketch import Sketch
 
 pytestmark = pytest.mark.xdist_group("report")
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")

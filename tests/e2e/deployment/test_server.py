@@ -8,8 +8,8 @@ import time
 import numpy as np
 import pytest
 
-from tests.support.commands import run
-from tests.support.deployment import (
+from models.harness.commands import run
+from models.harness.deployment import (
     JSON_LENGTH,
     Lookup,
     binary_request,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from examples.python.ingot_model import Model
-from tests.support.deployment import binary_request, json_request, serving
+from models.harness.deployment import binary_request, json_request, serving
 from tests.support.shapes import (
     ENCODER,
     ENCODER_FLAGS,

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from models.harness.case import Case, opsets_of
+from models.harness.compare import Tolerance, difference
+from models.harness.reference import run_as_written
+from models.harness.sketch import Sketch
 from tests.support.awkward import files, fusions, operators
-from tests.support.case import Case, opsets_of
-from tests.support.compare import Tolerance, difference
-from tests.support.reference import run_as_written
-from tests.support.sketch import Sketch
 
 BUILDERS = {b.__name__: b for b in (*files.BUILDERS, *fusions.BUILDERS, *operators.BUILDERS)}
 # Merging would change the very thing that these test.

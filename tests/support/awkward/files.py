@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from tests.support.compare import Array
-from tests.support.sketch import Sketch, value_info
+from models.harness.compare import Array
+from models.harness.sketch import Sketch, value_info
 
 
 def initializers_listed_as_inputs(c: Sketch) -> None:

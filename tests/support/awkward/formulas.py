@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tests.support.compare import Array
+from models.harness.compare import Array
 
 
 def softmax(x: Array, axis: int | tuple[int, ...]) -> Array:

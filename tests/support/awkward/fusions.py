@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
+from models.harness.sketch import Sketch
 from tests.support.awkward.formulas import layer_norm, softmax
-from tests.support.sketch import Sketch
 
 MICROSOFT = "com.microsoft"
 

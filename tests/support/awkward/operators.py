@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from models.harness.sketch import Sketch
 from tests.support.awkward.formulas import softmax
-from tests.support.sketch import Sketch
 
 INT64_MAX = 2**63 - 1
 INT64_MIN = -(2**63)

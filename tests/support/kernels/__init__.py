@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from tests.support.case import Case
-from tests.support.compare import EXACT, ROUNDING
-from tests.support.ingot import Ingot
+from models.harness.case import Case
+from models.harness.compare import EXACT, ROUNDING
+from models.harness.ingot import Ingot
+from models.harness.sketch import Builders, Sketch
 from tests.support.kernels import (
     attention,
     convolutions,
@@ -17,7 +18,6 @@ from tests.support.kernels import (
     quantized,
     reductions,
 )
-from tests.support.sketch import Builders, Sketch
 
 TENSOR_CORE: dict[str, Builders] = {
     "products": products.MATRICES,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.support.sketch import Builders, Sketch
+from models.harness.sketch import Builders, Sketch
 
 Shape = tuple[int, ...]
 

@@ -7,13 +7,9 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
+from models.harness.lines import count, scatter
+from models.harness.sketch import Builders, Sketch
 from tests.support.kernels.movement import Shape, scan
-from tests.support.sketch import Builders, Sketch
-
-
-def count(c: Sketch, shape: Shape, dtype: type) -> None:
-    c.exact = True
-    c.out("CumSum", c.feed(c.rng.integers(-1000, 1000, shape).astype(dtype)), c.const(-1))
 
 
 def scan_past_infinity(c: Sketch) -> None:
@@ -21,14 +17,6 @@ def scan_past_infinity(c: Sketch) -> None:
     terms = c.normal(3, 300, scale=0.25)
     terms[0, 130], terms[1, 37], terms[2, 299] = np.inf, np.nan, -np.inf
     c.out("CumSum", c.feed(terms), c.const(1))
-
-
-def scatter(c: Sketch, places: int, updates: Shape, indices: Shape, reduction: str) -> None:
-    """Duplicates combine in the order of their updates, so even a sum has the reference's bits."""
-    c.exact = reduction != "add" or c.dtype == np.float32
-    chosen = c.op("Expand", c.feed(c.rng.integers(-places, places, indices)), c.const(updates))
-    data = c.random(places, *updates[1:])
-    c.out("ScatterElements", data, chosen, c.random(*updates), reduction=reduction)
 
 
 def scatter_points(c: Sketch) -> None:

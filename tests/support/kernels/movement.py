@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.support.sketch import Builders, Sketch
+from models.harness.sketch import Builders, Sketch
 
 Shape = tuple[int, ...]
 

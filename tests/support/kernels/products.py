@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from tests.support.sketch import Builders, Sketch
+from models.harness.sketch import Builders, Sketch
 
 
 def linear(c: Sketch, m: int, k: int, n: int, activation: str = "Identity") -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from models.harness.sketch import Builders, Sketch
 from tests.support.kernels.products import rms_norm
-from tests.support.sketch import Builders, Sketch
 
 MICROSOFT = "com.microsoft"
 Byte = type[np.int8 | np.uint8]

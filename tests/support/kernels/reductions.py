@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from models.harness.sketch import Builders, Sketch
 from tests.support.kernels.products import rms_norm
-from tests.support.sketch import Builders, Sketch
 
 Shape = tuple[int, ...]
 

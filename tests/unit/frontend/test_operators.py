@@ -7,9 +7,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.support.compare import Tolerance
-from tests.support.ingot import CommandFailed
-from tests.support.sketch import Sketch
+from models.harness.compare import Tolerance
+from models.harness.ingot import CommandFailed
+from models.harness.sketch import Sketch
 
 MICROSOFT = "com.microsoft"
 TOLERANCE = Tolerance(relative=1e-4, absolute=1e-4)

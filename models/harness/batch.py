@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from tests.support.case import Case, write
-from tests.support.compare import difference
-from tests.support.ingot import CommandFailed, Ingot
+from models.harness.case import Case, write
+from models.harness.compare import difference
+from models.harness.ingot import CommandFailed, Ingot
 
 # A one-line reason for each case that failed, by the case's name.
 Failures = dict[str, str]

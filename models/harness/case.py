@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from tests.support.compare import Array, Tolerance
+from models.harness.compare import Array, Tolerance
 
 
 @dataclass

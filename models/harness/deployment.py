@@ -17,8 +17,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from tests.support.commands import save_model
-from tests.support.ingot import Ingot
+from models.harness.commands import save_model
+from models.harness.ingot import Ingot
 
 Arrays = dict[str, NDArray[Any]]
 SIZE = 64

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from models.scoreboard.gpu_lock import GpuLock
+from models.harness.gpu_lock import GpuLock
 
 Word = str | Path
 ROOT = Path(__file__).resolve().parents[2]

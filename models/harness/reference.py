@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.support.compare import Array
+from models.harness.compare import Array
 
 NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tests.support.case import Case
-from tests.support.compare import Array, Tolerance
-from tests.support.reference import run_in_float32
+from models.harness.case import Case
+from models.harness.compare import Array, Tolerance
+from models.harness.reference import run_in_float32
 
 Dims = Sequence[int | str | None]
 ELEMENTS = {"fp32": TensorProto.FLOAT, "fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
