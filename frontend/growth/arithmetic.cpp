@@ -50,7 +50,8 @@ Outputs reduce_sum(const GrowingCall& op) {
   Operand x = op.call.operand(0);
   const int rank = x.value.rank();
   Integers axes = op.call.attribute_or_input("axes", 1).value_or(Integers{});
-  if (axes.empty() && !op.call.flag("noop_with_empty_axes")) axes = range(0, rank);
+  if (!op.call.flag("noop_with_empty_axes") && axes.empty()) axes = range(0, rank);
+  const bool keeps_dims = op.call.flag("keepdims", true);
   axes = normalize_axes(axes, rank);
   const std::optional<Scalar> each = op.growth.uniform(x);
   Value count = op.growth.value_of({1, 0});
@@ -61,7 +62,7 @@ Outputs reduce_sum(const GrowingCall& op) {
       sizes.push_back(size);
       continue;
     }
-    if (op.call.flag("keepdims", true)) sizes.push_back({1, 0});
+    if (keeps_dims) sizes.push_back({1, 0});
     count = count * op.growth.value_of(size);
     x.value = op.growth.filled(x, axis, 0);
   }
@@ -103,6 +104,8 @@ Rules growing_arithmetic_rules() {
   rules["Dropout"] = [](const GrowingCall& op) -> Outputs {
     require(!op.call.has_input(2) || op.call.known_integer(2, "its 'training_mode'") == 0,
             "training mode is not supported; export the model in evaluation mode");
+    op.call.ignore({"is_test", "ratio", "seed"});
+    op.call.ignore_inputs({1});
     return {op.call.operand(0)};
   };
   return rules;

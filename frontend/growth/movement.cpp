@@ -84,6 +84,7 @@ Outputs constant_of_shape(const GrowingCall& op) {
 }
 
 Outputs import_range(const GrowingCall& op) {
+  op.call.ignore({"stash_type"});
   const auto bound = [&](size_t i, std::string_view what) {
     // Some exports count in floats, which hold any length exactly.
     Value x = reshape(op.call.input(i), {});

@@ -17,7 +17,7 @@ Outputs GrowingCall::plain(const std::map<size_t, Value>& replaced) const {
     if (is_growing(operand)) operand = operand.value;
   }
   for (const auto& [i, value] : replaced) operands.at(i) = value;
-  return import(Call(call.scope(), call.node(), call.opset(), std::move(operands)));
+  return import(call.with_operands(std::move(operands)));
 }
 
 void GrowingCall::require_fixed_from(size_t first) const {

@@ -6,6 +6,20 @@
 #include "frontend/sizes/scalars.h"
 
 namespace ingot::frontend {
+namespace {
+
+/// A list of another type must not pass for an empty one.
+template <typename List>
+const List& list_in(const Attribute& attribute, List Attribute::* member, std::string_view name,
+                    std::string_view type) {
+  const List& list = attribute.*member;
+  const bool is_empty = attribute.integers.empty() && attribute.reals.empty() &&
+                        attribute.strings.empty() && !attribute.tensor && !attribute.graph;
+  require(!list.empty() || is_empty, "the attribute '", name, "' must be a list of ", type);
+  return list;
+}
+
+}  // namespace
 
 Operand Operand::sequence(std::vector<Value> items) {
   Operand operand;
@@ -30,7 +44,52 @@ const std::vector<Value>& Operand::elements() const {
 }
 
 Call::Call(Scope& scope, const ModelNode& node, int64_t opset, std::vector<Operand> operands)
-    : scope_(scope), node_(node), opset_(opset), operands_(std::move(operands)) {}
+    : scope_(scope),
+      node_(node),
+      opset_(opset),
+      operands_(std::move(operands)),
+      read_attributes_(std::make_shared<std::set<std::string_view>>()),
+      read_inputs_(std::make_shared<std::set<size_t>>()) {}
+
+Call Call::with_operands(std::vector<Operand> operands) const {
+  Call copy = *this;
+  copy.operands_ = std::move(operands);
+  std::erase_if(*read_inputs_, [&](size_t i) { return copy.has_input(i); });
+  return copy;
+}
+
+Call Call::renumbered(std::vector<Operand> operands) const {
+  Call copy(scope_, node_, opset_, std::move(operands));
+  copy.read_attributes_ = read_attributes_;
+  return copy;
+}
+
+void Call::ignore(std::initializer_list<std::string_view> attributes) const {
+  for (const std::string_view name : attributes) {
+    if (has(name)) attribute(name);
+  }
+}
+
+void Call::ignore_inputs(std::initializer_list<size_t> inputs) const {
+  read_inputs_->insert(inputs);
+}
+
+void refuse_unknown_attribute(const ModelNode& node, std::string_view name) {
+  require(name.starts_with("__"), "the attribute ", quote(name), " is not supported for this ",
+          printable(node.op_type), "; export the model without it");
+}
+
+void Call::refuse_unread() const {
+  for (const auto& [name, value] : node_.attributes) {
+    if (!read_attributes_->contains(name)) refuse_unknown_attribute(node_, name);
+  }
+  for (size_t i = 0; i < node_.inputs.size(); ++i) {
+    if (has_input(i) && !read_inputs_->contains(i)) {
+      refuse("its input ", i, ", ", quote(node_.inputs[i]), ", is not supported for this ",
+             printable(node_.op_type), "; export the model without it");
+    }
+  }
+}
 
 Builder& Call::builder() const { return scope_.context().builder; }
 
@@ -44,12 +103,13 @@ bool Call::has_input(size_t i) const {
 
 const Operand& Call::operand(size_t i) const {
   require(i < operands_.size(), "input ", i, " is missing");
+  read_inputs_->insert(i);
   return operands_[i];
 }
 
 Value Call::input(size_t i) const {
   require(has_input(i), "input ", i, " is missing");
-  return operands_[i].tensor();
+  return operand(i).tensor();
 }
 
 Value Call::input(size_t i, int rank) const {
@@ -96,6 +156,7 @@ std::optional<Integers> Call::attribute_or_input(std::string_view name, size_t i
 const Attribute& Call::attribute(std::string_view name) const {
   const auto found = node_.attributes.find(name);
   require(found != node_.attributes.end(), "the attribute '", name, "' is missing");
+  read_attributes_->insert(found->first);
   return *found->second;
 }
 
@@ -134,15 +195,17 @@ std::string Call::choice(std::string_view name,
 }
 
 Integers Call::integers(std::string_view name) const {
-  return has(name) ? attribute(name).integers : Integers{};
+  return has(name) ? list_in(attribute(name), &Attribute::integers, name, "integers") : Integers{};
 }
 
 std::vector<double> Call::reals(std::string_view name) const {
-  return has(name) ? attribute(name).reals : std::vector<double>{};
+  if (!has(name)) return {};
+  return list_in(attribute(name), &Attribute::reals, name, "floats");
 }
 
 std::vector<std::string> Call::texts(std::string_view name) const {
-  return has(name) ? attribute(name).strings : std::vector<std::string>{};
+  if (!has(name)) return {};
+  return list_in(attribute(name), &Attribute::strings, name, "strings");
 }
 
 Integers Call::integers(std::string_view name, size_t count, int64_t otherwise) const {

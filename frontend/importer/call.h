@@ -2,6 +2,8 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -48,9 +50,18 @@ struct Outputs : std::vector<Operand> {
 
 class Scope;
 
+/// It records what is read, and a node with an attribute or an input that nothing read is refused.
+/// has(), has_input() and operands() only look, and do not count as reading.
 class Call {
  public:
-  Call(Scope& scope, const ModelNode& node, int64_t opset, std::vector<Operand> operands);
+  /// The same node with other values in its inputs' places. Whoever gets the copy must read them.
+  Call with_operands(std::vector<Operand> operands) const;
+  /// The same attributes with the inputs of another operator, made from inputs that were read.
+  Call renumbered(std::vector<Operand> operands) const;
+  /// Says that these, if the node has them, cannot change its results.
+  void ignore(std::initializer_list<std::string_view> attributes) const;
+  void ignore_inputs(std::initializer_list<size_t> inputs) const;
+  void refuse_unread() const;
 
   Builder& builder() const;
   Scope& scope() const { return scope_; }
@@ -101,12 +112,20 @@ class Call {
   Outputs run(const ModelGraph& graph, std::vector<Operand> arguments) const;
 
  private:
+  friend class Scope;
+  Call(Scope& scope, const ModelNode& node, int64_t opset, std::vector<Operand> operands);
+
   const Attribute& attribute(std::string_view name) const;
 
   Scope& scope_;
   const ModelNode& node_;
   int64_t opset_;
   std::vector<Operand> operands_;
+  std::shared_ptr<std::set<std::string_view>> read_attributes_;
+  std::shared_ptr<std::set<size_t>> read_inputs_;
 };
+
+/// Refuses an attribute that the importer does not know. ONNX leaves names with "__" to tools.
+void refuse_unknown_attribute(const ModelNode& node, std::string_view name);
 
 }  // namespace ingot::frontend

@@ -147,7 +147,10 @@ Outputs Scope::apply(const ModelNode& node, std::vector<Operand> operands) {
   const int64_t opset = opset_of(node);
   if (row->import != nullptr) {
     const Call call(*this, node, opset, std::move(operands));
-    return context_.intercept ? context_.intercept(call, import_operator) : import_operator(call);
+    Outputs outputs =
+        context_.intercept ? context_.intercept(call, import_operator) : import_operator(call);
+    call.refuse_unread();
+    return outputs;
   }
   if (const auto standard = standard_function(node, opset, types_of(operands))) {
     return call(*standard, true, node, std::move(operands));
@@ -193,6 +196,8 @@ ModelNode Scope::resolve_references(ModelNode node) const {
 
 int64_t Scope::opset_of(const ModelNode& node) const {
   const auto found = opsets_.find(node.domain);
+  // ONNX Runtime takes its own operators without an import, so its tools may leave that out.
+  if (found == opsets_.end() && node.domain == "com.microsoft") return 1;
   require(found != opsets_.end(), "the model imports no opset for the domain ", quote(node.domain));
   const int64_t opset = found->second;
   if (node.domain != kDefaultDomain) return opset;

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "frontend/importer/message.h"
+#include "frontend/importer/call.h"
 
 namespace ingot::frontend {
 namespace {
@@ -282,6 +282,10 @@ std::optional<Function> standard_function(const ModelNode& node, int64_t opset,
   if (schema == nullptr) return std::nullopt;
   require(std::ssize(node.inputs) >= schema->min_input(), "it needs at least ", schema->min_input(),
           " inputs");
+
+  for (const auto& [name, attribute] : node.attributes) {
+    if (!schema->attributes().contains(name)) refuse_unknown_attribute(node, name);
+  }
 
   const auto body = std::make_shared<onnx::FunctionProto>();
   if (schema->HasContextDependentFunction()) {

@@ -22,7 +22,9 @@ Outputs erf(const Call& call) {
 /// Before opset 7, the attribute "axis" says where the second operand's axes begin.
 Value second_operand(const Call& call) {
   const Value b = call.input(1);
-  if (call.opset() >= 7 || !call.has("axis") || b.rank() == 0) return b;
+  if (call.opset() >= 7) return b;
+  call.ignore({"axis", "broadcast"});
+  if (!call.has("axis") || b.rank() == 0) return b;
   const int rank = call.input(0).rank();
   Shape shape = b.shape();
   require(call.axis(rank, 0) + b.rank() <= rank, "the operands do not broadcast");

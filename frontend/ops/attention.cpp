@@ -20,8 +20,9 @@ Value share_heads(Value x, int64_t heads) {
 }
 
 Value heads_of(const Call& call, size_t i, std::string_view count) {
-  return call.input(i).rank() == 3 ? split_heads(call.input(i), call.integer(count))
-                                   : call.input(i, 4);
+  if (call.input(i).rank() == 3) return split_heads(call.input(i), call.integer(count));
+  call.ignore({count});
+  return call.input(i, 4);
 }
 
 /// Something with the keys on its last axis, which grows if they do.
@@ -65,6 +66,7 @@ Outputs attention(const Call& call) {
   const Operand keys = keys_or_values(call, 1, 4), values = keys_or_values(call, 2, 5);
   require(is_growing(keys) == is_growing(values), "only one of its keys and values grows");
 
+  call.ignore({"softmax_precision"});  // It is never below float32.
   const Value raw = attention_scores(queries, held(keys), call.real("scale", 0));
   const Value capped = soft_cap(raw, call.real("softcap", 0));
   const Value masked = apply_masks(call, capped, keys);

@@ -59,6 +59,7 @@ Outputs branch_at_run_time(const Call& call, Value condition) {
 }
 
 Outputs import_if(const Call& call) {
+  call.ignore({"then_branch", "else_branch"});  // That which is not taken.
   const Value condition = reshape(cast(call.input(0), DType::Bool), {});
   if (const auto known = constant_integer(condition)) return run_branch(call, *known != 0);
   std::string obstacle;

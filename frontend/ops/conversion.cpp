@@ -74,9 +74,14 @@ Value wrap_integer(Value x, DType dtype) {
   return cast((wide & like(wide, codes - 1)) - offset, dtype);
 }
 
-Outputs cast_to(const Call& call) { return convert(call, call.input(0), call.dtype("to")); }
+Value cast_input(const Call& call, DType dtype) {
+  call.ignore({"saturate", "round_mode"});  // They concern only some types.
+  return convert(call, call.input(0), dtype);
+}
 
-Outputs cast_like(const Call& call) { return convert(call, call.input(0), call.input(1).dtype()); }
+Outputs cast_to(const Call& call) { return cast_input(call, call.dtype("to")); }
+
+Outputs cast_like(const Call& call) { return cast_input(call, call.input(1).dtype()); }
 
 Outputs bit_cast(const Call& call) {
   const Value x = call.input(0);

@@ -40,9 +40,6 @@ int64_t group_count(const Call& call, Value weight) {
   const int64_t groups = call.integer("group", 1);
   require(groups > 0 && groups < kMaxExtent && weight.dim(0) % groups == 0,
           "the weights do not divide into ", groups, " groups");
-  const Integers declared = call.integers("kernel_shape");
-  require(declared.empty() || declared == spatial_shape(weight),
-          "'kernel_shape' differs from the shape of the weights");
   return groups;
 }
 
@@ -54,7 +51,7 @@ Value add_bias(const Call& call, Value y) {
 
 /// Here `output` is the larger image, and the pads crop it.
 Window transposed_window(const Call& call, Value x, Value weight) {
-  Window window(call, spatial_shape(x), spatial_shape(weight));
+  Window window(call, spatial_shape(x), kernel_of(call, weight));
   const std::string mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   const Integers extra = call.integers("output_padding", window.rank(), 0);
   Integers wanted = call.integers("output_shape");
@@ -170,7 +167,7 @@ Outputs import_conv(const Call& call) { return conv(call); }
 }  // namespace
 
 Value convolve(const Call& call, Value x, Value weight) {
-  const Window window = Window::sliding(call, spatial_shape(x), spatial_shape(weight));
+  const Window window = Window::sliding(call, spatial_shape(x), kernel_of(call, weight));
   const int64_t groups = group_count(call, weight);
   const int64_t filters = weight.dim(0) / groups, channels = weight.dim(1);
   require(x.dim(1) == channels * groups, "the input has ", x.dim(1),

@@ -42,6 +42,7 @@ Outputs size(const Call& call) {
 }
 
 Outputs import_range(const Call& call) {
+  call.ignore({"stash_type"});  // 16-bit floats always count in float32.
   const Value start = reshape(widen(call.input(0)), {});
   const Value step = reshape(widen(call.input(2)), {});
   const double delta = call.known_real(2, "its step");

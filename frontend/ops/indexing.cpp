@@ -100,6 +100,7 @@ Outputs tensor_scatter(const Call& call) {
 }
 
 Outputs top_k(const Call& call) {
+  call.ignore({"sorted"});  // Sorted is one of the orders allowed.
   const Value x = call.input(0);
   const int axis = call.axis(x.rank(), -1);
   const int64_t k = call.has("k") ? call.integer("k") : call.known_integer(1, "its 'k'");

@@ -53,6 +53,7 @@ Outputs embed_layer_norm(const Call& call) {
       call.has_input(8) ? call.input(8) : arange(builder, DType::I32, ids.dim(1));
   Value total = embed(2, ids) + embed(3, positions);
   if (call.has_input(1)) total = total + embed(4, call.input(1));
+  call.ignore({"mask_index_type"});  // It serves shape inference.
   const Value y = standardize(total, {-1}, epsilon(call)).values * widen(call.input(5));
   const Value lengths = call.has_input(7) ? sum(call.input(7, 2), {1}, false)
                                           : builder.full({ids.dim(0)}, Scalar::of(DType::I32, 0));
@@ -72,6 +73,7 @@ Outputs fused_conv(const Call& call) {
 }
 
 Outputs fused_gemm(const Call& call) {
+  call.ignore({"activation_gamma"});  // No activation that is supported has a third parameter.
   return activate(call, gemm(call), call.reals("activation_alpha"), call.reals("activation_beta"));
 }
 

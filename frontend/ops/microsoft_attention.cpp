@@ -32,6 +32,7 @@ Value attend(const Call& call, Value queries, const Operand& keys, const Operand
   const int64_t count = held(keys).dim(2);
   Value scores = attention_scores(queries, held(keys), call.real("scale", 0));
   if (call.has_input(bias)) scores = scores + widen(over_keys(call, bias, keys));
+  call.ignore({"mask_filter_value"});
   if (call.has_input(mask)) {
     const bool gives_lengths = held(call.operand(mask)).rank() == 1;
     const Value kept = kept_keys(gives_lengths ? call.input(mask) : over_keys(call, mask, keys),
@@ -53,6 +54,7 @@ Operand after_stacked_past(const Call& call, int64_t which, Value fresh) {
 
 Outputs attention(const Call& call) {
   refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
+  call.ignore({"rotary_embedding_dim"});
   Value projected = matmul(call.input(0, 3), call.input(1, 2));
   if (call.has_input(2)) projected = projected + call.input(2);
   const std::vector<Value> parts =
@@ -107,8 +109,8 @@ Outputs rotary_embedding(const Call& call) {
   require(call.real("scale", 1) == 1, "'scale' is not supported");
   const Value cos = call.input(2, 2);
   Value x = call.input(0);
+  const int64_t heads = call.integer("num_heads", 0);
   if (x.rank() != 4) {
-    const int64_t heads = call.integer("num_heads", 0);
     x = split_heads(x, heads > 0 ? heads : x.dim(-1) / std::max<int64_t>(2 * cos.dim(1), 1));
   }
   Value positions = call.input(1);
@@ -172,6 +174,8 @@ Outputs group_query_attention(const Call& call) {
   const Value filled = total == length ? builder.full(last.shape(), Scalar::of(DType::I32, 0))
                                        : last - static_cast<double>(length - 1);
   const Value position = filled + along(arange(builder, DType::I32, length), 2, 4);
+  call.ignore({"rotary_interleaved"});
+  call.ignore_inputs({7, 8, 9});
   if (call.flag("do_rotary")) {
     const Value ids =
         call.has_input(9) ? call.input(9, 2) : reshape(position, {last.dim(0), length});

@@ -37,6 +37,8 @@ Outputs batch_norm_training(const Call& call) {
 
 Outputs batch_norm(const Call& call) {
   if (call.flag("training_mode")) return batch_norm_training(call);
+  // The shapes of the statistics say what "spatial" does, and training has more outputs.
+  call.ignore({"is_test", "momentum", "spatial"});
   // One multiplication and one addition, which can be folded into a preceding product.
   const Value x = widen(call.input(0));
   const Value scale = per_channel(call, 1, x) / sqrt(per_channel(call, 4, x) + epsilon(call));
@@ -50,6 +52,7 @@ Outputs instance_norm(const Call& call) {
 }
 
 Outputs group_norm(const Call& call) {
+  call.ignore({"stash_type"});
   const Value x = call.input(0);
   const int64_t groups = call.integer("num_groups");
   require(groups > 0 && x.dim(1) % groups == 0, "the channels do not divide into ", groups,

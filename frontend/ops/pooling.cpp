@@ -51,6 +51,7 @@ Outputs max_pool(const Call& call) {
   const Window window = pool_window(call, x);
   const Value maxima = call.builder().reduce(
       ScalarOp::Max, windows_of(x, window, Scalar::lowest(x.dtype())), kernel_axes(x), false);
+  call.ignore({"storage_order"});  // It concerns only the positions.
   if (!call.wants_output(1)) return maxima;
   return {maxima, positions_of_maxima(call, x, window, maxima)};
 }

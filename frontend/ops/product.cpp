@@ -185,8 +185,11 @@ Value gemm(const Call& call) {
                                       call.flag("transB") ? swap_last_axes(b) : b),
                                call.real("alpha", 1));
   const double beta = call.real("beta", 1);
-  if (!call.has_input(2) || beta == 0) return product;
-  return product + call.builder().broadcast(scaled(call.input(2), beta), product.shape());
+  call.ignore({"broadcast"});
+  if (!call.has_input(2)) return product;
+  const Value addend = call.input(2);
+  if (beta == 0) return product;
+  return product + call.builder().broadcast(scaled(addend, beta), product.shape());
 }
 
 Operators product_operators() {

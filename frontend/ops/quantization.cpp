@@ -23,6 +23,7 @@ Value repeat_blocks(Value x, const Shape& shape, int axis, int64_t block) {
 /// Spreads a scale or zero point, given for the tensor, for an axis or for blocks, over x.
 Value spread(const Call& call, Value parameter, Value x) {
   const int64_t block = call.integer("block_size", 0);
+  call.ignore({"axis"});  // A single value needs none.
   if (parameter.node().count() == 1) return reshape(parameter, {});
   const int axis = call.axis(x.rank(), 1);
   if (block > 0) return repeat_blocks(parameter, x.shape(), axis, block);
@@ -49,7 +50,10 @@ Outputs quantize_linear(const Call& call) {
   const DType precision = compute_type(call.dtype("precision", scale.dtype()));
   const Value scaled = cast(x, precision) / cast(scale, precision);
   const DType dtype =
-      call.has_input(2) ? call.input(2).dtype() : call.dtype("output_dtype", DType::U8);
+      call.dtype("output_dtype", call.has_input(2) ? call.input(2).dtype() : DType::U8);
+  require(!call.has_input(2) || call.input(2).dtype() == dtype,
+          "'output_dtype' is not the type of its zero point");
+  call.ignore({"saturate"});  // Integers always do.
   const Value zero_point = call.has_input(2) ? spread(call, call.input(2), x)
                                              : call.builder().full({}, Scalar::of(dtype, 0));
   if (!is_minifloat(dtype)) return to_grid(scaled, zero_point);
@@ -244,6 +248,9 @@ Value unpack_zero_points(Value bytes, int64_t bits) {
 
 Outputs matmul_n_bits(const Call& call) {
   require(!call.has_input(4), "'g_idx' is not supported");
+  require(!call.flag("weight_prepacked"), "its weights are in the private order of one of ",
+          "ONNX Runtime's kernels; export the model with 'weight_prepacked' at 0");
+  call.ignore({"accuracy_level"});  // It allows less accuracy, and never asks for it.
   const int64_t k = call.integer("K"), n = call.integer("N");
   const int64_t bits = call.integer("bits", 4), block = call.integer("block_size");
   require(k > 0 && n > 0 && block > 0, "'K', 'N' and 'block_size' must be positive");

@@ -12,7 +12,10 @@ Operand optional_input(const Call& call, size_t i) {
 /// Input i. The scale and zero point are for the whole of it, or for its last axis and, if it has
 /// three axes, its first.
 Operand dequantized(const Call& call, size_t i, size_t scale, size_t zero_point) {
-  if (!call.has_input(i)) return {};
+  if (!call.has_input(i)) {
+    call.ignore_inputs({scale, zero_point});
+    return {};
+  }
   Value x = cast(call.input(i), DType::F32);
   const auto parameter = [&](size_t input) {
     const Value given = cast(call.input(input), DType::F32);
@@ -30,8 +33,7 @@ Outputs import_as(const Call& call, std::string_view domain, std::string_view ty
   ModelNode plain;
   plain.domain = domain;
   plain.op_type = type;
-  return find_operator(plain)->import(
-      Call(call.scope(), call.node(), call.opset(), std::move(operands)));
+  return find_operator(plain)->import(call.renumbered(std::move(operands)));
 }
 
 Outputs attention(const Call& call) {

@@ -50,6 +50,7 @@ Value sample(const Call& call, DType dtype, const Shape& shape, double first, do
 Value normal(const Call& call, DType dtype, const Shape& shape) {
   const double mean = call.real("mean", 0), scale = call.real("scale", 1);
   require(scale >= 0, "'scale' must not be negative");
+  call.ignore({"seed"});
   if (scale == 0) return call.builder().full(shape, Scalar::of(dtype, mean));
   return sample<std::normal_distribution>(call, dtype, shape, mean, scale);
 }
@@ -93,6 +94,9 @@ Outputs multinomial(const Call& call) {
 /// In training mode the mask is that of ONNX's reference: numpy's uniform numbers for the seed.
 Outputs dropout(const Call& call) {
   const Value x = call.input(0);
+  // They concern only training, which before opset 12 no runtime does.
+  call.ignore({"is_test", "ratio", "seed"});
+  call.ignore_inputs({1});
   if (!call.has_input(2) || call.known_integer(2, "its 'training_mode'") == 0) {
     const DType mask_type = call.opset() < 10 ? x.dtype() : DType::Bool;
     return {x, call.builder().full(x.shape(), Scalar::of(mask_type, 1))};

@@ -78,7 +78,9 @@ class Layer {
         alphas_(call.reals("activation_alpha")),
         betas_(call.reals("activation_beta")) {
     const int64_t rows = kind_.gates * hidden_;
-    require(call.input(1).shape() == Shape{directions_, rows, x_.dim(2)} &&
+    call.ignore({"output_sequence"});  // The outputs that the node names say the same.
+    require(call.integer("hidden_size", hidden_) == hidden_ &&
+                call.input(1).shape() == Shape{directions_, rows, x_.dim(2)} &&
                 call.input(2).shape() == Shape{directions_, rows, hidden_},
             "the weights do not fit the input, the direction and the hidden size");
   }
@@ -113,7 +115,7 @@ class Layer {
     cell.weights = swap_last_axes(parameter(2, direction));
     const int64_t rows = kind_.gates * hidden_;
     if (call_.has_input(3)) cell.bias = slice(parameter(3, direction), 0, rows, rows);
-    if (call_.has_input(7)) cell.peepholes = parameter(7, direction);
+    if (kind_.states > 1 && call_.has_input(7)) cell.peepholes = parameter(7, direction);
     if (call_.has("clip")) cell.clip = call_.real("clip", 0);
     const std::vector<std::string> given = call_.texts("activations");
     const size_t count = kind_.activations.size();

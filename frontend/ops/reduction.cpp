@@ -54,7 +54,7 @@ template <Value (*formula)(Value, const Integers&, bool)>
 Outputs reduction(const Call& call) {
   const Value x = call.input(0);
   Integers axes = call.attribute_or_input("axes", 1).value_or(Integers{});
-  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = range(0, x.rank());
+  if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = range(0, x.rank());
   return cast(formula(x, normalize_axes(axes, x.rank()), call.flag("keepdims", true)), x.dtype());
 }
 

@@ -238,11 +238,14 @@ std::vector<Axis> plan_axes(const Call& call, const Method& method, bool is_lega
        normalize_axes(call.has("axes") ? call.integers("axes") : range(0, x.rank()), x.rank())) {
     axes.push_back({.number = static_cast<int>(number), .input = x.dim(number)});
   }
+  const std::string policy =
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (call.has_input(3) && call.input(3).node().count() > 0) {
+    require(!call.has_input(2) || call.input(2).node().count() == 0,
+            "it has both 'scales' and 'sizes'");
     const Integers sizes = call.known_integers(3, "its 'sizes'");
     require(sizes.size() == axes.size(), "'sizes' needs ", axes.size(), " values");
-    set_sizes(axes, sizes,
-              call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+    set_sizes(axes, sizes, policy);
   } else {
     const std::vector<double> scales = call.has("scales")
                                            ? call.reals("scales")
@@ -258,6 +261,8 @@ std::vector<Axis> plan_axes(const Call& call, const Method& method, bool is_lega
       axes[i].roi_start = roi[i];
       axes[i].roi_end = roi[axes.size() + i];
     }
+  } else if (!is_legacy) {
+    call.ignore_inputs({1});
   }
   return axes;
 }
@@ -288,9 +293,9 @@ Outputs resize(const Call& call) {
       y = is_nearest ? resample_nearest(y, axis, method) : resample_smoothly(y, axis, method);
     }
   }
+  const double outside = call.real("extrapolation_value", 0);
   if (method.transform == "tf_crop_and_resize") {
-    for (const Axis& axis : axes)
-      y = extrapolate(y, axis, method, call.real("extrapolation_value", 0));
+    for (const Axis& axis : axes) y = extrapolate(y, axis, method, outside);
   }
   if (!is_nearest && !is_float(x.dtype())) {
     y = clamp(round(y), Scalar::lowest(x.dtype()).as_double(),

@@ -115,7 +115,7 @@ Outputs deform_conv(const Call& call) {
   Builder& builder = call.builder();
   const Value x = call.input(0);
   const Value weight = call.input(1, x.rank());
-  const Window window = Window::sliding(call, spatial_shape(x), spatial_shape(weight));
+  const Window window = Window::sliding(call, spatial_shape(x), kernel_of(call, weight));
   const int64_t groups = call.integer("group", 1), offset_groups = call.integer("offset_group", 1);
   require(groups > 0 && offset_groups > 0 && x.dim(1) % offset_groups == 0 &&
               weight.dim(0) % groups == 0 && x.dim(1) == weight.dim(1) * groups,
@@ -158,9 +158,9 @@ struct RoiAxis {
     size = call.input(0).dim(2 + axis);
     bins = call.integer(axis == 0 ? "output_height" : "output_width", 1);
     require(bins > 0, "the output size must be positive");
-    const bool is_centred =
-        call.opset() >= 16 && call.choice("coordinate_transformation_mode",
-                                          {"half_pixel", "output_half_pixel"}) == "half_pixel";
+    const char* const mode = "coordinate_transformation_mode";
+    const bool is_centred = (call.opset() >= 16 || call.has(mode)) &&
+                            call.choice(mode, {"half_pixel", "output_half_pixel"}) == "half_pixel";
     const auto corner = [&](int64_t column) {
       const Value given = along(pick(widen(call.input(1)), 1, column), 0, 6);
       return given * call.real("spatial_scale", 1) - (is_centred ? 0.5 : 0.0);

@@ -104,6 +104,7 @@ Outputs unique(const Call& call) {
   const int axis = call.axis(x.value.rank(), 0);
   const Extent all = x.axes[axis];
   const Value position = arange(builder, DType::I64, all.capacity);
+  const bool is_sorted = call.flag("sorted", true);
   if (all.capacity == 0) return {x, position, position, position};
   const Value present = position < all.size(builder);
   const Value rows = reshape(builder.move_axis(x.filled(0), axis, 0),
@@ -122,7 +123,7 @@ Outputs unique(const Call& call) {
                         all.size(builder)) -
                  starts.value;
   Value inverse = take(running_count(opens_group) - 1.0, ascending(order));
-  if (!call.flag("sorted", true)) {
+  if (!is_sorted) {
     const Value by_first = ascending(Sized(first, {groups}).filled(Scalar::highest(DType::I64)));
     first = take(first, by_first);
     counts = take(counts, by_first);
@@ -157,7 +158,11 @@ Outputs non_max_suppression(const Call& call) {
   const int64_t images = scores.value.dim(0), classes = scores.value.dim(1), count = boxes.dim(1);
   const Value most = integer_scalar(clamp(parameter(2, DType::I64), 0, static_cast<double>(count)));
   const Shape kept_shape{images, classes, static_cast<int64_t>(interval_of(most).high)};
-  if (element_count(kept_shape) == 0) return builder.full({0, 3}, Scalar::of(DType::I64, 0));
+  if (element_count(kept_shape) == 0) {
+    call.ignore({"center_point_box"});
+    call.ignore_inputs({3, 4});
+    return builder.full({0, 3}, Scalar::of(DType::I64, 0));
+  }
 
   const Value score = cast(scores.value, DType::F32);
   Value eligible = builder.broadcast(scores.present(), score.shape());

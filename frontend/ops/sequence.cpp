@@ -16,7 +16,10 @@ int64_t position(const Call& call, size_t i, int64_t length, int64_t last) {
   return at;
 }
 
-Outputs sequence_empty(const Call& /*call*/) { return sequence({}); }
+Outputs sequence_empty(const Call& call) {
+  call.ignore({"dtype"});
+  return sequence({});
+}
 
 Outputs sequence_construct(const Call& call) { return sequence(call.inputs()); }
 
@@ -47,12 +50,12 @@ Outputs split_to_sequence(const Call& call) {
   const Value x = call.input(0);
   const int axis = call.axis(x.rank(), 0);
   const bool has_split = call.has_input(1);
+  const bool keeps_axis = call.flag("keepdims", true) || has_split;
   if (has_split && call.input(1).rank() > 0) {
     return sequence(split_axis(x, axis, call.known_integers(1, "its 'split'")));
   }
   const int64_t size = has_split ? call.known_integer(1, "its 'split'") : 1;
   require(size > 0, "'split' must be positive");
-  const bool keeps_axis = has_split || call.flag("keepdims", true);
   std::vector<Value> items;
   for (int64_t start = 0; start < x.dim(axis); start += size) {
     items.push_back(keeps_axis ? slice(x, axis, start, std::min(size, x.dim(axis) - start))
@@ -71,11 +74,12 @@ Outputs concat_from_sequence(const Call& call) {
 Outputs sequence_map(const Call& call) {
   const ModelGraph& body = call.graph("body");
   const size_t length = call.operand(0).elements().size();
+  std::vector<Operand> inputs;
+  for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(call.operand(i));
   Outputs outputs(body.outputs.size(), Operand::sequence({}));
   for (size_t step = 0; step < length; ++step) {
     std::vector<Operand> arguments;
-    for (size_t i = 0; i < call.input_count(); ++i) {
-      const Operand& input = call.operand(i);
+    for (const Operand& input : inputs) {
       const bool is_sequence = input.kind == Operand::Kind::Sequence;
       require(!is_sequence || input.items.size() == length, "the sequences differ in length");
       arguments.push_back(is_sequence ? input.items[step] : input);
@@ -86,9 +90,13 @@ Outputs sequence_map(const Call& call) {
   return outputs;
 }
 
-Outputs optional(const Call& call) { return {call.has_input(0) ? call.operand(0) : Operand()}; }
+Outputs optional(const Call& call) {
+  call.ignore({"type"});
+  return {call.has_input(0) ? call.operand(0) : Operand()};
+}
 
 Outputs optional_has_element(const Call& call) {
+  call.ignore_inputs({0});
   return call.builder().full({}, Scalar::of(DType::Bool, call.has_input(0) ? 1 : 0));
 }
 

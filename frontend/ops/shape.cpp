@@ -11,9 +11,10 @@ Outputs identity(const Call& call) { return {call.operand(0)}; }
 Outputs import_reshape(const Call& call) {
   const Value x = call.input(0);
   const Integers target = call.known_integers(1, "its shape");
+  const bool allows_zero = call.flag("allowzero");
   Shape shape = target;
   for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == 0 && !call.flag("allowzero")) shape[i] = x.dim(static_cast<int64_t>(i));
+    if (shape[i] == 0 && !allows_zero) shape[i] = x.dim(static_cast<int64_t>(i));
   }
   if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
     *open = 1;
@@ -107,8 +108,8 @@ Outputs split(const Call& call) {
   const int64_t length = x.dim(axis);
   const auto count = static_cast<int64_t>(call.output_count());
   Integers sizes = call.attribute_or_input("split", 1).value_or(Integers{});
+  require(call.integer("num_outputs", count) == count, "'num_outputs' differs from its outputs");
   if (sizes.empty()) {
-    require(call.integer("num_outputs", count) == count, "'num_outputs' differs from its outputs");
     require(call.opset() >= 18 || length % count == 0, "cannot split ", length, " into ", count,
             " equal parts");
     const int64_t size = divide_up(length, count);
@@ -195,6 +196,8 @@ Outputs pad(const Call& call) {
   }
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode == "constant") return pad_with_value(call, x, before, after);
+  call.ignore({"value"});
+  call.ignore_inputs({2});
   for (int i = 0; i < x.rank(); ++i) x = pad_from_inside(x, i, before[i], after[i], mode);
   return x;
 }

@@ -59,6 +59,13 @@ Shape spatial_shape(Value x) {
   return part(x.shape(), 2);
 }
 
+Shape kernel_of(const Call& call, Value weight) {
+  const Integers declared = call.integers("kernel_shape");
+  require(declared.empty() || declared == spatial_shape(weight),
+          "'kernel_shape' differs from the shape of the weights");
+  return spatial_shape(weight);
+}
+
 void guard(IndexMap& map, const Index& index, int64_t size) {
   const Guard range{index, 0, size};
   if (!range.always()) map.guards.push_back(range);

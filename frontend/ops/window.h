@@ -29,6 +29,8 @@ struct Window {
 
 /// The sizes after the batch and channel axes, of which there must be some.
 Shape spatial_shape(Value x);
+/// The spatial shape of the weights, which "kernel_shape" may repeat.
+Shape kernel_of(const Call& call, Value weight);
 
 /// Adds the guard 0 <= index < size unless it always holds.
 void guard(IndexMap& map, const Index& index, int64_t size);

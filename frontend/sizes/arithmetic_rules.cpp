@@ -56,7 +56,7 @@ Outputs reduction(const Call& call) {
   const std::string& name = call.node().op_type;
   const bool keep_dims = call.flag("keepdims", true);
   Integers axes = call.attribute_or_input("axes", 1).value_or(Integers{});
-  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = range(0, x.value.rank());
+  if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = range(0, x.value.rank());
   axes = normalize_axes(axes, x.value.rank());
   const Value filled = x.filled(neutral_for(name, x.value.dtype()));
   const Extents kept = without(x.axes, axes, keep_dims);

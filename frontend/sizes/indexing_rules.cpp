@@ -119,6 +119,7 @@ Outputs scatter_elements(const Call& call) {
 }
 
 Outputs top_k(const Call& call) {
+  call.ignore({"sorted"});
   Builder& builder = call.builder();
   const Sized x = call.operand(0);
   const int axis = call.axis(x.value.rank(), -1);

@@ -47,8 +47,7 @@ std::vector<std::string_view> operators_with_size_rules() {
 Outputs import_at_capacity(const Call& call, const std::map<size_t, Value>& replaced) {
   std::vector<Operand> operands = call.operands();
   for (const auto& [i, value] : replaced) operands.at(i) = value;
-  return find_operator(call.node())
-      ->import(Call(call.scope(), call.node(), call.opset(), operands));
+  return find_operator(call.node())->import(call.with_operands(operands));
 }
 
 }  // namespace ingot::frontend

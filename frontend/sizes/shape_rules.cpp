@@ -53,12 +53,13 @@ Outputs import_reshape(const Call& call) {
   const Sized x = call.operand(0);
   Extents axes;
   std::optional<size_t> open;
+  const bool allows_zero = call.flag("allowzero");
   for (const Value size : scalars(call, "shape", 1)) {
     if (constant_integer(size) == -1) {
       require(!open, "its shape has more than one -1");
       open = axes.size();
       axes.push_back({1});
-    } else if (constant_integer(size) == 0 && !call.flag("allowzero")) {
+    } else if (constant_integer(size) == 0 && !allows_zero) {
       axes.push_back(x.axes[normalize_axis(std::ssize(axes), x.value.rank())]);
     } else {
       const bool has_room = !call.operand(0).sizes.empty() &&
@@ -122,6 +123,7 @@ Outputs constant_of_shape(const Call& call) {
 }
 
 Outputs import_range(const Call& call) {
+  call.ignore({"stash_type"});
   const auto scalar = [&](size_t i) {
     const Value x = reshape(call.input(i), {});
     return is_float(x.dtype()) ? widen(x) : integer_scalar(x);
@@ -216,6 +218,7 @@ Outputs split(const Call& call) {
     }
     return pieces;
   }
+  call.ignore({"num_outputs"});
   const std::vector<Value> sizes = scalars(call, "split", 1);
   Value total = number(call, 0);
   for (const Value size : sizes) total = total + size;
@@ -238,7 +241,8 @@ Outputs concat(const Call& call) {
   std::vector<Sized> parts;
   std::vector<Value> values;
   Value total = number(call, 0);
-  for (const Sized x : call.operands()) {
+  for (size_t i = 0; i < call.input_count(); ++i) {
+    const Sized x = call.operand(i);
     axes[axis] = x.axes[normalize_axis(axis, x.value.rank())];
     values.push_back(parts.emplace_back(conformed(x, axes)).value);
     total = total + axes[axis].size(builder);

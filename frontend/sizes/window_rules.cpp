@@ -138,8 +138,7 @@ Outputs recurrent(const Call& call) {
   operands.resize(std::max<size_t>(operands.size(), 5));
   operands[0] = x.filled(0);
   operands[4] = call.builder().broadcast(lengths, {x.axes[1 - time].capacity});
-  Outputs outputs =
-      find_operator(call.node())->import(Call(call.scope(), call.node(), call.opset(), operands));
+  Outputs outputs = find_operator(call.node())->import(call.with_operands(operands));
   Sized y = outputs[0];
   y.axes[time] = x.axes[time];
   outputs[0] = y;
