@@ -1,4 +1,3 @@
-// `ingot check`.
 #include "cli/check/check.h"
 
 #include <algorithm>
@@ -7,9 +6,7 @@
 #include "cli/build/build.h"
 #include "cli/build/process.h"
 #include "cli/check/diagnose.h"
-#include "cli/commands/arguments.h"
-#include "cli/commands/commands.h"
-#include "cli/commands/verdict.h"
+#include "cli/driver/arrays.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
 #include "ir/interpreter/interpreter.h"
@@ -173,11 +170,11 @@ struct Trial {
   }
 };
 
-/// `stored` is from the folder `arguments.data`. If it is empty, the interpreter is the reference.
-Verdict judge(const ModelArguments& arguments, const Trial& trial, const Graph& graph,
+/// `stored` is from the sample's folder. If it is empty, the interpreter is the reference.
+Verdict judge(const ModelOptions& model, const Trial& trial, const Graph& graph,
               const Program& program, const Arrays& stored, rt::Tolerance tolerance) {
   const Arrays outputs = trial.compiled(program);
-  Verdict verdict{arguments.path, stored.empty() ? "interpreter" : arguments.data};
+  Verdict verdict{model.path, stored.empty() ? "interpreter" : model.sample_folder};
   const Arrays expected = stored.empty() ? trial.interpreted(graph) : stored;
   verdict.comparisons = trial.compared(expected, outputs, tolerance);
   bool agrees = rt::all_passed(verdict.comparisons);
@@ -208,29 +205,29 @@ void adopt_diagnosis(const Verdict& alone, const std::string& if_it_passes, Verd
   verdict.diagnosis = rt::all_passed(alone.comparisons) ? if_it_passes : alone.diagnosis;
 }
 
-Verdict check_one_run(const ModelArguments& arguments, rt::Tolerance tolerance) {
-  const PipelineOptions options = pipeline_options(arguments);
-  const ImportOptions importing = import_options(arguments);
-  const ImportResult imported = read_model(arguments.path, importing);
+Verdict check_one_run(const CheckOptions& check, const std::vector<DimValue>& sizes) {
+  const auto& [model, options, tolerance] = check;
+  const ImportOptions importing = model.import_at(sizes);
+  const ImportResult imported = read_model(model.path, importing);
   const Graph& graph = imported.graph;
-  const Arrays stored = stored_outputs(arguments.data, graph);
+  const Arrays stored = stored_outputs(model.sample_folder, graph);
 
-  Trial trial{options, provenance_of(arguments.path, imported), Toolchain(options.target)};
+  Trial trial{options, provenance_of(model.path, imported), Toolchain(options.target)};
   progress("optimizing " + counted(imported.onnx_nodes, "node") + " for " + options.target.name);
   const Program program = compile_graph(graph, options);
-  trial.inputs = choose_inputs(program, trial.provenance, importing, arguments.data);
-  return judge(arguments, trial, graph, program, stored, tolerance);
+  trial.inputs = choose_inputs(program, trial.provenance, importing, model.sample_folder);
+  return judge(model, trial, graph, program, stored, tolerance);
 }
 
-Verdict check_graph(const ModelArguments& arguments, const Graph& graph,
-                    const std::vector<Tensor>& inputs, rt::Tolerance tolerance) {
-  const PipelineOptions options = pipeline_options(arguments);
-  Trial trial{options, provenance_of(arguments.path, {}), Toolchain(options.target)};
+Verdict check_graph(const CheckOptions& check, const Graph& graph,
+                    const std::vector<Tensor>& inputs) {
+  const auto& [model, options, tolerance] = check;
+  Trial trial{options, provenance_of(model.path, {}), Toolchain(options.target)};
   for (size_t i = 0; i < inputs.size(); ++i) {
     trial.inputs.push_back(to_array(inputs[i], graph.inputs[i].name));
     trial.provenance.input_file_numbers.push_back(i);
   }
-  return judge(arguments, trial, graph, compile_graph(graph, trial.quiet_options()), {}, tolerance);
+  return judge(model, trial, graph, compile_graph(graph, trial.quiet_options()), {}, tolerance);
 }
 
 }  // namespace ingot

@@ -1,18 +1,28 @@
 // The part of `ingot check` that looks inside the model.
 #pragma once
 
-#include "cli/commands/verdict.h"
-#include "ir/graph/graph.h"
+#include "cli/check/verdict.h"
+#include "cli/driver/options.h"
+#include "passes/pipeline.h"
 
 namespace ingot {
 
-/// One run of a program with one shape and no state. Names the first node that goes wrong.
-Verdict check_one_run(const ModelArguments& arguments, rt::Tolerance tolerance);
+struct CheckOptions {
+  ModelOptions model;
+  PipelineOptions pipeline;
+  rt::Tolerance tolerance;
+};
+
+/// Compiles, runs and compares, in whichever of the ways below suits the options.
+Verdict check_model(const CheckOptions& check);
+
+/// One run of a program with these sizes and no state. Names the first node that goes wrong.
+Verdict check_one_run(const CheckOptions& check, const std::vector<DimValue>& sizes);
 /// The same for a graph that is imported already, against the interpreter.
-Verdict check_graph(const ModelArguments& arguments, const Graph& graph,
-                    const std::vector<Tensor>& inputs, rt::Tolerance tolerance);
+Verdict check_graph(const CheckOptions& check, const Graph& graph,
+                    const std::vector<Tensor>& inputs);
 /// With --max-length: a prompt, and some tokens after it.
-Verdict check_decoder(const ModelArguments& arguments, rt::Tolerance tolerance);
+Verdict check_decoder(const CheckOptions& check);
 
 /// Takes over the diagnosis of `alone`, a check of the run that failed as a program of its own.
 void adopt_diagnosis(const Verdict& alone, const std::string& if_it_passes, Verdict& verdict);

@@ -4,7 +4,7 @@
 
 #include "cli/build/process.h"
 #include "cli/check/check.h"
-#include "cli/commands/arguments.h"
+#include "cli/driver/arrays.h"
 #include "cli/driver/decoder_variants.h"
 #include "cli/driver/log.h"
 #include "ir/interpreter/interpreter.h"
@@ -47,17 +47,17 @@ void run_tokens(const std::string& folder, const Tensor& tokens, bool continues)
 
 }  // namespace
 
-Verdict check_decoder(const ModelArguments& arguments, rt::Tolerance tolerance) {
-  const PipelineOptions options = pipeline_options(arguments);
-  ModelGraphs model = import_decoder_variants(arguments, options);
-  const std::vector<int64_t> lengths = run_lengths(model, arguments.max_length);
+Verdict check_decoder(const CheckOptions& check) {
+  const auto& [wanted, options, tolerance] = check;
+  ModelGraphs model = import_decoder_variants(wanted, options);
+  const std::vector<int64_t> lengths = run_lengths(model, wanted.max_length);
   const ScratchFolder scratch;
   const std::string folder = scratch.path();
   const int64_t vocabulary = build_decoder(std::move(model), options, folder + "/model");
 
-  const LoadedModel loaded(arguments.path);
-  DecoderOptions step{cache_pairs(arguments, loaded)};
-  Verdict verdict{arguments.path, "interpreter"};
+  const LoadedModel loaded(wanted.path);
+  DecoderOptions step{cache_pairs(wanted)};
+  Verdict verdict{wanted.path, "interpreter"};
   std::vector<Tensor> inputs;
   for (const int64_t length : lengths) {
     const int64_t past = step.max_length;
@@ -65,7 +65,7 @@ Verdict check_decoder(const ModelArguments& arguments, rt::Tolerance tolerance) 
     step.max_length += length;
     const std::string label = rt::text("%s after %ld", counted(length, "token").c_str(), past);
     progress("checking " + label);
-    const Graph graph = import_decoder_step(loaded, import_options(arguments), step);
+    const Graph graph = import_decoder_step(loaded, wanted.import_at(wanted.first_sizes()), step);
     for (size_t i = inputs.size(); i < graph.inputs.size(); ++i) {
       const Node& empty = graph[graph.inputs[i].node];
       inputs.push_back(Tensor::zeros(empty.dtype, empty.shape));
@@ -78,10 +78,10 @@ Verdict check_decoder(const ModelArguments& arguments, rt::Tolerance tolerance) 
     const rt::Array expected = to_array(results[0], graph.outputs[0].name + " (" + label + ")");
     const rt::Array actual = written_output(folder, 0, expected.name, expected.dtype);
     rt::Comparison& comparison = verdict.comparisons.emplace_back(
-        rt::compare(expected, actual, tolerance, arguments.precision));
+        rt::compare(expected, actual, tolerance, name_of(options.precision)));
     refuse_nan(actual, comparison);
     if (!comparison.passed()) {
-      adopt_diagnosis(check_graph(arguments, graph, inputs, tolerance),
+      adopt_diagnosis(check_graph(check, graph, inputs),
                       "This run passes when it is compiled without --max-length. Rounding in the "
                       "caches can do that; otherwise try --prompt-chunk 1, and report a bug.",
                       verdict);

@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "cli/commands/state_flags.h"
+#include "cli/driver/arrays.h"
 #include "cli/driver/gpu.h"
 #include "ir/error.h"
 #include "runtime/host/files.h"
@@ -137,10 +139,19 @@ Precision precision_named(const std::string& name) {
   throw InputError("unknown precision '" + name + "'; give --precision model, tf32, fp16 or bf16");
 }
 
-/// Detecting prints a notice, which one command should give once.
-Target machine_target() {
-  static const Target target = detect_target();
-  return target;
+void check_decoder_flags(const ModelArguments& arguments, const std::vector<DimSizes>& dims) {
+  if (arguments.states.empty()) {
+    throw InputError("--max-length needs the caches, as in --state 'past_key_values.*=present.*'");
+  }
+  const auto has_variants = [](const DimSizes& dim) { return dim.sizes.size() > 1; };
+  if (!arguments.state_inits.empty() || !arguments.any_size.empty() || !arguments.data.empty() ||
+      std::ranges::any_of(dims, has_variants)) {
+    throw InputError(
+        "--max-length cannot go with --state-init, --any-size, --data or several values of a "
+        "--dim");
+  }
+  if (arguments.prompt_chunk > arguments.max_length / 2)
+    throw InputError("--prompt-chunk can be at most half of --max-length");
 }
 
 }  // namespace
@@ -174,21 +185,46 @@ std::vector<DimSizes> parse_dims(const std::vector<std::string>& arguments) {
   return dims;
 }
 
-ImportOptions import_options(const ModelArguments& arguments) {
-  ImportOptions options{parse_shapes(arguments.shapes)};
-  options.capacity = arguments.capacity;
-  for (const auto& [name, sizes] : parse_dims(arguments.dims)) options.dims[name] = sizes[0];
+ModelOptions stateless_options(const ModelArguments& arguments) {
+  ModelOptions options{.path = arguments.path,
+                       .import = {.shapes = parse_shapes(arguments.shapes)},
+                       .dims = parse_dims(arguments.dims),
+                       .sample_folder = arguments.data,
+                       .any_size = arguments.any_size,
+                       .exact_shapes = arguments.exact_shapes,
+                       .max_length = arguments.max_length,
+                       .prompt_chunk = arguments.prompt_chunk};
+  options.import.capacity = arguments.capacity;
+  if (options.is_decoder()) check_decoder_flags(arguments, options.dims);
   if (arguments.consts.empty() && arguments.data.empty()) return options;
   const ModelInfo model = inspect_model(arguments.path);
-  for (const std::string& constant : arguments.consts) add_constant(constant, model, options);
-  if (!arguments.data.empty()) add_sample(arguments.data, model, options);
+  for (const std::string& flag : arguments.consts) add_constant(flag, model, options.import);
+  if (!arguments.data.empty()) add_sample(arguments.data, model, options.import);
+  return options;
+}
+
+void add_states(const ModelArguments& arguments, ModelOptions& options) {
+  if (arguments.states.empty() && arguments.state_inits.empty()) return;
+  const ModelInfo model = inspect_model(arguments.path);
+  std::vector<std::string> inputs, outputs;
+  for (const ValueInfo& input : model.inputs) {
+    if (!options.import.consts.contains(input.name)) inputs.push_back(input.name);
+  }
+  outputs.reserve(model.outputs.size());
+  for (const ValueInfo& output : model.outputs) outputs.push_back(output.name);
+  options.states = parse_states(arguments, inputs, outputs);
+}
+
+ModelOptions model_options(const ModelArguments& arguments) {
+  ModelOptions options = stateless_options(arguments);
+  add_states(arguments, options);
   return options;
 }
 
 PipelineOptions pipeline_options(const ModelArguments& arguments) {
   PipelineOptions options;
   options.precision = precision_named(arguments.precision);
-  options.target = arguments.target == "auto" ? machine_target() : target_named(arguments.target);
+  options.target = arguments.target == "auto" ? detect_target() : target_named(arguments.target);
   options.keep_fp32 = arguments.keep_fp32;
   options.optimize = arguments.optimization > 0;
   options.cublaslt = arguments.cublaslt;
@@ -205,17 +241,6 @@ PipelineOptions pipeline_options(const ModelArguments& arguments) {
     files.commit();
   };
   return options;
-}
-
-Tensor to_tensor(rt::Array array) {
-  Tensor tensor = Tensor::zeros(array.dtype, std::move(array.shape));
-  array.bytes.copy(reinterpret_cast<char*>(tensor.mutable_data()), tensor.byte_size());
-  return tensor;
-}
-
-rt::Array to_array(const Tensor& tensor, const std::string& name) {
-  const auto* bytes = reinterpret_cast<const char*>(tensor.data());
-  return {name, tensor.dtype, tensor.shape, std::string(bytes, bytes + tensor.byte_size())};
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/tuner/options.h"
 #include "runtime/host/compare.h"
 
 namespace ingot {
@@ -25,15 +26,9 @@ struct ComparisonArguments {
   bool json = false;
 };
 
-struct TuningArguments {
-  bool tune = false;
-  std::string file, log;
-  int candidates = 16;
-};
-
 struct CompileArguments {
   ModelArguments model;
-  TuningArguments tuning;
+  TuningOptions tuning;
   std::string output, emit, report, report_profile;
   bool no_build = false, library = false, server = false, json = false;
 };

@@ -1,11 +1,11 @@
 // `ingot compile`.
 #include <cstdio>
+#include <format>
 #include <optional>
 
 #include "cli/build/build.h"
 #include "cli/commands/arguments.h"
 #include "cli/commands/commands.h"
-#include "cli/driver/decoder_variants.h"
 #include "cli/driver/log.h"
 #include "cli/driver/variants.h"
 #include "cli/report/report.h"
@@ -57,6 +57,29 @@ void check_report_path(const CompileArguments& arguments, const std::string& exe
     throw InputError("--report would overwrite " + other + "; give it another file");
   }
   rt::StagedFiles().stage(arguments.report);
+}
+
+void check_writable(const char* flag, const std::string& path, const CompileArguments& arguments) {
+  if (path.empty()) return;
+  const auto is = [&](const std::string& other) {
+    return !other.empty() &&
+           fs::weakly_canonical(fs::absolute(path)) == fs::weakly_canonical(fs::absolute(other));
+  };
+  if (is(arguments.model.path) || is(arguments.output) ||
+      (is(arguments.tuning.file) && is(arguments.tuning.log))) {
+    throw InputError(
+        std::format("{} {} is also given for something else; name another file", flag, path));
+  }
+  rt::StagedFiles().stage(path);
+}
+
+void check_tuning_flags(const CompileArguments& arguments) {
+  if (!arguments.tuning.tune) return;
+  if (arguments.model.target == "cpu") {
+    throw InputError("--tune times GPU kernels, and --target cpu has none; leave it out");
+  }
+  check_writable("--tuning", arguments.tuning.file, arguments);
+  check_writable("--tune-log", arguments.tuning.log, arguments);
 }
 
 void print_summary(const CompileArguments& arguments, const Bundle& bundle, const std::string& hash,
@@ -114,10 +137,9 @@ int compile_command(const CompileArguments& arguments) {
   const TreeExtras extras = extras_of(arguments);
   std::string executable = output_path(arguments);
   check_report_path(arguments, executable);
-  Choices choices = prepare_tuning(arguments, options.target);
-  ModelGraphs model = arguments.model.max_length > 0
-                          ? import_decoder_variants(arguments.model, options)
-                          : import_variants(arguments.model);
+  check_tuning_flags(arguments);
+  Choices choices = prepare_tuning(arguments.tuning, options.target);
+  ModelGraphs model = import_graphs(model_options(arguments.model), options);
   std::optional<Toolchain> toolchain;
   if (!arguments.no_build) toolchain.emplace(options.target);
 

@@ -4,7 +4,6 @@
 
 #include "cli/commands/arguments.h"
 #include "cli/commands/commands.h"
-#include "cli/driver/decoder_variants.h"
 #include "cli/driver/variants.h"
 #include "ir/error.h"
 
@@ -39,13 +38,11 @@ std::string try_import(const std::string& path, const ImportOptions& options, Mo
 }
 
 /// The same for the other variants, the state, --any-size and --max-length.
-std::string try_variants(const ModelArguments& arguments) {
+std::string try_variants(const ModelArguments& arguments, std::optional<ModelOptions> options) {
   try {
-    if (arguments.max_length > 0) {
-      import_decoder_variants(arguments, {});
-    } else {
-      import_variants(arguments);
-    }
+    if (!options) options = stateless_options(arguments);
+    add_states(arguments, *options);
+    if (!options->is_plain()) import_graphs(*options, {});
     return "";
   } catch (const InputError& error) {
     return error.what();
@@ -137,10 +134,12 @@ void print_json(const ModelInfo& model, const std::string& obstacle) {
 int inspect_command(const ModelArguments& arguments, bool json) {
   ModelInfo model = inspect_model(arguments.path);
   std::string obstacle;
+  std::optional<ModelOptions> options;
   if (arguments.max_length == 0) {
-    obstacle = try_import(arguments.path, import_options(arguments), model);
+    options = stateless_options(arguments);
+    obstacle = try_import(arguments.path, options->import_at(options->first_sizes()), model);
   }
-  if (obstacle.empty() && !is_plain(arguments)) obstacle = try_variants(arguments);
+  if (obstacle.empty()) obstacle = try_variants(arguments, std::move(options));
   if (json) {
     print_json(model, obstacle);
   } else {

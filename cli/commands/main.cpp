@@ -87,7 +87,7 @@ void add_deployment_options(CLI::App& command, CompileArguments& arguments) {
       ->type_name("FILE");
 }
 
-void add_tuning_options(CLI::App& command, TuningArguments& arguments) {
+void add_tuning_options(CLI::App& command, TuningOptions& arguments) {
   CLI::Option* tune =
       command.add_flag("--tune", arguments.tune, "Time each kernel's candidates on this GPU");
   command.add_option("--tuning", arguments.file, "Use this file's choices; --tune adds to it")

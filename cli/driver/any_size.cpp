@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/commands/arguments.h"
 #include "cli/driver/log.h"
 #include "frontend/onnx/model.h"
 #include "frontend/sizes/size_trace.h"
@@ -24,16 +23,16 @@ size_t axis_of(const ValueInfo& input, const std::string& dimension) {
 }
 
 /// Those with several sizes, the outermost first.
-std::vector<std::string> candidates(const LoadedModel& model, const ModelArguments& arguments) {
+std::vector<std::string> candidates(const LoadedModel& model, const ModelOptions& wanted) {
   std::vector<std::string> names;
-  for (const auto& [name, sizes] : parse_dims(arguments.dims)) {
-    if (arguments.any_size.empty() ? sizes.size() > 1 : name == arguments.any_size) {
+  for (const auto& [name, sizes] : wanted.dims) {
+    if (wanted.any_size.empty() ? sizes.size() > 1 : name == wanted.any_size) {
       names.push_back(name);
     }
   }
-  if (!arguments.any_size.empty() && names.empty()) {
-    throw InputError("--any-size " + arguments.any_size +
-                     " needs sizes to compile for; add --dim " + arguments.any_size + "=1,8");
+  if (!wanted.any_size.empty() && names.empty()) {
+    throw InputError("--any-size " + wanted.any_size + " needs sizes to compile for; add --dim " +
+                     wanted.any_size + "=1,8");
   }
   std::ranges::stable_sort(names, {}, [&](const std::string& name) {
     size_t outermost = SIZE_MAX;
@@ -111,12 +110,11 @@ std::string try_dimension(ModelGraphs& graphs, const LoadedModel& model,
 
 }  // namespace
 
-void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const ImportOptions& options,
-                        const ModelArguments& arguments) {
-  if (arguments.exact_shapes) return;
+void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const ModelOptions& wanted) {
+  if (wanted.exact_shapes) return;
   std::string obstacles;
-  for (const std::string& dimension : candidates(model, arguments)) {
-    const std::string obstacle = try_dimension(graphs, model, options, dimension);
+  for (const std::string& dimension : candidates(model, wanted)) {
+    const std::string obstacle = try_dimension(graphs, model, wanted.import, dimension);
     if (obstacle.empty()) {
       progress("the rows of '" + dimension + "' are independent, so the program takes any size");
       graphs.row_dimension = dimension;
@@ -126,7 +124,7 @@ void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const Imp
     obstacles += "the rows of '" + dimension + "' are not proved independent (" + obstacle + ")";
   }
   if (obstacles.empty()) return;
-  if (!arguments.any_size.empty()) throw InputError("--any-size: " + obstacles);
+  if (!wanted.any_size.empty()) throw InputError("--any-size: " + obstacles);
   progress("only the listed sizes will run, since " + obstacles);
   graphs.row_obstacle = obstacles;
 }

@@ -7,7 +7,6 @@ namespace ingot {
 
 /// Sets the row dimension and its axes, or else the obstacle. Throws InputError if --any-size names
 /// one that cannot be proved.
-void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const ImportOptions& options,
-                        const ModelArguments& arguments);
+void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const ModelOptions& wanted);
 
 }  // namespace ingot

@@ -7,9 +7,8 @@
 namespace ingot {
 
 /// The past inputs and present outputs that --state names.
-std::vector<NamePair> cache_pairs(const ModelArguments& arguments, const LoadedModel& loaded);
+std::vector<NamePair> cache_pairs(const ModelOptions& wanted);
 
-ModelGraphs import_decoder_variants(const ModelArguments& arguments,
-                                    const PipelineOptions& pipeline);
+ModelGraphs import_decoder_variants(const ModelOptions& wanted, const PipelineOptions& pipeline);
 
 }  // namespace ingot

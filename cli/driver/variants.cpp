@@ -4,10 +4,10 @@
 #include <numeric>
 #include <set>
 
-#include "cli/commands/arguments.h"
 #include "cli/driver/any_size.h"
+#include "cli/driver/decoder_variants.h"
 #include "cli/driver/log.h"
-#include "cli/driver/state_pairs.h"
+#include "cli/driver/states.h"
 #include "ir/error.h"
 #include "passes/memory/shared_weights.h"
 #include "passes/memory/state.h"
@@ -47,12 +47,12 @@ auto for_variant(const std::vector<DimValue>& dims, size_t variants, F work) {
 }
 
 ImportResult import_with_hint(LoadedModel& loaded, const ImportOptions& options,
-                              const ModelArguments& arguments) {
+                              const ModelOptions& wanted) {
   try {
     return loaded.import(options);
   } catch (const InputError& error) {
     const std::string said = error.what();
-    if (arguments.states.empty() || said.find("open dimensions") == std::string::npos) throw;
+    if (wanted.states.empty() || said.find("open dimensions") == std::string::npos) throw;
     throw InputError(said + "\nor, if the state is a language model's cache, add --max-length N");
   }
 }
@@ -73,37 +73,34 @@ void set_row_axes(std::vector<Port>& ports, const std::vector<int>& axes) {
   for (size_t i = 0; i < axes.size() && i < ports.size(); ++i) ports[i].row_axis = axes[i];
 }
 
-}  // namespace
-
-bool is_plain(const ModelArguments& arguments) {
-  return combinations(parse_dims(arguments.dims)).size() == 1 && arguments.any_size.empty() &&
-         arguments.states.empty() && arguments.state_inits.empty() && arguments.max_length == 0;
-}
-
-ModelGraphs import_variants(const ModelArguments& arguments) {
-  const std::vector<std::vector<DimValue>> wanted = combinations(parse_dims(arguments.dims));
-  ImportOptions options = import_options(arguments);
-  progress("reading " + arguments.path);
-  LoadedModel loaded(arguments.path);
+ModelGraphs import_variants(const ModelOptions& wanted) {
+  const std::vector<std::vector<DimValue>> all = combinations(wanted.dims);
+  progress("reading " + wanted.path);
+  LoadedModel loaded(wanted.path);
   ModelGraphs model;
   std::set<std::string> noticed;
-  for (const std::vector<DimValue>& dims : wanted) {
-    for (const auto& [name, size] : dims) options.dims[name] = size;
+  for (const std::vector<DimValue>& dims : all) {
     ImportResult imported = for_variant(
-        dims, wanted.size(), [&] { return import_with_hint(loaded, options, arguments); });
+        dims, all.size(), [&] { return import_with_hint(loaded, wanted.import_at(dims), wanted); });
     for (const std::string& notice : imported.notices) {
       if (noticed.insert(notice).second) rt::print_notice(notice);
     }
-    model.provenance = provenance_of(arguments.path, imported);
+    model.provenance = provenance_of(wanted.path, imported);
     model.onnx_nodes = imported.onnx_nodes;
     model.variants.push_back({dims, std::move(imported.graph)});
   }
-  model.states = state_pairs(arguments, model.variants[0].graph);
+  model.states = state_pairs(wanted.states, model.variants[0].graph);
   for (const VariantGraph& variant : model.variants) {
-    for_variant(variant.dims, wanted.size(), [&] { check_states(variant.graph, model.states); });
+    for_variant(variant.dims, all.size(), [&] { check_states(variant.graph, model.states); });
   }
-  find_row_dimension(model, loaded, options, arguments);
+  find_row_dimension(model, loaded, wanted);
   return model;
+}
+
+}  // namespace
+
+ModelGraphs import_graphs(const ModelOptions& wanted, const PipelineOptions& pipeline) {
+  return wanted.is_decoder() ? import_decoder_variants(wanted, pipeline) : import_variants(wanted);
 }
 
 Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner& tuner) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/build/build.h"
-#include "cli/commands/commands.h"
+#include "cli/driver/options.h"
 #include "cli/tuner/tuning_file.h"
 #include "ir/program/bundle.h"
 #include "passes/pipeline.h"
@@ -27,11 +27,8 @@ struct ModelGraphs {
   std::string row_dimension, row_obstacle;
 };
 
-/// Whether the flags ask for just one shape, and no state.
-bool is_plain(const ModelArguments& arguments);
-
-/// Imports the model once for each combination of the --dim values, with progress and notices.
-ModelGraphs import_variants(const ModelArguments& arguments);
+/// Imports the model once for each variant, with progress and notices.
+ModelGraphs import_graphs(const ModelOptions& wanted, const PipelineOptions& pipeline);
 
 /// Is given each optimized graph, and returns the choices for its kernels.
 using Tuner = std::function<Choices(const Graph&, const PipelineOptions&)>;

@@ -22,21 +22,6 @@ Tuning read_tuning(const std::string& path, const Target& target) {
   return tuning;
 }
 
-void check_writable(const char* flag, const std::string& path, const CompileArguments& arguments) {
-  if (path.empty()) return;
-  const auto is = [&](const std::string& other) {
-    namespace fs = std::filesystem;
-    return !other.empty() &&
-           fs::weakly_canonical(fs::absolute(path)) == fs::weakly_canonical(fs::absolute(other));
-  };
-  if (is(arguments.model.path) || is(arguments.output) ||
-      (is(arguments.tuning.file) && is(arguments.tuning.log))) {
-    throw InputError(
-        std::format("{} {} is also given for something else; name another file", flag, path));
-  }
-  rt::StagedFiles().stage(path);
-}
-
 /// The problems that reach the finished program. `usable` gets the stored choices that fit theirs.
 Problems open_problems(const Graph& graph, PipelineOptions options, const Choices& stored,
                        Choices& usable) {
@@ -63,57 +48,47 @@ Problems open_problems(const Graph& graph, PipelineOptions options, const Choice
   return open;
 }
 
-void write_files(const TuningArguments& arguments, const Target& target,
-                 const TunerResult& result) {
+void write_files(const TuningOptions& wanted, const Target& target, const TunerResult& result) {
   const GpuLock lock;  // Another tuner may be adding to the same file.
   rt::StagedFiles files;
-  const bool exists = rt::path_exists(arguments.file);
-  if (!arguments.file.empty() && !(exists && result.choices.empty())) {
+  const bool exists = rt::path_exists(wanted.file);
+  if (!wanted.file.empty() && !(exists && result.choices.empty())) {
     Tuning tuning =
-        exists ? read_tuning(arguments.file, target) : Tuning{target.name, target.multiprocessors};
+        exists ? read_tuning(wanted.file, target) : Tuning{target.name, target.multiprocessors};
     for (const auto& [problem, choice] : result.choices) tuning.choices[problem] = choice;
-    files.write(arguments.file, to_text(tuning));
+    files.write(wanted.file, to_text(tuning));
   }
-  if (!arguments.log.empty()) files.write(arguments.log, result.log);
+  if (!wanted.log.empty()) files.write(wanted.log, result.log);
   files.commit();
 }
 
 }  // namespace
 
-Choices prepare_tuning(const CompileArguments& arguments, Target& target) {
-  const TuningArguments& flags = arguments.tuning;
-  if (flags.tune) {
-    if (arguments.model.target == "cpu") {
-      throw InputError("--tune times GPU kernels, and --target cpu has none; leave it out");
-    }
-    check_writable("--tuning", flags.file, arguments);
-    check_writable("--tune-log", flags.log, arguments);
-    if (!has_gpu_for(target)) {
-      throw MachineError(std::format(
-          "--tune needs {} GPU in this machine; tune on one that has it, and bring the file here "
-          "with --tuning FILE",
-          target.is_gpu() ? "an " + target.name : "a"));
-    }
+Choices prepare_tuning(const TuningOptions& wanted, Target& target) {
+  if (wanted.tune && !has_gpu_for(target)) {
+    throw MachineError(std::format(
+        "--tune needs {} GPU in this machine; tune on one that has it, and bring the file here "
+        "with --tuning FILE",
+        target.is_gpu() ? "an " + target.name : "a"));
   }
-  if (flags.file.empty() || (flags.tune && !rt::path_exists(flags.file))) return {};
-  Tuning tuning = read_tuning(flags.file, target);
+  if (wanted.file.empty() || (wanted.tune && !rt::path_exists(wanted.file))) return {};
+  Tuning tuning = read_tuning(wanted.file, target);
   target.multiprocessors = tuning.multiprocessors;
   return std::move(tuning.choices);
 }
 
-Choices tune_graph(const TuningArguments& arguments, const Graph& graph,
-                   const PipelineOptions& options, const Provenance& provenance, Choices stored,
-                   std::string& log) {
+Choices tune_graph(const TuningOptions& wanted, const Graph& graph, const PipelineOptions& options,
+                   const Provenance& provenance, Choices stored, std::string& log) {
   Choices usable;
   const Problems problems = open_problems(graph, options, stored, usable);
   progress(std::format("tuning {}; {} already tuned", counted(problems.size(), "problem"),
                        usable.size()));
   const Toolchain toolchain(options.target);
   ProgramTrials trials(graph, options, usable, provenance, toolchain);
-  TunerResult result = tune(problems, arguments.candidates, trials);
+  TunerResult result = tune(problems, wanted.candidates, trials);
   log += log.empty() ? result.log : result.log.substr(result.log.find('\n') + 1);
   result.log = log;
-  write_files(arguments, options.target, result);
+  write_files(wanted, options.target, result);
   result.choices.merge(stored);
   return result.choices;
 }

@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
-#include "cli/commands/arguments.h"
+#include "cli/driver/arrays.h"
 
 namespace ingot {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "cli/build/process.h"
-#include "cli/commands/arguments.h"
+#include "cli/driver/arrays.h"
 #include "cli/tuner/outputs.h"
 #include "cli/tuner/weights.h"
 

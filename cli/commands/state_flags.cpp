@@ -1,12 +1,9 @@
-#include "cli/driver/state_pairs.h"
+#include "cli/commands/state_flags.h"
 
 #include <algorithm>
 #include <charconv>
 
-#include "cli/commands/arguments.h"
 #include "ir/error.h"
-#include "ir/interpreter/interpreter.h"
-#include "runtime/host/tensor_file.h"
 #include "runtime/host/text.h"
 
 namespace ingot {
@@ -47,8 +44,8 @@ std::pair<std::string, std::string> split_flag(const std::string& flag, const st
                    value.substr(0, value.find('=')) + "'; the " + kind + "s are " + listed(names));
 }
 
-void add_pair(std::vector<StatePair>& pairs, StatePair pair) {
-  for (const StatePair& other : pairs) {
+void add_pair(std::vector<StateOption>& pairs, StateOption pair) {
+  for (const StateOption& other : pairs) {
     if (other.input == pair.input) throw InputError("--state feeds '" + pair.input + "' twice");
     if (other.output == pair.output) {
       throw InputError("--state gives the output '" + pair.output + "' to both '" + other.input +
@@ -58,28 +55,19 @@ void add_pair(std::vector<StatePair>& pairs, StatePair pair) {
   pairs.push_back(std::move(pair));
 }
 
-Tensor first_value(const std::string& value, const std::string& name, const Node& input) {
-  double number = value == "true" ? 1 : 0;
+std::variant<double, std::filesystem::path> number_or_file(const std::string& value) {
+  if (value == "true" || value == "false") return value == "true" ? 1.0 : 0.0;
+  double number = 0;
   const char* end = value.data() + value.size();
   const auto [stop, error] = std::from_chars(value.data(), end, number);
-  if ((error != std::errc() || stop != end) && value != "true" && value != "false") {
-    const rt::Array wanted{name, input.dtype, input.shape};
-    return to_tensor(rt::conformed(rt::read_array_like(value, wanted), wanted, value));
-  }
-  const Scalar scalar = Scalar::of(input.dtype, number);
-  if (!is_float(input.dtype) && scalar.as_double() != number) {
-    throw InputError("--state-init: " + value + " does not fit the state '" + name +
-                     "', which is " + name_of(input.dtype));
-  }
-  return apply_view(Tensor::of(scalar), input.shape, {}, scalar);
+  if (error == std::errc() && stop == end) return number;
+  return std::filesystem::path(value);
 }
 
-}  // namespace
-
-std::vector<StatePair> pair_states(const std::vector<std::string>& flags,
-                                   const std::vector<std::string>& input_names,
-                                   const std::vector<std::string>& output_names) {
-  std::vector<StatePair> pairs;
+std::vector<StateOption> pair_states(const std::vector<std::string>& flags,
+                                     const std::vector<std::string>& input_names,
+                                     const std::vector<std::string>& output_names) {
+  std::vector<StateOption> pairs;
   for (const std::string& flag : flags) {
     const auto [left, right] = split_flag("--state", flag, "IN=OUT", "input", input_names);
     for (const std::string& input : input_names) {
@@ -99,21 +87,22 @@ std::vector<StatePair> pair_states(const std::vector<std::string>& flags,
   return pairs;
 }
 
-std::vector<StatePair> state_pairs(const ModelArguments& arguments, const Graph& graph) {
-  std::vector<std::string> inputs, outputs, states;
-  for (const GraphInput& input : graph.inputs) inputs.push_back(input.name);
-  for (const GraphOutput& output : graph.outputs) outputs.push_back(output.name);
-  std::vector<StatePair> pairs = pair_states(arguments.states, inputs, outputs);
+}  // namespace
+
+std::vector<StateOption> parse_states(const ModelArguments& arguments,
+                                      const std::vector<std::string>& input_names,
+                                      const std::vector<std::string>& output_names) {
+  std::vector<StateOption> pairs = pair_states(arguments.states, input_names, output_names);
+  std::vector<std::string> states;
   states.reserve(pairs.size());
-  for (const StatePair& pair : pairs) states.push_back(pair.input);
+  for (const StateOption& pair : pairs) states.push_back(pair.input);
   for (const std::string& flag : arguments.state_inits) {
     const auto [pattern, value] =
         split_flag("--state-init", flag, "IN=FILE or IN=NUMBER", "state", states);
-    for (StatePair& pair : pairs) {
-      const NodeId node = std::ranges::find(graph.inputs, pair.input, &GraphInput::name)->node;
-      if (!starred_text(pattern, pair.input) || node < 0) continue;
+    for (StateOption& pair : pairs) {
+      if (!starred_text(pattern, pair.input)) continue;
       if (pair.initial) throw InputError("--state-init names '" + pair.input + "' twice");
-      pair.initial = first_value(value, pair.input, graph[node]);
+      pair.initial = number_or_file(value);
     }
   }
   return pairs;
