@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/graph/loop.h"
-
 namespace ingot::frontend {
 namespace {
 
@@ -104,25 +102,31 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
   trips = integer_scalar(max(trips, 0.0));
   // The bounds let slices by the step's number have a fixed size.
   const double last_step = std::clamp(interval_of(trips).high - 1, 0.0, 0x1p62);
-  const auto run_body = [&](Value step, const Outputs& values) {
-    return body(clamp(step, 0, last_step), values);
-  };
 
+  const Trial trial(builder);
   Slots slots(carried);
-  Outputs trial;
-  do {
+  // The body takes its step's number and the carried values. It gives whether to go on, the layers
+  // to stack, and the next carried values.
+  Values takes, gives;
+  while (gives.empty()) {
     const Builder::Enclosure enclosure(builder);
-    Values values = slots.store(call, carried);
-    for (Value& value : values) {
+    takes = joined({trips}, slots.store(call, carried));
+    for (Value& value : takes) {
       if (value.node().count() > 0) value = enclosure.placeholder(value.dtype(), value.shape());
     }
-    trial = run_body(enclosure.placeholder(DType::I64, {}), slots.load(values.begin()));
-  } while (slots.admit(call, trial, 1));
+    const Outputs results = body(clamp(takes[0], 0, last_step), slots.load(takes.begin() + 1));
+    if (slots.admit(call, results, 1)) continue;
+    gives.push_back(as_condition(results[0]));
+    for (size_t i = 1 + slots.size(); i < results.size(); ++i) {
+      const Sized layer = results[i];
+      gives.push_back(conformed(layer, Sized(Operand(layer.value)).axes).value);
+    }
+    gives = joined(gives, slots.store(call, results, 1));
+  }
 
-  const size_t first_stacked = 1 + slots.size(), stacks = trial.size() - first_stacked;
+  const size_t stacks = gives.size() - takes.size();
   const std::optional<int64_t> fixed =
-      is_always_true(starts) && is_always_true(as_condition(trial[0])) ? constant_integer(trips)
-                                                                       : std::nullopt;
+      is_always_true(starts) && is_always_true(gives[0]) ? constant_integer(trips) : std::nullopt;
   require(fixed.value_or(0) <= kMaxExtent, "it never ends, or takes over a billion steps");
   const int64_t room = fixed                    ? *fixed
                        : last_step < kMaxExtent ? static_cast<int64_t>(last_step) + 1
@@ -134,26 +138,24 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
   // The loop carries whether it goes on, its step's number, the stacks, then the body's values.
   Values initial{starts & (trips > 0.0), like(trips, 0)};
   for (size_t i = 0; i < stacks; ++i) {
-    const Value layer = Sized(trial[first_stacked + i]).value;
+    const Value layer = gives[1 + i];
     const Builder::Enclosure enclosure(builder);
     const int64_t capacity = extent_of(enclosure.placeholder(DType::I64, {})).capacity;
     initial.push_back(
         builder.full(joined({capacity}, layer.shape()), Scalar::of(layer.dtype(), 0)));
   }
   const LoopStep step = [&](const Values& now) {
-    const Outputs results =
-        run_body(now[1], slots.load(now.begin() + 2 + static_cast<int64_t>(stacks)));
+    const Values results = trial.replay(gives, takes, joined({now[1]}, part(now, 2 + stacks)));
     const Value done = now[1] + 1.0;
-    Values next{fixed ? now[0] : as_condition(results[0]) & (done < trips), done};
+    Values next{fixed ? now[0] : results[0] & (done < trips), done};
     for (size_t i = 0; i < stacks; ++i) {
-      const Sized layer = results[first_stacked + i];
-      const Value whole = conformed(layer, Sized(Operand(layer.value)).axes).value;
+      const Value layer = results[1 + i];
       const Value position = fixed ? now[1] : extent_of(done).size(builder) - 1.0;
-      next.push_back(builder.scatter(now[2 + i], whole,
-                                     joined({Index(0)}, variables(whole.shape())), {0}, {position},
+      next.push_back(builder.scatter(now[2 + i], layer,
+                                     joined({Index(0)}, variables(layer.shape())), {0}, {position},
                                      ScalarOp::Select));
     }
-    return joined(next, slots.store(call, results, 1));
+    return joined(next, part(results, 1 + stacks));
   };
   initial = joined(initial, slots.store(call, carried));
   const Values last = fixed ? repeat(*fixed, initial, step) : repeat_while(initial, step);
@@ -167,18 +169,22 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
   return outputs;
 }
 
-Outputs branch_on_device(const Call& call, Value condition, const Outputs& yes, const Outputs& no,
-                         const std::function<Outputs(bool)>& branch) {
+Outputs branch_on_device(const Call& call, Value condition, const Trial& trial, const Outputs& yes,
+                         const Outputs& no) {
   const Slots slots = slots_for_either(call, yes, no);
-  Values values = slots.store(call, yes);
+  const auto stored = [&](const Outputs& branch) {
+    const Builder::Enclosure enclosure(call.builder());
+    return slots.store(call, branch);
+  };
+  const Values results[]{stored(no), stored(yes)};
+  Values values = results[0];
   for (Value& value : values)
     value = call.builder().full(value.shape(), Scalar::of(value.dtype(), 0));
   // Each branch is a loop of at most one step.
   for (const bool taken : {true, false}) {
-    const Values last =
-        repeat_while(joined({taken ? condition : ~condition}, values), [&](const Values& now) {
-          return joined({like(now[0], 0)}, slots.store(call, branch(taken)));
-        });
+    const Values last = repeat_while(
+        joined({taken ? condition : ~condition}, values),
+        [&](const Values& now) { return joined({like(now[0], 0)}, trial.replay(results[taken])); });
     values = part(last, 1);
   }
   return slots.load(values.begin());

@@ -1,9 +1,11 @@
 // If, Loop and Scan, resolved or unrolled while importing where that is cheap, and else run on the
 // device.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "frontend/importer/device_flow.h"
+#include "frontend/importer/scope.h"
 
 namespace ingot::frontend {
 namespace {
@@ -38,6 +40,7 @@ Outputs run_branch(const Call& call, bool taken) {
 }
 
 Outputs branch_at_run_time(const Call& call, Value condition) {
+  const Trial trial(call.builder());
   Outputs trials[2];
   bool harmless = true;
   for (const bool taken : {true, false}) {
@@ -54,8 +57,7 @@ Outputs branch_at_run_time(const Call& call, Value condition) {
   require(std::ranges::equal(trials[0], trials[1], same_shape) || depends_on_data(condition),
           "its branches give different shapes");
   if (harmless) return select_between(call, condition, trials[true], trials[false]);
-  return branch_on_device(call, condition, trials[true], trials[false],
-                          [&](bool taken) { return run_branch(call, taken); });
+  return branch_on_device(call, condition, trial, trials[true], trials[false]);
 }
 
 Outputs import_if(const Call& call) {
@@ -72,20 +74,62 @@ Outputs import_if(const Call& call) {
   return run_branch(call, is_true(call, condition, obstacle + "; so its condition"));
 }
 
+/// How many loops lie inside each other in a graph, with the functions that it calls.
+int loop_levels(const Model& model, const ModelGraph& graph,
+                std::map<const ModelGraph*, int>& known) {
+  if (const auto [entry, is_new] = known.try_emplace(&graph, 0); !is_new) return entry->second;
+  int levels = 0;
+  for (const ModelNode& node : graph.nodes) {
+    if (const Function* function = model.function_for(node))
+      levels = std::max(levels, loop_levels(model, function->body, known));
+    for (const auto& [name, attribute] : node.attributes) {
+      if (!attribute->graph) continue;
+      const int own = name == "body" ? 1 : 0;
+      levels = std::max(levels, own + loop_levels(model, *attribute->graph, known));
+    }
+  }
+  return known[&graph] = levels;
+}
+
+/// The steps of a nest multiply, so only its two innermost loops are unrolled by choice.
+int64_t steps_worth_unrolling(const Call& call) {
+  constexpr int64_t kUnrolledOuterSteps = 8;
+  std::map<const ModelGraph*, int> known;
+  const int levels = loop_levels(call.scope().context().model, call.graph("body"), known);
+  return levels == 0 ? kAlwaysUnrolledSteps : levels == 1 ? kUnrolledOuterSteps : 0;
+}
+
+/// A loop that could be imported in neither way, and nor could `levels - 1` inside it.
+struct FailedBothWays : InputError {
+  FailedBothWays(const std::string& reason, int levels) : InputError(reason), levels(levels) {}
+
+  int levels;
+};
+
 /// The first of two ways to import a loop that works.
 Outputs on_device_or_unrolled(const std::function<Outputs()>& on_device,
                               const std::function<Outputs()>& unrolled) {
+  // Each level that tries both ways doubles the time that a fault in a deep nest takes to report.
+  constexpr int kMostRetriedLevels = 4;
   std::string obstacle;
+  int levels = 1;
   try {
     return on_device();
+  } catch (const FailedBothWays& error) {
+    if (error.levels >= kMostRetriedLevels) throw;
+    obstacle = error.what();
+    levels += error.levels;
   } catch (const InputError& error) {
     obstacle = error.what();
   }
   try {
     return unrolled();
   } catch (const InputError& error) {
-    if (obstacle == error.what()) throw;
-    refuse("it can neither run on the device (", obstacle, ") nor be unrolled: ", error.what());
+    throw FailedBothWays(obstacle == error.what()
+                             ? obstacle
+                             : message("it can neither run on the device (", obstacle,
+                                       ") nor be unrolled: ", error.what()),
+                         levels);
   }
 }
 
@@ -156,7 +200,7 @@ class Loop {
     for (int64_t number = 0; number < trips; ++number) {
       if (only_if_short && !builder_.evaluate(condition)) return std::nullopt;
       if (!is_true(call_, condition, "its condition")) break;
-      if (only_if_short && number == kAlwaysUnrolledSteps) return std::nullopt;
+      if (only_if_short && number == steps_worth_unrolling(call_)) return std::nullopt;
       check_unrolled_steps(number + 1);
       const Outputs results = step(Extent{number}.size(builder_), state);
       condition = results[0].tensor();
@@ -236,8 +280,9 @@ Outputs scan_values(const Call& call, const std::vector<Value>& inputs,
                             return results;
                           });
   };
-  Outputs outputs =
-      length <= kAlwaysUnrolledSteps ? unrolled() : on_device_or_unrolled(on_device, unrolled);
+  Outputs outputs = length <= steps_worth_unrolling(call)
+                        ? unrolled()
+                        : on_device_or_unrolled(on_device, unrolled);
   for (size_t i = 0; i < stacks; ++i) {
     const Value stacked = outputs[states + i].tensor();
     outputs[states + i] =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "ir/index/length.h"
 
 namespace ingot {
 namespace {
@@ -28,13 +29,6 @@ bool tidy_guards(IndexMap& map) {
   return std::ranges::none_of(map.guards, &Guard::never);
 }
 
-/// The map that reads directly what `outer` reads through `inner`.
-IndexMap compose(const IndexMap& inner, const IndexMap& outer) {
-  IndexMap map = inner.at(outer.coords);
-  map.guards.insert(map.guards.end(), outer.guards.begin(), outer.guards.end());
-  return map;
-}
-
 std::optional<Value> canonicalize_view(Builder& builder, Node& node) {
   IndexMap& map = node.maps[0];
   if (node.fill.dtype != node.dtype) node.fill = Scalar::of(node.dtype, node.fill.as_double());
@@ -42,12 +36,13 @@ std::optional<Value> canonicalize_view(Builder& builder, Node& node) {
     return builder.full(node.shape, node.fill);
   while (builder.node(node.inputs[0]).op == Op::View) {
     const Node& inner = builder.node(node.inputs[0]);
-    IndexMap composed = inner.maps[0].at(map.coords);
-    if (!composed.guards.empty()) {
+    std::optional<IndexMap> composed = compose_if_short(inner.maps[0], map);
+    if (!composed) break;
+    if (composed->guards.size() > map.guards.size()) {
       if (!map.guards.empty() && inner.fill != node.fill) break;
       node.fill = inner.fill;
     }
-    map = compose(inner.maps[0], map);
+    map = std::move(*composed);
     node.inputs[0] = inner.inputs[0];
     if (!tidy_guards(map)) return builder.full(node.shape, node.fill);
   }
@@ -75,7 +70,9 @@ std::optional<Value> canonicalize_contract(Builder& builder, Node& node) {
     while (builder.node(node.inputs[side]).op == Op::View) {
       const Node& view = builder.node(node.inputs[side]);
       if (!view.maps[0].guards.empty() && view.fill != Scalar::of(view.dtype, 0)) break;
-      node.maps[side] = compose(view.maps[0], node.maps[side]);
+      std::optional<IndexMap> composed = compose_if_short(view.maps[0], node.maps[side]);
+      if (!composed) break;
+      node.maps[side] = std::move(*composed);
       node.inputs[side] = view.inputs[0];
     }
     if (!tidy_guards(node.maps[side]) || builder.node(node.inputs[side]).count() == 0)

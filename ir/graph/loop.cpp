@@ -110,6 +110,32 @@ Values repeat_while(const Values& initial, const LoopStep& step) {
   return add_loop(std::nullopt, initial, step);
 }
 
+Trial::Trial(Builder& builder)
+    : builder_(builder), first_(Builder::Enclosure(builder).placeholder(DType::Bool, {}).id) {}
+
+Values Trial::replay(Values results, const Values& placeholders, const Values& arguments) const {
+  std::map<NodeId, NodeId> copies;
+  for (size_t i = 0; i < placeholders.size(); ++i) copies[placeholders[i].id] = arguments[i].id;
+  std::set<NodeId> own;
+  std::vector<NodeId> pending;
+  for (const Value value : results) pending.push_back(value.id);
+  while (!pending.empty()) {
+    const NodeId id = pending.back();
+    pending.pop_back();
+    const Node& node = builder_.node(id);
+    if (id > first_ && node.op != Op::Input && own.insert(id).second)
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+  }
+  const auto copy_of = [&](NodeId id) { return copies.contains(id) ? copies.at(id) : id; };
+  for (const NodeId id : own) {
+    Node node = builder_.node(id);
+    for (NodeId& input : node.inputs) input = copy_of(input);
+    copies[id] = builder_.add(std::move(node)).id;
+  }
+  for (Value& value : results) value.id = copy_of(value.id);
+  return results;
+}
+
 Graph change_loop_bodies(Graph graph, const std::function<Graph(const Graph&)>& change) {
   for (Node& node : graph.nodes) {
     if (node.body)

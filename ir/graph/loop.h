@@ -19,6 +19,22 @@ Values repeat(int64_t steps, const Values& initial, const LoopStep& step);
 /// The carried values once the first of them, a Bool scalar, is false.
 Values repeat_while(const Values& initial, const LoopStep& step);
 
+/// Code that was built to see what it gives, and that a step can then have without building it
+/// again. To build it twice at each level of a nest would take exponential time.
+class Trial {
+ public:
+  /// The trial's nodes are those made from now on, inside Enclosures.
+  explicit Trial(Builder& builder);
+
+  /// Copies the nodes that lead to `results`, with `arguments` in place of `placeholders`.
+  Values replay(Values results, const Values& placeholders = {},
+                const Values& arguments = {}) const;
+
+ private:
+  Builder& builder_;
+  NodeId first_;
+};
+
 /// The graph with `change` applied to the body of each of its own loops.
 Graph change_loop_bodies(Graph graph, const std::function<Graph(const Graph&)>& change);
 

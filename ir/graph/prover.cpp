@@ -4,6 +4,7 @@
 
 #include "ir/index/affine.h"
 #include "ir/index/inequalities.h"
+#include "ir/index/length.h"
 #include "ir/interpreter/interpreter.h"
 
 namespace ingot {
@@ -104,6 +105,7 @@ Symbol Prover::compute(NodeId id, const Coords& coords) {
     case Op::Gather:
       return gather(node, coords);
     case Op::View: {
+      if (length_of(coords) > kLongestIndices) return {};
       const IndexMap at = node.maps[0].at(coords);
       for (const auto& [index, low, high] : at.guards) {
         if (!is_not_negative(index - low) || is_not_negative(index - high)) return node.fill;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/graph/prover.h"
+#include "ir/index/length.h"
 
 namespace ingot {
 namespace {
@@ -59,7 +60,9 @@ class Matcher {
     for (;;) {
       const Node& node = graph_[element.node];
       if (node.op == Op::View && node.maps[0].guards.empty()) {
-        element.coords = substitute(node.maps[0].coords, element.coords);
+        std::optional<Coords> coords = substitute_if_short(node.maps[0].coords, element.coords);
+        if (!coords) return element;
+        element.coords = std::move(*coords);
       } else if (!casts || !is(element, ScalarOp::Cast) ||
                  !is_float(graph_[node.inputs[0]].dtype) || !is_float(node.dtype)) {
         return element;

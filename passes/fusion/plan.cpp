@@ -6,29 +6,22 @@
 #include <set>
 #include <utility>
 
+#include "ir/index/length.h"
 #include "passes/fusion/concats.h"
 #include "passes/fusion/copies.h"
 #include "passes/fusion/invert.h"
+#include "passes/fusion/recomputation.h"
 #include "passes/quantization/quantized.h"
 
 namespace ingot {
 namespace {
 
-// Limits on recomputation, in scalar operations for each element.
-constexpr int kMostInlined = 96, kMostShared = 16, kMostRepeated = 5;
 constexpr size_t kMostMembers = 128;
 constexpr int64_t kDeepestHead = 256;
 constexpr int64_t kShallowDepth = 128, kFewRows = 8;
 
 constexpr const char* kElsewhere =
     "It needs elements that other threads of the kernel before hold.";
-
-int cost_of(const Node& node) {
-  if (node.op == Op::Gather) return 2;
-  if (node.op != Op::Map || node.scalar == ScalarOp::Cast) return 0;
-  const bool transcendental = node.scalar >= ScalarOp::Sqrt && node.scalar <= ScalarOp::Sigmoid;
-  return transcendental || node.scalar == ScalarOp::Pow ? 6 : 1;
-}
 
 /// Whether the two products' second operands can be interleaved as one constant.
 bool have_like_weights(const Graph& graph, const Node& a, const Node& b) {
@@ -45,7 +38,7 @@ class Planner {
         options_(options),
         users_(graph.users()),
         is_output_(graph.output_flags()),
-        cost_(graph.size()),
+        recomputation_(graph, users_),
         inside_attention_(graph.size()) {
     plan_.group_of.assign(graph.size(), -1);
     plan_.latest.assign(graph.size(), -1);
@@ -140,21 +133,8 @@ class Planner {
         join(id))
       return;
     if (leave_to_parts(id)) return;
-    int64_t cost = cost_of(node);
-    for (const NodeId input : node.inputs) {
-      cost =
-          node.op == Op::Concat ? std::max<int64_t>(cost, cost_[input] + 1) : cost + cost_[input];
-    }
-    const bool repeated = std::ranges::any_of(users_[id], [&](NodeId user) {
-      return graph_[user].op == Op::View && graph_[user].count() > 4 * node.count();
-    });
-    const bool wasteful = cost > kMostInlined || (users_[id].size() > 1 && cost > kMostShared) ||
-                          (repeated && cost > kMostRepeated);
-    if (needs_kernel || (node.op != Op::View && (wasteful || !options_.optimize))) {
+    if (needs_kernel || (node.op != Op::View && !options_.optimize) || !recomputation_.admit(id))
       open(id, Group::Kind::Pointwise);
-    } else {
-      cost_[id] = static_cast<int>(cost);
-    }
   }
 
   /// One part of a Concat may get a kernel of its own, which costs less than copying them all.
@@ -319,13 +299,15 @@ class Planner {
     if (!best || node.op == Op::Map) return best;
     const Node& source = graph_[node.inputs[0]];
     const bool per_row = source.count() == graph_[plan_.groups[group].anchor()].count();
-    return invert_view(node, source.shape, *best, per_row ? column : Index());
+    best = invert_view(node, source.shape, *best, per_row ? column : Index());
+    return best && length_of(*best) <= kLongestIndices ? best : std::nullopt;
   }
 
   /// The one test of legality: computing `id` at `coords` needs each member of the group only at
   /// the place where the kernel has it.
   bool reads_in_place(NodeId id, const Coords& coords, int group) const {
-    if (plan_.latest[id] != group) return true;
+    // A part of a Concat may have got a later kernel, which this one cannot wait for.
+    if (plan_.latest[id] != group) return plan_.latest[id] < group;
     if (plan_.group_of[id] == group) return coords == plan_.coords[id];
     const Node& node = graph_[id];
     if (node.op == Op::View) {
@@ -383,7 +365,7 @@ class Planner {
   const PipelineOptions& options_;
   std::vector<std::vector<NodeId>> users_;
   std::vector<bool> is_output_;
-  std::vector<int> cost_;  ///< Of recomputing a node that is in no group.
+  Recomputation recomputation_;
   std::vector<bool> inside_attention_;
   std::map<NodeId, AttentionMatch> attention_;
   std::map<std::pair<int, NodeId>, int> last_reduction_;  ///< Its group, by source_of().

@@ -66,9 +66,12 @@ void lower_loop(Lowering& lowering, int group) {
   std::vector<bool> needed(buffers.size());
   for (const BufferId id : next) needed[id] = true;
   prune_stores(loop.steps, needed);
+  // One result may be a copy of another, or start as one.
+  std::set<BufferId> results(next.begin(), next.end());
+  for (size_t i = 0; i < next.size(); ++i) results.insert(operands[i].buffer);
   for (size_t i = 0; i < next.size(); ++i) {
     const BufferId carried = operands[i].buffer;
-    if (next[i] != carried && !update_in_place(loop.steps, buffers, carried, next[i]))
+    if (next[i] != carried && !update_in_place(loop.steps, buffers, carried, next[i], results))
       loop.steps.push_back(copy_step(buffers, next[i], carried, lowering.options));
   }
   if (lowering.options.target.is_gpu() && loop.control < 0 && launches_of(loop) > kMostLaunches)

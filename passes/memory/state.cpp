@@ -101,15 +101,17 @@ struct Versions {
 };
 
 Versions trace_versions(const std::vector<Step>& steps, const std::vector<Buffer>& buffers,
-                        StepOrder& order, BufferId old_value, BufferId new_value) {
+                        StepOrder& order, BufferId old_value, BufferId new_value,
+                        const std::set<BufferId>& kept) {
   Versions versions{{new_value}, {}};
   while (versions.buffers.back() != old_value && !order.writers[versions.buffers.back()].empty()) {
     const size_t first = order.writers[versions.buffers.back()].front();
     const std::optional<BufferId> source = copied_buffer(steps[first], buffers);
-    if (!source || (*source != old_value && buffers[*source].kind != Buffer::Kind::Temporary))
-      break;
+    if (!source) break;
     const std::vector<size_t>& writers = order.writers[*source];
-    if (*source != old_value && (writers.empty() || writers.back() >= first)) break;
+    const bool is_spare = buffers[*source].kind == Buffer::Kind::Temporary &&
+                          !kept.contains(*source) && !writers.empty() && writers.back() < first;
+    if (*source != old_value && !is_spare) break;
     versions.buffers.push_back(*source);
     versions.copies.insert(first);
   }
@@ -118,13 +120,17 @@ Versions trace_versions(const std::vector<Step>& steps, const std::vector<Buffer
   return versions;
 }
 
-/// Makes each version's readers come before whatever writes a later one.
+/// Makes each version's readers come before whatever changes it next. Each later change starts from
+/// that one's result, and so comes after them too.
 bool order_versions(const std::vector<Step>& steps, const Versions& versions, StepOrder& order) {
   const std::vector<BufferId>& ids = versions.buffers;
+  size_t unchanged_since = 0;
   for (size_t later = 1; later < ids.size(); ++later) {
+    const size_t first = unchanged_since;
     for (const size_t writer : order.writers[ids[later]]) {
       if (versions.copies.contains(writer)) continue;
-      for (size_t earlier = 0; earlier < later; ++earlier) {
+      unchanged_since = later;
+      for (size_t earlier = first; earlier < later; ++earlier) {
         for (const size_t reader : order.readers[ids[earlier]]) {
           if (reader == writer && !reads_where_it_writes(steps[writer], ids[earlier], ids[later]))
             return false;
@@ -169,9 +175,9 @@ void check_pair(const StatePair& pair, const Port& input, const Port& output) {
 }  // namespace
 
 bool update_in_place(std::vector<Step>& steps, std::vector<Buffer>& buffers, BufferId old_value,
-                     BufferId new_value) {
+                     BufferId new_value, const std::set<BufferId>& kept) {
   StepOrder order(steps);
-  const Versions versions = trace_versions(steps, buffers, order, old_value, new_value);
+  const Versions versions = trace_versions(steps, buffers, order, old_value, new_value, kept);
   if (!order_versions(steps, versions, order)) return false;
   const std::vector<size_t> sorted = order.sorted();
   if (sorted.size() < steps.size()) return false;
@@ -182,11 +188,11 @@ bool update_in_place(std::vector<Step>& steps, std::vector<Buffer>& buffers, Buf
     for (const size_t step : order.writers[id]) steps[step].replace_buffer(id, old_value);
     buffers[id] = {Buffer::Kind::Unused};
   }
-  std::vector<Step> kept;
+  std::vector<Step> remaining;
   for (const size_t step : sorted) {
-    if (!versions.copies.contains(step)) kept.push_back(std::move(steps[step]));
+    if (!versions.copies.contains(step)) remaining.push_back(std::move(steps[step]));
   }
-  steps = std::move(kept);
+  steps = std::move(remaining);
   return true;
 }
 
