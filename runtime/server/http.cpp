@@ -1,12 +1,11 @@
 // The server's sockets, routes and signals.
-#define CPPHTTPLIB_LISTEN_BACKLOG 1024
-#include <httplib.h>
 #include <malloc.h>
 
 #include <charconv>
 
 #include "runtime/host/server.h"
 #include "runtime/host/text.h"
+#include "runtime/server/connections.h"
 #include "runtime/server/service.h"
 
 namespace ingot::rt {
@@ -48,6 +47,21 @@ void refuse(Response& response, int status, const std::string& message) {
   response.set_content(error_body(message), JsonType);
 }
 
+void report_readiness(JsonWriter json, Response& response) {
+  const bool ready = !stop_requested;
+  json.boolean("ready", ready);
+  if (!ready) json.string("error", "the server is stopping");
+  response.status = ready ? 200 : 503;
+  response.set_content(json.finished(), JsonType);
+}
+
+Refusal too_slow() {
+  return {408, text("the request came too slowly: it paused for %g s, fell %g s behind %g bytes a "
+                    "second, or was unfinished when the server stopped",
+                    PacedServer::SilenceSeconds, PacedServer::SlackSeconds,
+                    PacedServer::SlowestBytesPerSecond)};
+}
+
 class HttpServer {
  public:
   HttpServer(Runner& runner, const ServerOptions& options)
@@ -68,9 +82,7 @@ class HttpServer {
     });
     // Otherwise a client that never pauses would keep a stopping server alive.
     http_.set_post_routing_handler([](const Request&, Response& response) {
-      if (stop_requested && response.headers.erase("Keep-Alive") > 0) {
-        response.set_header("Connection", "close");
-      }
+      if (stop_requested || response.status >= 400) PacedServer::close_after(response);
     });
     add_routes();
   }
@@ -105,7 +117,7 @@ class HttpServer {
       while (!ended && !(stop_requested && http_.is_running())) {
         std::this_thread::sleep_for(std::chrono::milliseconds(20));
       }
-      http_.stop();
+      http_.wind_down();
     });
     const bool stopped_cleanly = http_.listen_after_bind();
     ended = true;
@@ -116,11 +128,11 @@ class HttpServer {
 
  private:
   void add_routes() {
-    const auto healthy = [](const Request&, Response& response) {
-      response.status = stop_requested ? 503 : 200;
-    };
-    http_.Get("/v2/health/live", [](const Request&, Response& response) { response.status = 200; });
-    http_.Get("/v2/health/ready", healthy);
+    http_.Get("/v2/health/live", [](const Request&, Response& response) {
+      response.set_content(R"({"live": true})", JsonType);
+    });
+    http_.Get("/v2/health/ready",
+              [](const Request&, Response& response) { report_readiness({}, response); });
     http_.Get("/v2", [this](const Request&, Response& response) {
       response.set_content(server_metadata(model_), JsonType);
     });
@@ -128,8 +140,11 @@ class HttpServer {
       response.set_content(service_.metrics(), "text/plain; version=0.0.4");
     });
     for (const std::string path : {"/v2/models/:name", "/v2/models/:name/versions/:version"}) {
-      http_.Get(path + "/ready", [this, healthy](const Request& request, Response& response) {
-        if (names_our_model(request, response)) healthy(request, response);
+      http_.Get(path + "/ready", [this](const Request& request, Response& response) {
+        if (!names_our_model(request, response)) return;
+        JsonWriter json;
+        json.string("name", service_.name());
+        report_readiness(json, response);
       });
       http_.Get(path, [this](const Request& request, Response& response) {
         if (!names_our_model(request, response)) return;
@@ -142,10 +157,19 @@ class HttpServer {
         service_.record(response.status, (now_us() - start) / 1e6);
       });
     }
-    http_.set_error_handler([](const Request&, Response& response) {
+    http_.set_error_handler([this](const Request&, Response& response) {
       if (!response.body.empty()) return;
-      refuse(response, response.status, httplib::status_message(response.status));
+      const Refusal refusal = explained(response.status);
+      refuse(response, refusal.status, refusal.message);
     });
+  }
+
+  /// For a status that cpp-httplib chose.
+  Refusal explained(int status) const {
+    if (PacedServer::request_timed_out()) return too_slow();
+    if (status == 400) return {400, "the request is not valid HTTP, or ended early"};
+    if (status != 413) return {status, httplib::status_message(status)};
+    return {413, text("the body is over the limit of %zu bytes; see --max-body", max_body_)};
   }
 
   bool names_our_model(const Request& request, Response& response) const {
@@ -171,15 +195,16 @@ class HttpServer {
       message.json_bytes = whole_number<size_t>(request.get_header_value(JsonLengthHeader));
       if (!message.json_bytes) throw Refusal{400, text("%s is not a number", JsonLengthHeader)};
     }
-    message.body.reserve(
-        std::min<size_t>(request.get_header_value_u64("Content-Length"), max_body_));
+    const size_t length = request.get_header_value_u64("Content-Length");
+    if (length > max_body_) throw explained(413);
+    message.body.reserve(length);
     const bool complete = reader([&](const char* bytes, size_t count) {
       message.body.append(bytes, count);
       return true;
     });
     if (complete) return message;
-    if (response.status != 413) throw Refusal{400, "the body ended early"};
-    throw Refusal{413, text("the body is over the limit of %zu bytes; see --max-body", max_body_)};
+    if (response.status == 413 || PacedServer::request_timed_out()) throw explained(413);
+    throw Refusal{400, "the body ended early"};
   }
 
   void answer(const Request& request, const httplib::ContentReader& reader, Response& response) {
@@ -212,7 +237,7 @@ class HttpServer {
   Service service_;
   const size_t max_body_;
   std::string device_failure_;
-  httplib::Server http_;
+  PacedServer http_;
 };
 
 }  // namespace

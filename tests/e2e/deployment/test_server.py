@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import select
 import signal
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -158,8 +161,9 @@ def test_the_queue_and_the_body_are_bounded(program):
     limits = ["--max-queue", "1", "--max-body", "20000", "--model-name", "renamed"]
     with serving(program, *limits) as server:
         assert server.get("/v2/models/renamed/ready").status == 200
-        assert server.infer(b" " * 20001).status == 413
-        assert server.infer(iter([b" " * 5000] * 5)).status == 413
+        for body in (b" " * 20001, b" " * 20_000_000, iter([b" " * 5000] * 5)):
+            reply = server.infer(body)
+            assert (reply.status, "20000 bytes" in reply.json()["error"]) == (413, True)
         with half_sent(server) as finish:
             assert server.infer(*binary_request(INPUTS)).status == 503
             assert server.get("/v2/health/live").status == 200
@@ -174,6 +178,54 @@ def test_sigterm_lets_an_accepted_request_finish(program):
         assert server.process.poll() is None
         assert finish().binary == packed(EXPECTED)
         assert server.process.wait(10) == 0
+
+
+def trickle(server, start, seconds):
+    """Sends `start`, and then a byte at a time. Gives the answer's status and JSON."""
+    with socket.create_connection(("127.0.0.1", server.port), timeout=10) as connection:
+        connection.sendall(start.encode())
+        deadline = time.monotonic() + seconds
+        while not select.select([connection], [], [], 0.2)[0]:
+            assert time.monotonic() < deadline
+            connection.send(b"a")
+        head, body = connection.makefile("rb").read().split(b"\r\n\r\n")
+        return int(head.split()[1]), json.loads(body)
+
+
+def test_a_trickling_client_holds_neither_a_thread_nor_the_stop(program):
+    with serving(program) as kept, serving(program) as stopped, ThreadPoolExecutor(4) as pool:
+        line = f"POST {kept.infer_path} HTTP/1.1\r\n"
+        starts = [line + "Slow: ", line + "Content-Length: 9999\r\n\r\n"]
+        answers = [pool.submit(trickle, kept, start, 20) for start in starts]
+        answers += [pool.submit(trickle, stopped, start, 9) for start in starts]
+        eventually(lambda: stopped.metric("ingot_queued_requests") == 1)
+        time.sleep(0.3)
+        stopped.process.send_signal(signal.SIGTERM)
+        assert stopped.process.wait(12) == 0
+        for status, body in (answer.result() for answer in answers):
+            assert (status, "too slowly" in body["error"]) == (408, True)
+        assert kept.metric("ingot_queued_requests") == 0
+
+
+def test_health_routes_have_the_bodies_that_kserves_client_reads(server):
+    assert server.get("/v2/health/live").json() == {"live": True}
+    assert server.get("/v2/health/ready").json() == {"ready": True}
+    assert server.get("/v2/models/lookup/ready").json() == {"name": "lookup", "ready": True}
+
+
+@pytest.mark.parametrize(
+    ("start", "status"),
+    [
+        ("nonsense\r\n\r\n", 400),
+        (f"GET /{'a' * 9000} HTTP/1.1\r\n\r\n", 414),
+        ("GET /v2 HTTP/1.1\r\nRange: bytes=9999-\r\n\r\n", 416),
+        ("PUT /v2 HTTP/1.1\r\nContent-Length: 0\r\n\r\n", 404),
+    ],
+    ids=lambda value: str(value)[:3],
+)
+def test_every_error_has_a_message(server, start, status):
+    answer = trickle(server, start, 10)
+    assert (answer[0], bool(answer[1]["error"])) == (status, True)
 
 
 def test_a_busy_client_does_not_hold_up_the_stop(program):
