@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <optional>
 
 #include "ir/error.h"
 #include "runtime/host/weights_trailer.h"
@@ -66,6 +67,7 @@ std::string makefile(const Bundle& bundle, const std::vector<SourceFile>& source
   }
   text += bundle.uses_cublaslt() ? "\nLIBRARIES := -lcublasLt" : "\nLIBRARIES :=";
   if (extras.server) text += "\nSERVER := yes";
+  if (extras.guarded != GuardedSide::None) text += "\nGUARDED := yes";
   if (!extras.library.empty()) {
     text +=
         "\nLIBRARY := " + extras.library + "\nSYMBOL_PREFIX := " + symbol_prefix(extras.library);
@@ -86,8 +88,39 @@ bool is_needed(std::string_view path, const Target& target, const TreeExtras& ex
   if (path.starts_with("runtime/library/")) return !extras.library.empty();
   if (path.starts_with("third_party/")) return extras.server;
   if (path.starts_with("runtime/server/")) return extras.server;
+  if (path.starts_with("runtime/guard/")) return extras.guarded != GuardedSide::None;
   return !path.starts_with(target.is_gpu() ? "runtime/cpu/" : "runtime/cuda/");
 }
+
+/// Hashes what it passes on.
+class HashingBuffer final : public std::streambuf {
+ public:
+  HashingBuffer(std::ostream& out, const std::string& model_hash)
+      : out_(out), hash_(model_hash.c_str()) {
+    pass_on();
+  }
+
+  uint64_t finish() {
+    pass_on();
+    return hash_.value();
+  }
+
+ private:
+  int_type overflow(int_type next) override {
+    pass_on();
+    return sputc(traits_type::to_char_type(next));
+  }
+
+  void pass_on() {
+    hash_.add(block_.data(), pptr() - pbase());
+    out_.write(block_.data(), pptr() - pbase());
+    setp(block_.data(), block_.data() + block_.size());
+  }
+
+  std::ostream& out_;
+  rt::WeightsHash hash_;
+  std::vector<char> block_ = std::vector<char>(rt::WeightsHash::Stride << 13);
+};
 
 }  // namespace
 
@@ -119,12 +152,15 @@ std::string symbol_prefix(const std::string& library) {
 
 void write_sources(const fs::path& folder, const Bundle& bundle, const ModelIdentity& identity,
                    const std::vector<size_t>& input_file_numbers, const TreeExtras& extras) {
-  std::vector<SourceFile> sources = emit_sources(bundle, identity);
+  std::optional<GuardedLayout> guarded;
+  if (extras.guarded != GuardedSide::None) guarded = guarded_layout(bundle, extras.guarded);
+  std::vector<SourceFile> sources = emit_sources(guarded ? guarded->bundle : bundle, identity);
   const std::string rules = makefile(bundle, sources, extras);
   remove_earlier_tree(folder, rules);
   write_file(folder / "Makefile", rules);
   for (SourceFile& source : sources) {
     if (source.path == "model.cpp") source.text += input_file_numbers_source(input_file_numbers);
+    if (source.path == "model.cpp" && guarded) source.text += guarded->source;
     write_file(folder / source.path, source.text);
   }
   for (const RuntimeFile& file : runtime_files()) {
@@ -132,12 +168,14 @@ void write_sources(const fs::path& folder, const Bundle& bundle, const ModelIden
   }
 }
 
-void append_weights(const fs::path& file, const Bundle& bundle) {
+void append_weights(const fs::path& file, const Bundle& bundle, const ModelIdentity& identity) {
   std::ofstream out(file, std::ios::binary | std::ios::app);
   if (out) {
     out << std::string(-fs::file_size(file) % rt::WeightAlignment, '\0');
-    write_weights(bundle, out);
-    const rt::WeightsTrailer trailer{bundle.weight_bytes};
+    HashingBuffer hashing(out, identity.hash);
+    std::ostream weights(&hashing);
+    write_weights(bundle, weights);
+    const rt::WeightsTrailer trailer{hashing.finish(), bundle.weight_bytes};
     out.write(reinterpret_cast<const char*>(&trailer), sizeof(trailer));
   }
   close_checked(out, file);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/emit.h"
+#include "codegen/guarded_layout.h"
 
 namespace ingot {
 
@@ -23,6 +24,7 @@ std::vector<RuntimeFile> runtime_files();
 struct TreeExtras {
   std::string library;  ///< NAME, for library/libNAME.so, libNAME.a and NAME.h; or empty.
   bool server = false;
+  GuardedSide guarded = GuardedSide::None;
 };
 
 /// What a library's functions start with. Throws InputError if C or make cannot spell the name.
@@ -36,6 +38,7 @@ void write_sources(const std::filesystem::path& folder, const Bundle& bundle,
 
 /// Pads `file`, which may be new, and adds the weights and their trailer. On an empty file this
 /// gives a tree's weights.bin; on the tree's objects/code, the finished executable.
-void append_weights(const std::filesystem::path& file, const Bundle& bundle);
+void append_weights(const std::filesystem::path& file, const Bundle& bundle,
+                    const ModelIdentity& identity);
 
 }  // namespace ingot

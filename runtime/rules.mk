@@ -1,5 +1,5 @@
 # Builds an emitted tree. Its Makefile sets TARGET, KERNELS and LIBRARIES, then includes this.
-# For --server it sets SERVER too, and for --lib, LIBRARY and SYMBOL_PREFIX.
+# For --server it sets SERVER too, and for --lib, LIBRARY and SYMBOL_PREFIX. Tests set GUARDED.
 # On make's command line or in the environment you may set:
 #   CXX, CXXFLAGS     the host compiler (g++ 12 or later), and more flags for it
 #   NVCC, NVCCFLAGS   the CUDA compiler, and more flags for it
@@ -85,6 +85,10 @@ objects/executor.o: $(sources) | objects
 link = $(nvcc) --no-device-link -cudart=static $(1) $(LIBRARIES) -Xlinker=--gc-sections \
   $(addprefix -Xcompiler=,$(static) $(STRIP)) -o $@
 
+endif
+
+ifdef GUARDED
+include runtime/guard/guard.mk
 endif
 
 objects/code: $(kernel_objects) $(objects)

@@ -71,10 +71,9 @@ def gpu():
 
 @pytest.fixture(scope="session")
 def emulated(compiler, tmp_path_factory):
-    """The compiler, set to build its CUDA code for the host emulator."""
-    return Emulated(
-        **vars(compiler.for_target("sm_90")), objects=tmp_path_factory.mktemp("objects")
-    )
+    """The compiler, set to build its CUDA code for the host emulator, with guarded buffers."""
+    guarded = compiler.for_target("sm_90").with_env(INGOT_GUARD=os.getenv("INGOT_GUARD", "end"))
+    return Emulated(**vars(guarded), objects=tmp_path_factory.mktemp("objects"))
 
 
 @pytest.fixture(scope="session")

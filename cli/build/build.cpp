@@ -4,11 +4,31 @@
 
 #include "cli/build/process.h"
 #include "cli/driver/log.h"
+#include "ir/error.h"
 #include "runtime/host/text.h"
 
 namespace ingot {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+/// A variable rather than an option, so that it reaches every program that a test run builds.
+GuardedSide guarded_side() {
+  const std::string side = environment_value("INGOT_GUARD");
+  if (side.empty()) return GuardedSide::None;
+  if (side == "start") return GuardedSide::Start;
+  if (side == "end") return GuardedSide::End;
+  throw InputError("INGOT_GUARD must be start or end, not '" + side + "'");
+}
+
+void write_code(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
+                TreeExtras extras) {
+  extras.guarded = guarded_side();
+  write_sources(folder, bundle, provenance.identity, provenance.input_file_numbers, extras);
+}
+
+}  // namespace
 
 ImportResult read_model(const std::string& path, const ImportOptions& options) {
   progress("reading " + path);
@@ -23,9 +43,9 @@ Provenance provenance_of(const std::string& path, const ImportResult& imported) 
 
 void write_tree(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
                 const TreeExtras& extras) {
-  write_sources(folder, bundle, provenance.identity, provenance.input_file_numbers, extras);
+  write_code(folder, bundle, provenance, extras);
   rt::StagedFiles files;
-  append_weights(files.stage(folder / "weights.bin"), bundle);
+  append_weights(files.stage(folder / "weights.bin"), bundle, provenance.identity);
   files.commit();
 }
 
@@ -54,7 +74,7 @@ void build_executable(const Bundle& bundle, const Provenance& provenance,
     copy_products(tree.path(), extras, output);
     return;
   }
-  write_sources(tree.path(), bundle, provenance.identity, provenance.input_file_numbers, extras);
+  write_code(tree.path(), bundle, provenance, extras);
   toolchain.build(tree.path(), "objects/code");
 
   // Straight into the output, since weights may be too large for the scratch folder.
@@ -65,7 +85,7 @@ void build_executable(const Bundle& bundle, const Provenance& provenance,
   code << rt::read_file(tree.path() / "objects/code");
   code.close();
   if (!code) rt::fail_to_write(output);
-  append_weights(staged, bundle);
+  append_weights(staged, bundle, provenance.identity);
   files.commit();
 }
 

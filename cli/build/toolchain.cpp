@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <format>
 #include <sstream>
 
 #include "cli/build/object_cache.h"
@@ -72,6 +73,36 @@ fs::path find_nvcc() {
   return fs::canonical(tool).filename() == "nvcc" ? fs::canonical(tool) : tool;
 }
 
+/// The first CUDA Toolkit that can build for a GPU, as (major, minor).
+std::pair<long, long> oldest_toolkit(const Target& target) {
+  switch (target.architecture) {
+    case 110:
+      return {13, 0};
+    case 103:
+    case 121:
+      return {12, 9};
+    default:
+      return {12, target.architecture >= 100 ? 8 : 5};
+  }
+}
+
+/// A wrapper that names no release is taken on trust.
+fs::path checked_nvcc(const fs::path& nvcc, const Target& target) {
+  const std::string said = run_process({nvcc, "--version"}).output;
+  constexpr std::string_view Label = "release ";
+  const size_t at = said.find(Label);
+  if (at == std::string::npos) return nvcc;
+  char* rest = nullptr;
+  const long major = std::strtol(said.c_str() + at + Label.size(), &rest, 10);
+  const long minor = *rest == '.' ? std::strtol(rest + 1, nullptr, 10) : 0;
+  const auto needed = oldest_toolkit(target);
+  if (std::pair(major, minor) >= needed) return nvcc;
+  throw MachineError(
+      std::format("{} is from CUDA {}.{}, and {} needs {}.{} or later; install a newer CUDA "
+                  "Toolkit, or set NVCC",
+                  nvcc.string(), major, minor, target.name, needed.first, needed.second));
+}
+
 }  // namespace
 
 Toolchain::Toolchain(const Target& target) : make_(find_tool("make")) {
@@ -83,7 +114,7 @@ Toolchain::Toolchain(const Target& target) : make_(find_tool("make")) {
     environment_["JOBS"] = std::to_string(rt::default_thread_count());
   }
   use("CXX", find_cxx());
-  if (target.is_gpu()) use("NVCC", find_nvcc());
+  if (target.is_gpu()) use("NVCC", checked_nvcc(find_nvcc(), target));
 }
 
 void Toolchain::use(const char* variable, const fs::path& tool) {

@@ -4,10 +4,12 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "runtime/cpu/thread_pool.h"
+#include "runtime/host/guards.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -48,9 +50,15 @@ class CpuExecutor final : public Executor {
       : model_(model),
         pool_(threads > 0 ? threads : default_thread_count()),
         name_(text("CPU, %d thread%s", pool_.size(), pool_.size() == 1 ? "" : "s")),
-        context_{allocate_arena(model.arena_bytes), weights, &fault_, &pool_} {}
+        guards_(open_guards != nullptr ? open_guards(weights) : nullptr),
+        context_{nullptr, weights, &fault_, &pool_} {
+    if (guards_ != nullptr) {
+      context_.weights = context_.arena = guards_->base();
+    } else {
+      context_.arena = host_memory(model.arena_bytes);
+    }
+  }
   ~CpuExecutor() override {
-    free(context_.arena);
     for (char* block : host_blocks_) free(block);
   }
 
@@ -82,7 +90,10 @@ class CpuExecutor final : public Executor {
   double microseconds_between_marks(int first, int second) override {
     return marks_[second] - marks_[first];
   }
-  int wait() override { return std::exchange(fault_, 0); }
+  int wait() override {
+    if (guards_ != nullptr) guards_->check();
+    return std::exchange(fault_, 0);
+  }
 
   void time_steps(size_t variant, double* microseconds) override {
     for (const StepInfo& step : model_.variants[variant].steps) {
@@ -96,6 +107,7 @@ class CpuExecutor final : public Executor {
   const Model& model_;
   ThreadPool pool_;
   std::string name_;
+  std::unique_ptr<Guards> guards_;
   std::vector<char*> host_blocks_;
   double marks_[Marks]{};
   alignas(256) int fault_ = 0;

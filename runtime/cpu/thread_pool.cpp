@@ -10,6 +10,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <new>
 
 namespace ingot::rt {
 namespace {
@@ -61,14 +62,18 @@ struct ThreadPool::State {
   alignas(64) std::atomic<int> unfinished{0};
   alignas(64) std::atomic<int> epoch{0};
   std::atomic<int> sleeping_workers{0};
-  std::atomic<bool> caller_sleeps{false}, stopping{false};
+  std::atomic<bool> caller_sleeps{false}, stopping{false}, lacked_memory{false};
 
   void work() {
     for (int left = unclaimed.load(); left > 0; left = unclaimed.load()) {
       if (!unclaimed.compare_exchange_weak(left, left - 1)) continue;
       // The job's description cannot change while this chunk is unfinished.
       const int64_t begin = (chunks - left) * chunk_size;
-      task(body, begin, count - begin < chunk_size ? count : begin + chunk_size);
+      try {
+        task(body, begin, count - begin < chunk_size ? count : begin + chunk_size);
+      } catch (const std::bad_alloc&) {
+        lacked_memory = true;  // On a worker it would end the process, so the caller throws it.
+      }
       if (--unfinished == 0 && caller_sleeps) wake_all(unfinished);
     }
   }
@@ -137,6 +142,7 @@ void ThreadPool::run(int64_t count, int64_t grain, Task task, void* body) {
   state.work();
   inside_task = false;
   state.await_chunks();
+  if (state.lacked_memory && state.lacked_memory.exchange(false)) throw std::bad_alloc();
 }
 
 int default_thread_count() {

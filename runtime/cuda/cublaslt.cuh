@@ -3,10 +3,11 @@
 
 #include <cublasLt.h>
 
-#include <cstdio>
-#include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include "runtime/cuda/hardware.cuh"
+#include "runtime/cuda/launch_failure.h"
 #include "runtime/operand.h"
 
 namespace ingot::rt {
@@ -14,22 +15,25 @@ namespace library {
 
 inline void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  std::fprintf(stderr, "error: cuBLASLt failed with %s; compile without --cublaslt\n",
-               cublasLtGetStatusName(status));
-  std::exit(3);
+  throw LaunchFailure{"cuBLASLt", "compile without --cublaslt", status};
 }
 
-/// Made on first use, which may be while a graph is being captured.
+/// The current device's. Made on first use, which may be while a graph is being captured.
 inline cublasLtHandle_t handle() {
-  static const cublasLtHandle_t shared = [] {
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    cublasLtHandle_t made = nullptr;
-    check(cublasLtCreate(&made));
-    cudaThreadExchangeStreamCaptureMode(&mode);
-    return made;
-  }();
-  return shared;
+  static std::mutex mutex;
+  static auto& on_device = *new std::map<int, cublasLtHandle_t>;
+  int device = 0;
+  cudaGetDevice(&device);
+  const std::lock_guard lock(mutex);
+  cublasLtHandle_t& handle = on_device[device];
+  if (handle != nullptr) return handle;
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  cublasLtHandle_t made = nullptr;
+  const cublasStatus_t status = cublasLtCreate(&made);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  check(status);
+  return handle = made;
 }
 
 /// cuBLASLt is column-major, so each of our rows is one of its columns.

@@ -1,58 +1,20 @@
 #include "runtime/host/executor.h"
 
-#include <cuda_runtime_api.h>
-
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/launch_failure.h"
+#include "runtime/host/guards.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
 namespace {
-
-void check(cudaError_t error, const char* doing) {
-  if (error == cudaSuccess) return;
-  const bool in_kernel = error >= cudaErrorIllegalAddress && error <= cudaErrorLaunchFailure;
-  fail(MachineLacks, "CUDA failed while %s: %s%s", doing, cudaGetErrorString(error),
-       in_kernel && getenv("INGOT_SYNC") == nullptr ? ". INGOT_SYNC=1 names the kernel" : "");
-}
-
-/// Returns the GPU's name.
-std::string check_gpu(const char* target, int device) {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0) {
-    fail(MachineLacks,
-         "no NVIDIA driver was found. This program needs an %s GPU; without one, compile with "
-         "--target cpu",
-         target);
-  }
-  if (driver / 1000 < CUDART_VERSION / 1000) {
-    fail(
-        MachineLacks,
-        "the NVIDIA driver supports CUDA %d.%d, and this program needs %d.0; update the driver, or "
-        "compile with an older toolkit",
-        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
-  }
-  cudaDeviceProp gpu{};
-  if (const cudaError_t error = cudaGetDeviceProperties(&gpu, device); error != cudaSuccess) {
-    fail(MachineLacks, "this program needs an %s GPU, and none can be used: %s", target,
-         cudaGetErrorString(error));
-  }
-  const long built_for = strtol(target + sizeof("sm_") - 1, nullptr, 10);
-  const long present = 10L * gpu.major + gpu.minor;
-  // sm_90 code uses instructions that no later GPU has. The others carry PTX for later GPUs.
-  if (built_for == 90 ? present != 90 : present < built_for) {
-    fail(MachineLacks,
-         "this program was compiled for %s, but the %s is sm_%ld; use --target sm_%ld", target,
-         gpu.name, present, present);
-  }
-  return gpu.name;
-}
 
 /// Owns one object of the CUDA runtime.
 template <class T, cudaError_t (*Release)(T)>
@@ -70,21 +32,6 @@ struct Owned {
 using DeviceMemory = Owned<void*, cudaFree>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 
-/// Makes a device the calling thread's for a while.
-class DeviceScope {
- public:
-  explicit DeviceScope(int device) : device_(device) {
-    check(cudaGetDevice(&earlier_), "choosing the GPU");
-    if (earlier_ != device_) check(cudaSetDevice(device_), "choosing the GPU");
-  }
-  ~DeviceScope() {
-    if (earlier_ != device_) cudaSetDevice(earlier_);
-  }
-
- private:
-  int device_, earlier_ = 0;
-};
-
 void create(Event& event) { check(cudaEventCreate(&event.handle), "creating an event"); }
 
 double microseconds_between(const Event& start, const Event& end) {
@@ -97,22 +44,34 @@ double microseconds_between(const Event& start, const Event& end) {
 class CudaExecutor final : public Executor {
  public:
   CudaExecutor(const Model& model, const char* weights, int device)
-      : model_(model), device_(device), name_(check_gpu(model.target, device)) {
-    const DeviceScope scope(device_);
+      : model_(model),
+        device_(device),
+        name_(check_gpu(model.target, device)),
+        cuda_(context_on(device)),
+        members_scope_(cuda_) {
     cudaGetLastError();  // An earlier executor's failure must not be taken for a launch's.
     check(cudaStreamCreateWithFlags(&own_stream_.handle, cudaStreamNonBlocking), "starting");
     stream_ = own_stream_.handle;
     for (Event& event : marks_) create(event);
     check(cudaEventCreateWithFlags(&returned_.handle, cudaEventDisableTiming), "starting");
-    context_ = {allocate(arena_, model.arena_bytes), share_weights(weights),
-                reinterpret_cast<int*>(allocate(fault_, sizeof(int))), own_stream_.handle};
+    context_.queue = own_stream_.handle;
+    context_.fault = reinterpret_cast<int*>(allocate(fault_, sizeof(int)));
+    if (open_guards != nullptr) {
+      guards_.reset(open_guards(weights));
+      context_.weights = context_.arena = guards_->base();
+    } else {
+      context_.arena = allocate(arena_, model.arena_bytes);
+      context_.weights = share_weights(weights);
+      // A value that no kernel wrote then shows as NaN or -1.
+      check(cudaMemset(arena_.handle, 0xFF, model.arena_bytes), "filling the arena");
+    }
     seen_fault_ = reinterpret_cast<int*>(host_memory(sizeof(int)));
     *seen_fault_ = 0;
-    // A value that no kernel wrote then shows as NaN or -1.
-    check(cudaMemset(arena_.handle, 0xFF, model.arena_bytes), "filling the arena");
     check(cudaMemset(fault_.handle, 0, sizeof(int)), "clearing the fault word");
     check(cudaDeviceSynchronize(), "copying the weights");
+    members_scope_.reset();
   }
+  ~CudaExecutor() override { members_scope_.emplace(cuda_); }
 
   const char* device_name() const override { return name_.c_str(); }
   const Context& context() const override { return context_; }
@@ -135,25 +94,25 @@ class CudaExecutor final : public Executor {
   }
 
   char* host_memory(size_t bytes) override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     void*& block = pinned_.emplace_back().handle;
     check(cudaMallocHost(&block, bytes > 0 ? bytes : 1), "allocating pinned memory");
     return static_cast<char*>(block);
   }
 
   char* device_memory(size_t bytes) override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     return allocate(scratch_.emplace_back(), bytes);
   }
 
   size_t prepare(size_t variant) override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     const size_t steps = model_.variants[variant].steps.size();
     return step_by_step_ ? steps : captured(variant, steps).launches;
   }
 
   void launch(size_t variant, size_t steps) override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     const List<StepInfo> all = model_.variants[variant].steps;
     if (steps > all.size()) steps = all.size();
     if (!step_by_step_) {
@@ -167,7 +126,7 @@ class CudaExecutor final : public Executor {
   void copy_lines(const LineCopy& lines) override {
     constexpr size_t LongestPitch = INT32_MAX;
     if (lines.bytes == 0 || lines.count == 0) return;
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     if (lines.count > 1 && lines.to_pitch <= LongestPitch && lines.from_pitch <= LongestPitch) {
       check(cudaMemcpy2DAsync(lines.to, lines.to_pitch, lines.from, lines.from_pitch, lines.bytes,
                               lines.count, cudaMemcpyDefault, stream_),
@@ -182,26 +141,29 @@ class CudaExecutor final : public Executor {
   }
 
   void zero(char* in_arena, size_t bytes) override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     if (bytes > 0) check(cudaMemsetAsync(in_arena, 0, bytes, stream_), "clearing the state");
   }
 
   void mark(int slot) override { record(marks_[slot]); }
   void await_mark(int slot) override {
+    const ContextScope scope(cuda_);
     check(cudaEventSynchronize(marks_[slot].handle), "running the model");
   }
   double microseconds_between_marks(int first, int second) override {
+    const ContextScope scope(cuda_);
     return microseconds_between(marks_[first], marks_[second]);
   }
 
   int wait() override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     if (borrows_) {
       check(cudaEventSynchronize(returned_.handle), "running the model");
     } else {
       fetch_fault();
       check(cudaStreamSynchronize(stream_), "running the model");
     }
+    if (guards_ != nullptr) guards_->check();
     const int fault = std::exchange(*seen_fault_, 0);
     if (fault != 0) {
       check(cudaMemsetAsync(fault_.handle, 0, sizeof(int), own_stream_.handle), "clearing a fault");
@@ -211,7 +173,7 @@ class CudaExecutor final : public Executor {
   }
 
   void borrow_stream(void* stream) override {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     if (!borrows_) check(cudaStreamSynchronize(own_stream_.handle), "starting");
     borrows_ = true;
     stream_ = static_cast<cudaStream_t>(stream);
@@ -228,6 +190,7 @@ class CudaExecutor final : public Executor {
   void* thread_stream() const override { return cudaStreamPerThread; }
 
   void time_steps(size_t variant, double* microseconds) override {
+    const ContextScope scope(cuda_);
     const List<StepInfo> steps = model_.variants[variant].steps;
     std::vector<Event> events(steps.size() + 1);
     for (Event& event : events) create(event);
@@ -260,14 +223,15 @@ class CudaExecutor final : public Executor {
   }
 
   const char* share_weights(const char* weights) {
-    static std::map<int, std::weak_ptr<DeviceMemory>> on_device;
-    weights_ = on_device[device_].lock();
+    // Never destroyed, since other threads may still open executors while the process exits.
+    static auto& in_context = *new std::map<CUcontext, std::weak_ptr<DeviceMemory>>;
+    weights_ = in_context[cuda_].lock();
     if (weights_ == nullptr) {
       weights_ = std::make_shared<DeviceMemory>();
       check(cudaMemcpy(allocate(*weights_, model_.weight_bytes), weights, model_.weight_bytes,
                        cudaMemcpyHostToDevice),
             "copying the weights");
-      on_device[device_] = weights_;
+      in_context[cuda_] = weights_;
     }
     return static_cast<const char*>(weights_->handle);
   }
@@ -277,19 +241,25 @@ class CudaExecutor final : public Executor {
   }
 
   void record(const Event& event) const {
-    const DeviceScope scope(device_);
+    const ContextScope scope(cuda_);
     check(cudaEventRecord(event.handle, stream_), "recording an event");
   }
 
   void launch_step(List<StepInfo> steps, size_t index, bool wait) const {
     const StepInfo& step = steps[index];
-    step.launch(context_);
+    const auto doing = [&] {
+      return text("launching step %zu, %s (%s), compiled for %s, on the %s", index, step.kernel,
+                  step.nodes, model_.target, name_.c_str());
+    };
+    try {
+      step.launch(context_);
+    } catch (const LaunchFailure& failure) {
+      fail(MachineLacks, "%s failed with status %d while %s: %s", failure.function, failure.status,
+           doing().c_str(), failure.cause);
+    }
     cudaError_t error = cudaGetLastError();
     if (error == cudaSuccess && wait) error = cudaStreamSynchronize(own_stream_.handle);
-    if (error == cudaSuccess) return;
-    check(error, text("launching step %zu, %s (%s), compiled for %s, on the %s", index, step.kernel,
-                      step.nodes, model_.target, name_.c_str())
-                     .c_str());
+    if (error != cudaSuccess) check(error, doing().c_str());
   }
 
   /// A variant's first `steps` steps as one graph, captured on first use.
@@ -299,8 +269,13 @@ class CudaExecutor final : public Executor {
     cudaStream_t stream = own_stream_.handle;
     // Relaxed, because a step's first launch may set up a library.
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "starting a graph");
-    for (size_t i = 0; i < steps; ++i) launch_step(model_.variants[variant].steps, i, false);
     Owned<cudaGraph_t, cudaGraphDestroy> graph;
+    try {
+      for (size_t i = 0; i < steps; ++i) launch_step(model_.variants[variant].steps, i, false);
+    } catch (const Failure&) {
+      cudaStreamEndCapture(stream, &graph.handle);  // Or the caller could not synchronise again.
+      throw;
+    }
     check(cudaStreamEndCapture(stream, &graph.handle), "capturing the graph");
     check(cudaGraphGetNodes(graph.handle, nullptr, &ready.launches), "counting kernels");
     check(cudaGraphInstantiate(&ready.graph.handle, graph.handle, 0), "preparing the graph");
@@ -313,12 +288,16 @@ class CudaExecutor final : public Executor {
   const int device_;
   const bool step_by_step_ = getenv("INGOT_SYNC") != nullptr;
   std::string name_;
+  CUcontext cuda_;
+  /// Held while the members below are made, and again while they are freed.
+  std::optional<ContextScope> members_scope_;
   Owned<cudaStream_t, cudaStreamDestroy> own_stream_;
   cudaStream_t stream_ = nullptr;  ///< Its own, or the one that is borrowed.
   bool borrows_ = false;
   Event marks_[Marks], returned_;
   DeviceMemory arena_, fault_;
   std::shared_ptr<DeviceMemory> weights_;
+  std::unique_ptr<Guards> guards_;
   std::deque<Owned<void*, cudaFreeHost>> pinned_;
   std::deque<DeviceMemory> scratch_;
   int* seen_fault_ = nullptr;

@@ -77,7 +77,13 @@ void capture_while(Test test, const Context& context, LoopBody body) {
                                     0, cudaStreamCaptureModeRelaxed) == cudaSuccess) {
     Context inner = context;
     inner.queue = inside;
-    body(inner);
+    try {
+      body(inner);
+    } catch (...) {
+      cudaStreamEndCapture(inside, nullptr);
+      cudaStreamDestroy(inside);
+      throw;
+    }
     decide<<<1, 1, 0, inside>>>(handle, test, false);
     cudaStreamEndCapture(inside, nullptr);
   }

@@ -1,6 +1,9 @@
 // The C interface. library.mk renames these functions after the program, and hides all the rest.
 #include "runtime/library/api.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <exception>
 #include <mutex>
@@ -8,6 +11,7 @@
 
 #include "runtime/host/runner.h"
 #include "runtime/host/text.h"
+#include "runtime/host/weights_trailer.h"
 #include "runtime/library/descriptions.h"
 
 /// Defined by weights.cpp.
@@ -53,6 +57,22 @@ ingot_status guarded(F body) {
   } catch (const std::exception& error) {
     return report(INGOT_MACHINE_LACKS, error.what());
   }
+}
+
+/// A truncated library still loads. Touching what it lost would end the process, so the trailer is
+/// read through a pipe: the system then reports an error.
+void check_not_truncated() {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return;
+  WeightsTrailer trailer;
+  const char* place = ingot_library_weights + model().weight_bytes;
+  const bool there = write(ends[1], place, sizeof(trailer)) == sizeof(trailer) &&
+                     read(ends[0], &trailer, sizeof(trailer)) == sizeof(trailer);
+  close(ends[0]);
+  close(ends[1]);
+  if (there && trailer.ends(model().weight_bytes)) return;
+  fail(BadInput, "this library is truncated or was altered: it should hold %s of weights",
+       size_text(static_cast<double>(model().weight_bytes)).c_str());
 }
 
 const Offer& offer() {
@@ -127,6 +147,14 @@ const ingot_description* ingot_model_describe() {
   return all != nullptr ? all->variants : nullptr;
 }
 
+ingot_status ingot_model_verify() {
+  return guarded([] {
+    check_not_truncated();
+    if (weights_are_intact(ingot_library_weights, model().weight_bytes, model().hash)) return;
+    fail(BadInput, "this library's weights are damaged: they do not match their hash");
+  });
+}
+
 ingot_status ingot_model_create(const ingot_options* options, ingot_model_context** context) {
   return guarded([&] {
     if (context == nullptr) fail(BadInput, "the place for the new context is NULL");
@@ -135,6 +163,7 @@ ingot_status ingot_model_create(const ingot_options* options, ingot_model_contex
     if (chosen.device < 0 || chosen.threads < 0) {
       fail(BadInput, "the device and the number of threads cannot be negative");
     }
+    check_not_truncated();
     const std::lock_guard lock(setup_mutex);
     *context = new ingot_model_context({chosen.device, chosen.threads});
   });

@@ -1,4 +1,4 @@
-/* The C interface of a model that was compiled by Ingot. No function throws. */
+/* The C interface of a model that was compiled by Ingot. No function throws or exits. */
 #ifndef INGOT_HEADER_ingot_model
 #define INGOT_HEADER_ingot_model
 
@@ -81,6 +81,9 @@ typedef struct ingot_model_context ingot_model_context;
    description is the first variant's. */
 const ingot_description* ingot_model_describe(void);
 const ingot_offer* ingot_model_offer(void);
+
+/* Reads all the weights, and gives INGOT_BAD_INPUT unless they match their hash. Needs no GPU. */
+ingot_status ingot_model_verify(void);
 
 /* `options` may be NULL. On failure, *context becomes NULL. */
 ingot_status ingot_model_create(const ingot_options* options, ingot_model_context** context);

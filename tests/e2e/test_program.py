@@ -130,7 +130,20 @@ def test_info_describes_the_interface(program, ingot):
 def test_a_truncated_executable_says_so(program, tmp_path):
     with shutil.copy(program, tmp_path / "short").open("r+b") as file:
         file.truncate(program.stat().st_size - 30)
-    assert "truncated" in run(tmp_path / "short", "--bench", status=2).stderr
+    for option in ("--bench", "--verify"):
+        assert "truncated" in run(tmp_path / "short", option, status=2).stderr
+
+
+def test_verify_finds_a_flipped_bit_anywhere_in_the_weights(program, sample, tmp_path):
+    assert json.loads(run(program, "--verify", "--json").stdout) == {"verified": True}
+    assert "ok" in run(program, "--verify", "--data", sample, "--expect", sample).stdout
+    weight_bytes = json.loads(run(program, "--info", "--json").stdout)["weight_bytes"]
+    trailer_bytes, damaged = 32, shutil.copy(program, tmp_path / "damaged")
+    for distance in range(weight_bytes + trailer_bytes, 0, -7):
+        data = bytearray(program.read_bytes())
+        data[-distance] ^= 1 << distance % 8
+        damaged.write_bytes(data)
+        assert "Copy it again" in run(damaged, "--verify", "--bench", status=2).stderr
 
 
 def test_a_full_disk_keeps_the_earlier_output(program, sample, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 
 from models.harness.ingot import ROOT, Ingot, execute
 
-FIXED_OBJECTS = ("host.o", "executor.o", "contract.o", "emulator_hardware.o", "emulator_fiber.o")
+FIXED_OBJECTS = ("host.o", "executor.o", "contract.o", "guards.o", "emulator_*.o")
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Emulated(Ingot):
     objects: Path = Path()
 
     def emit(self, model: Path, tree: Path, *options: str | Path) -> Any:
-        return Ingot(self.path, self.target, self.flags).emit(model, tree, *options)
+        return Ingot(self.path, self.target, self.flags, self.env).emit(model, tree, *options)
 
     def compile(self, model: Path, program: Path, *options: str | Path) -> Any:
         tree = program.parent / "tree"
@@ -30,7 +30,8 @@ class Emulated(Ingot):
         shutil.copytree(self.objects, tree / "objects", copy_function=shutil.copy)
         makefiles: list[str | Path] = ["-f", "Makefile", "-f", ROOT / "tests/emulator/tree.mk"]
         execute("make", ["make", "-C", tree, *makefiles, "TARGET=cpu"], self.compile_seconds)
-        for name in FIXED_OBJECTS:
-            shutil.copy(tree / "objects" / name, self.objects)
+        for pattern in FIXED_OBJECTS:
+            for built in (tree / "objects").glob(pattern):
+                shutil.copy(built, self.objects)
         shutil.move(tree / "model", program)
         return summary

@@ -4,10 +4,8 @@
 
 #include <cuda.h>
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "runtime/cuda/hopper/barrier.cuh"
+#include "runtime/cuda/launch_failure.h"
 #include "runtime/operand.h"
 
 namespace ingot::rt::hopper {
@@ -27,17 +25,14 @@ CUtensorMap encode_map(const char* name, Arguments... arguments) {
   const cudaError_t status =
       cudaGetDriverEntryPointByVersion(name, &encoder, 12000, cudaEnableDefault);
   if (status != cudaSuccess || encoder == nullptr) {
-    std::fprintf(stderr, "error: the NVIDIA driver has no %s; update the driver\n", name);
-    std::exit(3);
+    throw LaunchFailure{name, "the NVIDIA driver lacks it; update the driver", status};
   }
   CUtensorMap map;
   const CUresult result = reinterpret_cast<Encoder*>(encoder)(
       &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
-    std::fprintf(stderr, "error: %s refused an operand's layout (driver error %d)\n", name,
-                 int(result));
-    std::exit(3);
+    throw LaunchFailure{name, "it refused an operand's layout; try --portable-kernels", result};
   }
   return map;
 }

@@ -117,6 +117,12 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
   const char* weights = options.weights.empty()
                             ? map_weights(model.weight_bytes)
                             : map_weights(model.weight_bytes, options.weights.c_str());
+  if (options.verify) {
+    verify_weights(model, weights);
+    if (json != nullptr) json->boolean("verified", true);
+    if (json == nullptr && options.only_verify) puts("the weights match their hash");
+    if (options.only_verify) return Success;
+  }
   if (options.info) {
     report_info(model, json);
     return Success;

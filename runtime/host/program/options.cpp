@@ -35,6 +35,7 @@ bool* flag_named(Options& options, const std::string& name) {
   if (name == "--bench") return &options.bench;
   if (name == "--profile") return &options.profile;
   if (name == "--info") return &options.info;
+  if (name == "--verify") return &options.verify;
   if (name == "--json") return &options.json;
   if (name == "--help" || name == "-h") return &options.help;
   return nullptr;
@@ -115,6 +116,10 @@ Options parse_options(int count, char** arguments) {
     }
   }
   check_serving(options);
+  options.only_verify = options.verify && count == (options.json ? 3 : 2);
+  if (options.verify && !options.weights.empty()) {
+    fail(BadInput, "--verify checks the executable's own weights, so it cannot go with --weights");
+  }
   return options;
 }
 
@@ -139,6 +144,7 @@ Runs a model that was compiled by Ingot.
   --profile-seconds S Profile for about this long; the default is 2.5
   --weights FILE      For the tuner, whose programs share one file of weights
   --info              Show the inputs, outputs, target and memory
+  --verify            Check the weights against their hash, before anything else
   --json              Print one JSON object
 
 If it was compiled with --max-length:

@@ -21,6 +21,7 @@ struct Options {
   int repeat = 1;
   double profile_seconds = 2.5;
   bool sequence = false, bench = false, profile = false, info = false, json = false, help = false;
+  bool verify = false, only_verify = false;
 };
 
 Options parse_options(int count, char** arguments);

@@ -15,12 +15,11 @@ namespace ingot::rt {
 const char* map_weights(size_t weight_bytes) {
   const int file = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
   if (file < 0) fail(MachineLacks, "cannot read weights from /proc/self/exe: %s", strerror(errno));
-  const WeightsTrailer expected{weight_bytes};
-  WeightsTrailer found{0, 0, {}};
+  WeightsTrailer found;
   const off_t trailer_at = lseek(file, -static_cast<off_t>(sizeof(found)), SEEK_END);
   const off_t start = trailer_at - static_cast<off_t>(weight_bytes);
-  if (read(file, &found, sizeof(found)) != sizeof(found) ||
-      memcmp(&found, &expected, sizeof(found)) != 0 || start <= 0 || start % WeightAlignment != 0) {
+  if (read(file, &found, sizeof(found)) != sizeof(found) || !found.ends(weight_bytes) ||
+      start <= 0 || start % WeightAlignment != 0) {
     fail(BadInput,
          "this executable is truncated or was altered: it should end with %s of weights. "
          "Copy it again, and do not strip it",
@@ -42,6 +41,12 @@ const char* map_weights(size_t weight_bytes, const char* path) {
   if (weights == MAP_FAILED) fail(BadInput, "cannot map %s: %s", path, strerror(errno));
   close(file);
   return static_cast<const char*>(weights);
+}
+
+void verify_weights(const Model& model, const char* weights) {
+  if (weights_are_intact(weights, model.weight_bytes, model.hash)) return;
+  fail(BadInput,
+       "this executable's weights are damaged: they do not match their hash. Copy it again");
 }
 
 }  // namespace ingot::rt

@@ -1,7 +1,7 @@
 // Finds the weights at the end of the running executable.
 #pragma once
 
-#include <cstddef>
+#include "runtime/model.h"
 
 namespace ingot::rt {
 
@@ -9,5 +9,7 @@ namespace ingot::rt {
 const char* map_weights(size_t weight_bytes);
 /// The same, from the start of another file.
 const char* map_weights(size_t weight_bytes, const char* path);
+/// Fails unless the executable's own weights match their hash.
+void verify_weights(const Model& model, const char* weights);
 
 }  // namespace ingot::rt

@@ -1,5 +1,6 @@
 """`--lib`, and the examples that use it."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
@@ -42,12 +43,32 @@ def test_only_the_interface_is_exported(folder):
     for options in (["-D", folder / "libfirst.so"], ["-g", folder / "libfirst.a"]):
         lines = run(nm, "--defined-only", *options).stdout.splitlines()
         names = [line.split()[2] for line in lines if len(line.split()) == 3]
-        assert len(names) == 13 and all(name.startswith("first_") for name in names), names
+        assert len(names) == 14 and all(name.startswith("first_") for name in names), names
 
 
 def test_the_program_beside_the_library_works_and_has_no_server(folder):
     run(folder / "first", "--data", folder)
     assert "--server" in run(folder / "first", "--serve", "0", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "create_status", "message"),
+    [
+        (lambda data, at: data, 0, ""),
+        (lambda data, at: data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], 0, "damaged"),
+        (lambda data, at: data[:at], 2, "truncated"),
+    ],
+    ids=["whole", "flipped", "truncated"],
+)
+def test_a_library_checks_its_weights(folder, tmp_path, damage, create_status, message):
+    data = (folder / "libfirst.so").read_bytes()
+    (tmp_path / "copy.so").write_bytes(damage(data, data.rindex(b"INGOTWTS") - 10_000))
+    library, context = ctypes.CDLL(tmp_path / "copy.so"), ctypes.c_void_p()
+    library.first_last_error.restype = ctypes.c_char_p
+    assert library.first_verify() == (2 if message else 0)
+    assert message in library.first_last_error().decode()
+    assert library.first_create(None, ctypes.byref(context)) == create_status
+    library.first_destroy(context)
 
 
 def test_python_through_ctypes(folder):
