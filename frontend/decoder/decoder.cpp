@@ -85,8 +85,8 @@ class DecoderImport {
         builder_(context_.builder) {}
 
   DecoderGraph run() {
-    const std::map<std::string, Value> declared = inputs_.declare(builder_);
-    const Value tokens = declared.at(ids_.name);
+    const std::map<std::string, Operand> declared = inputs_.declare(builder_);
+    const Value tokens = declared.at(ids_.name).value;
     const Value length = builder_.input(kLength, DType::I64, {});
     builder_.set_origin(ids_.name);
     const Value real = reshape(tokens >= 0.0, {decoder_.tokens});
@@ -95,7 +95,8 @@ class DecoderImport {
     context_.intercept = std::bind_front(&Growth::import, &growth);
 
     Scope scope(context_);
-    for (const auto& [name, value] : declared) scope.define(name, supplied(growth, name, value));
+    for (const auto& [name, value] : declared)
+      scope.define(name, supplied(growth, name, value.value));
     const Outputs outputs = scope.run();
     const Value logits = check_outputs(growth, outputs);
 
@@ -119,7 +120,7 @@ class DecoderImport {
     for (const auto& [name, value] : inputs_.declare(builder_)) {
       const bool is_fed = name == ids_.name || is_past(decoder_, name);
       const auto length_plus = [&](int64_t more) { return length + static_cast<double>(more); };
-      scope.define(name, is_fed ? value : implied(name, value, length_plus));
+      scope.define(name, is_fed ? value : implied(name, value.value, length_plus));
     }
     std::map<std::string, Operand> results = by_name(scope.run());
     std::vector<std::string> inputs{ids_.name}, outputs{logits_name_};

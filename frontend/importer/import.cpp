@@ -5,7 +5,7 @@
 #include "frontend/importer/operators.h"
 #include "frontend/importer/scope.h"
 #include "frontend/onnx/load.h"
-#include "frontend/sizes/sized.h"
+#include "frontend/sizes/ports.h"
 
 namespace ingot {
 namespace frontend {
@@ -42,7 +42,12 @@ ImportResult attempt_import(const Model& model, ModelFiles& files, Inputs& input
     context.builder.output(declared.name, checked_output(context, declared, outputs[i]));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].sizes.empty()) continue;
+    const auto formulas =
+        outputs[i].sizes.empty() ? std::vector<SizeFormula>{} : shape_formulas(outputs[i]);
+    if (!options.ranges.empty())
+      context.builder.varying().output_shapes.push_back(
+          formulas.value_or(std::vector<SizeFormula>{}));
+    if (formulas && (formulas->empty() || !options.ranges.empty())) continue;
     context.builder.output("shape of " + model.graph.outputs[i].name, Sized(outputs[i]).shape(),
                            static_cast<int>(i));
   }

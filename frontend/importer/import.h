@@ -18,6 +18,11 @@ namespace ingot {
 /// A tensor, or a number that fills the input's shape in the input's type.
 using ConstantValue = std::variant<Tensor, double, int64_t>;
 
+struct Dimension {
+  int64_t size = -1;   ///< -1 if open.
+  std::string symbol;  ///< May be empty even if open.
+};
+
 struct ImportOptions {
   std::map<std::string, Shape> shapes;          ///< --shape, by input name.
   std::map<std::string, int64_t> dims;          ///< --dim, by the dimension's symbol.
@@ -25,12 +30,19 @@ struct ImportOptions {
   /// --data, by position among the inputs that have no initializer.
   std::map<size_t, Tensor> sample;
   int64_t capacity = 0;  ///< --capacity. Zero gives the defaults.
+  /// --dim with a range, for one rung. A symbol is here or in `dims`, and never in both.
+  std::map<std::string, SizeRange> ranges;
+  /// --shape with names, by input. Each axis has a size, or a symbol for `dims` or `ranges`.
+  std::map<std::string, std::vector<Dimension>> named_shapes;
 };
 
 struct ImportResult {
   /// Its inputs are the model's inputs with no initializer, in order, except those in `consts`.
+  /// With `ranges`, Graph::varying lists them in the order of their names, and one more input
+  /// follows.
   Graph graph;
-  /// For each of graph.inputs, its position among the model's inputs that have no initializer.
+  /// For each of the model's graph.inputs, its position among the model's inputs that have no
+  /// initializer.
   std::vector<size_t> input_positions;
   int64_t onnx_nodes = 0;
   /// 16 hexadecimal digits, over the file and its external data.
@@ -62,11 +74,6 @@ ImportResult import_model(const std::filesystem::path& path, const ImportOptions
 
 /// The same for a model in ONNX's text syntax.
 ImportResult import_model_text(std::string_view text, const ImportOptions& options = {});
-
-struct Dimension {
-  int64_t size = -1;   ///< -1 if open.
-  std::string symbol;  ///< May be empty even if open.
-};
 
 struct ValueInfo {
   std::string name;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "frontend/importer/message.h"
+#include "frontend/sizes/ports.h"
 #include "ir/interpreter/interpreter.h"
 
 namespace ingot::frontend {
@@ -27,11 +28,12 @@ bool is_named(const Dimension& dim) {
          dim.symbol != "-1";
 }
 
-void check_option_names(const ModelGraph& graph, const ImportOptions& options) {
+void check_option_names(const ModelGraph& graph, const std::vector<ValueInfo>& inputs,
+                        const ImportOptions& options) {
   std::set<std::string> names;
   std::set<std::string> symbols;
   std::vector<std::string> listed;
-  for (const ValueInfo& input : graph.inputs) {
+  for (const ValueInfo& input : inputs) {
     require(names.insert(input.name).second, "the input ", quote(input.name), " is listed twice");
     if (!graph.initializers.contains(input.name)) listed.push_back(quote(input.name));
     for (const Dimension& dim : input.shape.value_or(std::vector<Dimension>{})) {
@@ -42,16 +44,25 @@ void check_option_names(const ModelGraph& graph, const ImportOptions& options) {
     require(names.contains(name), flag, ": the model has no input ", quote(name),
             "; its inputs are ", listed.empty() ? "none" : join(listed, ", "));
   };
-  for (const auto& [name, shape] : options.shapes) {
+  const auto check_shaped = [&](const std::string& name) {
     check_input("--shape", name);
     require(!graph.initializers.contains(name) || options.consts.contains(name),
             "--shape: the input ", quote(name), " has a stored value; replace it with --const");
-  }
+  };
+  for (const auto& [name, shape] : options.shapes) check_shaped(name);
+  for (const auto& [name, shape] : options.named_shapes) check_shaped(name);
   for (const auto& [name, value] : options.consts) check_input("--const", name);
-  for (const auto& [symbol, size] : options.dims) {
+  const auto check_symbol = [&](const std::string& symbol, int64_t size) {
     require(symbols.contains(symbol), "--dim: no input has a dimension named ", quote(symbol),
             symbols.empty() ? "" : "; the named dimensions are " + printable(join(symbols, ", ")));
     require(size >= 0, "--dim: ", quote(symbol), " cannot be negative");
+  };
+  for (const auto& [symbol, size] : options.dims) check_symbol(symbol, size);
+  for (const auto& [symbol, range] : options.ranges) {
+    check_symbol(symbol, range.low);
+    require(range.step > 0 && range.holds(range.high) && range.high < kMaxExtent,
+            "--dim: the range of ", quote(symbol),
+            " is empty, too large, or ends between two steps");
   }
   for (const auto& [position, tensor] : options.sample) {
     require(position < listed.size(), "--data has input_", position, ", but the model has only ",
@@ -82,6 +93,9 @@ std::optional<Shape> flagged_shape(const ValueInfo& input, const ImportOptions& 
   check_fit(input, given, shape != nullptr ? "--shape" : "--const");
   for (size_t axis = 0; input.shape && axis < given.size(); ++axis) {
     const Dimension& dim = (*input.shape)[axis];
+    require(!options.ranges.contains(dim.symbol), "--dim gives ", quote(dim.symbol),
+            " a range, but ", shape != nullptr ? "--shape" : "--const", " fixes it in the input ",
+            quote(input.name));
     const int64_t* size = is_named(dim) ? lookup(options.dims, dim.symbol) : nullptr;
     if (size != nullptr && *size != given[axis]) {
       refuse("--dim sets ", quote(dim.symbol), " to ", *size, ", but the shape ", given,
@@ -194,13 +208,45 @@ std::string preview(const Tensor& tensor) {
 
 }  // namespace
 
+std::vector<ValueInfo> named_inputs(const ModelGraph& graph, const ImportOptions& options) {
+  std::vector<ValueInfo> inputs = graph.inputs;
+  // What a flag says of one of the file's symbols holds for the other inputs too.
+  std::map<std::string, Dimension> renamed;
+  for (ValueInfo& input : inputs) {
+    const std::vector<Dimension>* given = lookup(options.named_shapes, input.name);
+    if (given == nullptr) continue;
+    const auto fits = [&](const Dimension& own, const Dimension& wanted) {
+      if (is_named(own)) renamed.emplace(own.symbol, wanted);
+      return own.size < 0 || own.size == wanted.size;
+    };
+    const ValueInfo declared = input;
+    input.shape = *given;
+    require(!declared.shape || std::ranges::equal(*declared.shape, *given, fits),
+            "--shape gives the input ", quote(input.name), " the shape ",
+            printable(shape_text(input)), ", but the model declares ",
+            printable(shape_text(declared)));
+  }
+  for (ValueInfo& input : inputs) {
+    if (!input.shape || options.named_shapes.contains(input.name)) continue;
+    for (Dimension& dim : *input.shape) {
+      const bool is_flagged =
+          options.dims.contains(dim.symbol) || options.ranges.contains(dim.symbol);
+      if (is_named(dim) && !is_flagged && renamed.contains(dim.symbol))
+        dim = renamed.at(dim.symbol);
+    }
+  }
+  return inputs;
+}
+
 Inputs::Inputs(const ModelGraph& graph, const ImportOptions& options) {
-  check_option_names(graph, options);
+  const std::vector<ValueInfo> named = named_inputs(graph, options);
+  check_option_names(graph, named, options);
   std::vector<const ValueInfo*> declared;
   Sizes flagged = options.dims;
+  for (const auto& [symbol, range] : options.ranges) flagged[symbol] = range.high;
   Sizes sampled;
   size_t position = 0;
-  for (const ValueInfo& info : graph.inputs) {
+  for (const ValueInfo& info : named) {
     const bool has_default = graph.initializers.contains(info.name);
     if (has_default && !options.consts.contains(info.name)) continue;
     if (!info.dtype) {
@@ -244,12 +290,32 @@ Inputs::Inputs(const ModelGraph& graph, const ImportOptions& options) {
     }
   }
   open.refuse_if_any();
+  find_dimensions(declared, options);
 }
 
-std::map<std::string, Value> Inputs::declare(Builder& builder) {
-  std::map<std::string, Value> values;
+void Inputs::find_dimensions(const std::vector<const ValueInfo*>& declared,
+                             const ImportOptions& options) {
+  for (Input& input : inputs_) input.dimensions.assign(input.shape.size(), -1);
+  for (const auto& [symbol, range] : options.ranges) {
+    bool is_fed = false;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      for (size_t axis = 0; declared[i]->shape && axis < inputs_[i].shape.size(); ++axis) {
+        const Dimension& dim = (*declared[i]->shape)[axis];
+        if (!is_named(dim) || dim.symbol != symbol) continue;
+        inputs_[i].dimensions[axis] = static_cast<int>(dimensions_.size());
+        inputs_[i].sample.reset();
+        is_fed = is_fed || !inputs_[i].constant;
+      }
+    }
+    require(is_fed, "--dim gives ", quote(symbol), " a range, but only constants have it");
+    dimensions_.push_back({symbol, range});
+  }
+}
+
+std::map<std::string, Operand> Inputs::declare(Builder& builder) {
+  std::map<std::string, Operand> values;
   for (Input& input : inputs_) {
-    Value& value = values[input.name];
+    Value value;
     input.node = -1;
     if (input.constant) {
       value = builder.constant(*input.constant);
@@ -259,6 +325,19 @@ std::map<std::string, Value> Inputs::declare(Builder& builder) {
       value = builder.input(input.name, input.dtype, input.shape);
       input.node = value.id;
     }
+    values[input.name] = value;
+  }
+  if (dimensions_.empty()) return values;
+
+  const Extents extents = declare_dimensions(builder, dimensions_);
+  for (const Input& input : inputs_) {
+    Sized x = values[input.name];
+    for (size_t axis = 0; axis < x.axes.size(); ++axis) {
+      if (input.dimensions[axis] >= 0) x.axes[axis] = extents[input.dimensions[axis]];
+    }
+    builder.set_origin(input.name);
+    values[input.name] = input.constant ? x : spread_out(x.value, x.axes);
+    if (!input.constant) builder.varying().input_axes.push_back(input.dimensions);
   }
   return values;
 }
@@ -280,6 +359,9 @@ std::vector<Inputs::Input*> Inputs::inputs_behind(Value value) {
 }
 
 void Inputs::demand_constant(Value value, std::string_view what) {
+  require(!depends_on_dimensions(value), what,
+          " must be known when compiling, but follows from a dimension that has a range; give its "
+          "--dim a list of sizes instead");
   const std::vector<Input*> deciding = inputs_behind(value);
   std::vector<std::string> names;
   std::vector<std::string> flags;

@@ -4,13 +4,15 @@
 #include <map>
 #include <string_view>
 
-#include "frontend/onnx/model.h"
-#include "ir/graph/builder.h"
+#include "frontend/importer/call.h"
 
 namespace ingot::frontend {
 
 /// Thrown when more inputs have been frozen, so that the import has to start again.
 struct InputsFrozen {};
+
+/// The graph's inputs, with the names and sizes that `options.named_shapes` gives their dimensions.
+std::vector<ValueInfo> named_inputs(const ModelGraph& graph, const ImportOptions& options);
 
 class Inputs {
  public:
@@ -18,7 +20,7 @@ class Inputs {
   Inputs(const ModelGraph& graph, const ImportOptions& options);
 
   /// Adds the inputs to a new builder.
-  std::map<std::string, Value> declare(Builder& builder);
+  std::map<std::string, Operand> declare(Builder& builder);
 
   /// For a value that depends on inputs but must be known now. Freezes those inputs and throws
   /// InputsFrozen if the sample has them, and otherwise refuses, naming the flags to add.
@@ -33,15 +35,18 @@ class Inputs {
     size_t position = 0;
     DType dtype = DType::F32;
     Shape shape;
+    std::vector<int> dimensions;  ///< For each axis, a position in `dimensions_`, or -1.
     std::optional<Tensor> constant;
     std::optional<Tensor> sample;
     bool frozen = false;
     NodeId node = -1;
   };
 
+  void find_dimensions(const std::vector<const ValueInfo*>& declared, const ImportOptions& options);
   std::vector<Input*> inputs_behind(Value value);
 
   std::vector<Input> inputs_;
+  std::vector<VaryingDimension> dimensions_;
   std::vector<std::string> notices_;
 };
 

@@ -18,6 +18,8 @@ constexpr Interval kAnything{-HUGE_VAL, HUGE_VAL};
 
 Value input_of(Value x, size_t i) { return {x.builder, x.node().inputs[i]}; }
 
+bool is_true_sizes(Value x) { return x.node().op == Op::Input && x.node().origin == kTrueSizes; }
+
 Interval hull(Interval a, Interval b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 
 Interval product(Interval a, Interval b) {
@@ -57,6 +59,10 @@ class Intervals {
   Interval compute(Value x, int depth) {
     const Node& node = x.node();
     const auto input = [&](size_t i) { return of(input_of(x, i), depth); };
+    if (const auto dimension = dimension_of(x)) {
+      const SizeRange& range = x.builder->varying().dimensions[*dimension].range;
+      return {static_cast<double>(range.low), static_cast<double>(range.high)};
+    }
     switch (node.op) {
       case Op::Constant: {
         if (node.count() == 0 || node.count() > kMostElements) return kAnything;
@@ -350,9 +356,20 @@ bool depends_on_data(Value x) {
     const Node& node = value.node();
     const bool searches = node.op == Op::Scan || node.op == Op::Sort || node.op == Op::Suppress ||
                           node.op == Op::ArgReduce || (node.op == Op::Reduce && node.scalar != Mul);
-    return node.op == Op::Loop || is_placeholder(value) ||
+    return node.op == Op::Loop || is_placeholder(value) || is_true_sizes(value) ||
            (searches && reaches(value, [](Value source) { return source.node().op == Op::Input; }));
   });
+}
+
+bool depends_on_dimensions(Value x) { return reaches(x, is_true_sizes); }
+
+std::optional<int> dimension_of(Value scalar) {
+  const Node& node = scalar.node();
+  if (node.op != Op::View || !is_true_sizes(input_of(scalar, 0)) || !node.maps[0].guards.empty() ||
+      !node.maps[0].coords[0].is_constant() || scalar.builder->varying().dimensions.empty()) {
+    return std::nullopt;
+  }
+  return static_cast<int>(node.maps[0].coords[0].constant());
 }
 
 bool depends_on_step(Value x) { return reaches(x, is_placeholder); }

@@ -38,6 +38,10 @@ struct Monomial {
 /// Whether x follows from a count, a search or a loop, and not just from a few input values that
 /// could be frozen.
 bool depends_on_data(Value x);
+/// Whether x follows from the true size of a dimension that has a range.
+bool depends_on_dimensions(Value x);
+/// The position of the dimension whose true size the scalar is.
+std::optional<int> dimension_of(Value scalar);
 /// Whether x changes with the steps of a loop that is being imported.
 bool depends_on_step(Value x);
 

@@ -75,6 +75,7 @@ struct Builder::State {
   std::unordered_map<NodeId, Tensor> values;
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
+  VaryingSizes varying;
   std::string origin;
   int64_t evaluation_limit = INT64_MAX;
 };
@@ -130,6 +131,8 @@ void Builder::output(const std::string& name, Value value, int shape_of) {
   state_->outputs.push_back({name, value.id, shape_of});
 }
 
+VaryingSizes& Builder::varying() { return state_->varying; }
+
 Value Builder::check(Value condition, std::string complaint) {
   const std::optional<Tensor> known = evaluate(condition);
   if (known && known->at(0).integer == 0) throw InputError("it " + complaint);
@@ -173,7 +176,7 @@ Graph Builder::finish() {
     for (const NodeId input : nodes[id].inputs) live[input] = true;
   }
 
-  Graph graph{{}, state_->inputs, state_->outputs};
+  Graph graph{{}, state_->inputs, state_->outputs, state_->varying};
   std::vector<NodeId> new_ids(nodes.size(), -1);
   for (size_t id = 0; id < nodes.size(); ++id) {
     if (!live[id]) continue;
@@ -214,6 +217,7 @@ void Builder::limit_evaluation(int64_t count) { state_->evaluation_limit = count
 
 Graph rewrite(const Graph& graph, const RewriteRule& rule) {
   Builder builder;
+  builder.varying() = graph.varying;
   std::vector<std::string> input_names(graph.nodes.size());
   for (const GraphInput& input : graph.inputs) {
     if (input.frozen) {

@@ -38,6 +38,7 @@ class Builder {
   Value input(const std::string& name, DType dtype, Shape shape);
   Value frozen_input(const std::string& name, Tensor value);
   void output(const std::string& name, Value value, int shape_of = -1);
+  VaryingSizes& varying();
   /// The graph without dead nodes. Unused inputs stay.
   Graph finish();
   /// The value, if it depends on no input and no Loop. Results are remembered.

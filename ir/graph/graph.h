@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph/tensor.h"
+#include "ir/graph/varying.h"
 #include "ir/index/index.h"
 
 namespace ingot {
@@ -123,6 +124,7 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
+  VaryingSizes varying = {};
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }

@@ -1,0 +1,17 @@
+// Callers give and get dense tensors. Inside the graph, each axis has its capacity.
+#pragma once
+
+#include "frontend/sizes/sized.h"
+
+namespace ingot::frontend {
+
+/// Adds the hidden input, and gives each dimension's extent.
+Extents declare_dimensions(Builder& builder, const std::vector<VaryingDimension>& dimensions);
+
+/// `dense` has the capacities' shape, and the true elements at its front.
+Sized spread_out(Value dense, const Extents& axes);
+
+/// Nothing, unless the shape follows from the dimensions alone, by arithmetic on integers.
+std::optional<std::vector<SizeFormula>> shape_formulas(const Sized& x);
+
+}  // namespace ingot::frontend
