@@ -1,0 +1,38 @@
+"""Files that Ingot 0.1.0 wrote, which every later version must read whole. Never rewrite them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from models.harness.commands import run
+
+SAMPLES = Path(__file__).parent / "released"
+
+
+def test_tuning_file_1(compiler, tmp_path):
+    """From --tune on an emulated sm_80, for a product, a convolution and an attention."""
+    tuning = SAMPLES / "tuning_1.txt"
+    command = [compiler.path, "compile", SAMPLES / "tuning_1.onnx", "--target", "sm_80"]
+    command += ["--tuning", tuning, "--emit", tmp_path / "tree", "--no-build"]
+    assert "note:" not in run(*command, "--dump-ir", tmp_path / "ir").stderr
+    (kernels,) = (tmp_path / "ir").glob("*-kernels.txt")
+    choices = tuning.read_text().splitlines()[2:]
+    assert len(choices) == 7
+    for choice in choices:
+        assert choice.replace(" -> ", " by ") in kernels.read_text()
+
+
+def test_saved_state_1(ingot, tmp_path):
+    """After one run on [[1, 2], [3, 4]]. `last` has a shape in each variant; `coarse` is bfloat16."""
+    states = [f"--state={name}={name}_next" for name in ("total", "runs", "last", "coarse")]
+    ingot.compile(SAMPLES / "state_1.onnx", tmp_path / "program", "--dim", "n=1,2", *states)
+    np.save(tmp_path / "x.npy", np.ones((2, 2), np.float32))
+    files = ["--input", tmp_path / "x.npy", "--output", tmp_path / "out.npz"]
+    ingot.run(tmp_path / "program", "--load-state", SAMPLES / "state_1.npz", *files)
+    assert {name: value.tolist() for name, value in np.load(tmp_path / "out.npz").items()} == {
+        "total_next": [6, 8],
+        "runs_next": [2 * (2**60 + 1)],
+        "last_next": [[-1, -1], [-1, -1]],
+        "coarse_next": [6, 8],
+        "y": [[3, 4], [1, 2]],
+    }
