@@ -6,6 +6,7 @@
 #include "cli/build/build.h"
 #include "cli/build/process.h"
 #include "cli/check/diagnose.h"
+#include "cli/check/ties.h"
 #include "cli/driver/arrays.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
@@ -116,13 +117,9 @@ struct Trial {
     return outputs;
   }
 
-  std::vector<rt::Comparison> compared(const Arrays& expected, const Arrays& actual,
-                                       rt::Tolerance tolerance) const {
-    std::vector<rt::Comparison> comparisons(actual.size());
-    for (size_t i = 0; i < actual.size(); ++i) {
-      comparisons[i] = rt::compare(expected[i], actual[i], tolerance, name_of(options.precision));
-    }
-    return comparisons;
+  std::vector<rt::Comparison> compared(const Graph& graph, const Arrays& expected,
+                                       const Arrays& actual, rt::Tolerance tolerance) const {
+    return compare_outputs(graph, input_tensors(), expected, actual, tolerance, options.precision);
   }
 
   /// `agrees` says whether the program's outputs are the interpreter's.
@@ -137,8 +134,10 @@ struct Trial {
     const Graph probed = with_node_results(graph);
     const Arrays reference = interpreted(probed);
     if (agrees) return first_nan(reference);
-    return first_wrong_node(reference, compiled(compile_graph(probed, quiet_options())), tolerance,
-                            options.precision);
+    Arrays results = compiled(compile_graph(probed, quiet_options()));
+    Ties(probed, input_tensors(), tolerance, options.precision)
+        .align(reference, results, Ties::Match::FirstOutputName);
+    return first_wrong_node(reference, results, tolerance, options.precision, &probed);
   }
 
   PipelineOptions quiet_options() const {
@@ -162,7 +161,7 @@ struct Trial {
     }
     const Arrays outputs = compiled(compile_graph(graph, mended));
     verdict.diagnosis +=
-        rt::all_passed(compared(expected, outputs, tolerance))
+        rt::all_passed(compared(graph, expected, outputs, tolerance))
             ? "\nWith these options, every output passes:\n "
             : "\nThese options end the overflow, but some values stay out of tolerance; "
               "--precision tf32 or model may serve better:\n ";
@@ -176,13 +175,13 @@ Verdict judge(const ModelOptions& model, const Trial& trial, const Graph& graph,
   const Arrays outputs = trial.compiled(program);
   Verdict verdict{model.path, stored.empty() ? "interpreter" : model.sample_folder};
   const Arrays expected = stored.empty() ? trial.interpreted(graph) : stored;
-  verdict.comparisons = trial.compared(expected, outputs, tolerance);
+  verdict.comparisons = trial.compared(graph, expected, outputs, tolerance);
   bool agrees = rt::all_passed(verdict.comparisons);
   for (size_t i = 0; stored.empty() && i < outputs.size(); ++i)
     refuse_nan(outputs[i], verdict.comparisons[i]);
   if (!rt::all_passed(verdict.comparisons)) {
     if (!stored.empty()) {
-      agrees = rt::all_passed(trial.compared(trial.interpreted(graph), outputs, tolerance));
+      agrees = rt::all_passed(trial.compared(graph, trial.interpreted(graph), outputs, tolerance));
     }
     const Diagnosis diagnosis = trial.diagnose(graph, outputs, agrees, tolerance);
     verdict.first_wrong_node = diagnosis.node;

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 namespace ingot {
 namespace {
 
 constexpr long double LargestFloat16 = 65504;
+/// Below this, rounding to float16 costs more than a hundredth.
+constexpr long double CoarseFloat16 = 3e-6L;
 /// Attention masks stand near the lowest float, and any very low value serves as well.
 constexpr long double MaskLevel = -1e30L;
 
@@ -42,6 +45,73 @@ Magnitudes magnitudes(const rt::Array& array) {
   return result;
 }
 
+/// One node's result, from both runs.
+class Result {
+ public:
+  Result(const rt::Array& reference, const rt::Array& compiled, Precision precision)
+      : reference_(reference),
+        compiled_(compiled),
+        expected_(reference),
+        actual_(compiled),
+        precision_(precision) {
+    clear_masked(expected_, actual_);
+    sizes_ = magnitudes(expected_);
+  }
+
+  /// Inner results come at any scale, and their rounding errors follow that scale.
+  rt::Comparison compared(rt::Tolerance tolerance) const {
+    return at_scale(tolerance, sizes_.mean);
+  }
+  /// An error in small values passes any absolute tolerance, until they are scaled up.
+  rt::Comparison compared_alone() const { return at_scale({.absolute = 0}, sizes_.largest); }
+
+  /// A result that is kept stays in float32, so only its readers show that float16 cannot hold it.
+  std::string misfit() const {
+    if (precision_ != Precision::Fp16 || !is_float(expected_.dtype) || sizes_.largest == 0)
+      return "";
+    if (sizes_.largest <= LargestFloat16 && sizes_.largest >= CoarseFloat16) return "";
+    return rt::text("The result of '%s' reaches %s%.3Lg, and float16 %s.", expected_.name.c_str(),
+                    sizes_.largest < 1 ? "only " : "", sizes_.largest,
+                    sizes_.largest < 1 ? "has steps of 6e-08" : "ends at 65504");
+  }
+
+  std::string described(const rt::Comparison& comparison) const {
+    return "'" + reference_.name + "': " + rt::describe(comparison) + ".\nIts values should be " +
+           range_text(reference_) + "; they are " + range_text(compiled_) + ".";
+  }
+
+ private:
+  rt::Comparison at_scale(rt::Tolerance tolerance, long double scale) const {
+    const rt::Comparison plain = rt::compare(expected_, actual_, tolerance, name_of(precision_));
+    if (plain.passed()) return plain;
+    rt::Tolerance scaled = plain.tolerance;
+    scaled.absolute += scaled.relative * static_cast<double>(scale);
+    return rt::compare(expected_, actual_, scaled, name_of(precision_));
+  }
+
+  const rt::Array &reference_, &compiled_;
+  rt::Array expected_, actual_;  ///< Without masks.
+  Precision precision_;
+  Magnitudes sizes_;
+};
+
+/// The earliest result from which a chain of suspects leads to result number `wrong`. One that a
+/// sound result follows explains nothing: a norm's squares, for example, are float32.
+size_t first_suspect(const Graph& probed, size_t wrong,
+                     const std::function<bool(size_t result)>& is_suspect) {
+  std::vector<bool> reached(probed.size());
+  reached[probed.outputs[wrong].node] = true;
+  size_t first = wrong, later = wrong;
+  for (NodeId id = probed.outputs[wrong].node; id >= 0; --id) {
+    const bool is_result = later > 0 && probed.outputs[later - 1].node == id;
+    if (is_result) --later;
+    if (!reached[id] || (is_result && !is_suspect(later))) continue;
+    if (is_result) first = later;
+    for (const NodeId input : probed[id].inputs) reached[input] = true;
+  }
+  return first;
+}
+
 }  // namespace
 
 Graph with_node_results(Graph graph) {
@@ -67,33 +137,23 @@ Graph with_node_results(Graph graph) {
 
 Diagnosis first_wrong_node(const std::vector<rt::Array>& reference,
                            const std::vector<rt::Array>& compiled, rt::Tolerance tolerance,
-                           Precision precision) {
-  std::string overflow;
+                           Precision precision, const Graph* probed) {
+  const auto result = [&](size_t i) { return Result(reference[i], compiled[i], precision); };
+  const auto is_suspect = [&](size_t i) {
+    const Result one = result(i);
+    return !one.misfit().empty() || !one.compared_alone().passed();
+  };
   for (size_t i = 0; i < reference.size(); ++i) {
-    rt::Array expected = reference[i];
-    rt::Array actual = compiled[i];
-    clear_masked(expected, actual);
-    const Magnitudes sizes = magnitudes(expected);
-    // Only an overflow that lasts until the wrong node explains it: a norm's squares are float32.
-    if (precision != Precision::Fp16 || !is_float(expected.dtype) ||
-        sizes.largest <= LargestFloat16) {
-      overflow.clear();
-    } else if (overflow.empty()) {
-      overflow = rt::text("\nThe result of '%s' reaches %.3Lg, and float16 ends at 65504.",
-                          expected.name.c_str(), sizes.largest);
-    }
-    rt::Comparison comparison = rt::compare(expected, actual, tolerance, name_of(precision));
-    if (!comparison.passed()) {
-      // Inner results come at any scale, and their rounding errors follow that scale.
-      rt::Tolerance scaled = comparison.tolerance;
-      scaled.absolute += scaled.relative * static_cast<double>(sizes.mean);
-      comparison = rt::compare(expected, actual, scaled, name_of(precision));
-    }
+    const rt::Comparison comparison = result(i).compared(tolerance);
     if (comparison.passed()) continue;
-    return {expected.name, "The first node that goes wrong is '" + expected.name +
-                               "': " + rt::describe(comparison) + ".\nIts values should be " +
-                               range_text(reference[i]) + "; they are " + range_text(compiled[i]) +
-                               "." + overflow};
+    const size_t first = probed != nullptr ? first_suspect(*probed, i, is_suspect) : i;
+    const Result cause = result(first);
+    const rt::Comparison own = first == i ? comparison : cause.compared_alone();
+    std::string text = "The first node that goes wrong is ";
+    text += own.passed() ? "'" + reference[first].name + "'." : cause.described(own);
+    if (!cause.misfit().empty()) text += "\n" + cause.misfit();
+    if (first != i) text += "\nThe error shows at " + result(i).described(comparison);
+    return {reference[first].name, text};
   }
   return {"",
           "No node goes wrong when each one's result is kept. Either small errors add up, or the "

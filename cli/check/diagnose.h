@@ -19,10 +19,12 @@ struct Diagnosis {
   std::string text;
 };
 
-/// The first result that is out of tolerance, given both runs of with_node_results().
+/// The first result that is out of tolerance, given both runs of `probed`, a graph from
+/// with_node_results(). Or an earlier one that led to it, by being wrong for its own scale or
+/// beyond float16.
 Diagnosis first_wrong_node(const std::vector<rt::Array>& reference,
                            const std::vector<rt::Array>& compiled, rt::Tolerance tolerance,
-                           Precision precision);
+                           Precision precision, const Graph* probed = nullptr);
 
 Diagnosis first_nan(const std::vector<rt::Array>& results);
 
