@@ -57,7 +57,7 @@ target_compile_options(ingot_ir PRIVATE ${HOT_LOOP_OPTIONS})
 target_link_libraries(ingot_ir PUBLIC Threads::Threads PRIVATE ${XXHASH})
 
 add_folder(frontend)
-target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ingot_runtime ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
 add_folder(passes)
 target_link_libraries(ingot_passes PUBLIC ingot_ir PRIVATE ${XXHASH})

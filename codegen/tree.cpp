@@ -6,6 +6,7 @@
 #include <cstring>
 #include <fstream>
 #include <optional>
+#include <sstream>
 
 #include "ir/error.h"
 #include "runtime/host/weights_trailer.h"
@@ -32,30 +33,19 @@ void write_file(const fs::path& path, std::string_view text) {
   close_checked(out, path);
 }
 
-/// `makefile` is the tree's, or the one that it will have.
-bool is_part_of_tree(const std::string& name, const std::string& makefile) {
-  if (name == "library") return makefile.find("\nLIBRARY :=") != std::string::npos;
-  if (name == "third_party") return makefile.find("\nSERVER :=") != std::string::npos;
-  return name == "Makefile" || name == "runtime" || name == "objects" || name == "model" ||
-         name == "model.cpp" || name == "weights.bin" ||
-         (name.starts_with("kernels_") && (name.ends_with(".cu") || name.ends_with(".cpp")));
-}
-
-void remove_earlier_tree(const fs::path& folder, const std::string& new_makefile) {
-  if (!fs::exists(folder)) return;
-  std::string earlier;
-  std::getline(std::ifstream(folder / "Makefile"), earlier, '\0');
-  std::vector<fs::path> ours;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (earlier.starts_with(Signature) && is_part_of_tree(name, earlier)) {
-      ours.push_back(entry.path());
-    } else if (is_part_of_tree(name, new_makefile)) {
-      throw InputError("--emit would overwrite " + entry.path().string() +
-                       ", which Ingot did not write; give another folder");
-    }
+/// The words that a generated Makefile gives a variable.
+std::vector<std::string> setting(const std::string& makefile, const std::string& variable) {
+  const std::string start = "\n" + variable + " :=";
+  const size_t at = makefile.find(start);
+  if (at == std::string::npos) return {};
+  std::vector<std::string> values;
+  std::istringstream lines(makefile.substr(at + start.size()));
+  for (std::string line; std::getline(lines, line);) {
+    std::istringstream words(line);
+    for (std::string word; words >> word && word != "\\";) values.push_back(word);
+    if (!line.ends_with('\\')) break;
   }
-  for (const fs::path& path : ours) fs::remove_all(path);
+  return values;
 }
 
 std::string makefile(const Bundle& bundle, const std::vector<SourceFile>& sources,
@@ -72,6 +62,8 @@ std::string makefile(const Bundle& bundle, const std::vector<SourceFile>& source
     text +=
         "\nLIBRARY := " + extras.library + "\nSYMBOL_PREFIX := " + symbol_prefix(extras.library);
   }
+  text += "\n\n# What Ingot wrote, and may replace.\nFILES := Makefile weights.bin";
+  for (const SourceFile& source : sources) text += " \\\n  " + source.path;
   return text + "\n\ninclude runtime/rules.mk\n";
 }
 
@@ -90,6 +82,18 @@ bool is_needed(std::string_view path, const Target& target, const TreeExtras& ex
   if (path.starts_with("runtime/server/")) return extras.server;
   if (path.starts_with("runtime/guard/")) return extras.guarded != GuardedSide::None;
   return !path.starts_with(target.is_gpu() ? "runtime/cpu/" : "runtime/cuda/");
+}
+
+/// The first release's Makefile has no FILES.
+std::vector<std::string> unlisted_sources(const std::string& makefile) {
+  std::vector<std::string> files = setting(makefile, "KERNELS");
+  files.insert(files.end(), {"Makefile", "model.cpp", "weights.bin"});
+  for (const RuntimeFile& file : runtime_files()) {
+    if (file.path.starts_with("runtime/") || !setting(makefile, "SERVER").empty()) {
+      files.emplace_back(file.path);
+    }
+  }
+  return files;
 }
 
 /// Hashes what it passes on.
@@ -155,17 +159,47 @@ void write_sources(const fs::path& folder, const Bundle& bundle, const ModelIden
   std::optional<GuardedLayout> guarded;
   if (extras.guarded != GuardedSide::None) guarded = guarded_layout(bundle, extras.guarded);
   std::vector<SourceFile> sources = emit_sources(guarded ? guarded->bundle : bundle, identity);
-  const std::string rules = makefile(bundle, sources, extras);
-  remove_earlier_tree(folder, rules);
-  write_file(folder / "Makefile", rules);
   for (SourceFile& source : sources) {
-    if (source.path == "model.cpp") source.text += input_file_numbers_source(input_file_numbers);
-    if (source.path == "model.cpp" && guarded) source.text += guarded->source;
-    write_file(folder / source.path, source.text);
+    if (source.path != "model.cpp") continue;
+    source.text += input_file_numbers_source(input_file_numbers);
+    if (guarded) source.text += guarded->source;
   }
-  for (const RuntimeFile& file : runtime_files()) {
-    if (is_needed(file.path, bundle.target(), extras)) write_file(folder / file.path, file.text);
+  for (const auto& [path, text] : runtime_files()) {
+    if (is_needed(path, bundle.target(), extras))
+      sources.emplace_back(std::string(path), std::string(text));
   }
+  write_file(folder / "Makefile", makefile(bundle, sources, extras));
+  for (const SourceFile& source : sources) write_file(folder / source.path, source.text);
+}
+
+std::vector<std::string> files_of_tree(const fs::path& folder) {
+  std::string makefile;
+  if (fs::is_regular_file(folder / "Makefile")) {
+    std::getline(std::ifstream(folder / "Makefile"), makefile, '\0');
+  }
+  if (!makefile.starts_with(Signature)) return {};
+  std::vector<std::string> files = setting(makefile, "FILES");
+  if (files.empty()) files = unlisted_sources(makefile);
+  // What runtime/rules.mk builds from them.
+  std::vector<std::string> objects{"host", "executor", "model", "contract",
+                                   "api",  "weights",  "whole", "guards"};
+  for (const fs::path file : files) {
+    if (file.string().starts_with("kernels_")) objects.push_back(file.stem());
+    if (file.parent_path() == "runtime/server") objects.push_back("server_" + file.stem().string());
+  }
+  for (const std::string& object : objects) files.push_back("objects/" + object + ".o");
+  files.insert(files.end(), {"objects/code", "model"});
+  for (const std::string& name : setting(makefile, "LIBRARY")) {
+    for (const std::string& file : library_files(name)) files.push_back("library/" + file);
+  }
+  std::erase_if(files, [](const fs::path& file) {
+    return file.is_absolute() || file != file.lexically_normal() || *file.begin() == "..";
+  });
+  return files;
+}
+
+std::vector<std::string> library_files(const std::string& library) {
+  return {"lib" + library + ".so", "lib" + library + ".a", library + ".h"};
 }
 
 void append_weights(const fs::path& file, const Bundle& bundle, const ModelIdentity& identity) {

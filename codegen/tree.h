@@ -30,11 +30,18 @@ struct TreeExtras {
 /// What a library's functions start with. Throws InputError if C or make cannot spell the name.
 std::string symbol_prefix(const std::string& library);
 
-/// Writes all but weights.bin. `input_file_numbers` is for rt::input_file_numbers(). Replaces an
-/// earlier tree, and throws InputError rather than overwrite anything else.
+/// The names of the library's three files.
+std::vector<std::string> library_files(const std::string& library);
+
+/// Writes all but weights.bin, into a folder of the caller's own. `input_file_numbers` is for
+/// rt::input_file_numbers().
 void write_sources(const std::filesystem::path& folder, const Bundle& bundle,
                    const ModelIdentity& identity, const std::vector<size_t>& input_file_numbers,
                    const TreeExtras& extras = {});
+
+/// What Ingot wrote for the tree in `folder` and what make may build there, relative to it. Empty
+/// if the folder holds no tree.
+std::vector<std::string> files_of_tree(const std::filesystem::path& folder);
 
 /// Pads `file`, which may be new, and adds the weights and their trailer. On an empty file this
 /// gives a tree's weights.bin; on the tree's objects/code, the finished executable.

@@ -1,4 +1,4 @@
-# Builds an emitted tree. Its Makefile sets TARGET, KERNELS and LIBRARIES, then includes this.
+# Builds an emitted tree. Its Makefile sets TARGET, KERNELS, LIBRARIES and FILES, then includes this.
 # For --server it sets SERVER too, and for --lib, LIBRARY and SYMBOL_PREFIX. Tests set GUARDED.
 # On make's command line or in the environment you may set:
 #   CXX, CXXFLAGS     the host compiler (g++ 12 or later), and more flags for it
@@ -15,7 +15,7 @@ MAKEFLAGS += -j$(JOBS) --no-builtin-rules
 .PHONY: all clean toolchain runtime-objects
 
 sources := Makefile $(wildcard runtime/*.* runtime/*/*.* runtime/*/*/*.*)
-host_sources := $(sort $(wildcard runtime/host/*.cpp runtime/host/program/*.cpp))
+host_sources := $(sort $(filter runtime/host/%.cpp,$(FILES)))
 host_flags := -std=c++20 -O1 -I. -ffunction-sections
 kernel_objects := $(patsubst %,objects/%.o,$(basename $(KERNELS)))
 objects := objects/host.o objects/executor.o objects/model.o $(kernel_objects)

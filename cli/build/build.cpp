@@ -2,7 +2,9 @@
 
 #include <fstream>
 
+#include "cli/build/output_kinds.h"
 #include "cli/build/process.h"
+#include "cli/build/tree_folder.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
 #include "runtime/host/text.h"
@@ -28,6 +30,32 @@ void write_code(const fs::path& folder, const Bundle& bundle, const Provenance& 
   write_sources(folder, bundle, provenance.identity, provenance.input_file_numbers, extras);
 }
 
+void write_tree(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
+                const TreeExtras& extras) {
+  write_code(folder, bundle, provenance, extras);
+  append_weights(folder / "weights.bin", bundle, provenance.identity);
+}
+
+void reserve_library(const std::string& output, const TreeExtras& extras) {
+  if (extras.library.empty()) return;
+  for (const std::string& file : library_files(extras.library)) {
+    rt::reserve_output("--lib", fs::path(output).replace_filename(file), library_kind(file));
+  }
+}
+
+/// A built tree's program for `output`, and its library for the places beside that.
+void stage_products(const fs::path& tree, const TreeExtras& extras, const std::string& output,
+                    rt::StagedFiles& files) {
+  const auto copy = [&](const fs::path& from, const fs::path& to) {
+    fs::copy_file(from, files.stage(to), fs::copy_options::overwrite_existing);
+  };
+  copy(tree / "model", output);
+  if (extras.library.empty()) return;
+  for (const std::string& file : library_files(extras.library)) {
+    copy(tree / "library" / file, fs::path(output).replace_filename(file));
+  }
+}
+
 }  // namespace
 
 ImportResult read_model(const std::string& path, const ImportOptions& options) {
@@ -41,26 +69,39 @@ Provenance provenance_of(const std::string& path, const ImportResult& imported) 
   return {{fs::path(path).stem(), imported.model_hash, INGOT_VERSION}, imported.input_positions};
 }
 
-void write_tree(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
-                const TreeExtras& extras) {
-  write_code(folder, bundle, provenance, extras);
-  rt::StagedFiles files;
-  append_weights(files.stage(folder / "weights.bin"), bundle, provenance.identity);
-  files.commit();
+void reserve_program(const std::string& output, bool is_named, const std::string& tree) {
+  if (!tree.empty()) rt::make_folder(tree);
+  if (!tree.empty() && rt::same_place(output, tree + "/model")) return;
+  rt::FileKind kind = BinaryFile;
+  if (is_named) kind.extension = "";
+  rt::reserve_output(is_named ? "-o" : "the program", output, kind);
+  rt::StagedFiles().stage(output);
 }
 
-void copy_products(const fs::path& tree, const TreeExtras& extras, const std::string& output) {
-  rt::StagedFiles files;
-  const auto copy = [&](const fs::path& from, const fs::path& to) {
-    fs::copy_file(from, files.stage(to), fs::copy_options::overwrite_existing);
-  };
-  copy(tree / "model", output);
-  if (!extras.library.empty()) {
-    for (const fs::path& file : fs::directory_iterator(tree / "library")) {
-      copy(file, fs::path(output).replace_filename(file.filename()));
+void emit_tree(const fs::path& folder, const Bundle& bundle, const Provenance& provenance,
+               const Toolchain* toolchain, const std::string& output, const TreeExtras& extras) {
+  progress("writing the source tree to " + folder.string());
+  const TreeFolder tree(folder);
+  write_tree(tree.aside(), bundle, provenance, extras);
+  tree.reserve();
+  if (toolchain == nullptr) return tree.install();
+  if (!output.empty()) reserve_library(output, extras);
+  progress("building " + counted(bundle.step_count(), "kernel"));
+  try {
+    toolchain->build(tree.aside(), "all");
+  } catch (const MachineError&) {
+    if (tree.holds_tree()) {
+      rt::print_notice(
+          "the earlier tree stays; --emit into a new folder keeps the one that failed");
+    } else {
+      tree.install();
     }
+    throw;
   }
-  files.commit();
+  rt::StagedFiles copies;
+  if (!output.empty()) stage_products(tree.aside(), extras, output, copies);
+  tree.install();
+  copies.commit();
 }
 
 void build_executable(const Bundle& bundle, const Provenance& provenance,
@@ -70,9 +111,11 @@ void build_executable(const Bundle& bundle, const Provenance& provenance,
   progress("building " + counted(bundle.step_count(), "kernel"));
   if (!extras.library.empty()) {
     write_tree(tree.path(), bundle, provenance, extras);
+    reserve_library(output, extras);
     toolchain.build(tree.path(), "all");
-    copy_products(tree.path(), extras, output);
-    return;
+    rt::StagedFiles copies;
+    stage_products(tree.path(), extras, output, copies);
+    return copies.commit();
   }
   write_code(tree.path(), bundle, provenance, extras);
   toolchain.build(tree.path(), "objects/code");

@@ -19,13 +19,15 @@ struct Provenance {
 ImportResult read_model(const std::string& path, const ImportOptions& options);
 Provenance provenance_of(const std::string& path, const ImportResult& imported);
 
-/// Writes the sources and weights.bin.
-void write_tree(const std::filesystem::path& folder, const Bundle& bundle,
-                const Provenance& provenance, const TreeExtras& extras);
+/// Refuses, before the long work starts, a place that the program may not take. `is_named` says
+/// that the user chose it. `tree` is the folder of --emit, or empty.
+void reserve_program(const std::string& output, bool is_named, const std::string& tree);
 
-/// Copies a built tree's program to `output`, and its library beside that.
-void copy_products(const std::filesystem::path& tree, const TreeExtras& extras,
-                   const std::string& output);
+/// Writes the tree and, given a toolchain, builds it. Unless `output` is empty, it gets a copy of
+/// the program, with the library beside it. An earlier tree changes only if all goes well.
+void emit_tree(const std::filesystem::path& folder, const Bundle& bundle,
+               const Provenance& provenance, const Toolchain* toolchain, const std::string& output,
+               const TreeExtras& extras);
 
 /// Builds in a scratch folder. `output`, and a library beside it, change only if all goes well.
 void build_executable(const Bundle& bundle, const Provenance& provenance,

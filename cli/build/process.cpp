@@ -106,6 +106,12 @@ ScratchFolder::ScratchFolder() {
   path_ = pattern;
 }
 
+ScratchFolder::ScratchFolder(const std::filesystem::path& parent) {
+  std::string pattern = parent / ".ingot-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) rt::fail_to_write(parent);
+  path_ = pattern;
+}
+
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);

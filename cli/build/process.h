@@ -27,7 +27,10 @@ std::string environment_value(const char* name);
 
 class ScratchFolder {
  public:
+  /// In TMPDIR.
   ScratchFolder();
+  /// Hidden in `parent`, so that its files can be renamed into that.
+  explicit ScratchFolder(const std::filesystem::path& parent);
   ~ScratchFolder();
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;

@@ -10,6 +10,7 @@
 #include "cli/driver/arrays.h"
 #include "cli/driver/gpu.h"
 #include "ir/error.h"
+#include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
 #include "runtime/host/tensor_file.h"
 
@@ -236,8 +237,10 @@ PipelineOptions pipeline_options(const ModelArguments& arguments) {
   rt::make_folder(arguments.dump_ir);
   options.dump = [folder = arguments.dump_ir, number = std::make_shared<int>(0)](
                      const std::string& pass, const std::string& text) {
+    const std::string path = rt::text("%s/%02d-%s.txt", folder.c_str(), (*number)++, pass.c_str());
+    rt::reserve_output("--dump-ir", path, {"", pass == "kernels" ? "\n  reads" : "%0: ", SIZE_MAX});
     rt::StagedFiles files;
-    files.write(rt::text("%s/%02d-%s.txt", folder.c_str(), (*number)++, pass.c_str()), text);
+    files.write(path, text);
     files.commit();
   };
   return options;

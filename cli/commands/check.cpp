@@ -8,6 +8,7 @@
 namespace ingot {
 
 int check_command(const ModelArguments& arguments, const ComparisonArguments& comparison) {
+  reserve_verdict(comparison);
   const PipelineOptions pipeline = pipeline_options(arguments);
   const CheckOptions options{model_options(arguments), pipeline, comparison.tolerance};
   return report_verdict(check_model(options), comparison);

@@ -1,6 +1,5 @@
 // `ingot compile`.
 #include <cstdio>
-#include <format>
 #include <optional>
 
 #include "cli/build/build.h"
@@ -12,6 +11,7 @@
 #include "cli/tuner/command.h"
 #include "codegen/tree.h"
 #include "ir/error.h"
+#include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
 
 namespace ingot {
@@ -26,12 +26,7 @@ std::string output_path(const CompileArguments& arguments) {
   std::string output = arguments.output;
   if (output.empty() && arguments.emit.empty()) output = fs::path(arguments.model.path).stem();
   if (output.empty()) return "";
-  std::error_code missing;
-  if (fs::equivalent(output, arguments.model.path, missing)) {
-    throw InputError("the program would overwrite the model " + output + "; give another with -o");
-  }
-  if (!arguments.emit.empty()) rt::make_folder(arguments.emit);
-  rt::StagedFiles().stage(output);
+  reserve_program(output, !arguments.output.empty(), arguments.emit);
   return output;
 }
 
@@ -47,39 +42,21 @@ TreeExtras extras_of(const CompileArguments& arguments) {
   return extras;
 }
 
-void check_report_path(const CompileArguments& arguments, const std::string& executable) {
-  if (arguments.report.empty()) return;
-  const auto place = [](const std::string& path) {
-    return fs::weakly_canonical(fs::absolute(path));
-  };
-  for (const std::string& other : {arguments.model.path, executable}) {
-    if (other.empty() || place(other) != place(arguments.report)) continue;
-    throw InputError("--report would overwrite " + other + "; give it another file");
-  }
-  rt::StagedFiles().stage(arguments.report);
-}
-
-void check_writable(const char* flag, const std::string& path, const CompileArguments& arguments) {
+void reserve_file(const char* flag, const std::string& path, const rt::FileKind& kind) {
   if (path.empty()) return;
-  const auto is = [&](const std::string& other) {
-    return !other.empty() &&
-           fs::weakly_canonical(fs::absolute(path)) == fs::weakly_canonical(fs::absolute(other));
-  };
-  if (is(arguments.model.path) || is(arguments.output) ||
-      (is(arguments.tuning.file) && is(arguments.tuning.log))) {
-    throw InputError(
-        std::format("{} {} is also given for something else; name another file", flag, path));
-  }
-  rt::StagedFiles().stage(path);
+  rt::reserve_output(flag, path, kind);
+  rt::StagedFiles().stage(path);  // Finds a missing or read-only folder.
 }
 
 void check_tuning_flags(const CompileArguments& arguments) {
-  if (!arguments.tuning.tune) return;
+  const TuningOptions& tuning = arguments.tuning;
+  if (!tuning.tune) return;
   if (arguments.model.target == "cpu") {
     throw InputError("--tune times GPU kernels, and --target cpu has none; leave it out");
   }
-  check_writable("--tuning", arguments.tuning.file, arguments);
-  check_writable("--tune-log", arguments.tuning.log, arguments);
+  if (!tuning.file.empty()) rt::allow_update(tuning.file);
+  reserve_file("--tuning", tuning.file, {});  // Reading it refuses any other kind of file.
+  reserve_file("--tune-log", tuning.log, {.start = "problem\tcandidate\t", .extension = ".tsv"});
 }
 
 void print_summary(const CompileArguments& arguments, const Bundle& bundle, const std::string& hash,
@@ -136,7 +113,7 @@ int compile_command(const CompileArguments& arguments) {
   PipelineOptions options = pipeline_options(arguments.model);
   const TreeExtras extras = extras_of(arguments);
   std::string executable = output_path(arguments);
-  check_report_path(arguments, executable);
+  reserve_file("--report", arguments.report, {.mark = "<title>Ingot report", .extension = ".html"});
   check_tuning_flags(arguments);
   Choices choices = prepare_tuning(arguments.tuning, options.target);
   ModelGraphs model = import_graphs(model_options(arguments.model), options);
@@ -161,19 +138,10 @@ int compile_command(const CompileArguments& arguments) {
   }
   const fs::path tree = arguments.emit;
   if (!tree.empty()) {
-    progress("writing the source tree to " + tree.string());
-    write_tree(tree, bundle, provenance, extras);
-  }
-  if (toolchain && tree.empty()) {
-    build_executable(bundle, provenance, *toolchain, executable, extras);
+    emit_tree(tree, bundle, provenance, toolchain ? &*toolchain : nullptr, executable, extras);
+    if (toolchain && executable.empty()) executable = tree / "model";
   } else if (toolchain) {
-    progress("building " + counted(bundle.step_count(), "kernel"));
-    toolchain->build(tree, "all");
-    if (executable.empty()) {
-      executable = tree / "model";
-    } else {
-      copy_products(tree, extras, executable);
-    }
+    build_executable(bundle, provenance, *toolchain, executable, extras);
   }
   report.commit();
   print_summary(arguments, bundle, provenance.identity.hash, nodes, executable);

@@ -66,6 +66,7 @@ bool pairs_by_position(const Side& expected, const Side& actual) {
 
 int diff_command(const std::string& expected, const std::string& actual,
                  const ComparisonArguments& comparison) {
+  reserve_verdict(comparison);
   const Side wanted = read_side(expected);
   const Side got = read_side(actual);
   const bool by_position = pairs_by_position(wanted, got);

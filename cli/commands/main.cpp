@@ -7,6 +7,8 @@
 #include "cli/commands/commands.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
+#include "runtime/host/file_roles.h"
+#include "runtime/host/files.h"
 
 namespace ingot {
 namespace {
@@ -170,6 +172,8 @@ int run(int count, char** words) {
   }
 
   show_progress(!quiet);
+  rt::note_input("/proc/self/exe");
+  if (!model.path.empty()) rt::note_input(model.path);
   compiling.model = model;
   compiling.json = comparison.json = json;
   if (compile->parsed()) return compile_command(compiling);
@@ -192,7 +196,9 @@ int main(int count, char** words) {
   using namespace ingot;
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then fails the write, as a full disk does.
   try {
-    return run(count, words);
+    const int status = run(count, words);
+    rt::finish_standard_output();
+    return status;
   } catch (const rt::Failure& failure) {
     return report(failure.status, failure.message);
   } catch (const InputError& error) {

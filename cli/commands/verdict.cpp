@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
 
 namespace ingot {
@@ -37,6 +38,12 @@ std::string junit_text(const Verdict& verdict) {
     xml += "</testcase>\n";
   }
   return xml + "  </testsuite>\n</testsuites>\n";
+}
+
+void reserve_verdict(const ComparisonArguments& arguments) {
+  if (arguments.junit.empty()) return;
+  rt::reserve_output("--junit", arguments.junit,
+                     {.start = "<?xml", .mark = "<testsuites>\n  <testsuite", .extension = ".xml"});
 }
 
 int report_verdict(const Verdict& verdict, const ComparisonArguments& arguments) {

@@ -10,6 +10,8 @@ namespace ingot {
 
 std::string junit_text(const Verdict& verdict);
 
+/// Reserves the file of --junit, if there is one.
+void reserve_verdict(const ComparisonArguments& arguments);
 /// Returns the exit status.
 int report_verdict(const Verdict& verdict, const ComparisonArguments& arguments);
 

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "frontend/importer/message.h"
+#include "runtime/host/file_roles.h"
 
 namespace ingot::frontend {
 namespace {
@@ -66,6 +67,7 @@ fs::path ModelFiles::locate(const std::string& location) const {
 ModelFiles::Mapping ModelFiles::open(const std::string& location) const {
   Mapping mapping;
   mapping.path = locate(location);
+  rt::note_input(mapping.path);
   mapping.size = fs::file_size(mapping.path);
   if (mapping.size == 0) return mapping;
 

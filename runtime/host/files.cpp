@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "runtime/host/file_roles.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -41,6 +42,7 @@ std::string read_file(const std::string& path) {
   if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode)) {
     fail(BadInput, "cannot read %s: it is not a file", path.c_str());
   }
+  note_input(path);
   std::string bytes;
   bytes.reserve(status.st_size);
   char buffer[1 << 16];
@@ -63,6 +65,11 @@ void make_folder(const std::string& path) {
 void fail_to_write(const std::string& path) {
   const bool no_room = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO;
   fail(no_room ? MachineLacks : BadInput, "cannot write %s: %s", path.c_str(), strerror(errno));
+}
+
+void finish_standard_output() {
+  if (fflush(stdout) == 0 && ferror(stdout) == 0) return;
+  fail(MachineLacks, "cannot write to standard output");
 }
 
 DeferredSignals::DeferredSignals() {

@@ -14,6 +14,8 @@ std::string read_file(const std::string& path);
 void make_folder(const std::string& path);
 /// Throws the Failure that `errno` stands for: a full disk is the machine's fault.
 [[noreturn]] void fail_to_write(const std::string& path);
+/// Fails if anything that was printed was lost.
+void finish_standard_output();
 
 /// While one exists, SIGINT, SIGTERM and SIGHUP wait, so that temporary files can be removed first.
 class DeferredSignals {
@@ -31,7 +33,8 @@ class DeferredSignals {
   struct sigaction earlier_[3];
 };
 
-/// Files that are written beside their places, and take them only on commit().
+/// Files that are written beside their places, and take them only on commit(). A path that the user
+/// chose must have been reserved; see file_roles.h.
 class StagedFiles {
  public:
   StagedFiles() = default;

@@ -1,5 +1,6 @@
 #include "runtime/host/tensor_file.h"
 
+#include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
 #include "runtime/host/tensor_formats.h"
 #include "runtime/host/text.h"
@@ -101,6 +102,19 @@ void write_arrays(const std::string& path, const char* stem, const std::vector<A
     }
   }
   files.commit();
+}
+
+void reserve_arrays(const char* option, const std::string& path, const char* stem, size_t count) {
+  if (path.ends_with(".npz") || path.ends_with(".npy")) return reserve_output(option, path);
+  // numpy ends the header of a sample's expected output with "), }".
+  constexpr FileKind OwnArray{"\x93NUMPY", ")}", 256};
+  for (size_t i = 0; i < count; ++i) {
+    reserve_output(option, text("%s/%s_%zu.npy", path.c_str(), stem, i), OwnArray);
+  }
+}
+
+void reserve_archive(const char* option, const std::string& path) {
+  reserve_output(option, path, {"PK\x03\x04", ")}", 1024, ".npz"});
 }
 
 const Array* find_array(const std::vector<Array>& arrays, const std::string& name) {

@@ -19,6 +19,11 @@ std::string numbered_file(const std::string& folder, const char* stem, size_t nu
 /// To an .npz file by name, or else to a folder as STEM_N.npy. All files change or none does.
 void write_arrays(const std::string& path, const char* stem, const std::vector<Array>& arrays);
 
+/// Reserves what write_arrays() will write for so many arrays.
+void reserve_arrays(const char* option, const std::string& path, const char* stem, size_t count);
+/// Reserves a file that encode_npz() will fill.
+void reserve_archive(const char* option, const std::string& path);
+
 /// The first array with this name, or null.
 const Array* find_array(const std::vector<Array>& arrays, const std::string& name);
 

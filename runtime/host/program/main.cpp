@@ -4,6 +4,8 @@
 #include <new>
 
 #include "runtime/host/compare.h"
+#include "runtime/host/file_roles.h"
+#include "runtime/host/files.h"
 #include "runtime/host/program/generate.h"
 #include "runtime/host/program/inputs.h"
 #include "runtime/host/program/measure.h"
@@ -63,8 +65,22 @@ void measure(Runner& runner, const Inputs& inputs, const Options& options, JsonW
   }
 }
 
+void reserve_results(const Options& options, size_t outputs) {
+  if (!options.output.empty()) reserve_arrays("--output", options.output, "output", outputs);
+  if (!options.save_state.empty()) reserve_archive("--save-state", options.save_state);
+  // Even beside output_N.pb, an output_N.npy would take its part in the next comparison.
+  if (!options.output.empty() && !options.expect.empty() &&
+      same_place(options.output, options.expect)) {
+    fail(BadInput, "--output would overwrite what --expect reads; give another name");
+  }
+}
+
 ExitStatus run_files(const Model& model, const char* weights, const Options& options,
                      JsonWriter* json) {
+  if (!options.load_state.empty() && !options.save_state.empty() &&
+      same_place(options.load_state, options.save_state)) {
+    allow_update(options.save_state);
+  }
   // Files come first: a mistake in one shows at once, and on any machine.
   const Inputs inputs = gather_inputs(model, options);
   const bool checking = !options.expect.empty();
@@ -74,6 +90,7 @@ ExitStatus run_files(const Model& model, const char* weights, const Options& opt
         read_expectations(model, options.expect, shown_outputs(model, inputs, options.sequence));
   }
   if (!options.load_state.empty()) saved = load_state(model, options.load_state);
+  reserve_results(options, shown_outputs(model, inputs, options.sequence).size());
 
   Runner runner(model, weights);
   const std::vector<Array> outputs = run_inputs(runner, inputs, saved, options.sequence);
@@ -97,6 +114,7 @@ ExitStatus run_files(const Model& model, const char* weights, const Options& opt
 
 ExitStatus run_decoder(const Model& model, const char* weights, const Options& options,
                        JsonWriter* json) {
+  reserve_results(options, 1);
   const PromptResult result = run_prompt(model, weights, options, json);
   if (!result.shortfall.empty()) {
     fprintf(stderr, "error: %s\n", result.shortfall.c_str());
@@ -148,12 +166,13 @@ int main(int count, char** arguments) {
     const Options options = parse_options(count, arguments);
     if (options.help) {
       print_help(arguments[0]);
+      finish_standard_output();
       return Success;
     }
     JsonWriter json;
     const ExitStatus status = run_program(model(), options, options.json ? &json : nullptr);
     if (options.json) puts(json.finished().c_str());
-    if (fflush(stdout) != 0) fail(MachineLacks, "cannot write to standard output");
+    finish_standard_output();
     return status;
   } catch (const Failure& failure) {
     fprintf(stderr, "error: %s\n", printable(failure.message).c_str());

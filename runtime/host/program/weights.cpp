@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "runtime/host/file_roles.h"
 #include "runtime/host/text.h"
 #include "runtime/host/weights_trailer.h"
 
@@ -15,6 +16,7 @@ namespace ingot::rt {
 const char* map_weights(size_t weight_bytes) {
   const int file = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
   if (file < 0) fail(MachineLacks, "cannot read weights from /proc/self/exe: %s", strerror(errno));
+  note_input("/proc/self/exe");
   WeightsTrailer found;
   const off_t trailer_at = lseek(file, -static_cast<off_t>(sizeof(found)), SEEK_END);
   const off_t start = trailer_at - static_cast<off_t>(weight_bytes);
@@ -34,6 +36,7 @@ const char* map_weights(size_t weight_bytes) {
 const char* map_weights(size_t weight_bytes, const char* path) {
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) fail(BadInput, "cannot read %s: %s", path, strerror(errno));
+  note_input(path);
   if (lseek(file, 0, SEEK_END) < static_cast<off_t>(weight_bytes)) {
     fail(BadInput, "%s is too short to hold this program's weights", path);
   }
