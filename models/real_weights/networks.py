@@ -12,7 +12,7 @@ import transformers as hf
 from torch import Tensor, nn
 
 from models.real_weights.convolutional import Detector, UNet
-from models.scoreboard.workloads import Fn, randomize_constants
+from models.scoreboard.workload import Fn, randomize_constants
 
 
 @dataclass(frozen=True)

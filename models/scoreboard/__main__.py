@@ -28,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--out", type=Path, default=ROOT / "build/scoreboard", help="results and logs")
     add("--ingot", default=os.environ.get("INGOT", ROOT / "build/bin/ingot"), help="the compiler")
     add("--flags", default="", help="more compiler options, as in --flags='--target sm_80'")
+    add("--also", default="", help="more targets to build, check and time: a comma list")
     add("--peers", default="", help=f"PyTorch modes to time: a comma list of {', '.join(PEERS)}")
     add("--tune", type=Path, metavar="DIR", help="tune too, into DIR/NAME.tuning and DIR/NAME.tsv")
     add("--tune-candidates", type=int, default=16, help="candidates to try for each kernel")
@@ -66,6 +67,7 @@ def main() -> int:
         out=arguments.out.resolve(),
         flags=shlex.split(arguments.flags),
         peers=arguments.peers,
+        also=[target for target in arguments.also.split(",") if target],
         repeat=arguments.repeat,
         tune=arguments.tune and arguments.tune.resolve(),
         tune_candidates=arguments.tune_candidates,

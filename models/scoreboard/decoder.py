@@ -25,11 +25,15 @@ class DecodeLayer(nn.Module):
             return t * cos + torch.cat((-high, low), -1) * sin
 
         h = self.norm1(x)
-        q, k, v = (p(h).view(1, 1, -1, HEAD_SIZE).transpose(1, 2) for p in (self.q, self.k, self.v))
+        q, k, v = (
+            p(h).view(len(x), 1, -1, HEAD_SIZE).transpose(1, 2) for p in (self.q, self.k, self.v)
+        )
         q, k = rotate(q), rotate(k)
-        keys, values = torch.cat((past[0], k), 2), torch.cat((past[1], v), 2)
+        keys, values = past[0], past[1]
+        if len(x) == 1:
+            keys, values = torch.cat((keys, k), 2), torch.cat((values, v), 2)
         mixed = F.scaled_dot_product_attention(q, keys, values, enable_gqa=True)
-        x = x + self.o(mixed.transpose(1, 2).reshape(1, 1, -1))
+        x = x + self.o(mixed.transpose(1, 2).reshape(len(x), 1, -1))
         h = self.norm2(x)
         return x + self.down(F.silu(self.gate(h)) * self.up(h)), torch.stack((k, v))
 

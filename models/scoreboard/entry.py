@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from models.harness.gpu_lock import GpuLock
 from models.scoreboard.accuracy import ALLOWED_RATIO, relative_error
 from models.scoreboard.catalog import RECIPES
 from models.scoreboard.processes import StepFailed, Worker, run
-from models.scoreboard.report import Result
+from models.scoreboard.report import OtherTarget, Result
 
 RUN_SECONDS = 40
 REPEAT_SECONDS = 0.2  # Each repeat copies and compares all the outputs.
@@ -30,6 +30,7 @@ class Settings:
     out: Path
     flags: list[str]
     peers: list[str]
+    also: list[str]
     repeat: int
     tune: Path | None
     tune_candidates: int
@@ -44,12 +45,13 @@ class Settings:
 
 
 class Entry:
-    def __init__(self, name: str, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings, suffix: str = "") -> None:
         self.settings = settings
         self.result = Result(name)
         self.folder = settings.work / name
-        self.program = self.folder / "program"
-        self.log = settings.out / "logs" / f"{name}.ingot.txt"
+        self.program = self.folder / f"program{suffix}"
+        self.actual = self.folder / f"actual{suffix}"
+        self.log = settings.out / "logs" / f"{name}{suffix}.ingot.txt"
         self.waiting_peers: Worker | None = None
         self.their_errors: list[float] = []
         self.runs = False
@@ -93,6 +95,9 @@ class Entry:
                     self.check()
                 with self.surviving_failure():
                     self.inspect_machine_code()
+                for target in settings.also if self.runs else ():
+                    with self.surviving_failure():
+                        self.try_target(target)
             if settings.peers:
                 worker.receive("peers", self.seconds_left())
                 self.waiting_peers = worker
@@ -115,7 +120,7 @@ class Entry:
 
     def errors(self) -> tuple[float, float, bool]:
         """Ingot's and PyTorch's error in the output nearest to failing, and whether all pass."""
-        actual = self.folder / "actual"
+        actual = self.actual
         shutil.rmtree(actual, ignore_errors=True)
         repeat = ["--repeat", str(self.settings.repeat)] if self.settings.repeat > 1 else []
         with GpuLock().hold(exclusive=False):
@@ -136,6 +141,25 @@ class Entry:
         if not result.accurate:
             raise StepFailed(f"accuracy: {message}")
         self.say(message)
+
+    def try_target(self, target: str) -> None:
+        """A program for another GPU meets the accuracy rule too, and so agrees with the first."""
+        flags = [*self.settings.flags, "--target", target]
+        other = Entry(self.result.name, replace(self.settings, flags=flags, repeat=1), f"-{target}")
+        other.their_errors = self.their_errors
+        try:
+            other.compile()
+            other.check()
+            files = sorted(path.name for path in self.actual.iterdir())
+            distance = max(
+                relative_error(np.load(other.actual / f), np.load(self.actual / f)) for f in files
+            )
+            self.result.other_targets[target] = OtherTarget(other.bench()[0], distance)
+        except StepFailed as error:
+            raise StepFailed(f"{target}: {error}") from error
+        finally:
+            other.program.unlink(missing_ok=True)
+            shutil.rmtree(other.actual, ignore_errors=True)
 
     def inspect_machine_code(self) -> None:
         if self.result.target != "cpu" and shutil.which("cuobjdump"):

@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 from models.scoreboard.catalog import RECIPES
-from models.scoreboard.workloads import Inputs, build, convert
+from models.scoreboard.workload import Inputs
+from models.scoreboard.workloads import build, convert
 
 
 def fingerprint(model: nn.Module, inputs: Inputs) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from models.harness.gpu_lock import GpuLock
-from models.scoreboard.workloads import Inputs, Workload
+from models.scoreboard.workload import Inputs, Workload
 
 Run = Callable[[], object]
 

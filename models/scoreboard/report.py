@@ -13,6 +13,12 @@ from models.scoreboard.plot import bar_chart
 
 
 @dataclass
+class OtherTarget:
+    us: float
+    distance: float  # From the first program's outputs, in relative L2 error.
+
+
+@dataclass
 class Result:
     """What is known of one workload. None stands for a step that did not happen."""
 
@@ -32,6 +38,7 @@ class Result:
     tuned_error: float | None = None
     tuned_us: float | None = None
     peers_us: dict[str, float] = field(default_factory=dict)
+    other_targets: dict[str, OtherTarget] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
     def speedup(self, peer: str) -> float | None:
@@ -73,6 +80,8 @@ def markdown(device: str, results: list[Result]) -> str:
     peers, compared = peers_of(results), compared_with(results)
     tuned = any(r.tune_s is not None for r in results)
     header = ["Workload", *(["Untuned us", "Tuned us", "Tune s"] if tuned else ["Ingot us"])]
+    targets = sorted({target for r in results for target in r.other_targets})
+    header += [f"{target} us (distance)" for target in targets]
     header += [f"{peer} us" for peer in peers]
     header += [f"{peer} / Ingot" for peer in compared]
     header += ["Error", "PyTorch's", "Kernels", "Code KB", "HGMMA", "Compile s", "Status"]
@@ -80,6 +89,8 @@ def markdown(device: str, results: list[Result]) -> str:
     for r in results:
         row = [r.name, cell(r.ingot_us, ".1f")]
         row += [cell(r.tuned_us, ".1f"), cell(r.tune_s, ".0f")] if tuned else []
+        others = [r.other_targets.get(target) for target in targets]
+        row += [f"{other.us:.0f} ({other.distance:.0e})" if other else "-" for other in others]
         row += [cell(r.peers_us.get(peer), ".1f") for peer in peers]
         row += [cell(r.speedup(peer), ".2f") for peer in compared]
         row += [cell(r.error, ".1e"), cell(r.pytorch_error, ".1e"), cell(r.kernels, "d")]

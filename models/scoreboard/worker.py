@@ -26,7 +26,8 @@ from models.scoreboard import peers
 from models.scoreboard.accuracy import relative_error
 from models.scoreboard.catalog import RECIPES
 from models.scoreboard.export import export
-from models.scoreboard.workloads import DTYPES, Inputs, build, convert
+from models.scoreboard.workload import DTYPES, Inputs
+from models.scoreboard.workloads import build, convert
 
 
 def evaluate(model: nn.Module, inputs: Inputs, precision: str, device: str) -> list[NDArray[Any]]:

@@ -2,57 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from models.scoreboard import decoder
+from models.scoreboard import decoder, deployed
 from models.scoreboard.catalog import RECIPES
-
-Inputs = tuple[Tensor, ...]
-DTYPES = {
-    "fp16": torch.float16,
-    "bf16": torch.bfloat16,
-    "fp32": torch.float32,
-    "fp64": torch.float64,
-}
-
-
-@dataclass
-class Workload:
-    model: nn.Module
-    draw_inputs: Callable[[], Inputs]
-    takes_images: bool = False
-
-
-class Fn(nn.Module):
-    """A function of some inputs and of the given submodules."""
-
-    def __init__(self, fn: Callable[..., object], **parts: nn.Module) -> None:
-        super().__init__()
-        self.fn = fn
-        self.parts = nn.ModuleDict(parts)
-
-    def forward(self, *inputs: Tensor) -> object:
-        return self.fn(self.parts, *inputs)
-
-
-def normal(*shape: int, count: int = 1) -> Callable[[], Inputs]:
-    return lambda: tuple(torch.randn(shape) for _ in range(count))
-
-
-def randomize_constants(model: nn.Module) -> None:
-    """Redraws biases of zeros and gains of ones, which a compiler could otherwise drop."""
-    for weight in model.parameters():
-        if weight.squeeze().dim() > 1:
-            continue
-        if (weight == 0).all():
-            nn.init.normal_(weight, std=0.05)
-        elif (weight == 1).all():
-            nn.init.uniform_(weight, 0.8, 1.2)
+from models.scoreboard.workload import (
+    DTYPES,
+    Fn,
+    Inputs,
+    Workload,
+    normal,
+    randomize_constants,
+    settle_norms,
+)
 
 
 def vision(name: str, batch: int) -> Workload:
@@ -66,12 +30,7 @@ def vision(name: str, batch: int) -> Workload:
         elif path.endswith("layer_scale"):
             nn.init.uniform_(weight, 0.1, 0.5)
     randomize_constants(model)
-    norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
-    for layer in norms:
-        layer.momentum = 1.0
-    if norms:  # Real BatchNorm statistics keep activations inside fp16's range.
-        with torch.no_grad():
-            model.train()(torch.randn(4, 3, 224, 224))
+    settle_norms(model, torch.randn(4, 3, 224, 224))
     return Workload(model, normal(batch, 3, 224, 224), takes_images=True)
 
 
@@ -103,13 +62,14 @@ def gpt2(batch: int, length: int) -> Workload:
     return Workload(model, lambda: (torch.randint(50000, (batch, length)),))
 
 
-def llama_decode(layers: int, vocabulary: int, cached: int = 511) -> Workload:
+def llama_decode(layers: int, vocabulary: int, cached: int = 511, batch: int = 1) -> Workload:
+    """A batch only reads its caches, so that nobody pays for a copy of them."""
     pairs = decoder.HEAD_SIZE // 2
     angle = (cached * 500000.0 ** (-torch.arange(pairs) / pairs)).repeat(2)
 
     def draw() -> Inputs:
-        past = torch.randn(layers, 2, 1, decoder.KV_HEADS, cached, decoder.HEAD_SIZE)
-        return torch.randint(vocabulary, (1, 1)), angle.cos(), angle.sin(), past
+        past = torch.randn(layers, 2, batch, decoder.KV_HEADS, cached, decoder.HEAD_SIZE)
+        return torch.randint(vocabulary, (batch, 1)), angle.cos(), angle.sin(), past
 
     return Workload(decoder.random_decoder(layers, vocabulary), draw)
 
@@ -157,7 +117,7 @@ def build(name: str) -> Workload:
     """The named workload in its export's type. Its weights are the same at every call."""
     recipe = RECIPES[name]
     torch.manual_seed(0)
-    workload: Workload = globals()[recipe.builder](*recipe.arguments)
+    workload: Workload = (vars(deployed) | globals())[recipe.builder](*recipe.arguments)
     randomize_constants(workload.model)
     workload.model.eval().requires_grad_(False).to(DTYPES[recipe.precision])
     return workload
