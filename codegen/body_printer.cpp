@@ -165,6 +165,8 @@ std::string BodyPrinter::application(const Instruction& code) const {
   std::string arguments;
   for (const ValueId operand : code.operands)
     arguments += (arguments.empty() ? "" : ", ") + use(operand);
+  if (code.op == ScalarOp::Quantize)
+    return std::format("op_quantize<{}>({})", stored_type(code.dtype), arguments);
   if (code.op == ScalarOp::Cast || code.op == ScalarOp::Bitcast) {
     const DType from = body_.code[code.operands[0]].dtype;
     if (code.op == ScalarOp::Bitcast)
@@ -238,9 +240,10 @@ void BodyPrinter::store(const Store& store, const std::string& condition) {
   const std::string pointer = fields_.pointer(place.buffer);
   const std::string guard = condition.empty() ? "" : "if (" + condition + ") ";
   if (!moves_as_packet(place)) {
-    line(std::format("{}{}{}[{}] = convert<{}>({});",
+    line(std::format("{}{}{}[{}] = {}<{}>({});",
                      place.offset.uses(kLane) || varies(store.value) ? each_lane() : "", guard,
-                     pointer, offset(place, false), type, use(store.value)));
+                     pointer, offset(place, false), store.quantizes ? "op_quantize" : "convert",
+                     type, use(store.value)));
     return;
   }
   std::string lanes = names_[store.value];
@@ -249,8 +252,8 @@ void BodyPrinter::store(const Store& store, const std::string& condition) {
     line(std::format("{} {}[{}]; {}{}[lane] = {};", value_type(body_.code[store.value].dtype),
                      lanes, body_.lanes, each_lane(), lanes, use(store.value)));
   }
-  line(std::format("{}store_packet({} + ({}), narrow<{}>({}));", guard, pointer,
-                   offset(place, true), type, lanes));
+  line(std::format("{}store_packet({} + ({}), {}<{}>({}));", guard, pointer, offset(place, true),
+                   store.quantizes ? "quantized" : "narrow", type, lanes));
 }
 
 }  // namespace ingot

@@ -186,8 +186,7 @@ class FunctorPrinter {
 
   static const char* element_of(const Operand& operand) {
     const DType dtype = operand.body.code[operand.body.result].dtype;
-    return is_float(dtype) ? "Element"
-                           : stored_type(dtype);  // Integer operands may differ in sign.
+    return is_float(dtype) ? "Element" : stored_type(dtype);  // 8-bit operands may differ in type.
   }
 
   /// B's loads are of its words, its scales, and any zero points.

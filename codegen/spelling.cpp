@@ -13,6 +13,7 @@ const char* stored_type(DType dtype) {
   constexpr const char* kNames[]{"bool",     "int8_t",   "uint8_t", "int16_t",  "uint16_t",
                                  "int32_t",  "uint32_t", "int64_t", "uint64_t", "Half",
                                  "BFloat16", "float",    "double"};
+  if (is_float8(dtype)) return dtype == DType::F8E4M3FN ? "Float8E4M3" : "Float8E5M2";
   return kNames[static_cast<int>(storage_type(dtype))];
 }
 
@@ -20,6 +21,8 @@ const char* value_type(DType dtype) { return stored_type(compute_type(dtype)); }
 
 std::string literal(const Scalar& value) {
   if (value.dtype == DType::Bool) return value.integer != 0 ? "true" : "false";
+  if (is_float8(value.dtype))
+    return std::format("{}{{{}}}", value_type(value.dtype), value.integer);
   if (!is_float(value.dtype)) {
     const bool as_bits = value.integer == std::numeric_limits<int64_t>::min();
     return std::format("{}({})", value_type(value.dtype),

@@ -27,7 +27,8 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
                              [&](const Graph& body) { return run_passes(body, quiet, kept); });
   if (options.optimize) {
     // While zero points and scales are still as the importer wrote them.
-    step("integer_products", find_integer_products(graph));
+    step("byte_products", find_byte_products(graph, options.target.has_float8()));
+    step("move_quantizers", move_quantizers(graph));
     step("invert_scatters", invert_scatters(graph, state_updates(graph, options.states)));
     step("shorten_sorts", shorten_sorts(graph));
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.

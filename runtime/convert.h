@@ -1,4 +1,4 @@
-// The 16-bit float types, and conversion between all element types.
+// The 8-bit and 16-bit float types, and conversion between all element types.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +29,14 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+template <int Exponent>
+struct Float8 {
+  static constexpr int ExponentBits = Exponent;
+  uint8_t bits;
+};
+using Float8E4M3 = Float8<4>;
+using Float8E5M2 = Float8<5>;
+
 template <class To, class From>
 INGOT_FN To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -50,6 +58,20 @@ INGOT_FN float widen(Half x) {
   const uint32_t finite = bit_cast<uint32_t>(bit_cast<float>(magnitude) * 0x1p112F);
   const uint32_t bits = magnitude >= 0x0F800000U ? magnitude | 0x7F800000U : finite;
   return bit_cast<float>(bits | (x.bits & 0x8000U) << 16);
+#endif
+}
+
+INGOT_FN float widen(Float8E5M2 x) { return widen(Half{static_cast<uint16_t>(x.bits << 8)}); }
+
+INGOT_FN float widen(Float8E4M3 x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  uint32_t pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(uint16_t{x.bits}));
+  return widen(Half{static_cast<uint16_t>(pair)});
+#else
+  const int magnitude = x.bits & 0x7F, sign = (x.bits & 0x80) << 8;
+  return 256 *
+         widen(Half{static_cast<uint16_t>(magnitude == 0x7F ? 0x7E00 : sign | magnitude << 7)});
 #endif
 }
 
@@ -101,13 +123,16 @@ INGOT_FN uint32_t pack_pair(float low, float high) {
 template <class T>
 constexpr bool is_half_v = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 
+template <class T>
+constexpr bool is_float8_v = std::is_same_v<T, Float8E4M3> || std::is_same_v<T, Float8E5M2>;
+
 /// ONNX's Cast. Floats truncate to integers, saturating at 32 or 64 bits, and NaN gives 0.
 /// Integers wrap.
 template <class To, class From>
 INGOT_FN To convert(From x) {
   if constexpr (std::is_same_v<To, From>) {
     return x;
-  } else if constexpr (is_half_v<From>) {
+  } else if constexpr (is_half_v<From> || is_float8_v<From>) {
     return convert<To>(widen(x));
   } else if constexpr (is_half_v<To>) {
     return round_to<To>(static_cast<float>(x));

@@ -21,6 +21,11 @@ constexpr bool is_float(DType type) { return type >= DType::F16 && type <= DType
 constexpr bool is_half(DType type) { return type == DType::F16 || type == DType::BF16; }
 constexpr bool is_narrow(DType type) { return type > DType::F64; }
 constexpr bool is_minifloat(DType type) { return is_narrow(type) && type < DType::I4; }
+/// The minifloats that GPUs convert and multiply. A Cast reads them, and Quantize makes them.
+constexpr bool is_float8(DType type) { return type == DType::F8E4M3FN || type == DType::F8E5M2; }
+constexpr bool is_byte(DType type) { return type == DType::I8 || type == DType::U8; }
+/// What Quantize gives, and what an 8-bit product takes.
+constexpr bool is_level(DType type) { return is_byte(type) || is_float8(type); }
 /// Whether users think of the values as real numbers.
 constexpr bool has_fractions(DType type) { return is_float(type) || is_minifloat(type); }
 

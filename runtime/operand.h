@@ -16,7 +16,7 @@ struct MatrixOperand {
 };
 
 /// Windows over a channels-last image. Rows are (image, output y, output x) and k is (window y,
-/// window x, channel). Batch is 1 and `channels` is a multiple of 64.
+/// window x, channel). Batch is 1 and a pixel's channels fill a multiple of 64 bytes.
 struct ImageOperand {
   int images, height, width, channels;
   int64_t pixel_stride;  ///< At least `channels`.

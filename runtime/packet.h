@@ -17,7 +17,7 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Packet {
 template <class Element>
 using Sum = std::conditional_t<std::is_integral_v<Element>, int32_t, float>;
 
-/// The second operand of an integer product may differ from the first in its sign.
+/// The second operand of an 8-bit product may differ from the first in its sign or its format.
 template <class F>
 using ElementOfB =
     std::remove_cvref_t<decltype(*static_cast<const F*>(nullptr)->address_b(0, 0, 0))>;
@@ -99,6 +99,26 @@ INGOT_FN Packet<T, N> narrow(const Wide (&values)[N]) {
   {
     INGOT_UNROLL
     for (int i = 0; i < N; ++i) packet[i] = convert<T>(values[i]);
+  }
+  return packet;
+}
+
+/// op_quantize of each value, two at a time where the hardware can.
+template <class Level, int N>
+INGOT_FN Packet<Level, N> quantized(const float (&values)[N]) {
+  Packet<Level, N> packet;
+#ifdef __CUDA_ARCH__
+  if constexpr (N % 2 == 0) {
+    uint32_t words[(N + 3) / 4] = {};
+    INGOT_UNROLL
+    for (int i = N - 2; i >= 0; i -= 2)
+      words[i / 4] = quantize_pair<Level>(values[i], values[i + 1], words[i / 4]);
+    memcpy(&packet, words, sizeof(packet));
+  } else
+#endif
+  {
+    INGOT_UNROLL
+    for (int i = 0; i < N; ++i) packet[i] = op_quantize<Level>(values[i]);
   }
   return packet;
 }

@@ -8,3 +8,4 @@
 #include "runtime/convert.h"
 #include "runtime/fast_math.h"
 #include "runtime/math.h"
+#include "runtime/quantize.h"

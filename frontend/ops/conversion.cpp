@@ -95,12 +95,17 @@ Outputs bit_cast(const Call& call) {
 
 }  // namespace
 
-Value ordinary(Value x) { return is_minifloat(x.dtype()) ? decode_minifloat(x) : x; }
+Value ordinary(Value x) {
+  if (is_float8(x.dtype())) return cast(x, DType::F32);
+  return is_minifloat(x.dtype()) ? decode_minifloat(x) : x;
+}
 
 Value convert(const Call& call, Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   x = ordinary(x);
   if (dtype == DType::F8E8M0) return encode_exponent(call, cast(x, DType::F32));
+  if (is_float8(dtype) && call.flag("saturate", true))
+    return call.builder().quantize(cast(x, DType::F32), dtype);
   if (is_minifloat(dtype)) return encode_minifloat(call, cast(x, DType::F32), dtype);
   return is_narrow(dtype) ? wrap_integer(x, dtype) : cast(x, dtype);
 }

@@ -39,6 +39,8 @@ Value to_grid(Value scaled, Value zero_point) {
   const double levels = std::ldexp(1, bits_of(dtype));
   const double lowest = is_unsigned(dtype) ? 0 : -levels / 2;
   const Value shifted = round(scaled) + cast(zero_point, scaled.dtype());
+  if (is_byte(dtype) && shifted.dtype() == DType::F32)
+    return shifted.builder->quantize(shifted, dtype);
   return cast(clamp(shifted, lowest, lowest + levels - 1), dtype);
 }
 
@@ -78,7 +80,7 @@ Quantized quantize_dynamically(Value x) {
   const Value low = min(x.builder->reduce(ScalarOp::Min, x, axes, false), 0.0);
   const Value high = max(x.builder->reduce(ScalarOp::Max, x, axes, false), 0.0);
   const Value scale = select(low < high, (high - low) / 255.0, 1.0);
-  const Value zero_point = cast(round(clamp(-low / scale, 0, 255)), DType::U8);
+  const Value zero_point = x.builder->quantize(cast(-low / scale, DType::F32), DType::U8);
   return {to_grid(x / scale, zero_point), scale, zero_point};
 }
 

@@ -39,7 +39,9 @@ class Intervals {
   Interval of(Value x, int depth = 0) {
     if (const auto known = known_.find(x.id); known != known_.end()) return known->second;
     Interval found = depth < kDeepest ? compute(x, depth + 1) : kAnything;
-    if (x.dtype() == DType::Bool) {
+    if (is_minifloat(x.dtype())) {
+      found = kAnything;
+    } else if (x.dtype() == DType::Bool) {
       found = {std::clamp(found.low, 0.0, 1.0), std::clamp(found.high, 0.0, 1.0)};
     } else if (is_float(x.dtype())) {
       // Rounding may move a result by this much.

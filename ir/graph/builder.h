@@ -57,6 +57,8 @@ class Builder {
   Value map(ScalarOp op, std::vector<Value> operands);
   Value cast(Value x, DType dtype);
   Value bitcast(Value x, DType dtype);
+  /// `x` is float32.
+  Value quantize(Value x, DType dtype);
   Value select(Value condition, Value yes, Value no);
 
   /// `map` is over variables(shape). The fill is zero unless given.

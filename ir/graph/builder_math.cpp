@@ -76,7 +76,8 @@ Value Builder::map(ScalarOp op, std::vector<Value> operands) {
 }
 
 Value Builder::cast(Value x, DType dtype) {
-  if (x.dtype() != dtype && (is_minifloat(x.dtype()) || is_minifloat(dtype))) {
+  if (x.dtype() != dtype &&
+      (is_minifloat(dtype) || (is_minifloat(x.dtype()) && !is_float8(x.dtype())))) {
     refuse_arithmetic(is_minifloat(dtype) ? dtype : x.dtype());
   }
   return add(make_node(Op::Map, dtype, x.shape(), {x.id}));
@@ -91,6 +92,12 @@ Value Builder::bitcast(Value x, DType dtype) {
   if (dtype == DType::Bool) return cast(x, dtype);
   Node node = make_node(Op::Map, dtype, x.shape(), {x.id});
   node.scalar = ScalarOp::Bitcast;
+  return add(std::move(node));
+}
+
+Value Builder::quantize(Value x, DType dtype) {
+  Node node = make_node(Op::Map, dtype, x.shape(), {x.id});
+  node.scalar = ScalarOp::Quantize;
   return add(std::move(node));
 }
 

@@ -6,12 +6,13 @@ namespace ingot {
 
 const char* name_of(ScalarOp op) {
   static constexpr const char* kNames[]{
-      "cast",  "bitcast", "neg",        "abs",         "sign",  "floor",  "ceil",       "round",
-      "sqrt",  "rsqrt",   "exp",        "expm1",       "log",   "log1p",  "sin",        "cos",
-      "tan",   "asin",    "acos",       "atan",        "sinh",  "cosh",   "tanh",       "asinh",
-      "acosh", "atanh",   "erf",        "sigmoid",     "not",   "is_nan", "add",        "sub",
-      "mul",   "div",     "mod",        "rem",         "pow",   "min",    "max",        "and",
-      "or",    "xor",     "shift_left", "shift_right", "equal", "less",   "less_equal", "select"};
+      "cast",    "bitcast",    "quantize",    "neg",   "abs",   "sign",       "floor",
+      "ceil",    "round",      "sqrt",        "rsqrt", "exp",   "expm1",      "log",
+      "log1p",   "sin",        "cos",         "tan",   "asin",  "acos",       "atan",
+      "sinh",    "cosh",       "tanh",        "asinh", "acosh", "atanh",      "erf",
+      "sigmoid", "not",        "is_nan",      "add",   "sub",   "mul",        "div",
+      "mod",     "rem",        "pow",         "min",   "max",   "and",        "or",
+      "xor",     "shift_left", "shift_right", "equal", "less",  "less_equal", "select"};
   static_assert(std::size(kNames) == static_cast<size_t>(ScalarOp::Select) + 1);
   return kNames[static_cast<int>(op)];
 }

@@ -16,9 +16,10 @@ using NodeId = int;
 
 // clang-format off
 /// Operands share one type and so does the result, except that predicates give Bool, Select's first
-/// operand is Bool, and Cast and Bitcast give the node's type.
+/// operand is Bool, and Cast, Bitcast and Quantize give the node's type. Quantize takes a float32 to
+/// the nearest int8, uint8 or float8, and saturates.
 enum class ScalarOp : uint8_t {
-  Cast, Bitcast, Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p,
+  Cast, Bitcast, Quantize, Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Expm1, Log, Log1p,
   Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf, Sigmoid,
   Not,  // Logical on Bool and bitwise on integers, as are And, Or and Xor.
   IsNan,
@@ -58,8 +59,8 @@ enum class Op : uint8_t {
   ArgReduce,
   /// The sum over `reduced` of inputs[0] at maps[0] times inputs[1] at maps[1]. The maps' variables
   /// are the node's axes, then the reduced ones. An operand is zero where a guard fails. Operands
-  /// and result share one type, except that int8 and uint8 operands may give int32. 16-bit floats
-  /// accumulate in float32.
+  /// and result share one type, except that int8 and uint8 operands may give int32, and float8 ones
+  /// float32. 16-bit floats accumulate in float32.
   Contract,
   Scan,  ///< Inclusive running `scalar` (Add or Mul) along the last axis.
   /// The int64 positions that stably sort the last axis: `scalar` Min puts the smallest first and

@@ -137,8 +137,8 @@ class NodeChecker {
   void check_access(size_t position, const Shape& space) const {
     const IndexMap& map = node_.maps[position];
     const Node& source = input(position);
-    const bool widens = node_.op == Op::Contract && node_.dtype == DType::I32 &&
-                        (source.dtype == DType::I8 || source.dtype == DType::U8);
+    const bool widens = node_.op == Op::Contract && is_level(source.dtype) &&
+                        node_.dtype == (is_byte(source.dtype) ? DType::I32 : DType::F32);
     require(source.dtype == node_.dtype || widens, "an operand has the wrong type");
     require(map.coords.size() == source.shape.size(), "a map has the wrong rank");
     for (const Guard& guard : map.guards)
@@ -164,6 +164,9 @@ class NodeChecker {
     require(!is_bitwise(op) || !is_float(operand_type), "floats have no bitwise operations");
     if (op == ScalarOp::Bitcast) {
       require(size_of(operand_type) == size_of(node_.dtype), "it changes the element size");
+    } else if (op == ScalarOp::Quantize) {
+      require(operand_type == DType::F32 && is_level(node_.dtype),
+              "it must make levels of float32");
     } else if (op != ScalarOp::Cast) {
       require(node_.dtype == (is_predicate(op) ? DType::Bool : operand_type),
               "its result has the wrong type");

@@ -115,10 +115,22 @@ Loop typed_loop(ScalarOp op) {
 }
 // clang-format on
 
+template <class From>
+Loop cast_loop_from(DType to) {
+  return with_type(to, []<class To>() -> Loop { return unary<From, rt::convert<To, From>>; });
+}
+
 Loop cast_loop(DType from, DType to) {
-  return with_type(from, [&]<class From>() {
-    return with_type(to, []<class To>() -> Loop { return unary<From, rt::convert<To, From>>; });
-  });
+  if (from == DType::F8E4M3FN) return cast_loop_from<rt::Float8E4M3>(to);
+  if (from == DType::F8E5M2) return cast_loop_from<rt::Float8E5M2>(to);
+  return with_type(from, [&]<class From>() { return cast_loop_from<From>(to); });
+}
+
+Loop quantize_loop(DType to) {
+  if (to == DType::F8E4M3FN) return unary<float, rt::op_quantize<rt::Float8E4M3>>;
+  if (to == DType::F8E5M2) return unary<float, rt::op_quantize<rt::Float8E5M2>>;
+  if (to == DType::I8) return unary<float, rt::op_quantize<int8_t>>;
+  return unary<float, rt::op_quantize<uint8_t>>;
 }
 
 /// The type in which the runtime computes `op` on operands of `dtype`.
@@ -169,6 +181,8 @@ Tensor apply_map(ScalarOp op, DType result_type, const std::vector<Tensor>& oper
   for (size_t i = 0; i < operands.size(); ++i) block.operands[i] = operands[i].data();
   if (op == ScalarOp::Cast) {
     cast_loop(first.dtype, result_type)(block);
+  } else if (op == ScalarOp::Quantize) {
+    quantize_loop(result_type)(block);
   } else if (op == ScalarOp::Select) {
     with_word(result_type, [&]<class Word>() { select<Word>(block); });
   } else if (working_type(op, first.dtype) == first.dtype) {

@@ -59,6 +59,7 @@ struct Store {
   ValueId value = -1;
   /// In a row kernel: once for each column, not once for the row.
   bool per_column = false;
+  bool quantizes = false;  ///< The value is a float32, of which the store makes a level.
 };
 
 struct Body {

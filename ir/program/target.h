@@ -13,6 +13,7 @@ struct Target {
   int shared_memory = 0;  ///< The most bytes that one block may have.
 
   bool is_gpu() const { return architecture > 0; }
+  bool has_float8() const { return architecture >= 89; }
   bool has_wgmma() const { return architecture == 90; }
 };
 

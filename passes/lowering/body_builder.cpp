@@ -102,6 +102,18 @@ ValueId BodyBuilder::settled(ValueId id) {
   return apply(ScalarOp::Select, dtype, {apply(ScalarOp::IsNan, DType::Bool, {id}), nan, id});
 }
 
+/// Conversions are slow, and a float of 1.5 * 2^23 has no room for a fraction.
+ValueId BodyBuilder::level_as_float(ValueId x, DType level) {
+  using enum ScalarOp;
+  for (const auto& [op, number] : {std::pair{Max, Scalar::lowest(level).as_double()},
+                                   {Min, Scalar::highest(level).as_double()},
+                                   {Add, 0x1.8p23},
+                                   {Sub, 0x1.8p23}}) {
+    x = apply(op, DType::F32, {x, literal(Scalar::of(DType::F32, number))});
+  }
+  return x;
+}
+
 ValueId BodyBuilder::apply(ScalarOp op, DType dtype, std::vector<ValueId> operands) {
   if (op == ScalarOp::Select) {
     const Instruction &condition = (*this)[operands[0]], &yes = (*this)[operands[1]],
@@ -111,6 +123,11 @@ ValueId BodyBuilder::apply(ScalarOp op, DType dtype, std::vector<ValueId> operan
         no.kind == Kind::Literal && no.literal == Scalar::of(no.dtype, 0)) {
       return operands[1];
     }
+  }
+  if (const Instruction& level = (*this)[operands[0]];
+      op == ScalarOp::Cast && dtype == DType::F32 && level.kind == Kind::Apply &&
+      level.op == ScalarOp::Quantize && is_byte(level.dtype)) {
+    return level_as_float(level.operands[0], level.dtype);
   }
   if (needs_rounded_operands(op, dtype)) {
     for (ValueId& operand : operands) operand = rounded(operand);
@@ -137,7 +154,9 @@ void BodyBuilder::store(Place place, ValueId value, bool per_column) {
       compute_type((*this)[last.operands[0]].dtype) == DType::F32) {
     value = last.operands[0];
   }
-  body_.stores.push_back({std::move(place), value, per_column});
+  const bool quantizes = last.kind == Kind::Apply && last.op == ScalarOp::Quantize;
+  if (quantizes) value = last.operands[0];
+  body_.stores.push_back({std::move(place), value, per_column, quantizes});
 }
 
 ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {

@@ -50,6 +50,8 @@ class BodyBuilder {
   /// `predicate` may be -1, for true.
   ValueId both(ValueId predicate, ValueId test);
   ValueId rounded(ValueId id);
+  /// What quantising a float32 and casting it back gives.
+  ValueId level_as_float(ValueId x, DType level);
   /// A float of any type, exactly as a store would leave it.
   ValueId settled(ValueId id);
   ValueId compute(const Node& node, const Coords& coords, ValueId predicate);

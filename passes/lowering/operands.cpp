@@ -28,13 +28,14 @@ AxisOrder varying(const ProductSpace& space, AxisOrder axes) {
 }
 
 /// Recognises windows over a channels-last image, which the copy engine can walk by itself.
-std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpace& space) {
+std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpace& space,
+                                         DType dtype) {
   constexpr int kLargestStride = 8, kLargestCorner = 127;
   if (access.shape.size() == 3) {  // A signal is an image with one row.
     Access image = access;
     image.shape.insert(image.shape.begin() + 1, 1);
     image.map.coords.insert(image.map.coords.begin() + 1, Index());
-    return as_image(image, space);
+    return as_image(image, space, dtype);
   }
   if (access.shape.size() != 4 || space.size(space.batch) != 1) return {};
   const Coords axes = variables(space.extents);
@@ -47,7 +48,9 @@ std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpac
   const bool copied = at[3].uses(static_cast<int>(axes.size()));
   // The channels may be a slice of the image's, which only moves the base.
   const Index channel = at[3] - at[3].constant();
-  if (channels % 64 != 0 ||
+  // The engine fills half a stage at a time, or a whole one of floats.
+  const int64_t panel = std::max(32, 4 * packet_of(dtype));
+  if (channels % panel != 0 ||
       (copied ? space.inner_extent != channels : channel != axes[depth.back()]))
     return {};
 
@@ -218,7 +221,8 @@ Access access_to(const Storage& storage, const IndexMap& map) {
 
 std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
                                   const ProductSpace& space, const AxisOrder& rows) {
-  const int packet = packet_of(lowering.program.buffers[access.buffer].dtype);
+  const DType dtype = lowering.program.buffers[access.buffer].dtype;
+  const int packet = packet_of(dtype);
   if (space.depth() % packet != 0) return {};
   BodyBuilder builder(lowering, packet);
   const Index k = builder.element(kColumn, space.depth());
@@ -238,7 +242,7 @@ std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
       start.coefficient(kBatch) >= 0) {
     operand.layout = rt::MatrixOperand{row_stride, start.coefficient(kBatch)};
     operand.base = start.constant();
-  } else if (const auto image = as_image(access, space); image && rows == space.m) {
+  } else if (const auto image = as_image(access, space, dtype); image && rows == space.m) {
     operand.layout = *image;
     operand.base = access.map.coords.back().constant();
   }

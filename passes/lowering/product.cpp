@@ -55,7 +55,7 @@ class ProductLowering {
       kernel_.a = as_operand(lowering_, access, space_, space_.m).value();
       kernel_.k = space_.depth();
     }
-    if (options.cublaslt && options.target.is_gpu() && is_float(node_.dtype) &&
+    if (options.cublaslt && options.target.is_gpu() && is_float(kernel_.element) &&
         std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout)) {
       call_library();
       return;
@@ -64,7 +64,9 @@ class ProductLowering {
         choose_product(options, kernel_, epilogue_load(), order.least_lanes());
     kernel_.team = choice.team;
     const int lanes = order.settle(choice, space_);
-    prepare_b(order.stored_lanes());
+    const bool unpacks =
+        kernel_.a.computed || !options.target.is_gpu() || suits_unpacking(options.target, kernel_);
+    prepare_b(order.stored_lanes(), unpacks);
     order.address_columns(kernel_);
     build_epilogue(lanes, order);
     const char* role = kernel_.a.computed         ? "matrix_vector"
@@ -91,14 +93,19 @@ class ProductLowering {
         if (latest >= 0 && latest != group_) ++load.tensors_read;
       }
     }
+    // Only an 8-bit product's results commonly have another size than its operands.
+    const DType stored =
+        size_of(kernel_.element) == 1 ? graph_[fused_.members.back()].dtype : kernel_.element;
+    load.bytes = static_cast<int>(size_of(stored)) * (1 + load.tensors_read);
     return load;
   }
 
-  void prepare_b(int shuffled_lanes) {
+  /// `unpacks` says whether the template takes packed weights as they are.
+  void prepare_b(int shuffled_lanes, bool unpacks) {
     if (!packed_) {
       kernel_.b = prepare_weights(lowering_, weights_, node_.maps[1 - a_], space_, shuffled_lanes,
                                   kernel_.columns);
-    } else if (kernel_.a.computed || !lowering_.options.target.is_gpu()) {
+    } else if (unpacks) {
       kernel_.columns = kernel_.n * kernel_.parts;
     } else {
       kernel_.b =
@@ -188,7 +195,7 @@ class ProductLowering {
 
   /// cuBLASLt applies a bias and a ReLU; a pointwise kernel does the rest of the epilogue.
   void call_library() {
-    prepare_b(0);
+    prepare_b(0, false);
     LibraryKernel call{node_.dtype, kernel_.batch, kernel_.m, kernel_.n,
                        kernel_.k,   kernel_.a,     kernel_.b};
     call.tf32 = lowering_.options.precision == Precision::Tf32;

@@ -164,7 +164,8 @@ class MatrixReader {
 
   bool read_plain(const NodeRead& levels, QuantizedMatrix& matrix) const {
     const DType dtype = graph_[levels.node].dtype;
-    if (!is_constant(levels) || size_of(dtype) != 1 || dtype == DType::Bool) return false;
+    if (!is_constant(levels) || size_of(dtype) != 1 || dtype == DType::Bool || is_minifloat(dtype))
+      return false;
     matrix.bits = bits_of(dtype);
     matrix.zero = packing_offset(dtype);
     matrix.words = pack_rows(sample(levels, 1));
@@ -227,7 +228,38 @@ bool is_dequantization(const Graph& graph, NodeId id) {
   }
   const Node& node = graph[id];
   return is_map(node, ScalarOp::Cast) && size_of(node.dtype) > 1 &&
-         is_byte(graph[node.inputs[0]].dtype);
+         is_level(graph[node.inputs[0]].dtype);
+}
+
+bool scales_byte_product(const Graph& graph, NodeId id) {
+  return is_map(graph[id], ScalarOp::Mul) && graph[id].dtype == DType::F32 &&
+         std::ranges::any_of(graph[id].inputs, [&](NodeId sums) {
+           if (is_map(graph[sums], ScalarOp::Cast)) sums = graph[sums].inputs[0];
+           while (graph[sums].op == Op::Map && graph[sums].dtype == DType::I32)
+             sums = graph[sums].inputs[0];
+           return is_byte_product(graph, graph[sums]);
+         });
+}
+
+std::vector<bool> find_quantizing(const Graph& graph) {
+  using enum ScalarOp;
+  const std::vector<std::vector<NodeId>> users = graph.users();
+  const std::vector<bool> is_output = graph.output_flags();
+  std::vector<bool> quantizing(graph.nodes.size()), is_scale(graph.nodes.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    if (node.op != Op::Map) continue;
+    const ScalarOp op = node.scalar;
+    const bool cheap = op == Round || op == Min || op == Max || (op >= Add && op <= Div);
+    quantizing[id] = op == Quantize || is_scale[id] ||
+                     (cheap && !is_output[id] && users[id].size() == 1 && quantizing[users[id][0]]);
+    if (!quantizing[id]) continue;
+    for (const NodeId input : node.inputs) {
+      const NodeId source = behind_views(graph, input);
+      if (graph[source].count() == 1) is_scale[source] = true;
+    }
+  }
+  return quantizing;
 }
 
 std::optional<int> column_axis(const Node& product) {

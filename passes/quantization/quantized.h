@@ -28,20 +28,24 @@ struct Dequantized {
 
 using NodeLookup = std::function<const Node&(NodeId)>;
 
-/// Operand `side` of a Contract, if it is cast from integers.
+/// Operand `side` of a Contract, if it is cast from integers or from float8.
 std::optional<Dequantized> match_dequantized(const NodeLookup& nodes, const Node& product,
                                              int side);
 
 /// Whether the node is a step of that formula, on 8-bit levels.
 bool is_dequantization(const Graph& graph, NodeId id);
 
-inline bool is_byte(DType dtype) { return dtype == DType::I8 || dtype == DType::U8; }
-
-/// A Contract of two 8-bit operands, with int32 sums.
+/// A Contract of two 8-bit operands, with 32-bit sums.
 inline bool is_byte_product(const Graph& graph, const Node& product) {
-  return product.dtype == DType::I32 && is_byte(graph[product.inputs[0]].dtype) &&
-         is_byte(graph[product.inputs[1]].dtype);
+  return product.op == Op::Contract && size_of(product.dtype) == 4 &&
+         is_level(graph[product.inputs[0]].dtype) && is_level(graph[product.inputs[1]].dtype);
 }
+
+/// Whether the node applies the scales to such a product's sums.
+bool scales_byte_product(const Graph& graph, NodeId id);
+
+/// For each node, whether it is a cheap step that leads only to a Quantize, or makes its scale.
+std::vector<bool> find_quantizing(const Graph& graph);
 
 /// Constant weights with a row for each column of a product's result.
 struct QuantizedMatrix {

@@ -117,7 +117,8 @@ class ScaleFolder {
     if (const auto found = replacements_.find(id); found != replacements_.end())
       return found->second;
     const std::optional<int> side = weight_side(graph_, graph_[id]);
-    if (side && is_float(node.dtype) && node.dtype != DType::F64) fold(builder, id, node, *side);
+    if (side && is_float(builder.node(node.inputs[*side]).dtype) && node.dtype != DType::F64)
+      fold(builder, id, node, *side);
     return std::nullopt;
   }
 

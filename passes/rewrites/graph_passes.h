@@ -21,8 +21,12 @@ Graph find_band_masks(const Graph& graph);
 /// `kept` stay apart.
 Graph fold_scales(const Graph& graph, DType storage = DType::F32, const NodeNames& kept = {});
 
-/// Turns products of dequantised 8-bit operands into products of the bytes themselves.
-Graph find_integer_products(const Graph& graph);
+/// Turns products of dequantised 8-bit operands into products of the bytes themselves. Only
+/// `with_float8` does that go for float8 too.
+Graph find_byte_products(const Graph& graph, bool with_float8);
+
+/// Quantises as early as gives the same levels, and with as little arithmetic.
+Graph move_quantizers(const Graph& graph);
 
 /// Gives quantised weights the form that the kernels read: packed into words, a row for each of a
 /// product's columns, and gathered before they are dequantised.

@@ -11,14 +11,22 @@
 namespace ingot {
 namespace {
 
+/// A step from an 8-bit product's sums to real numbers, with a constant for each column or none.
+struct Conversion {
+  ScalarOp op;
+  DType dtype;
+  std::optional<ConstantRead> constant;
+};
+
 /// A product of activations and a weight matrix that could share its kernel.
 struct Member {
   NodeId product;
   int side;    ///< The operand that holds the weights.
   int axis;    ///< The one output axis along which the weights vary.
-  NodeId end;  ///< The Add of its bias, or else the product itself.
+  NodeId end;  ///< The Add of its bias, or else the last conversion or the product itself.
   std::optional<ConstantRead> bias;
   std::optional<QuantizedMatrix> quantized;
+  std::vector<Conversion> conversions;
 };
 
 /// Whether some coordinate slides along an output axis as the sum proceeds.
@@ -40,7 +48,8 @@ class Merger {
   explicit Merger(const Graph& graph)
       : graph_(graph), users_(graph.users()), is_output_(graph.output_flags()) {
     using Format = decltype(QuantizedMatrix().format());
-    std::map<std::tuple<NodeId, IndexMap, int, Shape, Shape, Format>, NodeId> first_alike;
+    using Types = std::vector<std::pair<ScalarOp, DType>>;
+    std::map<std::tuple<NodeId, IndexMap, int, Shape, Shape, Format, Types>, NodeId> first_alike;
     for (NodeId id = 0; id < graph.size(); ++id) {
       std::optional<Member> member = as_member(id);
       if (!member) continue;
@@ -48,11 +57,14 @@ class Merger {
       Shape rows = node.shape;
       rows[member->axis] = 0;
       const int activations = 1 - member->side;
+      Types types{{ScalarOp::Cast, graph[node.inputs[member->side]].dtype}};
+      for (const Conversion& step : member->conversions) types.emplace_back(step.op, step.dtype);
       const auto first =
           first_alike
-              .try_emplace({node.inputs[activations], node.maps[activations], member->axis, rows,
-                            node.reduced, member->quantized.value_or(QuantizedMatrix()).format()},
-                           id)
+              .try_emplace(
+                  {node.inputs[activations], node.maps[activations], member->axis, rows,
+                   node.reduced, member->quantized.value_or(QuantizedMatrix()).format(), types},
+                  id)
               .first;
       groups_[first->second].push_back(std::move(*member));
     }
@@ -70,21 +82,36 @@ class Merger {
     const Node& node = graph_[id];
     std::optional<QuantizedMatrix> quantized = quantized_matrix(graph_, node);
     const std::optional<int> side = quantized ? 1 : weight_side(graph_, node);
-    if (!side || has_window(node, node.maps[1 - *side]) ||
-        graph_[node.inputs[*side]].dtype != node.dtype)
-      return std::nullopt;
+    if (!side || has_window(node, node.maps[1 - *side])) return std::nullopt;
     const std::vector<int> axes = used_axes(node, node.maps[*side]);
     if (axes.size() != 1 || map_uses(node.maps[1 - *side], axes[0])) return std::nullopt;
 
     Member member{id, *side, axes[0], id, std::nullopt, std::move(quantized)};
-    if (users_[id].size() == 1 && !is_output_[id] && is_map(graph_[users_[id][0]], ScalarOp::Add)) {
-      member.end = users_[id][0];
-      member.bias = constant_read(graph_, other_operand(member.end, id));
-      if (!member.bias || !std::ranges::includes(axes, used_axes(node, member.bias->map)))
-        return std::nullopt;
+    const auto of_columns = [&](NodeId user) {
+      std::optional<ConstantRead> read = constant_read(graph_, other_operand(user, member.end));
+      return read && std::ranges::includes(axes, used_axes(node, read->map)) ? read : std::nullopt;
+    };
+    while (users_[member.end].size() == 1 && !is_output_[member.end] && !member.bias) {
+      const NodeId next = users_[member.end][0];
+      const Node& user = graph_[next];
+      if (is_map(user, ScalarOp::Add) && is_float(user.dtype)) {
+        member.bias = of_columns(next);
+        if (!member.bias) return std::nullopt;
+      } else if (is_byte_product(graph_, node) && converts(user) && user.inputs[0] == member.end) {
+        member.conversions.push_back({user.scalar, user.dtype, of_columns(next)});
+        if (user.inputs.size() > 1 && !member.conversions.back().constant) return std::nullopt;
+      } else {
+        break;
+      }
+      member.end = next;
     }
     if (is_output_[member.end] || has_epilogue(member.end, false)) return std::nullopt;
     return member;
+  }
+
+  static bool converts(const Node& node) {
+    using enum ScalarOp;
+    return is_map(node, Sub) || is_map(node, Mul) || (is_map(node, Cast) && is_float(node.dtype));
   }
 
   static std::vector<int> used_axes(const Node& product, const IndexMap& map) {
@@ -97,7 +124,7 @@ class Merger {
 
   NodeId other_operand(NodeId map, NodeId operand) const {
     const std::vector<NodeId>& inputs = graph_[map].inputs;
-    return inputs[inputs[0] == operand ? 1 : 0];
+    return inputs[0] == operand ? inputs.back() : inputs[0];
   }
 
   /// Whether `id` is a product, give or take Views and a bias.
@@ -129,9 +156,10 @@ class Merger {
     });
   }
 
-  /// The members' weights, one row for each column of the result; or with `biases`, those.
-  Tensor stack(const std::vector<Member>& members, Shape shape, bool biases) const {
-    Tensor stacked = Tensor::zeros(graph_[members[0].product].dtype, shape);
+  /// What `read_of` gives for each member, or zeros: one row for each column of the result.
+  template <class ReadOf>
+  Tensor stack(const std::vector<Member>& members, DType dtype, Shape shape, ReadOf read_of) const {
+    Tensor stacked = Tensor::zeros(dtype, shape);
     const size_t row_bytes = stacked.byte_size() / shape[0];
     std::byte* to = stacked.mutable_data();
     for (const Member& member : members) {
@@ -140,9 +168,7 @@ class Merger {
       Coords point(node.rank());
       point[member.axis] = Index::variable(0, shape[0]);
       for (const Index& index : variables(node.reduced, 1)) point.push_back(index);
-      const std::optional<ConstantRead> read =
-          biases ? member.bias
-                 : ConstantRead{graph_[node.inputs[member.side]].value, node.maps[member.side]};
+      const std::optional<ConstantRead> read = read_of(member);
       if (read) std::copy_n(read->sample(shape, point).data(), shape[0] * row_bytes, to);
       to += shape[0] * row_bytes;
     }
@@ -169,7 +195,12 @@ class Merger {
     Shape weight_shape = product.reduced;
     weight_shape.insert(weight_shape.begin(), width);
     Tensor& weights = stacked_weights_[{sources, weight_shape}];
-    if (!weights.bytes) weights = stack(members, weight_shape, false);
+    const auto weights_of = [&](const Member& member) {
+      const Node& node = graph_[member.product];
+      return ConstantRead{graph_[node.inputs[member.side]].value, node.maps[member.side]};
+    };
+    if (!weights.bytes)
+      weights = stack(members, weights_of(members[0]).source.dtype, weight_shape, weights_of);
 
     product.shape[axis] = width;
     product.inputs[side] = builder.constant(weights).id;
@@ -184,11 +215,18 @@ class Merger {
     const int axis = members[0].axis;
     const int64_t width = merged.dim(axis);
     const Index column = Index::variable(axis, width);
-    if (std::ranges::any_of(members,
-                            [](const Member& member) { return member.bias.has_value(); })) {
-      merged = merged + builder.view(builder.constant(stack(members, {width}, true)),
-                                     merged.shape(), {{column}, {}});
+    const auto for_columns = [&](auto read_of) {
+      return builder.view(builder.constant(stack(members, merged.dtype(), {width}, read_of)),
+                          merged.shape(), {{column}, {}});
+    };
+    for (size_t i = 0; i < members[0].conversions.size(); ++i) {
+      const Conversion& step = members[0].conversions[i];
+      const auto constant_of = [&](const Member& member) { return member.conversions[i].constant; };
+      merged = step.constant ? builder.map(step.op, {merged, for_columns(constant_of)})
+                             : builder.cast(merged, step.dtype);
     }
+    if (std::ranges::any_of(members, [](const Member& member) { return member.bias.has_value(); }))
+      merged = merged + for_columns([](const Member& member) { return member.bias; });
     int64_t start = 0;
     for (const Member& member : members) {
       const int64_t count = graph_[member.product].shape[axis];

@@ -13,6 +13,7 @@
 #include "ir/graph/text.h"
 #include "ir/interpreter/interpreter.h"
 #include "passes/analysis/patterns.h"
+#include "passes/quantization/quantized.h"
 
 namespace ingot {
 namespace {
@@ -26,13 +27,14 @@ constexpr int64_t kDeepestGeometry = 4;
 
 /// For each node, whether it needs all digits: it leads to an integer, a rounding, an angle or a
 /// choice among boxes.
-std::vector<bool> find_exact(const Graph& graph) {
+std::vector<bool> find_exact(const Graph& graph, const std::vector<bool>& quantizing) {
   using enum ScalarOp;
   std::vector<bool> exact(graph.nodes.size());
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (node.op == Op::Contract && element_count(node.reduced) > kDeepestGeometry)
       exact[id] = false;
+    if (quantizing[id] && !exact[id]) continue;  // 16 bits are plenty for a level.
     const ScalarOp op = node.scalar;
     const bool to_integer = op == Cast && !is_float(node.dtype) && node.dtype != DType::Bool;
     if (node.op == Op::Map && (to_integer || op == Bitcast || (op >= Floor && op <= Round) ||
@@ -116,7 +118,8 @@ class Classifier {
         graph_(graph),
         smallest_(half == DType::F16 ? 0x1p-14F : 0x1p-126F),
         kept_(std::move(kept)),
-        exact_(find_exact(graph)),
+        quantizing_(find_quantizing(graph)),
+        exact_(find_exact(graph, quantizing_)),
         statistic_(find_statistics(graph)),
         logit_(find_logits(graph, statistic_)),
         kinds_(graph.nodes.size()),
@@ -178,8 +181,9 @@ class Classifier {
       return Kind::Wide;
     if (node.op != Op::Contract && (any_input(node, Kind::Wide) || has_large_bias(id)))
       return Kind::Wide;
-    if (exact_[id]) return Kind::Untouched;
+    if (exact_[id] || quantizing_[id] || is_byte_product(graph_, node)) return Kind::Untouched;
     if (statistic_[id]) return Kind::Statistic;
+    if (scales_byte_product(graph_, id)) return Kind::Narrow;
     if (node.op == Op::Contract) {
       const auto vanishes = [&](NodeId input) {
         return ranges_[input].largest > 0 && ranges_[input].largest < smallest_;
@@ -236,7 +240,7 @@ class Classifier {
   const Graph& graph_;
   float smallest_;  ///< The smallest normal number of the 16-bit type.
   NodeNames kept_;
-  std::vector<bool> exact_, statistic_, logit_;
+  std::vector<bool> quantizing_, exact_, statistic_, logit_;
   std::vector<Kind> kinds_;
   std::vector<Range> ranges_;  ///< Of constants and their Views.
   std::vector<bool> huge_;     ///< Made from a constant that is finite only in float32: a mask.
@@ -251,7 +255,7 @@ class Lowering {
   /// widening cast, which is left dead wherever all readers are narrow.
   std::optional<Value> visit(Builder& builder, NodeId id, Node node) {
     if (!types_.narrows(id)) return std::nullopt;
-    if (types_.has_tiny_factors(id))
+    if (types_.has_tiny_factors(id) || scales_byte_product(graph_, id))
       return builder.cast(builder.cast(builder.add(std::move(node)), half_), DType::F32);
     if (node.op == Op::Contract || node.op == Op::Gather) require_weights_in_range(graph_[id]);
     for (size_t i = 0; i < node.inputs.size(); ++i) {

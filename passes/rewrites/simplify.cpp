@@ -24,7 +24,7 @@ int digits_of(DType dtype) {
 
 bool is_lossless(DType from, DType to) {
   if (from == to || from == DType::Bool) return true;
-  if (is_float(from)) return is_float(to) && size_of(to) > size_of(from);
+  if (has_fractions(from)) return is_float(to) && size_of(to) > size_of(from);
   return digits_of(to) >= digits_of(from) && (is_unsigned(from) || !is_unsigned(to));
 }
 
@@ -37,7 +37,7 @@ std::vector<bool> feeds_step_function(const Graph& graph) {
     if (node.op != Op::Map && node.op != Op::View && node.op != Op::Concat) continue;
     const ScalarOp op = node.scalar;
     const bool steps =
-        node.op == Op::Map && op != IsNan &&
+        node.op == Op::Map && op != IsNan && op != Quantize &&
         (!is_float(node.dtype) || (op >= Sign && op <= Round) || op == Mod || op == Rem);
     if (!steps && !flags[id]) continue;
     for (const NodeId input : node.inputs) flags[input] = true;

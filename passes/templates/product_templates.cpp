@@ -7,15 +7,6 @@
 namespace ingot {
 namespace {
 
-using Ranked = std::vector<std::pair<double, TemplateChoice>>;
-
-std::vector<TemplateChoice> by_cost(Ranked ranked) {
-  std::ranges::stable_sort(ranked, {}, &Ranked::value_type::first);
-  std::vector<TemplateChoice> choices;
-  for (auto& entry : ranked) choices.push_back(std::move(entry.second));
-  return choices;
-}
-
 /// Rounds of tiles, times a tile's arithmetic and loads.
 double tiling_cost(const Target& target, const ProductKernel& kernel, int tile_m, int tile_n,
                    int load_weight) {
@@ -164,6 +155,12 @@ bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
   return kernel.m <= 4 && kernel.m * row_bytes <= kMostStagedBytes;
 }
 
+bool suits_unpacking(const Target& target, const ProductKernel& kernel) {
+  const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
+  return target.is_gpu() && packed != nullptr && is_half(kernel.element) && kernel.batch == 1 &&
+         packed->block % 8 == 0 && packed->block * packed->bits % 32 == 0;
+}
+
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
                              const EpilogueLoad& epilogue, int least_lanes) {
   const Target& target = options.target;
@@ -172,19 +169,21 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
       std::format("product {} batch={} m={} n={}x{} k={} a={} reads={} work={}",
                   name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
                   layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
+  const bool has_wgmma = target.has_wgmma() && !options.portable_kernels;
+  const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
+  const bool unpacks = packed != nullptr && (kernel.a.computed || suits_unpacking(target, kernel));
+  if (unpacks) problem += std::format(" bits={}/{}", packed->bits, packed->block);
   if (kernel.a.computed) {
-    const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
-    const TemplateChoice choice =
-        packed != nullptr
-            ? pick(options, problem + std::format(" bits={}/{}", packed->bits, packed->block),
-                   packed_candidates(target, kernel, *packed))
-            : pick(options, problem, matrix_vector_candidates(target, kernel));
+    const TemplateChoice choice = pick(options, problem,
+                                       unpacks ? packed_candidates(target, kernel, *packed)
+                                               : matrix_vector_candidates(target, kernel));
     return {choice, 1, false, choice.field("threads")};
   }
+  if (unpacks) return {pick(options, problem, unpacking_candidates(target, kernel, has_wgmma)), 8};
 
   std::vector<TemplateChoice> candidates;
   const bool exact = kernel.element == DType::F32 && options.precision != Precision::Tf32;
-  if (target.has_wgmma() && !options.portable_kernels && is_float(kernel.element)) {
+  if (has_wgmma) {
     candidates = wgmma_candidates(target, kernel, epilogue, exact);
   } else if (!exact) {
     candidates = mma_candidates(target, kernel, false);

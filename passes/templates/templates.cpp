@@ -60,8 +60,8 @@ void add_mma_attention(const Target& target, const AttentionKernel& kernel,
                        std::vector<TemplateChoice>& all) {
   const int64_t row_bytes = (kernel.depth + kernel.value_depth + 32) * 2;
   const int64_t strips = kernel.batch * ceil_div(kernel.queries, 16);
-  std::vector<std::array<int, 3>> shapes{
-      {4, 64, 1}, {2, 64, 2}, {4, 64, 2}, {4, 32, 1}, {2, 32, 1}};
+  std::vector<std::array<int, 3>> shapes{{4, 64, 1}, {2, 64, 2}, {4, 64, 2},
+                                         {4, 32, 1}, {2, 32, 1}, {4, 16, 1}};
   if (strips <= 3 * int64_t{target.multiprocessors})
     shapes.insert(shapes.begin(), {{2, 64, 4}, {2, 32, 4}, {1, 64, 4}});
   if (strips <= target.multiprocessors)
@@ -83,7 +83,7 @@ void add_wgmma_attention(const Target& target, const AttentionKernel& kernel,
                 width = ceil_div(kernel.value_depth, 64) * 64;
   const bool banded = kernel.band_high < kernel.keys || kernel.band_low > -kernel.queries;
   const int whole = static_cast<int>(std::min<int64_t>(ceil_div(kernel.keys, 16) * 16, 256));
-  std::vector<std::pair<double, TemplateChoice>> ranked;
+  Ranked ranked;
   for (const int consumers : {2, 3, 1}) {
     for (const int tile_keys : {128, 96, 64, whole % 32 == 0 && whole <= 128 ? 32 : whole}) {
       const int64_t tiles = ceil_div(kernel.keys, tile_keys);
@@ -109,11 +109,20 @@ void add_wgmma_attention(const Target& target, const AttentionKernel& kernel,
                          {{"consumers", consumers}, {"tile_keys", tile_keys}, {"stages", 2}}});
     }
   }
-  std::ranges::stable_sort(ranked, {}, &std::pair<double, TemplateChoice>::first);
-  for (const auto& entry : ranked) all.push_back(entry.second);
+  for (TemplateChoice& choice : by_cost(std::move(ranked))) all.push_back(std::move(choice));
 }
 
 }  // namespace
+
+std::vector<TemplateChoice> by_cost(Ranked ranked) {
+  std::ranges::stable_sort(ranked, {}, &Ranked::value_type::first);
+  std::vector<TemplateChoice> choices;
+  for (auto& [cost, choice] : ranked) {
+    const auto same = [&](const TemplateChoice& other) { return other.fields == choice.fields; };
+    if (std::ranges::none_of(choices, same)) choices.push_back(std::move(choice));
+  }
+  return choices;
+}
 
 TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
                     const std::vector<TemplateChoice>& candidates) {

@@ -19,6 +19,7 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
 struct EpilogueLoad {
   int operations = 0;
   int tensors_read = 0;
+  int bytes = 0;  ///< That it reads from those tensors, and writes.
 };
 
 struct ProductChoice {
@@ -29,6 +30,8 @@ struct ProductChoice {
 };
 
 bool suits_matrix_vector(const Target& target, const ProductKernel& kernel);
+/// Whether a tiled kernel can unpack B for itself.
+bool suits_unpacking(const Target& target, const ProductKernel& kernel);
 /// `kernel` has its sizes and its A operand. See ColumnOrder for `least_lanes`.
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
                              const EpilogueLoad& epilogue, int least_lanes);
@@ -37,6 +40,14 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
 /// they keep float32's accuracy.
 std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
                                              const EpilogueLoad& epilogue, bool split_tf32);
+
+/// Likewise for a product of many rows with packed weights.
+std::vector<TemplateChoice> unpacking_candidates(const Target& target, const ProductKernel& kernel,
+                                                 bool wgmma);
+
+using Ranked = std::vector<std::pair<double, TemplateChoice>>;
+/// By rising cost, each once.
+std::vector<TemplateChoice> by_cost(Ranked ranked);
 
 /// The first candidate, unless a tuner knows better.
 TemplateChoice pick(const PipelineOptions& options, const std::string& problem,

@@ -72,16 +72,12 @@ class CostModel {
     }
     for (const int n : {32, 64, 128})
       add({n < 128 ? 128 : 64, n, 2, 1, n == 128, 1, 2}, target_.shared_memory / 2 - 1024);
-    std::ranges::stable_sort(ranked_, {}, &std::pair<double, TemplateChoice>::first);
-    std::vector<TemplateChoice> best;
-    for (auto& [cost, choice] : ranked_) {
-      const auto same = [&](const TemplateChoice& other) { return other.fields == choice.fields; };
-      if (std::ranges::none_of(best, same)) best.push_back(std::move(choice));
-    }
-    return best;
+    return by_cost(std::move(ranked_));
   }
 
  private:
+  bool promotes() const { return is_float8(kernel_.element) && steps_ > 1; }
+
   int64_t tiles(const Tiling& t) const {
     return kernel_.batch * ceil_div(kernel_.m, int64_t{t.m} * t.cluster) * t.cluster *
            ceil_div(kernel_.n * kernel_.parts, t.n);
@@ -92,6 +88,10 @@ class CostModel {
     // Split floats need twice the sums, and two more stages for their low parts.
     if (split_tf32_ && (t.ping_pong || t.m != 64 * t.consumers ||
                         t.n > (t.consumers > 2 ? 64 : 128) || t.cluster > 1 || t.resident > 1))
+      return;
+    // Float8 needs the sums of one more slab, and another warpgroup at work while it adds them.
+    if (promotes() && (t.ping_pong || t.resident > 1 ||
+                       (t.m / t.consumers + 64) * t.n / 128 > (t.consumers > 2 ? 96 : 192)))
       return;
     const int extra = (t.split > 1 ? (t.m + 16 * t.split) * t.n * 4 : 0) +
                       (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0);
@@ -131,6 +131,7 @@ class CostModel {
       const double shared_traffic = t.m / 64.0 * 12 * (16 + t.n / 4.0) + 3.0 * (t.m + t.n);
       multiply = std::max(3 * multiply, shared_traffic) + 120 + t.n / 2.0;
     }
+    if (promotes()) multiply *= t.consumers > 1 ? 1.1 : 1.8;
     const double load =
         (t.m * (gathered_ ? 1.6 : 1.0) + 1.0 * t.n / t.cluster) * kRowBytes / bytes_per_cycle;
     // Blocks that leave room can land two to a multiprocessor while the kernel before holds the
@@ -144,8 +145,7 @@ class CostModel {
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
     const double arithmetic =
         elements * (2 + 1.0 * epilogue_.operations / kernel_.parts) / (warpgroups > 1 ? 100 : 70);
-    const double traffic = elements * static_cast<double>(size_of(kernel_.element)) *
-                           (1 + epilogue_.tensors_read) / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
+    const double traffic = elements * epilogue_.bytes / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
     const double stalls =
         55.0 * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
@@ -170,7 +170,7 @@ class CostModel {
   bool split_tf32_;
   int64_t steps_;
   bool gathered_;
-  std::vector<std::pair<double, TemplateChoice>> ranked_;
+  Ranked ranked_;
 };
 
 }  // namespace

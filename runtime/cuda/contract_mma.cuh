@@ -45,7 +45,8 @@ struct MmaProduct {
   int warp_row = thread_index() / 32 / WarpsN * WarpM;
   int warp_column = thread_index() / 32 % WarpsN * WarpN;
   Total sums[Down][Across][4] = {};
-  float corrections[Down][Across][4] = {};  ///< If Split: the products with a low part.
+  /// If Split, the products with a low part. For float8, the sums of the slices so far.
+  float spare[Down][Across][4] = {};
 
   INGOT_DEVICE void run() {
     release_next();
@@ -61,6 +62,7 @@ struct MmaProduct {
         load(fragments[(step + 1) % 2], (step + 1) % 4);
         if (2 * step * Ring::PacketSize < F::K) multiply(fragments[step % 2]);
       }
+      if constexpr (is_float8_v<Element>) promote();
     }
     finish();
   }
@@ -88,11 +90,7 @@ struct MmaProduct {
   static INGOT_DEVICE void add_product(Total (&to)[4], const Fragments& left, int i,
                                        const Fragments& right, int j) {
     const uint32_t b0 = right.b[j / 2][j % 2 * 2], b1 = right.b[j / 2][j % 2 * 2 + 1];
-    if constexpr (std::is_integral_v<Element>) {
-      mma_bytes<Element, ElementOfB<F>>(to, left.a[i], b0, b1);
-    } else {
-      mma<Element>(to, left.a[i], b0, b1);
-    }
+    mma<Element, ElementOfB<F>>(to, left.a[i], b0, b1);
   }
 
   INGOT_DEVICE void multiply(const Fragments& exact) {
@@ -121,11 +119,21 @@ struct MmaProduct {
     for (int t = 0; t < Down * Across; ++t) {
       const int i = t / Across, j = t % Across;
       float product[4] = {};
-      add_product(corrections[i][j], low, i, high, j);
+      add_product(spare[i][j], low, i, high, j);
       add_product(product, high, i, high, j);
-      add_product(corrections[i][j], high, i, low, j);
+      add_product(spare[i][j], high, i, low, j);
       INGOT_UNROLL
       for (int e = 0; e < 4; ++e) sums[i][j][e] += product[e];
+    }
+  }
+
+  /// Tensor cores keep only 14 bits of a float8 sum, so each slice starts from zero.
+  INGOT_DEVICE void promote() {
+    INGOT_UNROLL
+    for (int t = 0; t < Down * Across * 4; ++t) {
+      Total& sum = sums[t / 4 / Across][t / 4 % Across][t % 4];
+      spare[t / 4 / Across][t / 4 % Across][t % 4] += sum;
+      sum = 0;
     }
   }
 
@@ -136,9 +144,10 @@ struct MmaProduct {
       INGOT_UNROLL
       for (int e = 0; e < WarpN / 2; ++e) {
         strip[e] = sums[i][e / 4][e % 4];
+        if constexpr (is_float8_v<Element>) strip[e] = spare[i][e / 4][e % 4];
         if constexpr (Split) {
           // An infinite operand spoils the correction, and the main product is then the answer.
-          const float correction = corrections[i][e / 4][e % 4];
+          const float correction = spare[i][e / 4][e % 4];
           if (fabsf(correction) < __builtin_huge_valf()) strip[e] += correction;
         }
       }

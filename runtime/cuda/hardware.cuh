@@ -85,47 +85,35 @@ INGOT_DEVICE void load_matrices(uint32_t (&to)[4], const void* row) {
   }
 }
 
-#define INGOT_MMA(shape_and_types)                                           \
-  asm("mma.sync.aligned." shape_and_types                                    \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-/// mma.sync: m16n8k16 for Half and BFloat16, and m16n8k8 in tf32 for float.
+/// How the tensor cores' instructions spell an element type.
 template <class Element>
-INGOT_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (std::is_same_v<Element, Half>) {
-    INGOT_MMA("m16n8k16.row.col.f32.f16.f16");
-  } else if constexpr (std::is_same_v<Element, BFloat16>) {
-    INGOT_MMA("m16n8k16.row.col.f32.bf16.bf16");
-  } else {
-    INGOT_MMA("m16n8k8.row.col.f32.tf32.tf32");
-  }
-}
+struct TensorType;
+// clang-format off
+template <> struct TensorType<float> { static constexpr char Name[] = "tf32"; };
+template <> struct TensorType<Half> { static constexpr char Name[] = "f16"; };
+template <> struct TensorType<BFloat16> { static constexpr char Name[] = "bf16"; };
+template <> struct TensorType<int8_t> { static constexpr char Name[] = "s8"; };
+template <> struct TensorType<uint8_t> { static constexpr char Name[] = "u8"; };
+template <> struct TensorType<Float8E4M3> { static constexpr char Name[] = "e4m3"; };
+template <> struct TensorType<Float8E5M2> { static constexpr char Name[] = "e5m2"; };
+// clang-format on
 
+/// mma.sync on 32 bytes of k, for 16 rows and 8 columns. Floats count as tf32. Float8 needs sm_89.
+template <class A, class B = A>
+INGOT_DEVICE void mma(Sum<A> (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define INGOT_MMA(sum, held)                                                                    \
+  asm("mma.sync.aligned.m16n8k%10.row.col." sum ".%11.%12." sum                                 \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                        \
+      : held(sums[0]), held(sums[1]), held(sums[2]), held(sums[3])                              \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "n"(32 / int(sizeof(A))), \
+        "C"(TensorType<A>::Name), "C"(TensorType<B>::Name))
+  if constexpr (std::is_integral_v<A>) {
+    INGOT_MMA("s32", "+r");
+  } else {
+    INGOT_MMA("f32", "+f");
+  }
 #undef INGOT_MMA
-
-#define INGOT_MMA_BYTES(types)                                               \
-  asm("mma.sync.aligned.m16n8k32.row.col.s32." types                         \
-      ".s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])           \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-/// mma.sync: m16n8k32 for int8_t and uint8_t.
-template <class A, class B>
-INGOT_DEVICE void mma_bytes(int32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (std::is_signed_v<A> && std::is_signed_v<B>) {
-    INGOT_MMA_BYTES("s8.s8");
-  } else if constexpr (std::is_signed_v<A>) {
-    INGOT_MMA_BYTES("s8.u8");
-  } else if constexpr (std::is_signed_v<B>) {
-    INGOT_MMA_BYTES("u8.s8");
-  } else {
-    INGOT_MMA_BYTES("u8.u8");
-  }
 }
-
-#undef INGOT_MMA_BYTES
 
 /// As copy_async, but cheaper: `from` is always valid, and gives zeros unless `present`.
 INGOT_DEVICE void copy_async_if(void* to, const void* from, bool present) {

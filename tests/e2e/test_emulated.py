@@ -9,7 +9,7 @@ GROUPS = ("attention_masks", "attention_decode", "product_vectors", "convs_speci
 PROGRAMS = [
     *(
         Program(group, "fp16", "portable")
-        for group in (*GROUPS, "reductions", "mixed", "packed_weights")
+        for group in (*GROUPS, "reductions", "mixed", "packed_weights", "float8_products")
     ),
     *(
         Program(group, "fp32", "portable")

@@ -114,9 +114,11 @@ def test_weights_stay_packed(compiler, tmp_path, target, group, name):
         ("packed_weights", "fp16", "bits4_gate_up", "contract_packed", 1),
         ("packed_weights", "fp16", "bits4_qkv", "contract_packed", 1),
         ("packed_weights", "fp16", "int4_blocks", "contract_packed", 1),
-        ("packed_weights", "fp16", "bits4_gate_up_prompt", "contract_wgmma", 1),
-        ("byte_products", "fp32", "qdq_block", "contract_mma", 2),
-        ("byte_products", "fp32", "u8_first_layer", "contract_mma", 1),
+        ("packed_weights", "fp16", "bits4_gate_up_prompt", "contract_unpacking_wgmma", 1),
+        ("byte_products", "fp32", "qdq_block", "contract_wgmma", 2),
+        ("byte_products", "fp32", "qdq_qkv", "contract_wgmma", 1),
+        ("float8_products", "fp16", "e4m3_half_stages", "contract_wgmma", 1),
+        ("byte_products", "fp32", "u8_first_layer", "contract_wgmma", 1),
     ],
 )
 def test_products_reach_their_kernels(compiler, tmp_path, group, element, name, template, kernels):

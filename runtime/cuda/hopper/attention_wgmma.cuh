@@ -152,7 +152,7 @@ class AttentionConsumer {
     begin_wgmma();
     INGOT_UNROLL
     for (int slice = 0; slice < Plan::TileKeys / 16; ++slice) {
-      Wgmma<Plan::ValueWidth>::template multiply_transposed<Element>(results, weights + 4 * slice,
+      Wgmma<Plan::ValueWidth>::template multiply_held<Element, true>(results, weights + 4 * slice,
                                                                      v + slice * 16 * RowBytes);
     }
     commit_wgmma();

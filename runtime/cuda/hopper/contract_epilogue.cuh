@@ -17,6 +17,7 @@ template <class Plan>
 class DirectEpilogue {
  public:
   using F = typename Plan::Functor;
+  using Total = typename Plan::Total;
 
   INGOT_DEVICE DirectEpilogue(const F& functor, typename Plan::Tile tile, int warp)
       : functor_(functor), tile_(tile), warp_(warp) {
@@ -24,7 +25,7 @@ class DirectEpilogue {
   }
 
   template <int Piece = 0>
-  INGOT_DEVICE void finish(const float (&sums)[Plan::Slabs][Plan::TileN / 2]) {
+  INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2]) {
     constexpr int Slab = Piece / Strip::Blocks, Block = Piece % Strip::Blocks;
     strip(Slab).finish(Block, sums[Slab] + Block * PieceRegisters, fetched_[Piece]);
     if constexpr (Piece + 1 < Pieces) {
@@ -77,6 +78,7 @@ template <class Plan>
 class SplitEpilogue {
  public:
   using F = typename Plan::Functor;
+  using Total = typename Plan::Total;
 
   static INGOT_DEVICE int inbox_bytes() {
     return divide_up(Plan::Pieces - Plan::rank(), Plan::SplitK) * Plan::SplitK * Plan::PieceBytes;
@@ -91,7 +93,7 @@ class SplitEpilogue {
     }
   }
 
-  INGOT_DEVICE void finish(const float (&sums)[Plan::Slabs][Plan::TileN / 2]) {
+  INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2]) {
     INGOT_UNROLL
     for (int slab = 0; slab < Plan::Slabs; ++slab) {
       INGOT_UNROLL
@@ -105,7 +107,7 @@ class SplitEpilogue {
     for (int round = 0; round < Rounds; ++round) {
       const int piece = own_piece(round);
       if (piece < Plan::Pieces) {
-        float total[4 * Vectors];
+        Total total[4 * Vectors];
         add_parts(round * Warps + warp_, total);
         strip(piece).finish(piece % Strip::Blocks, total, fetched_[round]);
       }
@@ -131,32 +133,32 @@ class SplitEpilogue {
            lane_in_warp() * sizeof(float4);
   }
 
-  static INGOT_DEVICE void send(unsigned piece, const float* sums) {
+  static INGOT_DEVICE void send(unsigned piece, const Total* sums) {
     const int owner = piece % Plan::SplitK;
     const uint32_t to =
         address_in_block(Plan::memory() + inbox_offset(piece / Plan::SplitK, Plan::rank()), owner);
     const uint32_t done = address_in_block(Plan::inbox_full().address, owner);
     INGOT_UNROLL
     for (int i = 0; i < Vectors; ++i) {
+      const auto word = [&](int j) { return bit_cast<uint32_t>(sums[4 * i + j]); };
       asm volatile(
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
           "[%0], {%2, %3, %4, %5}, [%1];" ::"r"(to + i * VectorBytes),
-          "r"(done), "f"(sums[4 * i]), "f"(sums[4 * i + 1]), "f"(sums[4 * i + 2]),
-          "f"(sums[4 * i + 3])
+          "r"(done), "r"(word(0)), "r"(word(1)), "r"(word(2)), "r"(word(3))
           : "memory");
     }
   }
 
-  static INGOT_DEVICE void add_parts(int slot, float (&total)[4 * Vectors]) {
+  static INGOT_DEVICE void add_parts(int slot, Total (&total)[4 * Vectors]) {
     INGOT_UNROLL
     for (int sender = 0; sender < Plan::SplitK; ++sender) {
       INGOT_UNROLL
       for (int i = 0; i < Vectors; ++i) {
         const char* from = shared_memory() + inbox_offset(slot, sender) + i * VectorBytes;
-        const auto part = load_packet<4>(reinterpret_cast<const float*>(from));
+        const auto part = load_packet<4>(reinterpret_cast<const Total*>(from));
         INGOT_UNROLL
         for (int j = 0; j < 4; ++j)
-          total[4 * i + j] = sender == 0 ? part[j] : total[4 * i + j] + part[j];
+          total[4 * i + j] = sender == 0 ? part[j] : op_add(total[4 * i + j], part[j]);
       }
     }
   }

@@ -21,10 +21,20 @@ struct WgmmaConfig {
 
 namespace hopper {
 
+template <class Element, class Layout>
+constexpr int panel_bytes(const Layout& layout) {
+  if constexpr (std::is_same_v<Layout, ImageOperand>) {
+    return layout.channels * sizeof(Element) % RowBytes == 0 ? RowBytes : RowBytes / 2;
+  } else {
+    return RowBytes;
+  }
+}
+
 template <class F, WgmmaConfig Config>
 struct ContractPlan {
   using Functor = F;
   using Element = typename F::Element;
+  using Total = Sum<Element>;
   using LayoutA = std::remove_cv_t<decltype(F::LayoutA)>;
   using Epilogue = FragmentEpilogue<F, Config.tile_n>;
 
@@ -42,6 +52,13 @@ struct ContractPlan {
 
   static constexpr int StepK = RowBytes / sizeof(Element);
   static constexpr int Steps = divide_up(F::K, StepK);
+
+  /// Tensor cores keep only 14 bits of a float8 sum, so each step starts from zero.
+  static constexpr bool Promotes = is_float8_v<Element> && Steps > 1;
+
+  /// A stage's rows of A lie in panels, each of which holds channels of one pixel.
+  static constexpr int PanelBytes = panel_bytes<Element>(F::LayoutA);
+  static constexpr int Panels = RowBytes / PanelBytes;
 
   /// A job is what one cluster computes at a time.
   static constexpr int TilesM = divide_up(F::M, TileM);
@@ -70,7 +87,7 @@ struct ContractPlan {
   static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
   static constexpr int SharedBytes = SignalOffset + 2 * Barrier::Bytes;
 
-  static constexpr int SumRegisters = Slabs * TileN / (SplitTf32 ? 1 : 2);
+  static constexpr int SumRegisters = (Slabs + (SplitTf32 || Promotes ? 1 : 0)) * TileN / 2;
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
   static constexpr int WorkRegisters = 48;
   using Block = Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters,
@@ -84,6 +101,7 @@ struct ContractPlan {
   static_assert(ClusterM == 1 || ClusterM == 2);
   static_assert(!PingPong || Config.consumers == 2);
   static_assert(!SplitTf32 || (std::is_same_v<Element, float> && !PingPong && Slabs == 1));
+  static_assert(!SplitTf32 || Panels == 1);
 
   struct Tile {
     int batch, row, column;

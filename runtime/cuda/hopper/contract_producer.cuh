@@ -98,15 +98,22 @@ struct ContractProducer {
 
   INGOT_DEVICE void walk_windows(Position ring, unsigned row, unsigned step) const {
     constexpr ImageOperand Image = F::LayoutA;
-    constexpr int StepsPerPixel = Image.channels / Plan::StepK;
-    static_assert(StepsPerPixel * Plan::StepK == Image.channels && F::Batch == 1);
+    constexpr int PanelK = Plan::StepK / Plan::Panels, PanelsPerPixel = Image.channels / PanelK;
+    static_assert(PanelsPerPixel * PanelK == Image.channels && F::Batch == 1);
     const int x = row % Image.output_width, y = row / Image.output_width % Image.output_height;
-    const unsigned tap = step / StepsPerPixel;
-    load_windows(buffer(ring), map_a, ring.full(), step % StepsPerPixel * Plan::StepK,
-                 x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top,
-                 row / (Image.output_width * Image.output_height),
-                 tap % Image.window_width * Image.dilation_x,
-                 tap / Image.window_width * Image.dilation_y);
+    INGOT_UNROLL
+    for (int i = 0; i < Plan::Panels; ++i) {
+      const unsigned panel = step * Plan::Panels + i;
+      // A panel beyond k asks for channels that the image lacks, and so gets zeros.
+      const bool inside = i == 0 || F::K % Plan::StepK == 0 || panel < F::K / PanelK;
+      const unsigned tap = inside ? panel / PanelsPerPixel : 0;
+      load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, map_a, ring.full(),
+                   inside ? panel % PanelsPerPixel * PanelK : Image.channels,
+                   x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top,
+                   row / (Image.output_width * Image.output_height),
+                   tap % Image.window_width * Image.dilation_x,
+                   tap / Image.window_width * Image.dilation_y);
+    }
   }
 
   /// Eight threads copy a row. The copies pass through L1, because windows overlap.

@@ -35,6 +35,8 @@ class ContractConsumer {
       if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ group_ ^ 1) & 1);
       if constexpr (Plan::SplitTf32) {
         multiply_split(sums[0]);
+      } else if constexpr (Plan::Promotes) {
+        multiply_promoted(sums);
       } else {
         multiply(sums);
       }
@@ -46,8 +48,9 @@ class ContractConsumer {
   }
 
  private:
-  using Sums = float[Plan::Slabs][Plan::TileN / 2];
-  static constexpr int SlabBytes = 64 * RowBytes;
+  using Slab = typename Plan::Total[Plan::TileN / 2];
+  using Sums = Slab[Plan::Slabs];
+  static constexpr int SlabBytes = 64 * Plan::PanelBytes;
   static constexpr int Slices =
       least(RowBytes / SliceBytes, divide_up(F::K, SliceBytes / sizeof(typename F::Element)));
 
@@ -74,7 +77,7 @@ class ContractConsumer {
 
   /// Splits each step's operands while the step before it is multiplied. Tensor cores truncate
   /// their sums, so each step starts from zero and an ordinary addition takes it from there.
-  INGOT_DEVICE void multiply_split(float (&sums)[Plan::TileN / 2]) {
+  INGOT_DEVICE void multiply_split(Slab& sums) {
     using Split = SplitOperands<Plan, Slices>;
     const int steps = Plan::step_count();
     ring_.await_full();
@@ -99,20 +102,53 @@ class ContractConsumer {
     }
   }
 
+  /// While one warpgroup adds a slab's part to its sums, the tensor cores work for the other.
+  INGOT_DEVICE void multiply_promoted(Sums& sums) {
+    const int steps = Plan::step_count();
+    INGOT_NO_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      ring_.await_full();
+      if constexpr (Plan::GathersA) fence_async_proxy();
+      INGOT_UNROLL
+      for (int slab = 0; slab < Plan::Slabs; ++slab) {
+        Slab part;
+        begin_wgmma();
+        issue<false>(part, slab, 0);
+        INGOT_UNROLL
+        for (int slice = 1; slice < Slices; ++slice) issue<true>(part, slab, slice);
+        commit_wgmma();
+        await_wgmma<0>();
+        pin(part);
+        if (slab + 1 == Plan::Slabs) release(ring_.empty());
+        INGOT_UNROLL
+        for (int i = 0; i < Plan::TileN / 2; ++i) sums[slab][i] += part[i];
+        pin(sums[slab]);
+      }
+      ring_.advance();
+    }
+    if (Plan::PingPong && lane_in_warp() == 0) Plan::turn(group_ ^ 1).arrive();
+  }
+
   INGOT_DEVICE void issue_step(Sums& sums) const {
-    const Descriptor stage = Descriptor::at(Plan::memory()) + ring_.stage * Plan::StageBytes;
-    const Descriptor a = stage + (Plan::Sharers > 1 ? group_ * Plan::Slabs * SlabBytes : 0);
-    const Descriptor b = stage + Plan::BytesA;
     begin_wgmma();
     INGOT_UNROLL
     for (int slice = 0; slice < Slices; ++slice) {
       INGOT_UNROLL
-      for (int slab = 0; slab < Plan::Slabs; ++slab) {
-        Wgmma<Plan::TileN>::template multiply<typename F::Element>(
-            sums[slab], a + (slab * SlabBytes + slice * SliceBytes), b + slice * SliceBytes);
-      }
+      for (int slab = 0; slab < Plan::Slabs; ++slab) issue<true>(sums[slab], slab, slice);
     }
     commit_wgmma();
+  }
+
+  template <bool Add>
+  INGOT_DEVICE void issue(Slab& sums, int slab, int slice) const {
+    const Descriptor stage = Descriptor::at(Plan::memory()) + ring_.stage * Plan::StageBytes;
+    const auto a = SwizzledRows<Plan::PanelBytes>{stage.low} +
+                   (Plan::Sharers > 1 ? group_ * Plan::Slabs * SlabBytes : 0);
+    const int panel = slice * SliceBytes / Plan::PanelBytes;
+    const int offset = panel * Plan::TileM * Plan::PanelBytes + slab * SlabBytes +
+                       slice * SliceBytes % Plan::PanelBytes;
+    Wgmma<Plan::TileN>::template multiply<typename F::Element, Add, ElementOfB<F>>(
+        sums, a + offset, stage + Plan::BytesA + slice * SliceBytes);
   }
 
   /// With multicast, both blocks' producers write to the stage, so both hear that it is free.
@@ -181,9 +217,8 @@ template <class Plan>
 inline constexpr CUtensorMapDataType OperandType =
     Plan::SplitTf32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : MapType<typename Plan::Element>;
 
-template <class Plan>
-CUtensorMap matrix_map(const typename Plan::Element* base, MatrixOperand layout, int rows,
-                       int box_rows) {
+template <class Plan, class Element>
+CUtensorMap matrix_map(const Element* base, MatrixOperand layout, int rows, int box_rows) {
   using F = typename Plan::Functor;
   return tiled_map(base, F::K, {{rows, layout.row_stride}, {F::Batch, layout.batch_stride}},
                    box_rows, OperandType<Plan>);
@@ -197,7 +232,8 @@ void launch_contract_wgmma(const F& functor, const Context& context) {
   CUtensorMap map_a{};
   if constexpr (Plan::WindowsA) {
     static_assert(hopper::windows_fit(F::LayoutA), "beyond the copy engine's limits: gather A");
-    map_a = hopper::image_map(functor.base_a(), F::LayoutA, Plan::TileM, hopper::OperandType<Plan>);
+    map_a = hopper::image_map(functor.base_a(), F::LayoutA, Plan::TileM, Plan::PanelBytes,
+                              hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {
     map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, F::M, Plan::TileM);
   }

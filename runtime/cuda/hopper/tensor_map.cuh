@@ -1,5 +1,6 @@
 // The copy engine (TMA): descriptors made on the host, and the loads that use them. Every load
-// writes rows of 128 bytes with the 128-byte swizzle, and zeros for what lies outside the tensor.
+// writes swizzled rows of 128 bytes, or 64 for some windows, and zeros for what lies outside the
+// tensor.
 #pragma once
 
 #include <cuda.h>
@@ -14,13 +15,14 @@ inline constexpr int RowBytes = 128;
 
 template <class Element>
 inline constexpr CUtensorMapDataType MapType =
-    std::is_same_v<Element, Half>       ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
+    sizeof(Element) == 1                ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+    : std::is_same_v<Element, Half>     ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
     : std::is_same_v<Element, BFloat16> ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
                                         : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
 
 /// Calls one of the driver's encoders, found at run time so that programs need not link libcuda.
 template <class Encoder, class... Arguments>
-CUtensorMap encode_map(const char* name, Arguments... arguments) {
+CUtensorMap encode_map(const char* name, int row_bytes, Arguments... arguments) {
   void* encoder = nullptr;
   const cudaError_t status =
       cudaGetDriverEntryPointByVersion(name, &encoder, 12000, cudaEnableDefault);
@@ -29,7 +31,8 @@ CUtensorMap encode_map(const char* name, Arguments... arguments) {
   }
   CUtensorMap map;
   const CUresult result = reinterpret_cast<Encoder*>(encoder)(
-      &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE,
+      row_bytes == RowBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw LaunchFailure{name, "it refused an operand's layout; try --portable-kernels", result};
@@ -56,9 +59,9 @@ CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&axes)
     box[i + 1] = i == 0 ? box_rows : 1;
     steps[i + 1] = 1;
   }
-  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", type, Outer + 1,
-                                                      const_cast<Element*>(base), extents, strides,
-                                                      box, steps);
+  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", RowBytes, type,
+                                                      Outer + 1, const_cast<Element*>(base),
+                                                      extents, strides, box, steps);
 }
 
 /// How far the last window starts beyond the image's last pixel, along one axis.
@@ -83,7 +86,7 @@ constexpr bool windows_fit(const ImageOperand& image) {
 /// For one pixel from each of `box_rows` consecutive windows. The corners bound the windows'
 /// starts.
 template <class Element>
-CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_rows,
+CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_rows, int row_bytes,
                       CUtensorMapDataType type) {
   const cuuint64_t pixel = image.pixel_stride * sizeof(Element);
   const cuuint64_t extents[]{cuuint64_t(image.channels), cuuint64_t(image.width),
@@ -95,8 +98,8 @@ CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_ro
       last_window_offset(image.height, image.output_height, image.stride_y, image.pad_top)};
   const cuuint32_t steps[]{1, cuuint32_t(image.stride_x), cuuint32_t(image.stride_y), 1};
   return encode_map<decltype(cuTensorMapEncodeIm2col)>(
-      "cuTensorMapEncodeIm2col", type, 4, const_cast<Element*>(base), extents, strides, lower,
-      upper, RowBytes / sizeof(Element), box_rows, steps);
+      "cuTensorMapEncodeIm2col", row_bytes, type, 4, const_cast<Element*>(base), extents, strides,
+      lower, upper, row_bytes / sizeof(Element), box_rows, steps);
 }
 
 INGOT_DEVICE void prefetch_map(const CUtensorMap& map) {

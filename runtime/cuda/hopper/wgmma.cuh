@@ -6,17 +6,21 @@
 
 namespace ingot::rt::hopper {
 
-/// Describes an operand of 128-byte swizzled rows, which come in groups of 8 every 1024 bytes.
+/// Describes an operand of swizzled rows, of 128 or 64 bytes, which come in groups of 8.
 /// A transposed operand is wider than one row: its panels of 64 columns are `panel_bytes` apart.
-struct Descriptor {
+template <int Bytes>
+struct SwizzledRows {
   uint32_t low;
 
-  static INGOT_DEVICE Descriptor at(uint32_t address, uint32_t panel_bytes = 16) {
+  static INGOT_DEVICE SwizzledRows at(uint32_t address, uint32_t panel_bytes = 16) {
     return {(address & 0x3FFFF) >> 4 | panel_bytes >> 4 << 16};
   }
-  INGOT_DEVICE Descriptor operator+(uint32_t bytes) const { return {low + (bytes >> 4)}; }
-  INGOT_DEVICE uint64_t bits() const { return low | uint64_t{1024 >> 4} << 32 | uint64_t{1} << 62; }
+  INGOT_DEVICE SwizzledRows operator+(uint32_t bytes) const { return {low + (bytes >> 4)}; }
+  INGOT_DEVICE uint64_t bits() const {
+    return low | uint64_t{8 * Bytes >> 4} << 32 | uint64_t{128 / Bytes} << 62;
+  }
 };
+using Descriptor = SwizzledRows<128>;
 
 /// One instruction sums over this many bytes of each row.
 inline constexpr int SliceBytes = 32;
@@ -37,37 +41,48 @@ INGOT_DEVICE void pin(float (&values)[Count]) {
   for (int i = 0; i < Count; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
-template <int Count>
-INGOT_DEVICE void pin(uint32_t (&values)[Count]) {
+template <class Integer, int Count>
+INGOT_DEVICE void pin(Integer (&values)[Count]) {
   INGOT_UNROLL
   for (int i = 0; i < Count; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }
 
+/// What follows an instruction's operands in shared memory: factors of 1, and no transposition.
+template <class Element>
+struct WgmmaTail {
+  static constexpr char Text[] = ", 1, 1";
+};
+template <class Element>
+  requires is_half_v<Element>
+struct WgmmaTail<Element> {
+  static constexpr char Text[] = ", 1, 1, 0, 0";
+};
+
 /// A 64 x Width product, added to the sums `d` or, without `Add`, replacing them.
 /// multiply() takes both operands from shared memory, with k along their rows.
-/// multiply_transposed() takes A from four registers, and a B with one row for each k.
+/// multiply_held() takes A from four registers. If `Transposed`, B has one row for each k.
 template <int Width>
 struct Wgmma;
 
 // clang-format off
-#define INGOT_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-                       "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
-#define INGOT_SUMS_16 INGOT_EIGHT(0)
-#define INGOT_SUMS_32 INGOT_SUMS_16, INGOT_EIGHT(8)
-#define INGOT_SUMS_48 INGOT_SUMS_32, INGOT_EIGHT(16)
-#define INGOT_SUMS_64 INGOT_SUMS_48, INGOT_EIGHT(24)
-#define INGOT_SUMS_80 INGOT_SUMS_64, INGOT_EIGHT(32)
-#define INGOT_SUMS_96 INGOT_SUMS_80, INGOT_EIGHT(40)
-#define INGOT_SUMS_112 INGOT_SUMS_96, INGOT_EIGHT(48)
-#define INGOT_SUMS_128 INGOT_SUMS_112, INGOT_EIGHT(56)
-#define INGOT_SUMS_144 INGOT_SUMS_128, INGOT_EIGHT(64)
-#define INGOT_SUMS_160 INGOT_SUMS_144, INGOT_EIGHT(72)
-#define INGOT_SUMS_176 INGOT_SUMS_160, INGOT_EIGHT(80)
-#define INGOT_SUMS_192 INGOT_SUMS_176, INGOT_EIGHT(88)
-#define INGOT_SUMS_208 INGOT_SUMS_192, INGOT_EIGHT(96)
-#define INGOT_SUMS_224 INGOT_SUMS_208, INGOT_EIGHT(104)
-#define INGOT_SUMS_240 INGOT_SUMS_224, INGOT_EIGHT(112)
-#define INGOT_SUMS_256 INGOT_SUMS_240, INGOT_EIGHT(120)
+#define INGOT_EIGHT(r, i) r(d[i]), r(d[i + 1]), r(d[i + 2]), r(d[i + 3]), \
+                          r(d[i + 4]), r(d[i + 5]), r(d[i + 6]), r(d[i + 7])
+#define INGOT_SUMS_16(r) INGOT_EIGHT(r, 0)
+#define INGOT_SUMS_32(r) INGOT_SUMS_16(r), INGOT_EIGHT(r, 8)
+#define INGOT_SUMS_48(r) INGOT_SUMS_32(r), INGOT_EIGHT(r, 16)
+#define INGOT_SUMS_64(r) INGOT_SUMS_48(r), INGOT_EIGHT(r, 24)
+#define INGOT_SUMS_80(r) INGOT_SUMS_64(r), INGOT_EIGHT(r, 32)
+#define INGOT_SUMS_96(r) INGOT_SUMS_80(r), INGOT_EIGHT(r, 40)
+#define INGOT_SUMS_112(r) INGOT_SUMS_96(r), INGOT_EIGHT(r, 48)
+#define INGOT_SUMS_128(r) INGOT_SUMS_112(r), INGOT_EIGHT(r, 56)
+#define INGOT_SUMS_144(r) INGOT_SUMS_128(r), INGOT_EIGHT(r, 64)
+#define INGOT_SUMS_160(r) INGOT_SUMS_144(r), INGOT_EIGHT(r, 72)
+#define INGOT_SUMS_176(r) INGOT_SUMS_160(r), INGOT_EIGHT(r, 80)
+#define INGOT_SUMS_192(r) INGOT_SUMS_176(r), INGOT_EIGHT(r, 88)
+#define INGOT_SUMS_208(r) INGOT_SUMS_192(r), INGOT_EIGHT(r, 96)
+#define INGOT_SUMS_224(r) INGOT_SUMS_208(r), INGOT_EIGHT(r, 104)
+#define INGOT_SUMS_240(r) INGOT_SUMS_224(r), INGOT_EIGHT(r, 112)
+#define INGOT_SUMS_256(r) INGOT_SUMS_240(r), INGOT_EIGHT(r, 120)
 
 #define INGOT_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define INGOT_NAMES_32 INGOT_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
@@ -86,57 +101,53 @@ struct Wgmma;
 #define INGOT_NAMES_240 INGOT_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
 #define INGOT_NAMES_256 INGOT_NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
-#define INGOT_FROM_SHARED(n, types, tail, i0, i1, i2)                                   \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" INGOT_NAMES_##n "}, "  \
-               "%" #i0 ", %" #i1 ", %" #i2 ", 1, 1" tail ";"                            \
-               : INGOT_SUMS_##n : "l"(a.bits()), "l"(b.bits()), "n"(int(Add)))
+#define INGOT_FROM_SHARED(n, sum, held, tail, i0, i1, i2, i3, i4, i5, ...)                        \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k%" #i3 "." sum ".%" #i4 ".%" #i5          \
+               " {" INGOT_NAMES_##n "}, %" #i0 ", %" #i1 ", %" #i2 tail ";"                       \
+               : INGOT_SUMS_##n(held)                                                             \
+               : "l"(a.bits()), "l"(b.bits()), "n"(int(Add)), "n"(SliceBytes / int(sizeof(A))),   \
+                 "C"(TensorType<A>::Name), "C"(TensorType<B>::Name) __VA_OPT__(,) __VA_ARGS__)
 
-#define INGOT_FROM_REGISTERS(n, types, i0, i1, i2, i3, i4)                              \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" INGOT_NAMES_##n "}, "  \
-               "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 ", 1, 1, 1, 1;"        \
-               : INGOT_SUMS_##n : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()))
-
-// i0 to i4 number the operands that follow the sums.
-#define INGOT_WGMMA(n, i0, i1, i2, i3, i4)                                              \
-  template <>                                                                           \
-  struct Wgmma<n> {                                                                     \
-    template <class Element, bool Add = true>                                           \
-    static INGOT_DEVICE void multiply(float (&d)[n / 2], Descriptor a, Descriptor b) {  \
-      if constexpr (std::is_same_v<Element, Half>) {                                    \
-        INGOT_FROM_SHARED(n, "k16.f32.f16.f16", ", 0, 0", i0, i1, i2);                  \
-      } else if constexpr (std::is_same_v<Element, BFloat16>) {                         \
-        INGOT_FROM_SHARED(n, "k16.f32.bf16.bf16", ", 0, 0", i0, i1, i2);                \
-      } else {                                                                          \
-        INGOT_FROM_SHARED(n, "k8.f32.tf32.tf32", "", i0, i1, i2);                       \
-      }                                                                                 \
-    }                                                                                   \
-    template <class Element>                                                            \
-    static INGOT_DEVICE void multiply_transposed(float (&d)[n / 2], const uint32_t* a,  \
-                                                 Descriptor b) {                        \
-      if constexpr (std::is_same_v<Element, Half>) {                                    \
-        INGOT_FROM_REGISTERS(n, "k16.f32.f16.f16", i0, i1, i2, i3, i4);                 \
-      } else {                                                                          \
-        INGOT_FROM_REGISTERS(n, "k16.f32.bf16.bf16", i0, i1, i2, i3, i4);               \
-      }                                                                                 \
-    }                                                                                   \
+// i0 to i6 number the operands that follow the sums.
+#define INGOT_WGMMA(n, i0, i1, i2, i3, i4, i5, i6)                                                \
+  template <>                                                                                     \
+  struct Wgmma<n> {                                                                               \
+    template <class A, bool Add = true, class B = A, class Rows>                                  \
+    static INGOT_DEVICE void multiply(Sum<A> (&d)[n / 2], Rows a, Descriptor b) {                 \
+      if constexpr (std::is_integral_v<A>) {                                                      \
+        INGOT_FROM_SHARED(n, "s32", "+r", "", i0, i1, i2, i3, i4, i5);                            \
+      } else {                                                                                    \
+        INGOT_FROM_SHARED(n, "f32", "+f", "%" #i6, i0, i1, i2, i3, i4, i5,                        \
+                          "C"(WgmmaTail<A>::Text));                                               \
+      }                                                                                           \
+    }                                                                                             \
+    template <class Element, bool Transposed>                                                     \
+    static INGOT_DEVICE void multiply_held(float (&d)[n / 2], const uint32_t* a, Descriptor b) {  \
+      asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.%" #i5 ".%" #i5                \
+                   " {" INGOT_NAMES_##n "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4      \
+                   ", 1, 1, 1, %" #i6 ";"                                                         \
+                   : INGOT_SUMS_##n("+f")                                                         \
+                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()),                   \
+                     "C"(TensorType<Element>::Name), "n"(int(Transposed)));                       \
+    }                                                                                             \
   };
 
-INGOT_WGMMA(16, 8, 9, 10, 11, 12)
-INGOT_WGMMA(32, 16, 17, 18, 19, 20)
-INGOT_WGMMA(48, 24, 25, 26, 27, 28)
-INGOT_WGMMA(64, 32, 33, 34, 35, 36)
-INGOT_WGMMA(80, 40, 41, 42, 43, 44)
-INGOT_WGMMA(96, 48, 49, 50, 51, 52)
-INGOT_WGMMA(112, 56, 57, 58, 59, 60)
-INGOT_WGMMA(128, 64, 65, 66, 67, 68)
-INGOT_WGMMA(144, 72, 73, 74, 75, 76)
-INGOT_WGMMA(160, 80, 81, 82, 83, 84)
-INGOT_WGMMA(176, 88, 89, 90, 91, 92)
-INGOT_WGMMA(192, 96, 97, 98, 99, 100)
-INGOT_WGMMA(208, 104, 105, 106, 107, 108)
-INGOT_WGMMA(224, 112, 113, 114, 115, 116)
-INGOT_WGMMA(240, 120, 121, 122, 123, 124)
-INGOT_WGMMA(256, 128, 129, 130, 131, 132)
+INGOT_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
+INGOT_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
+INGOT_WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
+INGOT_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+INGOT_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
+INGOT_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
+INGOT_WGMMA(112, 56, 57, 58, 59, 60, 61, 62)
+INGOT_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+INGOT_WGMMA(144, 72, 73, 74, 75, 76, 77, 78)
+INGOT_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
+INGOT_WGMMA(176, 88, 89, 90, 91, 92, 93, 94)
+INGOT_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
+INGOT_WGMMA(208, 104, 105, 106, 107, 108, 109, 110)
+INGOT_WGMMA(224, 112, 113, 114, 115, 116, 117, 118)
+INGOT_WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
+INGOT_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 
 }  // namespace ingot::rt::hopper

@@ -12,6 +12,7 @@ from models.harness.sketch import Builders, Sketch
 from tests.support.kernels import (
     attention,
     convolutions,
+    levels,
     lines,
     movement,
     products,
@@ -38,7 +39,7 @@ OTHER: dict[str, Builders] = {
 }
 LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
-    "large_packed": quantized.LARGE_PACKED,
+    "large_packed": {**quantized.LARGE_PACKED, **levels.LARGE},
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }
 SMALL = TENSOR_CORE | OTHER
@@ -54,7 +55,8 @@ GROUPS: dict[str, Builders] = {
     "mixed": {name: BY_NAME[name] for name in MIXED},
     "suppression": lines.SUPPRESSION,
     "packed_weights": quantized.PACKED,
-    "byte_products": quantized.BYTES,
+    "byte_products": levels.BYTES,
+    "float8_products": levels.FLOAT8,
     "integers": {
         **products.INTEGERS,
         **convolutions.INTEGERS,
@@ -71,6 +73,7 @@ FLAGS = {
     "portable": ("--portable-kernels",),
     "cublaslt": ("--cublaslt",),
     "sm_80": (),
+    "sm_89": (),
 }
 
 
@@ -87,7 +90,7 @@ class Program:
 
     def compiler(self, ingot: Ingot) -> Ingot:
         ingot = ingot.with_flags(*FLAGS[self.variant])
-        return ingot.for_target("sm_80") if self.variant == "sm_80" else ingot
+        return ingot.for_target(self.variant) if self.variant.startswith("sm_") else ingot
 
     def cases(self, pattern: str = "") -> list[Case]:
         lowered = self.variant.startswith("as_")
@@ -108,14 +111,16 @@ COMMON_PROGRAMS = [
     Program("mixed", "fp16", "O0"),
     Program("mixed", "bf16"),
 ]
-CPU_PROGRAMS = [*COMMON_PROGRAMS, Program("mixed", "fp16")]
+CPU_PROGRAMS = [*COMMON_PROGRAMS, Program("mixed", "fp16"), Program("float8_products", "fp32")]
 GPU_PROGRAMS = [
     *(Program(group, "fp16") for group in (*LARGE, *SMALL)),
     *(Program(group, "fp16", "portable") for group in TENSOR_CORE),
     *(Program("packed_weights", "fp16", variant) for variant in ("default", "sm_80", "cublaslt")),
     Program("packed_weights", "bf16"),
     Program("packed_weights", "fp32", "as_fp16"),
+    Program("packed_weights", "fp16", "portable"),
     Program("byte_products", "fp32", "sm_80"),
+    *(Program("float8_products", "fp16", variant) for variant in ("default", "sm_80", "sm_89")),
     Program("large_products", "fp32"),
     Program("mixed", "fp32", "portable"),
     Program("mixed", "fp16", "sm_80"),

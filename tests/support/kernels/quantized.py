@@ -1,4 +1,4 @@
-"""Products with packed weights, and products of 8-bit integers."""
+"""Products with packed weights."""
 
 from __future__ import annotations
 
@@ -116,63 +116,6 @@ def tables(c: Sketch) -> None:
     c.out("GatherBlockQuantized", packed, rows, factors, zeros, domain=MICROSOFT, block_size=32)
 
 
-def integer_matmul(c: Sketch, a: Byte, b: Byte, m: int, k: int, n: int) -> None:
-    # Without VNNI, ONNX Runtime saturates sums of uint8 times int8 unless the weights have 7 bits.
-    right = c.const(levels(c, b, k, n) // (2 if (a, b) == (np.uint8, np.int8) else 1))
-    left = c.feed(levels(c, a, m, k))
-    c.out("MatMulInteger", left, right, c.feed(levels(c, a)), c.const(levels(c, b, n)))
-
-
-def integer_batches(c: Sketch) -> None:
-    a, b = (c.feed(levels(c, np.uint8, 3, *shape)) for shape in ((37, 40), (40, 29)))
-    c.out("MatMulInteger", a, b, c.const(np.uint8(3)), c.feed(np.array(200, np.uint8)))
-
-
-def integer_extremes(c: Sketch) -> None:
-    """The sums are odd, and far beyond the integers that a float holds."""
-    a, b = (np.full(shape, 255, np.uint8) for shape in ((6, 4099), (4099, 8)))
-    c.out("MatMulInteger", c.feed(a), c.const(b))
-    c.out("MatMulInteger", c.feed(a[:1]), c.const(b))
-
-
-def integer_conv(c: Sketch, channels: int, size: int, groups: int = 1, **attrs: Any) -> None:
-    x = c.feed(levels(c, np.uint8, 2, channels, 13, 11))
-    weights = c.const(levels(c, np.uint8, 24, channels // groups, size, size))
-    zeros = c.feed(np.array(99, np.uint8)), c.const(np.uint8(140))
-    c.out("ConvInteger", x, weights, *zeros, group=groups, **attrs)
-
-
-def requantized(c: Sketch, x: str, scale: float, zero: np.integer[Any]) -> str:
-    """Scales that are powers of two leave no rounding for implementations to disagree about."""
-    grid = c.const(np.float32(scale)), c.const(zero)
-    return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
-
-
-def exact_weights(c: Sketch, *shape: int, axis: int) -> str:
-    factors = c.const((2.0 ** c.rng.integers(-11, -9, shape[axis])).astype(np.float32))
-    return c.op("DequantizeLinear", c.const(levels(c, np.int8, *shape)), factors, axis=axis)
-
-
-def quantized_block(c: Sketch) -> None:
-    x = requantized(c, c.random(2, 32, 12, 9), 2**-5, np.int8(-7))
-    y = c.op("Conv", x, exact_weights(c, 48, 32, 3, 3, axis=0), pads=[1] * 4)
-    y = requantized(c, c.op("Relu", y), 2**-5, np.uint8(11))
-    y = c.op("Conv", y, exact_weights(c, 48, 1, 3, 3, axis=0), pads=[1] * 4, group=48)
-    y = requantized(c, y, 2**-7, np.int8(20))
-    y = requantized(c, c.op("Conv", y, exact_weights(c, 32, 48, 1, 1, axis=0)), 2**-7, np.int8(0))
-    c.out("Identity", requantized(c, c.op("Add", x, y), 2**-5, np.uint8(128)))
-
-
-def quantized_deconvolution(c: Sketch) -> None:
-    x = requantized(c, c.random(1, 16, 20, 5), 2**-5, np.uint8(120))
-    c.out("ConvTranspose", x, exact_weights(c, 16, 12, 3, 3, axis=1), strides=[2, 2])
-
-
-def quantized_gate_up(c: Sketch) -> None:
-    x = requantized(c, c.random(2, 35, 96), 2**-5, np.int8(5))
-    c.out("Mul", *(c.op("MatMul", x, exact_weights(c, 96, 72, axis=1)) for _ in range(2)))
-
-
 PACKED = in_microsoft_opset(
     {
         "bits4": partial(packed_linear, m=1, k=1024, n=272),
@@ -184,6 +127,13 @@ PACKED = in_microsoft_opset(
         "bits4_prompt": partial(packed_linear, m=70, k=330, n=101, zeros="packed"),
         "bits4_gate_up": partial(packed_gate_up, m=1, k=512, n=100),
         "bits4_gate_up_prompt": partial(packed_gate_up, m=33, k=256, n=136, block=64),
+        "bits4_rows_16": partial(packed_linear, m=16, k=2112, n=72, block=256, zeros="real"),
+        "bits4_rows_300": partial(packed_linear, m=300, k=272, n=264, block=16),
+        "bits2_prompt": partial(packed_linear, m=20, k=576, n=48, bits=2, block=64),
+        "bits8_prompt": partial(packed_linear, m=40, k=200, n=70, bits=8, zeros="packed"),
+        "int4_uneven_prompt": partial(
+            dequantized_matmul, element=TensorProto.INT4, m=12, k=400, n=45, block=24
+        ),
         "bits4_qkv": partial(packed_qkv, m=1, k=256),
         "int4_blocks": partial(
             dequantized_matmul, element=TensorProto.INT4, m=5, k=200, n=45, block=24
@@ -206,20 +156,6 @@ LARGE_PACKED = in_microsoft_opset(
         "bits4_wide": partial(packed_linear, m=1, k=640, n=50257, zeros="packed"),
         "bits4_wide_gate_up": partial(packed_gate_up, m=2, k=2048, n=8200),
         "bits4_long_prompt": partial(packed_gate_up, m=600, k=1024, n=2176),
-        "u8_large": partial(integer_matmul, a=np.uint8, b=np.uint8, m=2100, k=1040, n=2056),
+        "bits4_wide_rows_64": partial(packed_linear, m=64, k=640, n=50257, block=128),
     }
 )
-BYTES: Builders = {
-    "u8_s8": partial(integer_matmul, a=np.uint8, b=np.int8, m=150, k=392, n=136),
-    "s8_s8": partial(integer_matmul, a=np.int8, b=np.int8, m=67, k=131, n=45),
-    "s8_u8": partial(integer_matmul, a=np.int8, b=np.uint8, m=1, k=1040, n=70),
-    "u8_batches": integer_batches,
-    "u8_extremes": integer_extremes,
-    "u8_first_layer": partial(integer_conv, channels=3, size=7, pads=[3] * 4, strides=[2, 2]),
-    "u8_dilated": partial(
-        integer_conv, channels=32, size=3, groups=2, pads=[2, 0, 1, 3], dilations=[2, 1]
-    ),
-    "qdq_block": quantized_block,
-    "qdq_deconvolution": quantized_deconvolution,
-    "qdq_gate_up": quantized_gate_up,
-}

@@ -44,14 +44,15 @@ char* cluster_address(const void* shared, int rank);
 void multiply_fragments(float (&sums)[4], const float (&a)[4][2], const float (&b)[2][2],
                         int per_word);
 
+/// Elements `first` and `first + 1` of a word. A float loses the digits that tf32 lacks.
 template <class Element>
-void unpack(uint32_t word, float (&values)[2]) {
-  if constexpr (is_half_v<Element>) {
-    values[0] = widen(Element{static_cast<uint16_t>(word)});
-    values[1] = widen(Element{static_cast<uint16_t>(word >> 16)});
-  } else {
+void unpack(uint32_t word, int first, float (&values)[2]) {
+  if constexpr (std::is_same_v<Element, float>) {
     values[0] = bit_cast<float>(word & 0xFFFFE000U);
     values[1] = 0.0F;
+  } else {
+    const auto elements = bit_cast<Packet<Element, 4 / sizeof(Element)>>(word);
+    for (int e = 0; e < 2; ++e) values[e] = convert<float>(elements[first + e]);
   }
 }
 
@@ -107,26 +108,20 @@ void load_matrices(uint32_t (&to)[4], const void* row) {
   emulator::load_matrix_rows(to, row, Transposed);
 }
 
-template <class Element>
-void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  float wide_a[4][2], wide_b[2][2];
-  for (int i = 0; i < 4; ++i) emulator::unpack<Element>(a[i], wide_a[i]);
-  emulator::unpack<Element>(b0, wide_b[0]);
-  emulator::unpack<Element>(b1, wide_b[1]);
-  emulator::multiply_fragments(sums, wide_a, wide_b, 4 / sizeof(Element));
-}
-
-/// As two products of half the bytes each, whose sums a float holds exactly.
-template <class A, class B>
-void mma_bytes(int32_t (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  for (int first = 0; first < 32; first += 16) {
+/// Bytes go as two products of half of them each, whose sums a float holds exactly.
+template <class A, class B = A>
+void mma(Sum<A> (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  for (int first = 0; first < 4 / int{sizeof(A)}; first += 2) {
     float wide_a[4][2], wide_b[2][2], partial[4] = {};
-    for (int e = 0; e < 2; ++e) {
-      for (int i = 0; i < 4; ++i) wide_a[i][e] = static_cast<A>(a[i] >> (first + 8 * e));
-      for (int i = 0; i < 2; ++i) wide_b[i][e] = static_cast<B>((i ? b1 : b0) >> (first + 8 * e));
+    for (int i = 0; i < 4; ++i) emulator::unpack<A>(a[i], first, wide_a[i]);
+    emulator::unpack<B>(b0, first, wide_b[0]);
+    emulator::unpack<B>(b1, first, wide_b[1]);
+    if constexpr (std::is_integral_v<A>) {
+      emulator::multiply_fragments(partial, wide_a, wide_b, 2);
+      for (int i = 0; i < 4; ++i) sums[i] = op_add(sums[i], static_cast<int32_t>(partial[i]));
+    } else {
+      emulator::multiply_fragments(sums, wide_a, wide_b, sizeof(A) < 4 ? 2 : 1);
     }
-    emulator::multiply_fragments(partial, wide_a, wide_b, 2);
-    for (int i = 0; i < 4; ++i) sums[i] = op_add(sums[i], static_cast<int32_t>(partial[i]));
   }
 }
 

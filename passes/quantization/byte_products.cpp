@@ -31,9 +31,9 @@ struct Summary {
   Coords lookup;  ///< From the product's space to this one.
 };
 
-class IntegerProduct {
+class ByteProduct {
  public:
-  IntegerProduct(Builder& builder, const Node& product, std::array<Dequantized, 2> sides)
+  ByteProduct(Builder& builder, const Node& product, std::array<Dequantized, 2> sides)
       : builder_(builder), product_(product), sides_(std::move(sides)) {
     for (Dequantized& side : sides_) {
       if (side.zero && is_all_zero(*side.zero)) side.zero.reset();
@@ -47,8 +47,14 @@ class IntegerProduct {
       if (!map_uses(product_.maps[0], axis)) columns *= product_.shape[axis];
     }
     const bool is_real = product_.dtype != DType::I32;
-    return depth >= kLeastDepth && columns >= kLeastColumns &&
-           (!is_real || depth <= kDeepestExactSum) &&
+    if (depth < kLeastDepth || columns < kLeastColumns) return false;
+    if (has_float8()) {
+      return std::ranges::all_of(sides_, [&](const Dequantized& side) {
+        return is_float8(value(side.levels).dtype()) && !side.zero && side.scale &&
+               is_outside_sum(*side.scale);
+      });
+    }
+    return (!is_real || depth <= kDeepestExactSum) &&
            std::ranges::all_of(sides_, [&](const Dequantized& side) {
              return is_byte(value(side.levels).dtype()) && side.scale.has_value() == is_real &&
                     (!side.scale || is_outside_sum(*side.scale)) &&
@@ -56,6 +62,8 @@ class IntegerProduct {
                      (is_byte(value(*side.zero).dtype()) && is_outside_sum(*side.zero)));
            });
   }
+
+  bool has_float8() const { return is_float8(value(sides_[0].levels).dtype()); }
 
   Value build() {
     // The small sums come first, so that the product's own kernel can apply them.
@@ -97,7 +105,8 @@ class IntegerProduct {
   Value sum(const NodeRead& a, const NodeRead& b, const Summary& space) const {
     Coords point = space.point;
     for (const Index& k : variables(product_.reduced, product_.rank())) point.push_back(k);
-    Node node = make_node(Op::Contract, DType::I32, space.shape, {a.node, b.node});
+    Node node = make_node(Op::Contract, has_float8() ? DType::F32 : DType::I32, space.shape,
+                          {a.node, b.node});
     node.maps = {a.map.at(point), b.map.at(point)};
     node.reduced = product_.reduced;
     return builder_.add(std::move(node));
@@ -182,14 +191,15 @@ class IntegerProduct {
 
 }  // namespace
 
-Graph find_integer_products(const Graph& graph) {
-  return rewrite(graph, [](Builder& builder, NodeId, const Node& node) -> std::optional<Value> {
+Graph find_byte_products(const Graph& graph, bool with_float8) {
+  return rewrite(graph, [&](Builder& builder, NodeId, const Node& node) -> std::optional<Value> {
     if (node.op != Op::Contract || node.dtype == DType::F64) return {};
     const NodeLookup nodes = [&](NodeId id) -> const Node& { return builder.node(id); };
     const std::optional<Dequantized> a = match_dequantized(nodes, node, 0);
     const std::optional<Dequantized> b = match_dequantized(nodes, node, 1);
     if (!a || !b) return {};
-    IntegerProduct product(builder, node, {*a, *b});
+    ByteProduct product(builder, node, {*a, *b});
+    if (product.has_float8() && !with_float8) return {};
     return product.applies() ? std::optional(product.build()) : std::nullopt;
   });
 }

@@ -1,0 +1,75 @@
+// Rounds floats to 8-bit levels: to nearest, ties to even, saturating.
+#pragma once
+
+#include "runtime/math.h"
+
+namespace ingot::rt {
+
+namespace detail {
+
+/// Two codes in one halfword, `low` in its low byte.
+template <int ExponentBits>
+INGOT_FN uint16_t float8_pair(float low, float high) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  if constexpr (ExponentBits == 4) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  constexpr uint32_t Dropped = 16 + ExponentBits, Rebias = 128 - (1 << (ExponentBits - 1));
+  const auto code = [](float x) {
+    const float size = op_min(op_abs(x), ExponentBits == 4 ? 448.0F : 57344.0F);
+    const auto bits = bit_cast<uint32_t>(size);
+    // Adding this leaves a subnormal's rounded digits at the bottom of the mantissa.
+    constexpr uint32_t Rounder = (Rebias + 1 + Dropped) << 23;
+    const uint32_t subnormal = bit_cast<uint32_t>(size + bit_cast<float>(Rounder)) - Rounder;
+    const uint32_t normal =
+        (bits - (Rebias << 23) + (1U << (Dropped - 1)) - 1 + (bits >> Dropped & 1)) >> Dropped;
+    const uint32_t sign = bit_cast<uint32_t>(x) >> 24 & 0x80U;
+    return x != x ? 0x7FU : sign | (bits < (Rebias + 1) << 23 ? subnormal : normal);
+  };
+  return static_cast<uint16_t>(code(low) | code(high) << 8);
+#endif
+}
+
+}  // namespace detail
+
+/// NaN gives an integer 0, and a float8 NaN.
+template <class Level>
+INGOT_FN Level op_quantize(float x) {
+  if constexpr (is_float8_v<Level>) {
+    return {static_cast<uint8_t>(detail::float8_pair<Level::ExponentBits>(x, 0))};
+  } else {
+    constexpr float Lowest = std::is_signed_v<Level> ? -128 : 0;
+    return convert<Level>(op_min(op_max(op_round(x), Lowest), Lowest + 255));
+  }
+}
+
+#ifdef __CUDA_ARCH__
+/// As op_quantize, for two values at once. They go below the low half of `above`.
+template <class Level>
+__device__ __forceinline__ uint32_t quantize_pair(float low, float high, uint32_t above) {
+  if constexpr (is_float8_v<Level>) {
+    return detail::float8_pair<Level::ExponentBits>(low, high) | above << 16;
+  } else {
+    // ptxas makes one instruction of the two roundings and the packing.
+    const int first = __float2int_rn(low), second = __float2int_rn(high);
+    uint32_t word;
+    if constexpr (std::is_signed_v<Level>) {
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %3;"
+          : "=r"(word)
+          : "r"(second), "r"(first), "r"(above));
+    } else {
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %3;"
+          : "=r"(word)
+          : "r"(second), "r"(first), "r"(above));
+    }
+    return word;
+  }
+}
+#endif
+
+}  // namespace ingot::rt

@@ -1,0 +1,49 @@
+"""What ptxas makes of the sm_90 templates. It needs no GPU to say that a kernel will be slow."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from models.harness.case import write
+from tests.support.kernels import Program
+
+pytestmark = [pytest.mark.nvcc, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
+
+# Each case is there for a path through a template. Two multiprocessors make them all large.
+CASES = {
+    ("products", "fp16"): "ragged_tiles|gate_up",
+    ("products", "fp32"): "ragged_tiles",
+    ("convs", "fp16"): "strided",
+    ("attention_masks", "fp16"): "causal_odd",
+    ("packed_weights", "fp16"): "bits4_rows_300|bits8_prompt",
+    ("byte_products", "fp32"): "u8_half_stages|u8_s8",
+    ("float8_products", "fp16"): "e4m3",
+}
+
+
+def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
+    cases = []
+    for (group, element), names in CASES.items():
+        for case in Program(group, element).cases(f"^({names})$"):
+            case.name += f"_{element}"
+            if len(case.model.opset_import) == 1:
+                case.model.opset_import.add(domain="com.microsoft", version=1)
+            cases.append(case)
+    write(cases, tmp_path)
+    tuning, tree = tmp_path / "small.tuning", tmp_path / "tree"
+    tuning.write_text("ingot-tuning 1\ntarget sm_90 multiprocessors=2\n")
+    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tree, "--tuning", tuning)
+
+    objects = [f"objects/{source.stem}.o" for source in tree.glob("kernels_*.cu")]
+    command = ["make", "-C", tree, "JOBS=1", "NVCCFLAGS=-Xptxas=-v", *objects]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    log = done.stderr
+    assert done.returncode == 0, log[-3000:]
+    spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log))
+    for template in ("contract_wgmma", "attention_wgmma", "UnpackingWgmma"):
+        assert any(template in kernel for kernel in spills), f"no case reached {template}"
+    assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}
+    # ptxas reports serialised wgmma instructions and an ignored setmaxnreg as mere notes.
+    assert re.findall(r".*C75\d\d.*", log) == []
