@@ -17,17 +17,19 @@ dependencies:
   # Tests and models
   - catch2
   - python=3.11
-  - onnx=1.22
-  - onnxruntime
   - sympy  # onnxruntime.quantization imports it
   - pytest
   - pytest-xdist
+  - huggingface_hub
+  - scikit-build-core
   # Linters
   - clang-tools=22
   - clang-22  # For the built-in headers that clang-tidy needs
   - ruff
   - mypy
-  # conda-forge has no build of its HTTP client for this Python.
+  # conda-forge has only older releases of the first two, and no build of the third for this Python.
   - pip
   - pip:
+      - onnx==1.24.*
+      - onnxruntime==1.32.*
       - tritonclient[http]

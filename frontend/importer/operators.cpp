@@ -9,12 +9,8 @@ namespace {
 Operators standard_function_operators() {
   return {{"AffineGrid"},
           {"BlackmanWindow"},
-          {"CausalConvWithState"},
           {"CenterCropPad"},
-          {"HammingWindow"},
           {"HannWindow"},
-          {"LinearAttention"},
-          {"MeanVarianceNormalization"},
           {"NegativeLogLikelihoodLoss"},
           {"SoftmaxCrossEntropyLoss"},
           {"ai.onnx.preview.FlexAttention"}};
@@ -23,15 +19,37 @@ Operators standard_function_operators() {
 const std::map<std::string_view, Operator>& operator_table() {
   static const auto table = [] {
     std::map<std::string_view, Operator> rows;
-    for (const auto family :
-         {activation_operators,   arithmetic_operators,    attention_operators,
-          control_flow_operators, conversion_operators,    convolution_operators,
-          generator_operators,    indexing_operators,      microsoft_attention_operators,
-          microsoft_operators,    normalization_operators, pooling_operators,
-          product_operators,      quantization_operators,  random_operators,
-          recurrent_operators,    reduction_operators,     resize_operators,
-          sampling_operators,     selection_operators,     sequence_operators,
-          shape_operators,        signal_operators,        standard_function_operators}) {
+    for (const auto family : {activation_operators,
+                              arithmetic_operators,
+                              attention_operators,
+                              block_weight_operators,
+                              control_flow_operators,
+                              conversion_operators,
+                              convolution_operators,
+                              expert_operators,
+                              generator_operators,
+                              gguf_operators,
+                              grouped_attention_operators,
+                              indexing_operators,
+                              legacy_operators,
+                              linear_attention_operators,
+                              microsoft_operators,
+                              microsoft_attention_operators,
+                              normalization_operators,
+                              pooling_operators,
+                              position_operators,
+                              product_operators,
+                              quantization_operators,
+                              random_operators,
+                              recurrent_operators,
+                              reduction_operators,
+                              resize_operators,
+                              sampling_operators,
+                              selection_operators,
+                              sequence_operators,
+                              shape_operators,
+                              signal_operators,
+                              standard_function_operators}) {
       for (const Operator& row : family()) rows.emplace(row.name, row);
     }
     return rows;

@@ -10,7 +10,7 @@
 namespace ingot::frontend {
 
 inline constexpr int64_t kOldestOpset = 6;
-inline constexpr int64_t kNewestOpset = 27;
+inline constexpr int64_t kNewestOpset = 29;
 
 struct Operator {
   /// As ModelNode::qualified_type gives it.
@@ -26,15 +26,22 @@ using Operators = std::vector<Operator>;
 Operators activation_operators();
 Operators arithmetic_operators();
 Operators attention_operators();
+Operators block_weight_operators();
 Operators control_flow_operators();
 Operators conversion_operators();
 Operators convolution_operators();
+Operators expert_operators();
 Operators generator_operators();
+Operators gguf_operators();
+Operators grouped_attention_operators();
 Operators indexing_operators();
-Operators microsoft_attention_operators();
+Operators legacy_operators();
+Operators linear_attention_operators();
 Operators microsoft_operators();
+Operators microsoft_attention_operators();
 Operators normalization_operators();
 Operators pooling_operators();
+Operators position_operators();
 Operators product_operators();
 Operators quantization_operators();
 Operators random_operators();

@@ -28,6 +28,8 @@ std::string type_name(ElementType type) {
   if (const auto dtype = dtype_of(type)) return name_of(*dtype);
   if (type == ElementType::Complex64) return "complex64";
   if (type == ElementType::Complex128) return "complex128";
+  if (type == ElementType::Float6E2M3) return "float6e2m3";
+  if (type == ElementType::Float6E3M2) return "float6e3m2";
   return type == ElementType::String ? "string" : "undefined";
 }
 

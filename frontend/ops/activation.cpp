@@ -57,6 +57,20 @@ Outputs swish(const Call& call) {
   return x * sigmoid(x * call.real("alpha", 1));
 }
 
+Outputs gated(const Call& call, const Activation& activation) {
+  const Value gate = call.input(0), x = call.input(1);
+  require(gate.shape() == x.shape(), "its inputs must have one shape");
+  return cast(activation(widen(gate)) * widen(x), x.dtype());
+}
+
+Outputs swiglu(const Call& call) {
+  return gated(call, [&](Value x) { return x * sigmoid(x * call.real("alpha", 1)); });
+}
+
+Outputs geglu(const Call& call) {
+  return gated(call, call.choice("approximate", {"none", "tanh"}) == "none" ? gelu : gelu_tanh);
+}
+
 Outputs prelu(const Call& call) {
   const Value x = call.input(0);
   Value slope = call.input(1);
@@ -87,7 +101,11 @@ Outputs log_softmax(const Call& call) {
   const Integers axes = softmax_axes(call);
   const Value x = widen(call.input(0));
   const Value shifted = x - call.builder().reduce(ScalarOp::Max, x, axes, true);
-  return cast(shifted - log(sum(exp(shifted), axes, true)), call.input(0).dtype());
+  // The peak's own 1 is kept out of the sum, where it would swallow the small terms.
+  const Value is_peak = equal(shifted, 0.0);
+  const Value others = sum(select(is_peak, like(x, 0), exp(shifted)), axes, true) +
+                       (sum(cast(is_peak, x.dtype()), axes, true) - 1.0);
+  return cast(shifted - map(ScalarOp::Log1p, others), call.input(0).dtype());
 }
 
 Outputs hardmax(const Call& call) {
@@ -154,6 +172,7 @@ Operators activation_operators() {
   return {
       {"Celu", celu},
       {"Elu", import_elu},
+      {"GeGLU", geglu},
       {"Gelu", import_gelu},
       {"HardSigmoid", import_hard_sigmoid},
       {"HardSwish", plain<hard_swish>},
@@ -168,6 +187,7 @@ Operators activation_operators() {
       {"Softmax", softmax},
       {"Softplus", plain<softplus>},
       {"Softsign", plain<softsign>},
+      {"SwiGLU", swiglu},
       {"Swish", swish},
       {"ThresholdedRelu", import_thresholded_relu},
   };

@@ -65,7 +65,11 @@ Outputs power(const Call& call) {
 }
 
 Outputs modulo(const Call& call) {
-  return map(call.flag("fmod") ? Rem : Mod, call.input(0), call.input(1));
+  const Value divisor = call.input(1);
+  if (call.flag("fmod")) return map(Rem, call.input(0), divisor);
+  const Value rest = map(Mod, call.input(0), divisor);
+  if (!is_float(rest.dtype())) return rest;
+  return select(equal(rest, 0.0), select(divisor < 0.0, like(rest, -0.0), 0.0), rest);
 }
 
 Outputs bit_shift(const Call& call) {
@@ -124,6 +128,7 @@ Operators arithmetic_operators() {
       {"Equal", binary<Equal>},
       {"Erf", erf},
       {"Exp", unary<Exp>},
+      {"Expm1", unary<Expm1>},
       {"Floor", unary<Floor>},
       {"Greater", swapped<Less>},
       {"GreaterOrEqual", swapped<LessEqual>},
@@ -132,6 +137,7 @@ Operators arithmetic_operators() {
       {"Less", binary<Less>},
       {"LessOrEqual", binary<LessEqual>},
       {"Log", unary<Log>},
+      {"Log1p", unary<Log1p>},
       {"Max", variadic<Max>},
       {"Mean", average},
       {"Min", variadic<Min>},

@@ -8,51 +8,57 @@
 namespace ingot::frontend {
 namespace {
 
-/// Repeats each key or value head for the query heads of its group.
-Value share_heads(Value x, int64_t heads) {
-  if (x.dim(1) == heads) return x;
-  require(x.dim(1) > 0 && heads > 0 && heads % x.dim(1) == 0, heads, " query heads cannot share ",
-          x.dim(1), " key and value heads");
-  const Shape shape{x.dim(0), heads, x.dim(2), x.dim(3)};
-  Coords coords = variables(shape);
-  coords[1] = coords[1] / (heads / x.dim(1));
-  return x.builder->view(x, shape, {coords, {}});
-}
-
 Value heads_of(const Call& call, size_t i, std::string_view count) {
   if (call.input(i).rank() == 3) return split_heads(call.input(i), call.integer(count));
   call.ignore({count});
   return call.input(i, 4);
 }
 
-/// Something with the keys on its last axis, which grows if they do.
-Operand like_scores(Value x, const Operand& keys) {
-  return is_growing(keys) ? growing(x, {3}) : Operand(x);
+Band band_of(const Call& call) {
+  const auto side = [&](std::string_view name) -> std::optional<int64_t> {
+    const int64_t size = call.integer(name, -1);
+    require(size >= -1, "'", name, "' must be -1 or more");
+    return size < 0 ? std::nullopt : std::optional(std::min(size, kMaxExtent));
+  };
+  Band band{side("left_window_size"), side("right_window_size")};
+  if (call.flag("is_causal")) band.after = 0;
+  return band;
 }
 
-Value apply_masks(const Call& call, Value scores, const Operand& all_keys) {
+/// For a cache outside the operator: the queries are the last of each sequence's valid keys.
+Value mask_by_lengths(Value scores, Value lengths, const Band& band) {
+  Builder& builder = *scores.builder;
+  require(lengths.dim(0) == scores.dim(0), "'nonpad_kv_seqlen' needs a length for each sequence");
+  lengths = along(cast(lengths, DType::I64), 0, 4);
+  const Value key = arange(builder, DType::I64, scores.dim(3));
+  const Value own = along(arange(builder, DType::I64, scores.dim(2)), 2, 4) +
+                    (lengths - static_cast<double>(scores.dim(2)));
+  Value visible = key < lengths;
+  if (band.after) visible = visible & (key <= own + static_cast<double>(*band.after));
+  if (band.before) visible = visible & (own - static_cast<double>(*band.before) <= key);
+  return select(visible, scores, kMinusInfinity);
+}
+
+Value apply_masks(const Call& call, Value scores, const Band& band, const Operand& all_keys) {
   const int64_t keys = scores.dim(3);
   if (call.has_input(3)) {
     Value given = over_keys(call, 3, all_keys);
     const bool is_bool = given.dtype() == DType::Bool;
-    // From opset 24 a short mask hides the keys beyond it.
-    if (call.opset() >= 24 && given.dim(-1) < keys) {
+    // A short mask hides the keys beyond it. Before opset 24, one of a single key is broadcast.
+    if (given.rank() > 0 && given.dim(-1) < keys && (call.opset() >= 24 || given.dim(-1) != 1)) {
       given = pad_axis(given, -1, 0, keys - given.dim(-1), is_bool ? 0 : kMinusInfinity);
     }
     scores = is_bool ? select(given, scores, kMinusInfinity) : scores + cast(given, scores.dtype());
   }
-  if (call.flag("is_causal")) {
-    require(call.has_input(4) || !is_growing(all_keys),
-            "'is_causal' needs 'past_key' to place the queries among keys that grow");
-    scores =
-        mask_future(call, scores, call.has_input(4) ? held(call.operand(4)).dim(2) : 0, all_keys);
-  }
   if (call.has_input(6)) {
-    const Value lengths = along(call.input(6), 0, 4);
-    scores =
-        select(arange(call.builder(), lengths.dtype(), keys) < lengths, scores, kMinusInfinity);
+    require(!call.has_input(4), "it has both 'nonpad_kv_seqlen' and 'past_key'");
+    return mask_by_lengths(scores, call.input(6, 1), band);
   }
-  return scores;
+  if (!band.before && !band.after) return scores;
+  require(call.has_input(4) || !is_growing(all_keys),
+          "'is_causal' and windows need 'past_key' to place the queries among keys that grow");
+  const int64_t past = call.has_input(4) ? held(call.operand(4)).dim(2) : 0;
+  return mask_band(call, scores, past, band, all_keys);
 }
 
 Operand keys_or_values(const Call& call, size_t i, size_t past) {
@@ -69,8 +75,10 @@ Outputs attention(const Call& call) {
   call.ignore({"softmax_precision"});  // It is never below float32.
   const Value raw = attention_scores(queries, held(keys), call.real("scale", 0));
   const Value capped = soft_cap(raw, call.real("softcap", 0));
-  const Value masked = apply_masks(call, capped, keys);
-  const Value probabilities = softmax_over_keys(call, masked, keys);
+  const Band band = band_of(call);
+  const Value masked = apply_masks(call, capped, band, keys);
+  const Value probabilities = softmax_over_keys(
+      call, masked, keys, call.has_input(3) || call.has_input(6) || band.before.has_value());
   const Value y = cast(weigh_values(call, probabilities, values), queries.dtype());
 
   const std::vector<Value> stages{raw, capped, masked, probabilities};
@@ -106,6 +114,16 @@ Value merge_heads(Value x) {
   return reshape(transpose(x, {0, 2, 1, 3}), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)});
 }
 
+Value share_heads(Value x, int64_t heads) {
+  if (x.dim(1) == heads) return x;
+  require(x.dim(1) > 0 && heads > 0 && heads % x.dim(1) == 0, heads, " query heads cannot share ",
+          x.dim(1), " key and value heads");
+  const Shape shape{x.dim(0), heads, x.dim(2), x.dim(3)};
+  Coords coords = variables(shape);
+  coords[1] = coords[1] / (heads / x.dim(1));
+  return x.builder->view(x, shape, {coords, {}});
+}
+
 Value attention_scores(Value queries, Value keys, double scale) {
   if (scale == 0) scale = 1 / std::sqrt(static_cast<double>(queries.dim(3)));
   return widen(matmul(queries, swap_last_axes(share_heads(keys, queries.dim(1))))) * scale;
@@ -138,21 +156,38 @@ Value over_keys(const Call& call, size_t i, const Operand& keys) {
   return x;
 }
 
-Value mask_future(const Call& call, Value scores, int64_t offset, const Operand& keys) {
+Operand like_scores(Value x, const Operand& keys) {
+  return is_growing(keys) ? growing(x, {3}) : Operand(x);
+}
+
+Value mask_band(const Call& call, Value scores, int64_t offset, const Band& band,
+                const Operand& keys) {
   Builder& builder = call.builder();
   const Shape shape = part(scores.shape(), 2);
   const Coords at = variables(shape);
-  const Guard visible{at[1] - at[0], -shape[0], offset + 1};
+  const Guard visible{at[1] - at[0], band.before ? offset - *band.before : -shape[0],
+                      band.after ? offset + *band.after + 1 : shape[1]};
   if (visible.always()) return scores;
   if (!is_growing(keys)) return select(mask(builder, shape, {visible}), scores, kMinusInfinity);
   const Growth& growth = *growth_of(call);
-  const Value last = growth.value_of(growth.size(keys, 2) + Affine{offset - shape[1], 0});
-  return select(builder.iota(DType::I64, shape, visible.index) <= last, scores, kMinusInfinity);
+  const auto at_run_time = [&](int64_t held_distance) {
+    return growth.value_of(growth.size(keys, 2) + Affine{held_distance - shape[1], 0});
+  };
+  const Value distance = builder.iota(DType::I64, shape, visible.index);
+  if (band.after)
+    scores = select(distance <= at_run_time(visible.high - 1), scores, kMinusInfinity);
+  if (band.before) scores = select(at_run_time(visible.low) <= distance, scores, kMinusInfinity);
+  return scores;
 }
 
-Value softmax_over_keys(const Call& call, Value scores, const Operand& keys) {
+Value softmax_over_keys(const Call& call, Value scores, const Operand& keys,
+                        bool zero_hidden_rows) {
   if (is_growing(keys)) scores = growth_of(call)->filled(growing(scores, {3}), 3, kMinusInfinity);
-  return call.builder().softmax(scores, {3});
+  const Value weights = call.builder().softmax(scores, {3});
+  if (!zero_hidden_rows) return weights;
+  // Testing the weights for NaN would also hide one that came from the inputs.
+  const Value peak = call.builder().reduce(ScalarOp::Max, scores, {3}, true);
+  return select(equal(peak, kMinusInfinity), like(weights, 0), weights);
 }
 
 Value weigh_values(const Call& call, Value probabilities, const Operand& values) {
@@ -180,6 +215,14 @@ Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {
   const Value rotated =
       flat(paired) * spread(cos) + flat(flip(paired, pair_axis)) * flat(signs) * spread(sin);
   return rest == 0 ? rotated : builder.concat({rotated, slice(x, -1, 2 * pairs, rest)}, -1);
+}
+
+Value rotate_at(Value x, Value cos, Value sin, Value positions, int64_t width, bool interleaved) {
+  const auto angles = [&](Value table) {
+    const Value rows = x.builder->take(table, positions, 0);
+    return unsqueeze(width > 0 ? slice(rows, -1, 0, width / 2) : rows, 1);
+  };
+  return rotate_pairs(x, angles(cos), angles(sin), interleaved);
 }
 
 Operators attention_operators() {

@@ -85,45 +85,86 @@ IndexMap read_transposed(const Window& window, const Shape& windows, Coords lead
   return map;
 }
 
-/// An ordinary convolution gives each block of `strides` outputs at once, its places in the block
-/// being further filters. That multiplies none of the zeros that lie between the inputs.
-Value transpose_in_blocks(Value x, Value weight, const Window& window, int64_t groups) {
-  const int64_t channels = x.dim(1) / groups, filters = weight.dim(1);
-  const size_t rank = window.rank();
-  Shape first, blocks, taps;
-  for (size_t i = 0; i < rank; ++i) {
-    const int64_t stride = window.strides[i];
-    first.push_back((Index(window.before[i]) / stride).constant());
-    blocks.push_back((Index(window.before[i] + window.output[i] - 1) / stride).constant() -
-                     first[i] + 1);
-    taps.push_back((window.kernel[i] + stride - 1) / stride);
+/// The outputs of a transposed convolution, in blocks of `strides`. An ordinary convolution gives
+/// a block at once, its places being further filters. That multiplies none of the zeros that lie
+/// between the inputs.
+class Blocks {
+ public:
+  Blocks(Value x, Value weight, const Window& window, int64_t groups)
+      : x_(x), weight_(weight), window_(window), groups_(groups) {
+    for (size_t i = 0; i < window.rank(); ++i) {
+      const int64_t stride = window.strides[i];
+      first_.push_back((Index(window.before[i]) / stride).constant());
+      counts_.push_back((Index(window.before[i] + window.output[i] - 1) / stride).constant() -
+                        first_[i] + 1);
+    }
   }
-  const Shape shape = joined(joined({x.dim(0), groups}, blocks), joined(window.strides, {filters}));
-  const Shape reduced = joined({channels}, taps);
-  const Shape result = joined({x.dim(0), groups * filters}, window.output);
-  const Coords at = variables(shape), sum = variables(reduced, static_cast<int>(shape.size()));
-  const Coords out = variables(result);
-  const Index channel = at[1] * channels + sum[0];
-  IndexMap read{{at[0], channel}, {}}, weigh{{channel, at.back()}, {}};
-  Coords place(shape.size());
-  place[0] = out[0];
-  place[1] = out[1] / filters;
-  place.back() = out[1] % filters;
-  for (size_t i = 0; i < rank; ++i) {
-    const int64_t stride = window.strides[i];
-    const Index back = Index(taps[i] - 1) - sum[1 + i];
-    read.coords.push_back(at[2 + i] + first[i] - back);
-    guard(read, read.coords.back(), window.input[i]);
-    weigh.coords.push_back(at[2 + rank + i] + back * stride);
-    guard(weigh, weigh.coords.back(), window.kernel[i]);
-    const Index position = out[2 + i] + (window.before[i] - first[i] * stride);
-    place[2 + i] = position / stride;
-    place[2 + rank + i] = position % stride;
+
+  Value image() const {
+    const int64_t filters = weight_.dim(1);
+    const size_t rank = window_.rank();
+    const Shape result = joined({x_.dim(0), groups_ * filters}, window_.output);
+    const Coords out = variables(result);
+    Coords place(3 + 2 * rank);
+    place[0] = out[0];
+    place[1] = out[1] / filters;
+    place.back() = out[1] % filters;
+    for (size_t i = 0; i < rank; ++i) {
+      const int64_t stride = window_.strides[i];
+      const Index position = out[2 + i] + (window_.before[i] - first_[i] * stride);
+      place[2 + i] = position / stride;
+      place[2 + rank + i] = position % stride;
+    }
+    return x_.builder->view(split({}), result, {place, {}});
   }
-  Builder& builder = *x.builder;
-  return builder.view(builder.contract(x, read, weight, weigh, shape, reduced), result,
-                      {place, {}});
-}
+
+ private:
+  /// Neighbouring places along one axis of a block, which have equally many taps.
+  struct Places {
+    int64_t first, count, taps;
+  };
+
+  /// Where the stride does not divide the kernel, a block's first places have one tap more than the
+  /// rest. They get a product of their own, since a weight of zero would spread a NaN.
+  Value split(const std::vector<Places>& chosen) const {
+    const size_t axis = chosen.size();
+    if (axis == window_.rank()) return product(chosen);
+    const int64_t stride = window_.strides[axis];
+    const int64_t taps = window_.kernel[axis] / stride, longer = window_.kernel[axis] % stride;
+    const Value rest = split(joined(chosen, {{longer, stride - longer, taps}}));
+    if (longer == 0) return rest;
+    return x_.builder->concat({split(joined(chosen, {{0, longer, taps + 1}})), rest},
+                              static_cast<int64_t>(2 + window_.rank() + axis));
+  }
+
+  /// [batch, groups, blocks..., places..., filters].
+  Value product(const std::vector<Places>& chosen) const {
+    const int64_t channels = x_.dim(1) / groups_;
+    Shape shape = joined({x_.dim(0), groups_}, counts_), reduced{channels};
+    for (const Places& places : chosen) {
+      shape.push_back(places.count);
+      reduced.push_back(places.taps);
+    }
+    shape.push_back(weight_.dim(1));
+    if (element_count(reduced) == 0) return x_.builder->full(shape, Scalar::of(x_.dtype(), 0));
+    const Coords at = variables(shape), sum = variables(reduced, static_cast<int>(shape.size()));
+    const Index channel = at[1] * channels + sum[0];
+    IndexMap read{{at[0], channel}, {}}, weigh{{channel, at.back()}, {}};
+    for (size_t i = 0; i < chosen.size(); ++i) {
+      const Index back = Index(chosen[i].taps - 1) - sum[1 + i];
+      read.coords.push_back(at[2 + i] + first_[i] - back);
+      guard(read, read.coords.back(), window_.input[i]);
+      weigh.coords.push_back(at[2 + chosen.size() + i] + chosen[i].first +
+                             back * window_.strides[i]);
+    }
+    return x_.builder->contract(x_, read, weight_, weigh, shape, reduced);
+  }
+
+  Value x_, weight_;
+  const Window& window_;
+  int64_t groups_;
+  Shape first_, counts_;  ///< Of the blocks along each axis.
+};
 
 Outputs conv_transpose(const Call& call) {
   const Value x = call.input(0);
@@ -136,7 +177,7 @@ Outputs conv_transpose(const Call& call) {
   const bool dilated = std::ranges::any_of(window.dilations, [](int64_t d) { return d > 1; });
   // Narrow groups, as in a depthwise layer, would not fill a product's tiles either way.
   if (!dilated && (groups == 1 || weight.dim(1) >= 8) && element_count(window.output) > 0)
-    return add_bias(call, transpose_in_blocks(x, weight, window, groups));
+    return add_bias(call, Blocks(x, weight, window, groups).image());
   const Space at(x.dim(0), groups, weight.dim(1), channels, window);
   const Index channel = at.group * channels + at.channel;
   const IndexMap read =

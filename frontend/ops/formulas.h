@@ -18,6 +18,7 @@ inline Value log(Value x) { return map(ScalarOp::Log, x); }
 inline Value sqrt(Value x) { return map(ScalarOp::Sqrt, x); }
 inline Value tanh(Value x) { return map(ScalarOp::Tanh, x); }
 inline Value sigmoid(Value x) { return map(ScalarOp::Sigmoid, x); }
+inline Value silu(Value x) { return x * sigmoid(x); }
 inline Value floor(Value x) { return map(ScalarOp::Floor, x); }
 inline Value round(Value x) { return map(ScalarOp::Round, x); }
 inline Value max(Value a, Value b) { return map(ScalarOp::Max, a, b); }
@@ -124,6 +125,14 @@ Activation named_activation(std::string name, std::vector<double>& alphas,
 Value convolve(const Call& call, Value x, Value weight);
 /// Reads the attributes of AveragePool.
 Value average_pool(const Call& call, Value x);
+/// Reads the attributes of MaxPool, and gives no positions.
+Value max_pool(const Call& call, Value x);
+/// From [batch, ..., channels] to [batch, channels, ...], and back.
+inline Value channels_first(Value x) { return x.builder->move_axis(x, -1, 1); }
+inline Value channels_last(Value x) { return x.builder->move_axis(x, 1, -1); }
+/// The statistics are those of each group of channels. The result is [batch, groups, channels,
+/// ...].
+Value standardize_groups(Value x, int64_t groups, double epsilon);
 /// Conv and Gemm, which other operators extend.
 Value conv(const Call& call);
 Value gemm(const Call& call);

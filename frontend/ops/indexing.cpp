@@ -1,5 +1,6 @@
 // Gathers, scatters and sorting.
 #include <algorithm>
+#include <cmath>
 
 #include "frontend/ops/formulas.h"
 
@@ -50,21 +51,65 @@ Outputs gather_nd(const Call& call) {
   return call.builder().gather(data, at.shape, at.coords, at.axes, at.indices);
 }
 
-ScalarOp scatter_reduction(const Call& call) {
-  const std::string name = call.choice("reduction", {"none", "add", "mul", "max", "min"});
-  if (name == "add") return ScalarOp::Add;
-  if (name == "mul") return ScalarOp::Mul;
-  if (name == "max") return ScalarOp::Max;
-  return name == "min" ? ScalarOp::Min : ScalarOp::Select;
+/// Combines updates into data, at the places that the node's indices give.
+using Scatterer = std::function<Value(Value data, Value updates, ScalarOp combine)>;
+
+/// Integers round down. The data counts as one more update.
+Value scatter_mean(Value data, Value updates, const Scatterer& scatter) {
+  Builder& builder = *data.builder;
+  const DType dtype = data.dtype();
+  require(dtype != DType::Bool, "bools have no mean");
+  const auto total = [&](const auto& term) {
+    return scatter(term(data), term(updates), ScalarOp::Add);
+  };
+  const Value count =
+      total([&](Value x) { return builder.full(x.shape(), Scalar::of(DType::I64, 1)); });
+  if (is_float(dtype)) {
+    // A power of two keeps a sum of finite values finite, at no cost in digits.
+    const double shrink = dtype == DType::F64 ? 0x1p-32 : 1;
+    const auto scaled = [&](double factor) {
+      return total([&](Value x) { return cast(x, DType::F64) * factor; }) /
+             cast(count, DType::F64) / factor;
+    };
+    const Value plain = scaled(1);
+    return cast(select(abs(plain) < HUGE_VAL, plain, scaled(shrink)), dtype);
+  }
+  // Summed in two halves, so that 64-bit values cannot overflow.
+  const DType wide = is_unsigned(dtype) ? DType::U64 : DType::I64;
+  const Value n = cast(count, wide), half = like(n, 0x1p32);
+  const Value high =
+      total([&](Value x) { return map(ScalarOp::ShiftRight, cast(x, wide), like(n, 32)); });
+  const Value low = total([&](Value x) { return cast(x, wide) & (half - 1.0); });
+  const Value rest = map(ScalarOp::Mod, high, n);
+  return cast((high - rest) / n * half + (rest * half + low) / n, dtype);
+}
+
+Value scatter_reduced(const Call& call, const Scatterer& scatter) {
+  const Value data = call.input(0), updates = call.input(2);
+  const std::string name = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (name == "mean") return scatter_mean(data, updates, scatter);
+  const std::map<std::string, ScalarOp> ops{{"none", ScalarOp::Select},
+                                            {"add", ScalarOp::Add},
+                                            {"mul", ScalarOp::Mul},
+                                            {"max", ScalarOp::Max},
+                                            {"min", ScalarOp::Min}};
+  return scatter(data, updates, ops.at(name));
 }
 
 Outputs scatter_nd(const Call& call) {
-  const Value data = call.input(0);
-  const Value updates = call.input(2);
-  const Addressing at = address_slices(data, call.input(1), 0);
-  require(updates.shape() == at.shape, "the updates must have the shape ", at.shape);
-  return call.builder().scatter(data, updates, at.coords, at.axes, at.indices,
-                                scatter_reduction(call));
+  Builder& builder = call.builder();
+  const Shape shape = call.input(0).shape();
+  Value indices = call.input(1);
+  // An index with no coordinates stands for the whole tensor.
+  const Shape addressed = indices.dim(-1) == 0 ? joined({1}, shape) : shape;
+  if (indices.dim(-1) == 0) indices = pad_axis(indices, -1, 0, 1, 0);
+  const Addressing at = address_slices(reshape(call.input(0), addressed), indices, 0);
+  require(call.input(2).shape() == at.shape, "the updates must have the shape ", at.shape);
+  return scatter_reduced(call, [&](Value data, Value updates, ScalarOp combine) {
+    return reshape(
+        builder.scatter(reshape(data, addressed), updates, at.coords, at.axes, at.indices, combine),
+        shape);
+  });
 }
 
 Value scatter_along(Value data, Value indices, Value updates, int axis, ScalarOp combine) {
@@ -78,11 +123,11 @@ Value scatter_along(Value data, Value indices, Value updates, int axis, ScalarOp
 }
 
 Outputs scatter_elements(const Call& call) {
-  const Value data = call.input(0);
   require(call.input(1).shape() == call.input(2).shape(),
           "the indices and updates differ in shape");
-  return scatter_along(data, call.input(1), call.input(2), call.axis(data.rank(), 0),
-                       scatter_reduction(call));
+  return scatter_reduced(call, [&](Value data, Value updates, ScalarOp combine) {
+    return scatter_along(data, call.input(1), updates, call.axis(data.rank(), 0), combine);
+  });
 }
 
 Outputs tensor_scatter(const Call& call) {
@@ -136,6 +181,7 @@ Operators indexing_operators() {
       {"ScatterND", scatter_nd},
       {"TensorScatter", tensor_scatter},
       {"TopK", top_k},
+      {"com.microsoft.GatherND", gather_nd},
   };
 }
 

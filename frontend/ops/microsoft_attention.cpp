@@ -1,46 +1,98 @@
-// ONNX Runtime's attention operators.
+// ONNX Runtime's multi-head attention.
+#include <cmath>
+
 #include "frontend/growth/growth.h"
 #include "frontend/ops/attention.h"
 
 namespace ingot::frontend {
 namespace {
 
-void refuse_inputs(const Call& call, std::initializer_list<std::pair<size_t, const char*>> inputs) {
-  for (const auto& [i, name] : inputs) require(!call.has_input(i), "'", name, "' is not supported");
-}
+/// Keys and values, split into heads, with the past before the fresh rows.
+struct Memory {
+  Operand keys, values;
+  int64_t fresh = 0;
+  /// Set if the past is a buffer of a fixed capacity: how many of its rows were in use.
+  std::optional<Value> past_length = {};
 
-void refuse_flags(const Call& call, std::initializer_list<const char*> names) {
-  for (const char* name : names) require(!call.flag(name), "'", name, "' is not supported");
+  int64_t count() const { return held(keys).dim(2); }
+};
+
+/// Input i, a mask or a bias. With a buffer it covers only the keys in use.
+Value over_memory(const Call& call, size_t i, const Memory& memory) {
+  const Value x = over_keys(call, i, memory.keys);
+  return memory.past_length ? pad_axis(x, -1, 0, memory.count() - x.dim(-1), 0) : x;
 }
 
 /// Which keys a padding mask keeps: it gives lengths, ends then starts, or a flag for each key.
-Value kept_keys(Value mask, int64_t batch, int64_t keys) {
-  if (mask.rank() == 2) return unsqueeze(unsqueeze(mask > 0.0, 1), 1);
-  if (mask.rank() == 3) return unsqueeze(mask > 0.0, 1);
-  require(mask.rank() == 1 && (mask.dim(0) == batch || mask.dim(0) == 2 * batch),
+Value kept_keys(const Call& call, size_t i, Value queries, const Memory& memory) {
+  const int64_t batch = queries.dim(0), length = queries.dim(2), keys = memory.count();
+  const int rank = held(call.operand(i)).rank();
+  if (rank == 2) return unsqueeze(unsqueeze(over_memory(call, i, memory) > 0.0, 1), 1);
+  if (rank == 3) return unsqueeze(over_memory(call, i, memory) > 0.0, 1);
+  const Value mask = call.input(i);
+  if (rank == 4 && !memory.past_length && !is_growing(memory.keys)) {
+    return slice(slice(mask, 2, keys - length, length), 3, 0, keys) > 0.0;
+  }
+  const int64_t count = mask.node().count();
+  require(rank == 1 && (count == batch || count == 2 * batch || count == 3 * batch + 2),
           "a mask of the shape ", mask.shape(), " is not supported");
-  const Value key = arange(*mask.builder, mask.dtype(), keys);
+  const Value key = arange(call.builder(), mask.dtype(), keys);
   const Value before_end = key < along(slice(mask, 0, 0, batch), 0, 4);
-  if (mask.dim(0) == batch) return before_end;
+  if (count != 2 * batch) return before_end;
   return before_end & (along(slice(mask, 0, batch, batch), 0, 4) <= key);
 }
 
-/// The queries, keys and values are split into heads; `mask` and `bias` number optional inputs.
-Value attend(const Call& call, Value queries, const Operand& keys, const Operand& values,
-             size_t mask, size_t bias) {
-  require(is_growing(keys) == is_growing(values), "only one of its keys and values grows");
-  const int64_t count = held(keys).dim(2);
-  Value scores = attention_scores(queries, held(keys), call.real("scale", 0));
-  if (call.has_input(bias)) scores = scores + widen(over_keys(call, bias, keys));
-  call.ignore({"mask_filter_value"});
-  if (call.has_input(mask)) {
-    const bool gives_lengths = held(call.operand(mask)).rank() == 1;
-    const Value kept = kept_keys(gives_lengths ? call.input(mask) : over_keys(call, mask, keys),
-                                 queries.dim(0), count);
-    scores = scores + select(kept, like(scores, 0), call.real("mask_filter_value", -10000));
+Value mask_unidirectional(const Call& call, Value scores, const Memory& memory) {
+  Builder& builder = call.builder();
+  const int64_t length = scores.dim(2), keys = memory.count();
+  if (!memory.past_length && memory.fresh == length)
+    return mask_band(call, scores, keys - length, kCausal, memory.keys);
+  // As in ONNX Runtime, the queries then start at the first fresh key, and the last one sees all.
+  const Value query = along(arange(builder, DType::I64, length), 2, 4);
+  const Value past =
+      memory.past_length.value_or(like(query, static_cast<double>(keys - memory.fresh)));
+  const Value is_last = equal(query, static_cast<double>(length - 1));
+  return select((arange(builder, DType::I64, keys) <= query + past) | is_last, scores,
+                kMinusInfinity);
+}
+
+struct Attended {
+  Value y, scores;
+};
+
+/// The queries are split into heads; `mask` and `bias` number optional inputs.
+Attended attend(const Call& call, Value queries, const Memory& memory, size_t mask, size_t bias) {
+  require(is_growing(memory.keys) == is_growing(memory.values),
+          "only one of its keys and values grows");
+  const double lowered = call.real("mask_filter_value", -10000);
+  Value scores = attention_scores(queries, held(memory.keys), call.real("scale", 0));
+  if (call.has_input(bias)) scores = scores + widen(over_memory(call, bias, memory));
+  if (call.has_input(mask))
+    scores = scores + select(kept_keys(call, mask, queries, memory), like(scores, 0), lowered);
+  if (call.flag("unidirectional")) scores = mask_unidirectional(call, scores, memory);
+  Operand values = memory.values;
+  if (memory.past_length) {
+    const Value is_used = arange(call.builder(), DType::I64, memory.count()) <
+                          *memory.past_length + static_cast<double>(memory.fresh);
+    scores = select(is_used, scores, kMinusInfinity);
+    values = select(along(is_used, 2, 4), values.tensor(), 0.0);
   }
-  if (call.flag("unidirectional")) scores = mask_future(call, scores, count - queries.dim(2), keys);
-  return merge_heads(weigh_values(call, softmax_over_keys(call, scores, keys), values));
+  const bool may_hide_rows = call.has_input(bias) || (call.has_input(mask) && std::isinf(lowered));
+  const Value weights = softmax_over_keys(call, scores, memory.keys, may_hide_rows);
+  return {merge_heads(weigh_values(call, weights, values)), scores};
+}
+
+Value past_length(const Call& call, size_t i) {
+  return reshape(cast(call.input(i), DType::I64), {});
+}
+
+/// The buffer with the fresh rows from row `start` on.
+Value written_into(Value buffer, Value fresh, Value start) {
+  Builder& builder = *buffer.builder;
+  require(buffer.rank() == 4, "its past must have 4 dimensions");
+  const Value zero = builder.check(start >= 0.0, "has a negative 'past_sequence_length'");
+  const Value rows = along(arange(builder, DType::I64, fresh.dim(2)), 2, 4) + (start + zero);
+  return builder.scatter(buffer, fresh, variables(fresh.shape()), {2}, {rows}, ScalarOp::Select);
 }
 
 /// Keys or values from a past that stacks them, and then `fresh`.
@@ -52,174 +104,124 @@ Operand after_stacked_past(const Call& call, int64_t which, Value fresh) {
   return growth_of(call)->join(growing(pick(past.value, 0, which), {2}), fresh, 2);
 }
 
+/// How many rows the past of com.microsoft.Attention has, as an int64 scalar.
+Value stacked_past_length(const Call& call) {
+  if (call.has_input(4) && is_growing(call.operand(4)))
+    return growth_of(call)->value_of(growth_of(call)->size(call.operand(4), 3));
+  const int64_t rows = call.has_input(4) ? call.input(4, 5).dim(3) : 0;
+  return call.builder().full({}, Scalar::of_integer(DType::I64, rows));
+}
+
+/// GPT-NeoX's rotation, whose base is 10,000.
+Value rotate_from(Value x, Value first_position, int64_t width) {
+  Builder& builder = *x.builder;
+  const int64_t pairs = (width > 0 ? width : x.dim(3)) / 2;
+  const Value frequencies =
+      exp(arange(builder, DType::F32, pairs) * (-std::log(10000) / static_cast<double>(pairs)));
+  const Value positions = cast(arange(builder, DType::I64, x.dim(2)) + first_position, DType::F32);
+  const Value angles = unsqueeze(positions, 1) * frequencies;
+  return rotate_pairs(x, map(ScalarOp::Cos, angles), map(ScalarOp::Sin, angles), false);
+}
+
 Outputs attention(const Call& call) {
-  refuse_flags(call, {"do_rotary", "past_present_share_buffer"});
-  call.ignore({"rotary_embedding_dim"});
   Value projected = matmul(call.input(0, 3), call.input(1, 2));
   if (call.has_input(2)) projected = projected + call.input(2);
-  const std::vector<Value> parts =
+  std::vector<Value> parts =
       split_axis(projected, 2, call.integers("qkv_hidden_sizes", 3, projected.dim(2) / 3));
-  const int64_t heads = call.integer("num_heads");
-  const Operand keys = after_stacked_past(call, 0, split_heads(parts[1], heads));
-  const Operand values = after_stacked_past(call, 1, split_heads(parts[2], heads));
-  const Value y = attend(call, split_heads(parts[0], heads), keys, values, 3, 5);
+  for (Value& x : parts) x = split_heads(x, call.integer("num_heads"));
+  Memory memory{.fresh = projected.dim(1)};
+  if (call.flag("past_present_share_buffer") && call.has_input(4))
+    memory.past_length = past_length(call, 6);
+  call.ignore_inputs({6});
+  const int64_t width = call.integer("rotary_embedding_dim", 0);
+  if (call.flag("do_rotary")) {
+    const Value first = memory.past_length ? *memory.past_length : stacked_past_length(call);
+    for (const int i : {0, 1}) parts[i] = rotate_from(parts[i], first, width);
+  }
+  const auto extended = [&](int64_t which) -> Operand {
+    if (!memory.past_length) return after_stacked_past(call, which, parts[1 + which]);
+    return written_into(pick(call.input(4, 5), 0, which), parts[1 + which], *memory.past_length);
+  };
+  memory.keys = extended(0);
+  memory.values = extended(1);
+  const Value y = attend(call, parts[0], memory, 3, 5).y;
   if (!call.wants_output(1)) return y;
-  const Value present = stack({held(keys), held(values)}, 0);
-  return {y, is_growing(keys) ? growing(present, {3}) : Operand(present)};
+  const Value present = stack({held(memory.keys), held(memory.values)}, 0);
+  return {y, is_growing(memory.keys) ? growing(present, {3}) : Operand(present)};
+}
+
+/// The queries, keys or values of MultiHeadAttention, split into heads and with their bias.
+Value fresh_heads(const Call& call, int64_t i, int64_t query_size) {
+  const int64_t heads = call.integer("num_heads");
+  // Packed inputs are [batch, length, heads, 2 or 3, size].
+  const int64_t packed = call.input(0).rank() == 5 ? 0 : held(call.operand(1)).rank() == 5 ? 1 : 3;
+  Value x = i >= packed ? transpose(pick(call.input(packed), 3, i - packed), {0, 2, 1, 3})
+                        : call.input(i);
+  const bool is_projected = i < packed && x.rank() == 4;
+  if (x.rank() != 4) x = split_heads(x, heads);
+  if (!call.has_input(3) || is_projected) return x;
+  const Value bias = slice(call.input(3), 0, i * heads * query_size, heads * x.dim(3));
+  return x + reshape(bias, {heads, 1, x.dim(3)});
+}
+
+/// In a beam search, each past row is that of the beam which input 9 names for it.
+Value follow_beams(const Call& call, Value cache, Value past_length) {
+  Builder& builder = call.builder();
+  const Value table = cast(call.input(9, 3), DType::I64);
+  const int64_t beams = table.dim(1), rows = cache.dim(2);
+  require(table.dim(0) * beams == cache.dim(0) && table.dim(2) == rows,
+          "'cache_indirection' does not fit the past");
+  const Value own = along(arange(builder, DType::I64, cache.dim(0)), 0, 4);
+  const Value first = own / static_cast<double>(beams) * static_cast<double>(beams);
+  const Value is_past = along(arange(builder, DType::I64, rows), 2, 4) < past_length;
+  const Value source = select(is_past, first + reshape(table, {cache.dim(0), 1, rows, 1}), own);
+  return take_along(cache, builder.broadcast(source, cache.shape()), 0);
 }
 
 Outputs multi_head_attention(const Call& call) {
-  refuse_inputs(call, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
-  const int64_t heads = call.integer("num_heads");
-  std::vector<Operand> parts;
-  for (int64_t i = 0; i < 3; ++i) {
-    if (const std::optional<Operand> all = grown_heads(call, i, heads);
-        all && i > 0 && !call.has_input(3) && !call.has_input(5 + i)) {
-      parts.push_back(*all);
-      continue;
-    }
-    // Packed inputs are [batch, length, heads, 2 or 3, size].
-    const int64_t packed = call.input(0).rank() == 5           ? 0
-                           : held(call.operand(1)).rank() == 5 ? 1
-                                                               : 3;
-    Value x = i >= packed ? transpose(pick(call.input(packed), 3, i - packed), {0, 2, 1, 3})
-                          : call.input(i);
-    const bool is_projected = i < packed && x.rank() == 4;
-    if (x.rank() != 4) x = split_heads(x, heads);
-    if (call.has_input(3) && !is_projected) {
-      const int64_t start = i == 0 ? 0 : i * heads * parts[0].value.dim(3);
-      x = x + reshape(slice(call.input(3), 0, start, heads * x.dim(3)), {heads, 1, x.dim(3)});
-    }
-    parts.push_back(i > 0 ? after_past(call, 5 + i, x) : Operand(x));
-  }
-  return {attend(call, parts[0].value, parts[1], parts[2], 4, 5), parts[1], parts[2]};
-}
-
-/// `positions` is [batch, length]. A width of 0 means that of the tables.
-Value rotate(Value x, Value cos, Value sin, Value positions, int64_t width, bool interleaved) {
-  const auto angles = [&](Value table) {
-    const Value rows = x.builder->take(table, positions, 0);
-    return unsqueeze(width > 0 ? slice(rows, -1, 0, width / 2) : rows, 1);
+  const Value queries = fresh_heads(call, 0, 0);
+  Memory memory{.fresh = queries.dim(2)};
+  if (call.has_input(6) && call.has_input(8)) memory.past_length = past_length(call, 8);
+  const auto extended = [&](int64_t i) -> Operand {
+    const std::optional<Operand> all = grown_heads(call, i, queries.dim(1));
+    if (all && !call.has_input(3) && !call.has_input(5 + i)) return *all;
+    const Value fresh = fresh_heads(call, i, queries.dim(3));
+    memory.fresh = fresh.dim(2);
+    if (memory.past_length) return written_into(call.input(5 + i), fresh, *memory.past_length);
+    return after_past(call, 5 + i, fresh);
   };
-  return rotate_pairs(x, angles(cos), angles(sin), interleaved);
+  const Operand keys = memory.keys = extended(1), values = memory.values = extended(2);
+  if (!call.has_input(6)) call.ignore_inputs({8, 9});  // They describe the past.
+  if (memory.past_length && call.has_input(9)) {
+    memory.keys = follow_beams(call, keys.tensor(), *memory.past_length);
+    memory.values = follow_beams(call, values.tensor(), *memory.past_length);
+  }
+  const auto [y, scores] = attend(call, queries, memory, 4, 5);
+  if (!call.wants_output(3)) return {y, keys, values};
+  require(!memory.past_length, "'qk' is not supported with a shared buffer");
+  const Value finite = max(scores, std::numeric_limits<float>::lowest());
+  return {y, keys, values, like_scores(cast(finite, queries.dtype()), keys)};
 }
 
-Outputs rotary_embedding(const Call& call) {
-  refuse_flags(call, {"is_packed_batching"});
-  require(call.real("scale", 1) == 1, "'scale' is not supported");
-  const Value cos = call.input(2, 2);
-  Value x = call.input(0);
-  const int64_t heads = call.integer("num_heads", 0);
-  if (x.rank() != 4) {
-    x = split_heads(x, heads > 0 ? heads : x.dim(-1) / std::max<int64_t>(2 * cos.dim(1), 1));
-  }
-  Value positions = call.input(1);
-  if (positions.rank() < 2) {
-    positions = reshape(positions, {1, 1}) + arange(call.builder(), positions.dtype(), x.dim(2));
-  }
-  const Value y = rotate(x, cos, call.input(3, 2), positions,
-                         call.integer("rotary_embedding_dim", 0), call.flag("interleaved"));
-  return call.input(0).rank() == 4 ? y : merge_heads(y);
-}
-
-/// Queries, keys and values, split into heads.
-std::vector<Value> grouped_heads(const Call& call) {
-  const int64_t heads = call.integer("num_heads"), shared = call.integer("kv_num_heads");
-  if (!call.has_input(1)) {
-    return split_axis(split_heads(call.input(0), heads + 2 * shared), 1, {heads, shared, shared});
-  }
-  return {split_heads(call.input(0), heads), split_heads(call.input(1), shared),
-          split_heads(call.input(2), shared)};
-}
-
-/// The cache's first `filled` rows, then the fresh rows, then zeros up to `capacity`.
-Value append_to_cache(const Call& call, size_t input, Value fresh, Value filled, int64_t capacity) {
-  if (!call.has_input(input) || call.input(input).dim(2) == 0) {
-    return pad_axis(fresh, 2, 0, capacity - fresh.dim(2), 0);
-  }
-  Builder& builder = call.builder();
-  const Value past = call.input(input, 4);
-  const Value row = along(arange(builder, DType::I32, capacity), 2, 4) - filled;
-  const Shape shape{fresh.dim(0), fresh.dim(1), capacity, fresh.dim(3)};
-  const auto length = static_cast<double>(fresh.dim(2));
-  const Value moved = take_along(fresh, builder.broadcast(clamp(row, 0, length - 1), shape), 2);
-  return select(row < 0.0, pad_axis(past, 2, 0, capacity - past.dim(2), 0),
-                select(row < length, moved, 0.0));
-}
-
-/// How many keys there are, at most if the cache grows.
-int64_t total_length(const Call& call, int64_t length) {
-  if (!call.has_input(3) || !is_growing(call.operand(3)))
-    return call.known_integer(6, "its total sequence length");
-  Growth& growth = *growth_of(call);
-  const Affine total = growth.size(call.operand(3), 2) + Affine{length, 0};
-  require(growth.affine(call.input(6), "its total sequence length") == std::vector{total} &&
-              growth.affine(call.input(5), "its 'seqlens_k'") == std::vector{total - Affine{1, 0}},
-          "its sequence lengths are not those of its past and its queries together");
-  return growth.greatest(total);
-}
-
-Outputs group_query_attention(const Call& call) {
-  Builder& builder = call.builder();
-  refuse_inputs(call, {{11, "head_sink"}, {12, "k_scale"}, {13, "v_scale"}, {14, "q_norm_weight"}});
-  require(call.integer("smooth_softmax", 0) != 1, "'smooth_softmax' is not supported");
-  std::vector<Value> parts = grouped_heads(call);
-  const int64_t length = parts[0].dim(2), total = total_length(call, length);
-  require(total >= length, "its total sequence length is less than the length of the queries");
-  const bool cache_grows = call.has_input(3) && is_growing(call.operand(3));
-  const int64_t capacity = std::max(total, call.has_input(3) ? held(call.operand(3)).dim(2) : 0);
-
-  // Input 5 holds the position of each sequence's last key. A first prompt is padded on the right.
-  const Value last = along(call.input(5), 0, 4);
-  const Value filled = total == length ? builder.full(last.shape(), Scalar::of(DType::I32, 0))
-                                       : last - static_cast<double>(length - 1);
-  const Value position = filled + along(arange(builder, DType::I32, length), 2, 4);
-  call.ignore({"rotary_interleaved"});
-  call.ignore_inputs({7, 8, 9});
-  if (call.flag("do_rotary")) {
-    const Value ids =
-        call.has_input(9) ? call.input(9, 2) : reshape(position, {last.dim(0), length});
-    for (const int i : {0, 1}) {
-      parts[i] = rotate(parts[i], call.input(7, 2), call.input(8, 2), ids, 0,
-                        call.flag("rotary_interleaved"));
-    }
-  }
-  const auto extended = [&](size_t past, Value fresh) -> Operand {
-    if (!cache_grows) return append_to_cache(call, past, fresh, filled, capacity);
-    Operand all = after_past(call, past, fresh);
-    require(is_growing(all), "only one of its keys and values grows");
-    return all;
-  };
-  const auto used = [&](const Operand& all) {
-    return cache_grows ? all : Operand(slice(all.value, 2, 0, total));
-  };
-  const Operand keys = extended(3, parts[1]), values = extended(4, parts[2]);
-
-  Value scores = attention_scores(parts[0], used(keys).value, call.real("scale", 0));
-  scores = soft_cap(scores, call.real("softcap", 0));
-  if (call.has_input(10)) scores = scores + widen(slice(over_keys(call, 10, keys), -1, 0, total));
-  const Value key = arange(builder, DType::I32, total);
-  Value visible = (key <= position) & (key <= last);
-  if (const int64_t window = call.integer("local_window_size", -1); window > 0) {
-    visible = visible & (min(position, last) - key < static_cast<double>(window));
-  }
-  const Value probabilities =
-      softmax_over_keys(call, select(visible, scores, kMinusInfinity), keys);
-  return {merge_heads(weigh_values(call, probabilities, used(values))), keys, values};
+/// MultiHeadAttention for one query, with its inputs in another order.
+Outputs decoder_attention(const Call& call) {
+  require(call.flag("past_present_share_buffer") || !call.has_input(5),
+          "a past needs 'past_present_share_buffer'");
+  call.ignore({"output_qk"});  // The outputs that the node names say the same.
+  call.ignore_inputs({8});     // 'cache_indirection' has the number of beams.
+  std::vector<Operand> operands;
+  for (const size_t i : {0, 1, 2, 10, 3, 4, 5, 6, 7, 9})
+    operands.push_back(call.has_input(i) ? call.operand(i) : Operand());
+  return multi_head_attention(call.renumbered(std::move(operands)));
 }
 
 }  // namespace
 
 Operators microsoft_attention_operators() {
   return {
-      {"com.microsoft.Attention", attention, "No `do_rotary`, shared past buffer or 4-D mask."},
-      {"com.microsoft.GroupQueryAttention", group_query_attention,
-       "The total length must be known when compiling, except with `--max-length`. No `head_sink`, "
-       "`smooth_softmax` or "
-       "quantised cache."},
-      {"com.microsoft.MultiHeadAttention", multi_head_attention,
-       "No shared past buffer or `cache_indirection`."},
-      {"com.microsoft.RotaryEmbedding", rotary_embedding, "No packed batching."},
+      {"com.microsoft.Attention", attention},
+      {"com.microsoft.DecoderMaskedMultiHeadAttention", decoder_attention, "No `qk` with a past."},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention, "No `qk` with a shared buffer."},
   };
 }
 

@@ -55,11 +55,7 @@ Outputs group_norm(const Call& call) {
   call.ignore({"stash_type"});
   const Value x = call.input(0);
   const int64_t groups = call.integer("num_groups");
-  require(groups > 0 && x.dim(1) % groups == 0, "the channels do not divide into ", groups,
-          " groups");
-  const Value grouped =
-      reshape(x, joined({x.dim(0), groups, x.dim(1) / groups}, part(x.shape(), 2)));
-  const Value normalized = standardize(grouped, range(2, grouped.rank()), epsilon(call)).values;
+  const Value normalized = standardize_groups(x, groups, epsilon(call));
   // Opset 18 has a scale for each group rather than each channel.
   if (call.opset() < 21 && call.input(1).dim(0) == groups) {
     return reshape(scale_and_shift_channels(call, normalized), x.shape());
@@ -88,6 +84,19 @@ Outputs rms_norm(const Call& call) {
           cast(normalized.inverse_deviation, call.dtype("stash_type", DType::F32))};
 }
 
+Outputs mean_variance_norm(const Call& call) {
+  const Value x = widen(call.input(0));
+  Integers axes = call.has("axes") ? call.integers("axes") : Integers{0, 2, 3};
+  if (axes.empty()) axes = range(0, x.rank());
+  const bool is_experimental = call.opset() < 9;
+  if (is_experimental && call.flag("across_channels")) axes = {0, 1, 2, 3};
+  axes = normalize_axes(axes, x.rank());
+  Value y = x - mean(x, axes, true);
+  if (!is_experimental || call.flag("normalize_variance", true))
+    y = y / (sqrt(mean(y * y, axes, true)) + call.real("epsilon", 1e-9));
+  return cast(y, call.input(0).dtype());
+}
+
 Outputs lp_norm(const Call& call) {
   const Value x = widen(call.input(0));
   const Integers axes{call.axis(x.rank(), -1)};
@@ -114,6 +123,14 @@ Outputs local_response_norm(const Call& call) {
 
 }  // namespace
 
+Value standardize_groups(Value x, int64_t groups, double epsilon) {
+  require(groups > 0 && x.dim(1) % groups == 0, "the channels do not divide into ", groups,
+          " groups");
+  const Value grouped =
+      reshape(x, joined({x.dim(0), groups, x.dim(1) / groups}, part(x.shape(), 2)));
+  return standardize(grouped, range(2, grouped.rank()), epsilon).values;
+}
+
 Operators normalization_operators() {
   return {
       {"BatchNormalization", batch_norm},
@@ -122,6 +139,7 @@ Operators normalization_operators() {
       {"LRN", local_response_norm},
       {"LayerNormalization", layer_norm},
       {"LpNormalization", lp_norm},
+      {"MeanVarianceNormalization", mean_variance_norm},
       {"RMSNormalization", rms_norm},
       {"SimplifiedLayerNormalization", rms_norm, "ONNX Runtime's name for RMSNormalization."},
   };

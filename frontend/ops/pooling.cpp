@@ -46,40 +46,34 @@ Value positions_of_maxima(const Call& call, Value x, const Window& window, Value
   return builder.take(reshape(column_major, {x.node().count()}), first, 0);
 }
 
-Outputs max_pool(const Call& call) {
-  const Value x = call.input(0);
-  const Window window = pool_window(call, x);
-  const Value maxima = call.builder().reduce(
-      ScalarOp::Max, windows_of(x, window, Scalar::lowest(x.dtype())), kernel_axes(x), false);
+Outputs import_max_pool(const Call& call) {
+  const Value x = call.input(0), maxima = max_pool(call, x);
   call.ignore({"storage_order"});  // It concerns only the positions.
   if (!call.wants_output(1)) return maxima;
-  return {maxima, positions_of_maxima(call, x, window, maxima)};
+  return {maxima, positions_of_maxima(call, x, pool_window(call, x), maxima)};
 }
 
 /// How many taps of each window count. Those that overhang the declared padding never do.
 Value divisors(Value x, const Window& window, bool counts_padding) {
-  std::vector<double> counts{1};
+  Value counts = like(x, 1);
   for (size_t axis = 0; axis < window.rank(); ++axis) {
     const int64_t low = counts_padding ? -window.before[axis] : 0;
     const int64_t high = window.input[axis] + (counts_padding ? window.after[axis] : 0);
-    const auto taps_before = [&](int64_t distance) {
-      return std::clamp<int64_t>(divide_up(distance, window.dilations[axis]), 0,
-                                 window.kernel[axis]);
-    };
-    std::vector<double> longer;
-    for (const double count : counts) {
-      for (int64_t i = 0; i < window.output[axis]; ++i) {
-        const int64_t start = i * window.strides[axis] - window.before[axis];
-        longer.push_back(count *
-                         static_cast<double>(taps_before(high - start) - taps_before(low - start)));
-      }
+    const int64_t outputs = window.output[axis], dilation = window.dilations[axis];
+    const auto kernel = static_cast<double>(window.kernel[axis]);
+    const Index start = Index::variable(0, outputs) * window.strides[axis] - window.before[axis];
+    if (Guard{start, low, high - window.span(axis) + 1}.always()) {
+      counts = counts * kernel;
+      continue;
     }
-    counts = std::move(longer);
+    const auto taps_before = [&](int64_t end) {
+      const Index taps = (Index(end + dilation - 1) - start) / dilation;
+      return clamp(x.builder->iota(DType::I64, {outputs}, taps), 0, kernel);
+    };
+    const Value taps = cast(taps_before(high) - taps_before(low), x.dtype());
+    counts = counts * along(taps, static_cast<int>(axis), static_cast<int>(window.rank()));
   }
-  if (!counts.empty() && std::ranges::count(counts, counts[0]) == std::ssize(counts)) {
-    return like(x, counts[0]);
-  }
-  return x.builder->constant(Tensor::of_doubles(x.dtype(), window.output, counts));
+  return counts;
 }
 
 Outputs import_average_pool(const Call& call) { return average_pool(call, call.input(0)); }
@@ -120,21 +114,20 @@ Outputs max_unpool(const Call& call) {
     shape.push_back((window.input[i] - 1) * window.strides[i] + window.kernel[i] -
                     window.before[i] - window.after[i]);
   }
-  const Shape wanted = call.has_input(2) ? call.known_integers(2, "its output shape") : shape;
-  require(wanted.size() == shape.size(), "its output shape has the wrong length");
-  Shape margin;
-  for (size_t i = 0; i < shape.size(); ++i) margin.push_back(wanted[i] - shape[i]);
-  if (wanted != shape) {
-    call.notice("its indices are read as the ONNX standard's tests read them, as positions in " +
-                to_string(shape) + "; ONNX Runtime reads them as positions in the output");
-  }
-  const Scalar zero = Scalar::of(x.dtype(), 0);
-  const Value flat = builder.scatter(builder.full({element_count(shape)}, zero), x, {Index(0)}, {0},
-                                     {call.input(1)}, ScalarOp::Select);
-  return builder.pad(reshape(flat, shape), Shape(shape.size(), 0), margin, zero);
+  if (call.has_input(2)) shape = call.known_integers(2, "its output shape");
+  require(std::ssize(shape) == x.rank(), "its output shape has the wrong length");
+  require(call.input(1).shape() == x.shape(), "it needs an index for each element");
+  const Value zeros = builder.full({element_count(shape)}, Scalar::of(x.dtype(), 0));
+  return reshape(builder.scatter(zeros, x, {Index(0)}, {0}, {call.input(1)}, ScalarOp::Select),
+                 shape);
 }
 
 }  // namespace
+
+Value max_pool(const Call& call, Value x) {
+  const Value windows = windows_of(x, pool_window(call, x), Scalar::lowest(x.dtype()));
+  return call.builder().reduce(ScalarOp::Max, windows, kernel_axes(x), false);
+}
 
 Value average_pool(const Call& call, Value x) {
   const Window window = pool_window(call, x);
@@ -149,7 +142,7 @@ Operators pooling_operators() {
       {"GlobalLpPool", global_lp_pool},
       {"GlobalMaxPool", global_max_pool},
       {"LpPool", lp_pool},
-      {"MaxPool", max_pool},
+      {"MaxPool", import_max_pool},
       {"MaxUnpool", max_unpool},
   };
 }

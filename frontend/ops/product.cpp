@@ -179,9 +179,9 @@ Outputs determinant(const Call& call) {
 }  // namespace
 
 Value gemm(const Call& call) {
-  const Value a = call.input(0, 2);
+  const Value a = call.opset() >= 29 ? call.input(0) : call.input(0, 2);
   const Value b = call.input(1, 2);
-  const Value product = scaled(matmul(call.flag("transA") ? swap_last_axes(a) : a,
+  const Value product = scaled(matmul(call.flag("transA") && a.rank() > 1 ? swap_last_axes(a) : a,
                                       call.flag("transB") ? swap_last_axes(b) : b),
                                call.real("alpha", 1));
   const double beta = call.real("beta", 1);

@@ -81,6 +81,19 @@ Outputs running(const Call& call) {
   return cast(call.flag("reverse") ? flip(x, axis) : x, call.input(0).dtype());
 }
 
+/// Each round doubles how far back an element has gathered. One shift for a whole row would lose
+/// its small prefixes.
+Outputs running_log_sum_exp(const Call& call) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  Value x = widen(call.input(0));
+  const int axis = call.axis(x.rank(), 0);
+  for (int64_t reach = 1; reach < x.dim(axis); reach *= 2) {
+    const Value earlier = pad_axis(x, axis, reach, -reach, -kInfinity), peak = max(x, earlier);
+    x = select(abs(peak) < kInfinity, peak + map(ScalarOp::Log1p, exp(-abs(x - earlier))), peak);
+  }
+  return cast(x, call.input(0).dtype());
+}
+
 }  // namespace
 
 Operators reduction_operators() {
@@ -89,6 +102,7 @@ Operators reduction_operators() {
       {"ArgMin", position_of<ScalarOp::Min>},
       {"CumProd", running<ScalarOp::Mul>},
       {"CumSum", running<ScalarOp::Add>},
+      {"LogCumSumExp", running_log_sum_exp},
       {"ReduceL1", reduction<l1>},
       {"ReduceL2", reduction<l2>},
       {"ReduceLogSum", reduction<log_sum>},

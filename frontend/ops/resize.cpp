@@ -1,4 +1,5 @@
-// Resize and Upsample. Each axis is resampled in turn, with taps worked out while importing.
+// Resize and Upsample. Each axis is resampled in turn, with taps that are formulas of the
+// output's position. Those of an ordinary axis become tables while importing.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -7,6 +8,30 @@
 
 namespace ingot::frontend {
 namespace {
+
+/// A longer table is left as its formula, which takes no room in the program.
+constexpr int64_t kLongestTable = 1 << 20;
+
+std::optional<Tensor> table_of(Value formula) {
+  if (formula.node().count() > kLongestTable) return std::nullopt;
+  return formula.builder->evaluate(formula);
+}
+
+Value tabulated(Value formula) {
+  const std::optional<Tensor> table = table_of(formula);
+  return table ? formula.builder->constant(*table) : formula;
+}
+
+/// Builder::take, which would work out positions of any length.
+Value take(Value x, Value positions, int axis) {
+  if (positions.node().op == Op::Constant) return x.builder->take(x, positions, axis);
+  const Shape after = part(x.shape(), axis + 1);
+  const Shape shape = joined(joined(part(x.shape(), 0, axis), positions.shape()), after);
+  const Coords at = variables(shape);
+  const Coords coords = joined(joined(part(at, 0, axis), {0}), part(at, axis + positions.rank()));
+  return x.builder->gather(x, shape, coords, {axis},
+                           {reshape(positions, joined(positions.shape(), Shape(after.size(), 1)))});
+}
 
 struct Axis {
   int number = 0;
@@ -34,44 +59,49 @@ struct Method {
         exclude_outside(call.flag("exclude_outside")),
         cubic_a(call.real("cubic_coeff_a", -0.75)) {}
 
-  /// Where output i lies in the input. Nearest uses float32, as ONNX Runtime does, since the last
-  /// bit decides ties.
-  template <typename Real>
-  Real source(const Axis& axis, int64_t i) const {
-    const auto x = static_cast<Real>(i);
-    const auto scale = static_cast<Real>(axis.scale);
-    const auto length = static_cast<Real>(axis.length);
-    const auto last = static_cast<Real>(axis.input - 1);
-    const Real half = 0.5;
-    if (transform == "asymmetric") return x / scale;
-    if (transform == "tf_half_pixel_for_nn") return (x + half) / scale;
-    if (transform == "align_corners") return axis.output == 1 ? 0 : x * last / (length - 1);
+  /// Where each output lies in the input.
+  Value sources(Builder& builder, const Axis& axis, DType dtype) const {
+    const Value x = arange(builder, dtype, axis.output);
+    const auto last = static_cast<double>(axis.input - 1),
+               steps = static_cast<double>(axis.output - 1);
+    if (transform == "asymmetric") return x / axis.scale;
+    if (transform == "tf_half_pixel_for_nn") return (x + 0.5) / axis.scale;
+    if (transform == "align_corners") return steps == 0 ? x : x * last / steps;
     if (transform == "tf_crop_and_resize") {
-      const auto start = static_cast<Real>(axis.roi_start), end = static_cast<Real>(axis.roi_end);
-      if (axis.output == 1) return half * (start + end) * last;
-      return start * last + x * (end - start) * last / (length - 1);
+      const Value start = like(x, axis.roi_start), end = like(x, axis.roi_end);
+      if (steps == 0) return x + (start + end) * 0.5 * last;
+      return start * last + x * (end - start) * last / steps;
     }
-    if (transform == "pytorch_half_pixel" && axis.output == 1) return 0;
-    const Real offset = transform == "half_pixel_symmetric"
-                            ? (last + 1) / 2 * (1 - static_cast<Real>(axis.output) / length)
-                            : 0;
-    return offset + (x + half) / scale - half;
+    if (transform == "pytorch_half_pixel" && steps == 0) return x;
+    const double offset =
+        transform == "half_pixel_symmetric" ? (last + 1) / 2 * (1 - (steps + 1) / axis.length) : 0;
+    return offset + (x + 0.5) / axis.scale - 0.5;
   }
 
-  int64_t nearest(const Axis& axis, int64_t i) const {
-    double x = source<float>(axis, i);
-    if (rounding == "round_prefer_floor") x = std::ceil(x - 0.5);
-    if (rounding == "round_prefer_ceil") x += 0.5;
-    if (rounding == "ceil" || (rounding == "legacy" && axis.scale < 1)) x = std::ceil(x);
-    return static_cast<int64_t>(
-        std::clamp(std::floor(x), 0.0, static_cast<double>(axis.input - 1)));
+  /// The last bit decides some choices, so these are in float32 as ONNX Runtime's are, unless that
+  /// cannot tell the positions apart.
+  Value deciding_sources(Builder& builder, const Axis& axis) const {
+    const bool is_long = std::max(axis.input, axis.output) > kLongestTable;
+    return cast(sources(builder, axis, is_long ? DType::F64 : DType::F32), DType::F64);
   }
 
-  double weight(double distance) const {
-    const double d = std::abs(distance);
-    if (mode != "cubic") return std::max(1 - d, 0.0);
-    if (d <= 1) return ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1;
-    return d < 2 ? ((d - 5) * d + 8) * d * cubic_a - 4 * cubic_a : 0;
+  Value nearest(Builder& builder, const Axis& axis) const {
+    constexpr double kTie = 0.5 + 1e-6;
+    // What float64 leaves of a whole number.
+    const double slack = std::max(axis.input, axis.output) > kLongestTable ? 1e-6 : 0;
+    Value x = deciding_sources(builder, axis);
+    if (rounding == "round_prefer_floor") x = map(ScalarOp::Ceil, x - kTie);
+    if (rounding == "round_prefer_ceil") x = floor(x + kTie);
+    if (rounding == "ceil" || (rounding == "legacy" && axis.scale < 1))
+      x = map(ScalarOp::Ceil, x - slack);
+    return cast(clamp(floor(x + slack), 0, static_cast<double>(axis.input - 1)), DType::I64);
+  }
+
+  Value weight(Value distance) const {
+    const Value d = abs(distance);
+    if (mode != "cubic") return max(1.0 - d, 0.0);
+    const Value far = select(d < 2.0, ((d - 5.0) * d + 8.0) * d * cubic_a - 4 * cubic_a, 0.0);
+    return select(d <= 1.0, (d * (cubic_a + 2) - (cubic_a + 3)) * d * d + 1.0, far);
   }
 
   std::string mode;
@@ -84,13 +114,11 @@ struct Method {
 
 Value resample_nearest(Value x, const Axis& axis, const Method& method) {
   const int64_t factor = axis.output / axis.input;
-  bool repeats = axis.output % axis.input == 0;
-  Integers sources;
-  for (int64_t i = 0; i < axis.output; ++i) {
-    sources.push_back(method.nearest(axis, i));
-    repeats = repeats && sources.back() == i / factor;
-  }
-  if (!repeats) return x.builder->take(x, integer_constant(*x.builder, sources), axis.number);
+  const Value sources = tabulated(method.nearest(*x.builder, axis));
+  bool repeats = axis.output % axis.input == 0 && sources.node().op == Op::Constant;
+  for (int64_t i = 0; repeats && i < axis.output; ++i)
+    repeats = sources.node().value.at(i).integer == i / factor;
+  if (!repeats) return take(x, sources, axis.number);
   Shape shape = x.shape();
   shape[axis.number] = axis.output;
   Coords coords = variables(shape);
@@ -101,7 +129,6 @@ Value resample_nearest(Value x, const Axis& axis, const Method& method) {
 /// Each output's first tap as a formula, if one of the usual transforms gives exactly `firsts`.
 std::optional<Index> first_tap_formula(const Axis& axis, const Integers& firsts, int64_t reach) {
   const int64_t in = axis.input, out = axis.output;
-  if (std::max(in, out) > 1 << 14) return {};
   const auto floor_of = [&](int64_t slope, int64_t offset, int64_t divisor) {
     const int64_t common = std::gcd(std::gcd(slope, offset), divisor);
     return (Index::variable(axis.number, out) * (slope / common) + offset / common) /
@@ -153,60 +180,58 @@ Value resample_smoothly(Value x, const Axis& axis, const Method& method) {
   // Antialiasing stretches the filter when shrinking.
   const double squeeze = method.antialias ? std::min(axis.scale, 1.0) : 1.0;
   const auto reach = static_cast<int64_t>(std::ceil((method.mode == "cubic" ? 2 : 1) / squeeze));
-  const Shape table{2 * reach, axis.output};
-  Integers sources(element_count(table)), firsts;
-  std::vector<double> weights(sources.size());
-  for (int64_t i = 0; i < axis.output; ++i) {
-    const auto centre = method.source<double>(axis, i);
-    const int64_t first = static_cast<int64_t>(std::floor(centre)) - reach + 1;
-    firsts.push_back(first);
-    double total = 0;
-    for (int64_t tap = 0; tap < table[0]; ++tap) {
-      const int64_t source = first + tap, entry = tap * axis.output + i;
-      sources[entry] = std::clamp<int64_t>(source, 0, axis.input - 1);
-      if (method.exclude_outside && sources[entry] != source) continue;
-      weights[entry] = method.weight((static_cast<double>(source) - centre) * squeeze);
-      total += weights[entry];
+  const int64_t taps = 2 * reach;
+  const Value centres = method.sources(builder, axis, DType::F64);
+  const Value firsts = floor(centres) - static_cast<double>(reach - 1);
+  const Value places = firsts + unsqueeze(arange(builder, DType::F64, taps), 1);
+  const Value inside = clamp(places, 0, static_cast<double>(axis.input - 1));
+  Value weights = method.weight((places - centres) * squeeze);
+  if (method.exclude_outside) weights = select(equal(inside, places), weights, 0.0);
+  if (method.exclude_outside || squeeze < 1) {
+    const Value total = sum(weights, {0}, true);
+    weights = weights / select(equal(total, 0.0), like(total, 1), total);
+  }
+  const Value sources = tabulated(cast(inside, DType::I32));
+  if (taps == 2 && std::max(axis.input, axis.output) <= 1 << 14) {
+    const auto first_table = table_of(cast(firsts, DType::I64)), source_table = table_of(sources),
+               weight_table = table_of(weights);
+    if (first_table && source_table && weight_table) {
+      const auto viewed = resample_by_views(x, axis, first_table->integers(),
+                                            source_table->integers(), weight_table->doubles());
+      if (viewed) return *viewed;
     }
-    for (int64_t tap = 0; tap < table[0] && total != 0; ++tap)
-      weights[tap * axis.output + i] /= total;
   }
-  if (table[0] == 2) {
-    if (const auto viewed = resample_by_views(x, axis, firsts, sources, weights)) return *viewed;
-  }
-  const Value source_table = builder.constant(Tensor::of_integers(DType::I32, table, sources));
-  const Value weight_table = builder.constant(Tensor::of_doubles(x.dtype(), table, weights));
-  if (table[0] > 4) {
-    const Value spread = reshape(weight_table, joined(table, Shape(x.rank() - axis.number - 1, 1)));
-    return sum(builder.take(x, source_table, axis.number) * spread, {axis.number}, false);
+  weights = tabulated(cast(weights, x.dtype()));
+  if (taps > 4) {
+    const Value spread =
+        reshape(weights, joined(weights.shape(), Shape(x.rank() - axis.number - 1, 1)));
+    return sum(take(x, sources, axis.number) * spread, {axis.number}, false);
   }
   // A few taps stay pointwise, which fuses better than a reduction.
   const auto term = [&](int64_t tap) {
-    return builder.take(x, pick(source_table, 0, tap), axis.number) *
-           along(pick(weight_table, 0, tap), axis.number, x.rank());
+    return take(x, tabulated(pick(sources, 0, tap)), axis.number) *
+           along(pick(weights, 0, tap), axis.number, x.rank());
   };
   Value y = term(0);
-  for (int64_t tap = 1; tap < table[0]; ++tap) y = y + term(tap);
+  for (int64_t tap = 1; tap < taps; ++tap) y = y + term(tap);
   return y;
 }
 
 /// Replaces the outputs whose source lies outside the input.
 Value extrapolate(Value y, const Axis& axis, const Method& method, double fill) {
-  Integers inside;
-  for (int64_t i = 0; i < axis.output; ++i) {
-    const auto source = method.source<float>(axis, i);
-    inside.push_back(source >= 0 && source <= static_cast<float>(axis.input - 1) ? 1 : 0);
-  }
-  const Value kept = y.builder->constant(Tensor::of_integers(DType::Bool, {axis.output}, inside));
-  return select(along(kept, axis.number, y.rank()), y, fill);
+  const Value sources = method.deciding_sources(*y.builder, axis);
+  const Value inside =
+      tabulated((sources >= 0.0) & (sources <= static_cast<double>(axis.input - 1)));
+  return select(along(inside, axis.number, y.rank()), y, fill);
 }
 
 void set_scale(Axis& axis, double scale, bool rounds_to_nearest) {
   axis.scale = scale;
   axis.length = scale * static_cast<double>(axis.input);
   require(scale > 0 && axis.length < kMaxExtent, "a scale is not positive, or is too large");
-  axis.output = rounds_to_nearest ? std::llround(axis.length)
-                                  : static_cast<int64_t>(static_cast<float>(axis.length));
+  // ONNX Runtime's float32 product makes 10 times 0.7 a whole 7, but cannot hold a long size.
+  const double length = axis.length < 0x1p24 ? static_cast<float>(axis.length) : axis.length;
+  axis.output = rounds_to_nearest ? std::llround(axis.length) : static_cast<int64_t>(length);
 }
 
 void set_sizes(std::vector<Axis>& axes, const Integers& sizes, const std::string& policy) {
@@ -231,6 +256,13 @@ std::vector<double> optional_list(const Call& call, size_t i, std::string_view w
   return call.known(call.input(i), what).doubles();
 }
 
+std::vector<double> given_scales(const Call& call, bool is_legacy) {
+  if (call.has("scales")) return call.reals("scales");
+  if (call.has("height_scale"))
+    return {1, 1, call.real("height_scale", 1), call.real("width_scale", 1)};
+  return optional_list(call, is_legacy ? 1 : 2, "its 'scales'");
+}
+
 std::vector<Axis> plan_axes(const Call& call, const Method& method, bool is_legacy) {
   const Value x = call.input(0);
   std::vector<Axis> axes;
@@ -247,9 +279,7 @@ std::vector<Axis> plan_axes(const Call& call, const Method& method, bool is_lega
     require(sizes.size() == axes.size(), "'sizes' needs ", axes.size(), " values");
     set_sizes(axes, sizes, policy);
   } else {
-    const std::vector<double> scales = call.has("scales")
-                                           ? call.reals("scales")
-                                           : optional_list(call, is_legacy ? 1 : 2, "its 'scales'");
+    const std::vector<double> scales = given_scales(call, is_legacy);
     require(scales.size() == axes.size(), "'scales' needs ", axes.size(), " values");
     for (size_t i = 0; i < axes.size(); ++i) set_scale(axes[i], scales[i], false);
   }
@@ -281,12 +311,6 @@ Outputs resize(const Call& call) {
   Value y = is_nearest ? x : as_real(x);
   for (const Axis& axis : axes) {
     require(axis.input > 0, "cannot resize an empty axis");
-    if (method.transform == "align_corners" &&
-        std::abs(axis.length - static_cast<double>(axis.output)) > 1e-3) {
-      call.notice(
-          "its scale gives a fractional size, where align_corners follows the ONNX "
-          "standard and differs from ONNX Runtime; export it with sizes to avoid this");
-    }
     if (axis.output == 0) {
       y = slice(y, axis.number, 0, 0);
     } else {

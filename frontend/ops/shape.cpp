@@ -151,14 +151,40 @@ Outputs import_slice(const Call& call) {
   return x;
 }
 
+/// The same as pad_from_inside by Views alone, since a table of positions would be as long as the
+/// data.
+Value pad_long_axis(Value x, int axis, int64_t before, int64_t after, const std::string& mode) {
+  Builder& builder = *x.builder;
+  const int64_t size = x.dim(axis);
+  if (mode == "edge" || size == 1) {
+    return builder.concat({slice(x, axis, 0, before, 0), x, slice(x, axis, size - 1, after, 0)},
+                          axis);
+  }
+  if (mode == "reflect" && std::max(before, after) < size) {
+    return builder.concat(
+        {slice(x, axis, before, before, -1), x, slice(x, axis, size - 2, after, -1)}, axis);
+  }
+  const Value period =
+      mode == "wrap" ? x : builder.concat({x, slice(x, axis, size - 2, size - 2, -1)}, axis);
+  Shape shape = x.shape();
+  shape[axis] += before + after;
+  Coords coords = variables(shape);
+  coords[axis] = (coords[axis] - before) % period.dim(axis);
+  return builder.view(period, shape, {coords, {}});
+}
+
 /// Pads one axis with the tensor's own elements. Negative amounts crop first.
 Value pad_from_inside(Value x, int axis, int64_t before, int64_t after, const std::string& mode) {
   x = pad_axis(x, axis, std::min<int64_t>(before, 0), std::min<int64_t>(after, 0), 0);
   if (before <= 0 && after <= 0) return x;
   const int64_t size = x.dim(axis);
   require(size > 0, "cannot pad an empty axis in the mode ", mode);
+  before = std::max<int64_t>(before, 0);
+  after = std::max<int64_t>(after, 0);
+  constexpr int64_t kLongestTable = 1 << 13;
+  if (before + size + after > kLongestTable) return pad_long_axis(x, axis, before, after, mode);
   const int64_t period = mode == "wrap" ? size : std::max<int64_t>(2 * size - 2, 1);
-  Integers sources = range(-std::max<int64_t>(before, 0), size + std::max<int64_t>(after, 0));
+  Integers sources = range(-before, size + after);
   for (int64_t& i : sources) {
     i = mode == "edge" ? std::clamp<int64_t>(i, 0, size - 1) : (i % period + period) % period;
     if (i >= size) i = period - i;
@@ -224,7 +250,10 @@ Outputs space_to_depth(const Call& call) {
   const int64_t block = block_size(call);
   require(x.dim(2) % block == 0 && x.dim(3) % block == 0, "the image does not divide into blocks");
   const int64_t n = x.dim(0), c = x.dim(1), h = x.dim(2) / block, w = x.dim(3) / block;
-  const Value moved = transpose(reshape(x, {n, c, h, block, w, block}), {0, 3, 5, 1, 2, 4});
+  const Value blocks = reshape(x, {n, c, h, block, w, block});
+  const Value moved = call.choice("mode", {"DCR", "CRD"}) == "DCR"
+                          ? transpose(blocks, {0, 3, 5, 1, 2, 4})
+                          : transpose(blocks, {0, 1, 3, 5, 2, 4});
   return reshape(moved, {n, c * block * block, h, w});
 }
 
@@ -259,6 +288,7 @@ Operators shape_operators() {
   return {
       {"Concat", concat},
       {"DepthToSpace", depth_to_space},
+      {"DynamicSlice", import_slice},
       {"Expand", expand},
       {"Flatten", import_flatten},
       {"Identity", identity},
@@ -272,6 +302,7 @@ Operators shape_operators() {
       {"Transpose", import_transpose},
       {"Trilu", trilu},
       {"Unsqueeze", import_unsqueeze},
+      {"com.microsoft.Trilu", trilu},
   };
 }
 

@@ -11,6 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from models.harness.compare import Array
 
+# Earlier releases lack some operators and attributes, or compute them otherwise.
+IS_NEWEST_RUNTIME = tuple(int(part) for part in onnxruntime.__version__.split(".")[:2]) >= (1, 32)
 NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 

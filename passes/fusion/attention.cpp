@@ -37,6 +37,8 @@ class Matcher {
     const Element weights = strip({node.inputs[0], node.maps[0].coords});
     const std::optional<Limited> limited = as_limited(weights, 0);
     if (!match_softmax(without_nan_guard(limited ? limited->inside : weights))) return {};
+    if (guarded_peak_ && !reduces_over_keys(*guarded_peak_, ScalarOp::Max, match_.logits))
+      return {};
     match_key_limit();
     if (limited && limited->limit != match_.key_limit) return {};
     for (const Element& candidate : products_before(match_.logits)) {
@@ -112,15 +114,19 @@ class Matcher {
     return graph_[bare.node].dtype == wanted || wanted == DType::F32 ? bare : operand;
   }
 
-  /// Where(IsNaN(p), 0, p), which exporters add for rows that a mask hides entirely.
+  /// What gives zeros for rows that a mask hides entirely: the Where(IsNaN(p), 0, p) of exporters,
+  /// or a test of whether the row's largest score is minus infinity.
   Element without_nan_guard(const Element& element) {
     if (!is(element, ScalarOp::Select)) return element;
     const Element test = operand(element, 0);
     Element kept = operand(element, 2);
     const auto fill = uniform_value(graph_, graph_[element.node].inputs[1]);
-    if (!is(test, ScalarOp::IsNan) || operand(test, 0) != kept || !fill || fill->as_double() != 0) {
-      return element;
+    if (!fill || fill->as_double() != 0) return element;
+    for (int side = 0; side < 2 && is(test, ScalarOp::Equal); ++side) {
+      const auto bound = uniform_value(graph_, operand(test, side).node);
+      if (bound && bound->as_double() == -HUGE_VAL) guarded_peak_ = operand(test, 1 - side);
     }
+    if (!guarded_peak_ && (!is(test, ScalarOp::IsNan) || operand(test, 0) != kept)) return element;
     match_.zero_hidden_rows = true;
     return kept;
   }
@@ -236,6 +242,7 @@ class Matcher {
   const std::vector<bool>& is_output_;
   int key_, query_, value_depth_;
   AttentionMatch match_;
+  std::optional<Element> guarded_peak_;
 };
 
 }  // namespace

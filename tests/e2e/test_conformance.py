@@ -1,25 +1,26 @@
 """ONNX's node cases, and its cases from PyTorch, as compiled programs."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from models.harness.batch import check, compare_outputs, require_none
+from models.harness.batch import require_none
+from models.harness.compare import ROUNDING
 from models.harness.ingot import CommandFailed
+from models.harness.reference import run_in_float32
 from tests.support import conformance
 
 NAMES = conformance.all_names()
 BATCHES = conformance.batches()
 PYTORCH_NAMES = conformance.pytorch_names()
 PYTORCH_BATCHES = conformance.in_batches(PYTORCH_NAMES)
+DIFFERENT_BATCHES = conformance.in_batches(sorted({*conformance.known_differences()} & {*NAMES}))
 REFUSAL_SHARES = 4
 
-pytestmark = [
-    pytest.mark.conformance,
-    pytest.mark.skipif(not NAMES, reason="this onnx package comes without its node cases"),
-]
+pytestmark = pytest.mark.conformance
 
 
 @pytest.mark.parametrize("label", BATCHES)
@@ -29,6 +30,7 @@ def test_node_cases(ingot, check_cases, label):
     check_cases(unoptimised, cases, f"Of ONNX's {len(NAMES)} node cases, those")
 
 
+@pytest.mark.skipif(not PYTORCH_NAMES, reason="only ./dev installs the cases from PyTorch")
 @pytest.mark.parametrize("label", PYTORCH_BATCHES)
 def test_pytorch_cases(ingot, check_cases, label):
     cases = [conformance.load(name) for name in PYTORCH_BATCHES[label]]
@@ -36,14 +38,27 @@ def test_pytorch_cases(ingot, check_cases, label):
     check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, kind)
 
 
-@pytest.mark.parametrize("name", conformance.KNOWN_DIFFERENCES)
-def test_known_differences_are_the_stored_outputs_noise(ingot, tmp_path, name):
-    case = conformance.load(name)
-    assert check(ingot, [case], tmp_path), "passes now: take it out of KNOWN_DIFFERENCES"
-    pairs = numpy_helper.to_array(case.inputs[0]).astype(np.float64)
-    exact = np.fft.ifft(pairs[..., 0] + 1j * pairs[..., 1], axis=1)
-    case.expected = [np.stack([exact.real, exact.imag], -1)]
-    require_none(compare_outputs([case], tmp_path / "actual"))
+def with_other_reference(case):
+    feeds = {tensor.name: numpy_helper.to_array(tensor) for tensor in case.inputs}
+    given = next(iter(feeds.values()))
+    if "dft" in case.name:
+        exact = np.fft.ifft(given[..., 0].astype(np.float64) + 1j * given[..., 1], axis=1)
+        case.expected = [np.stack([exact.real, exact.imag], -1)]
+    elif "logsoftmax" in case.name:
+        case.tolerance = replace(case.tolerance, absolute=float(np.finfo(given.dtype).eps))
+    elif "fp16" in case.name:
+        twin = conformance.load(case.name.removesuffix("_expanded"))
+        case.expected = run_in_float32(twin.model, feeds)
+        case.tolerance = ROUNDING["fp16"]
+    else:
+        case.expected = run_in_float32(case.model, feeds)
+    return case
+
+
+@pytest.mark.parametrize("label", DIFFERENT_BATCHES)
+def test_known_differences_meet_another_reference(ingot, check_cases, label):
+    cases = [with_other_reference(conformance.load(name)) for name in DIFFERENT_BATCHES[label]]
+    check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, "Node cases with another reference")
 
 
 @pytest.mark.parametrize("share", range(REFUSAL_SHARES))

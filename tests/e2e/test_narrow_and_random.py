@@ -85,7 +85,6 @@ def test_random_operators(ingot, check_cases):
     check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, "Random cases")
 
 
-@pytest.mark.skipif(not conformance.all_names(), reason="this onnx package has no node cases")
 @pytest.mark.parametrize("name", conformance.RANDOM)
 def test_node_cases_with_one_stored_draw_compile(compiler, tmp_path, name):
     assert (

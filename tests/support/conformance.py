@@ -1,8 +1,10 @@
-"""ONNX's node cases, as they come with the `onnx` package."""
+"""ONNX's own test cases. Run as a module, it prints their folders for INGOT_ONNX_CASES."""
 
 from __future__ import annotations
 
 import json
+import os
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,12 +15,13 @@ from onnx import TensorProto, numpy_helper
 from models.harness.case import Case, opsets_of
 from models.harness.compare import Array, Tolerance
 from models.harness.ingot import ROOT
+from tests.support.node_cases import cached_suites
 
-FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
+FOLDER = cached_suites() / "node"
+# ./dev keeps an older release of the package there.
+OLD_DATA = Path(sys.prefix) / "share/old-onnx/onnx/backend/test/data"
 PYTORCH_SETS = ("pytorch-converted", "pytorch-operator")
 BATCH_SIZE = 150
-# Their stored outputs have 1.9e-7 where the exact result is 0, and the tolerance there is 1e-7.
-KNOWN_DIFFERENCES = ("test_dft_inverse", "test_dft_inverse_opset19")
 # Their stored outputs are one random draw, which no seed repeats.
 RANDOM = tuple(
     f"test_bernoulli{kind}{form}" for kind in ("", "_double", "_seed") for form in ("", "_expanded")
@@ -29,25 +32,33 @@ def all_names() -> list[str]:
     return sorted(model.parent.name for model in FOLDER.glob("*/model.onnx"))
 
 
-def expected_refusals() -> list[str]:
-    lines = (ROOT / "tests/expected_refusals.txt").read_text().splitlines()
+def listed_in(file: str) -> list[str]:
+    lines = (ROOT / "tests" / file).read_text().splitlines()
     return [name for line in lines if (name := line.partition("#")[0].strip())]
+
+
+def expected_refusals() -> list[str]:
+    return listed_in("expected_refusals.txt")
+
+
+def known_differences() -> list[str]:
+    return listed_in("known_differences.txt")
 
 
 def pytorch_names() -> list[str]:
     """The cases that early PyTorch exported, as SET/NAME. Most are in opset 6."""
-    models = (m for name in PYTORCH_SETS for m in (FOLDER.parent / name).glob("*/model.onnx"))
-    return sorted(str(model.parent.relative_to(FOLDER.parent)) for model in models)
+    models = (m for name in PYTORCH_SETS for m in (OLD_DATA / name).glob("*/model.onnx"))
+    return sorted(str(model.parent.relative_to(OLD_DATA)) for model in models)
 
 
 def folder_of(name: str) -> Path:
-    return FOLDER.parent / name if "/" in name else FOLDER / name
+    return OLD_DATA / name if "/" in name else FOLDER / name
 
 
 def batches() -> dict[str, list[str]]:
     """The node cases that should pass."""
     return in_batches(
-        sorted(set(all_names()) - {*expected_refusals(), *KNOWN_DIFFERENCES, *RANDOM})
+        sorted(set(all_names()) - {*expected_refusals(), *known_differences(), *RANDOM})
     )
 
 
@@ -87,3 +98,13 @@ def load(name: str) -> Case:
     expected = [numpy_helper.to_array(tensor) for tensor in outputs]
     expected = [value.astype(np.float32) if is_narrow(value) else value for value in expected]
     return Case(name, model, tensors("input"), expected, Tolerance(limits["rtol"], limits["atol"]))
+
+
+if __name__ == "__main__":
+    suites = [
+        FOLDER,
+        FOLDER.parent / "defaults",
+        Path(onnx.__file__).parent / "backend/test/data/simple",
+    ]
+    suites += [OLD_DATA / name for name in PYTORCH_SETS]
+    print(os.pathsep.join(str(suite) for suite in suites if suite.is_dir()))

@@ -10,11 +10,11 @@ from onnx.reference import ReferenceEvaluator
 
 from models.harness.case import Case, opsets_of
 from models.harness.compare import Tolerance, difference
-from models.harness.reference import run_as_written
+from models.harness.reference import IS_NEWEST_RUNTIME, run_as_written
 from models.harness.sketch import Sketch
-from tests.support.awkward import files, fusions, operators
+from tests.support.awkward import files, fusions, operators, specified
 
-BUILDERS = {b.__name__: b for b in (*files.BUILDERS, *fusions.BUILDERS, *operators.BUILDERS)}
+BUILDERS = {b.__name__: b for room in (files, fusions, operators, specified) for b in room.BUILDERS}
 # Merging would change the very thing that these test.
 ALONE = ("awkward_tensor_names", "external_weights", "nested_local_functions")
 
@@ -49,7 +49,10 @@ def load(name: str) -> Case:
     """ONNX Runtime gives the expected outputs, and a second implementation has to agree."""
     sketch = sketch_of(name)
     model = self_contained(sketch)
-    expected = run_as_written(model, sketch.feeds)
+    if BUILDERS[name] in specified.BUILDERS and not IS_NEWEST_RUNTIME:
+        expected = [value.astype(np.float32) for value in sketch.by_formula or []]
+    else:
+        expected = run_as_written(model, sketch.feeds)
     limit = 2e-3 if expected[0].dtype == np.float16 else 2e-5
     tolerance = Tolerance(relative=limit, absolute=limit)
     with np.errstate(all="ignore"):
