@@ -1,5 +1,7 @@
 #include "frontend/importer/device_flow.h"
 
+#include "frontend/importer/scope.h"
+
 #include <algorithm>
 
 namespace ingot::frontend {
@@ -114,6 +116,7 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
     for (Value& value : takes) {
       if (value.node().count() > 0) value = enclosure.placeholder(value.dtype(), value.shape());
     }
+    const Nesting nesting(call.scope().context(), takes[0]);
     const Outputs results = body(clamp(takes[0], 0, last_step), slots.load(takes.begin() + 1));
     if (slots.admit(call, results, 1)) continue;
     gives.push_back(as_condition(results[0]));

@@ -62,6 +62,17 @@ void Context::notice(std::string text) {
   if (std::ranges::find(notices, text) == notices.end()) notices.push_back(std::move(text));
 }
 
+Nesting::Nesting(Context& context, std::optional<Value> step)
+    : randomness_(context.randomness), steps_(randomness_.steps.size()) {
+  ++randomness_.nesting;
+  if (step) randomness_.steps.push_back(*step);
+}
+
+Nesting::~Nesting() {
+  --randomness_.nesting;
+  randomness_.steps.resize(steps_);
+}
+
 Scope::Scope(Context& context)
     : context_(context), graph_(context.model.graph), opsets_(context.model.opsets) {}
 
@@ -104,6 +115,7 @@ Outputs Scope::run() {
 Outputs Scope::run_nested(const ModelGraph& graph, std::vector<Operand> arguments) {
   require(arguments.size() == graph.inputs.size(), "its graph has ", graph.inputs.size(),
           " inputs, but is given ", arguments.size());
+  const Nesting nesting(context_);
   Scope nested(*this, graph);
   nested.outer_ = this;
   nested.attributes_ = attributes_;

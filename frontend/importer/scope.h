@@ -7,10 +7,22 @@
 #include "frontend/importer/inputs.h"
 #include "frontend/importer/node_order.h"
 #include "frontend/onnx/model_files.h"
+#include "ir/graph/random_key.h"
 
 namespace ingot::frontend {
 
 class Growth;
+
+/// What tells one random operator's numbers from another's.
+struct Randomness {
+  explicit Randomness(Builder& builder) : key(builder.add(random_key_node())) {}
+
+  Value key;
+  int64_t draws = 0;
+  /// How many nested graphs are being imported, and the step of each that is a loop on the device.
+  int nesting = 0;
+  std::vector<Value> steps;
+};
 
 /// What all the scopes of one attempt to import a model share.
 struct Context {
@@ -26,12 +38,26 @@ struct Context {
   Inputs& inputs;
   const ImportOptions& options;
   Builder builder;
+  Randomness randomness{builder};
   /// Set while a decoder with growing caches is imported.
   Growth* growth = nullptr;
   /// Takes the place of each operator's own function, which it is given.
   std::function<Outputs(const Call&, Outputs (*import)(const Call&))> intercept;
   std::vector<std::string> notices;
   int64_t imported_nodes = 0;
+};
+
+/// While one lives, a nested graph is being imported.
+class Nesting {
+ public:
+  explicit Nesting(Context& context, std::optional<Value> step = {});
+  ~Nesting();
+  Nesting(const Nesting&) = delete;
+  Nesting& operator=(const Nesting&) = delete;
+
+ private:
+  Randomness& randomness_;
+  size_t steps_;
 };
 
 /// Refuses the model if it has any, and lists them all.

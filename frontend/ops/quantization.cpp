@@ -4,21 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/graph/bit_packing.h"
+#include "frontend/ops/block_weights.h"
 
 namespace ingot::frontend {
 namespace {
-
-/// Each element along the axis serves a block of positions in `shape`.
-Value repeat_blocks(Value x, const Shape& shape, int axis, int64_t block) {
-  require(block > 0, "'block_size' must be positive");
-  Shape blocks = shape;
-  blocks[axis] = divide_up(shape[axis], block);
-  require(x.shape() == blocks, "the scale and zero point must have the shape ", blocks);
-  Coords coords = variables(shape);
-  coords[axis] = coords[axis] / block;
-  return x.builder->view(x, shape, {coords, {}});
-}
 
 /// Spreads a scale or zero point, given for the tensor, for an axis or for blocks, over x.
 Value spread(const Call& call, Value parameter, Value x) {
@@ -129,9 +118,11 @@ Outputs qlinear_matmul(const Call& call) {
 }
 
 Outputs qlinear_conv(const Call& call) {
-  Value total = convolve(call, centred(call, 0, 2, 1), centred(call, 3, 5, 0));
+  const int channels = call.flag("channels_last") ? -1 : 1;  // ONNX Runtime's version has this.
+  const Value x = call.builder().move_axis(centred(call, 0, 2, channels), channels, 1);
+  Value total = convolve(call, x, centred(call, 3, 5, 0));
   if (call.has_input(8)) total = total + along(call.input(8), 1, total.rank());
-  return requantize(call, total, 1, 1);
+  return call.builder().move_axis(requantize(call, total, 1, 1), 1, channels);
 }
 
 // ONNX Runtime's quantiser writes the operators below.
@@ -175,6 +166,13 @@ Outputs qlinear_average_pool(const Call& call) {
   const int channels = call.flag("channels_last") ? -1 : 1;
   const Value y = average_pool(call, builder.move_axis(real_input(call, 0), channels, 1));
   return quantized_result(call, builder.move_axis(y, 1, channels), 3, call.input(0).dtype());
+}
+
+Outputs qlinear_reduce_mean(const Call& call) {
+  const Value x = real_input(call, 0);
+  const Integers axes = normalize_axes(call.integers("axes"), x.rank());
+  const Value y = mean(x, axes.empty() ? range(0, x.rank()) : axes, call.flag("keepdims", true));
+  return quantized_result(call, y, 3, call.input(0).dtype());
 }
 
 Outputs qlinear_softmax(const Call& call) {
@@ -226,71 +224,6 @@ Outputs dynamic_quantize_matmul(const Call& call) {
   return scale_and_add_bias(call, total, a.scale * scale_of(call, 2, -1, total.rank()), 4);
 }
 
-/// Splits each byte of the last axis into elements of `bits` bits, lowest first.
-Value unpack(Value bytes, int64_t bits) {
-  require(bytes.dtype() == DType::U8 && bytes.rank() > 0, "packed values must be a uint8 array");
-  require(bits == 2 || bits == 4 || bits == 8, "'bits' must be 2, 4 or 8");
-  Value words = bytes;
-  // The kernels want whole words, and the file's bytes can serve as those without a copy.
-  if (bytes.node().op == Op::Constant && bytes.dim(-1) % 4 == 0) {
-    Tensor tensor = bytes.node().value;
-    tensor.dtype = DType::U32;
-    tensor.shape.back() /= 4;
-    words = bytes.builder->constant(std::move(tensor));
-  }
-  return unpack_rows(words, static_cast<int>(bits), bytes.dim(-1) * (8 / bits));
-}
-
-/// Packed zero points, with a byte each if they are constant.
-Value unpack_zero_points(Value bytes, int64_t bits) {
-  const Value levels = cast(unpack(bytes, bits), DType::U8);
-  const std::optional<Tensor> known = bytes.builder->evaluate(levels);
-  return known ? bytes.builder->constant(*known) : levels;
-}
-
-Outputs matmul_n_bits(const Call& call) {
-  require(!call.has_input(4), "'g_idx' is not supported");
-  require(!call.flag("weight_prepacked"), "its weights are in the private order of one of ",
-          "ONNX Runtime's kernels; export the model with 'weight_prepacked' at 0");
-  call.ignore({"accuracy_level"});  // It allows less accuracy, and never asks for it.
-  const int64_t k = call.integer("K"), n = call.integer("N");
-  const int64_t bits = call.integer("bits", 4), block = call.integer("block_size");
-  require(k > 0 && n > 0 && block > 0, "'K', 'N' and 'block_size' must be positive");
-  const Value a = call.input(0);
-  const auto rows = [&](size_t i) {
-    return reshape(call.input(i), {n, call.input(i).node().count() / n});
-  };
-  const auto over_blocks = [&](Value x) {
-    return repeat_blocks(slice(cast(x, DType::F32), 1, 0, divide_up(k, block)), {n, k}, 1, block);
-  };
-  const Value levels = cast(slice(unpack(rows(1), bits), 1, 0, k), DType::F32);
-  const Value zero_point =
-      call.has_input(3)
-          ? over_blocks(is_float(rows(3).dtype()) ? rows(3) : unpack_zero_points(rows(3), bits))
-          : like(levels, 1 << (bits - 1));
-  const Value y =
-      matmul(a, swap_last_axes(cast((levels - zero_point) * over_blocks(rows(2)), a.dtype())));
-  return call.has_input(5) ? y + call.input(5) : y;
-}
-
-Outputs gather_block_quantized(const Call& call) {
-  const bool is_packed = !is_narrow(call.input(0).dtype());
-  const int64_t bits = call.integer("bits", 4), block = call.integer("block_size", 128);
-  const Value levels = as_float(is_packed ? unpack(call.input(0), bits) : call.input(0));
-  const Value scales = call.input(2);
-  const int axis = normalize_axis(call.integer("quantize_axis", 1), levels.rank());
-  const auto over_blocks = [&](Value x) {
-    return repeat_blocks(slice(as_float(x), axis, 0, scales.dim(axis)), levels.shape(), axis,
-                         block);
-  };
-  const Value zero_point =
-      !call.has_input(3)
-          ? like(levels, is_packed ? 1 << (bits - 1) : 0)
-          : over_blocks(is_packed ? unpack_zero_points(call.input(3), bits) : call.input(3));
-  const Value table = cast((levels - zero_point) * over_blocks(scales), scales.dtype());
-  return call.builder().take(table, call.input(1), call.integer("gather_axis", 0));
-}
-
 }  // namespace
 
 Value on_dynamic_grid(Value x) {
@@ -309,16 +242,17 @@ Operators quantization_operators() {
       {"QuantizeLinear", quantize_linear},
       {"com.microsoft.DequantizeLinear", dequantize_linear},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
-      {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+      {"com.microsoft.MatMulInteger16", matmul_integer},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
-      {"com.microsoft.MatMulNBits", matmul_n_bits, "No `g_idx`."},
       {"com.microsoft.QGemm", qgemm},
       {"com.microsoft.QLinearAdd", qlinear_binary<ScalarOp::Add>},
       {"com.microsoft.QLinearAveragePool", qlinear_average_pool},
       {"com.microsoft.QLinearConcat", qlinear_concat},
+      {"com.microsoft.QLinearConv", qlinear_conv},
       {"com.microsoft.QLinearGlobalAveragePool", qlinear_global_average_pool},
       {"com.microsoft.QLinearLeakyRelu", qlinear_leaky_relu},
       {"com.microsoft.QLinearMul", qlinear_binary<ScalarOp::Mul>},
+      {"com.microsoft.QLinearReduceMean", qlinear_reduce_mean},
       {"com.microsoft.QLinearSigmoid", qlinear_sigmoid},
       {"com.microsoft.QLinearSoftmax", qlinear_softmax},
       {"com.microsoft.QLinearWhere", qlinear_where},

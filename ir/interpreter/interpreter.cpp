@@ -8,6 +8,7 @@
 #include "ir/graph/canonical.h"
 #include "ir/graph/elements.h"
 #include "ir/graph/loop.h"
+#include "ir/graph/random_key.h"
 #include "ir/graph/text.h"
 #include "ir/index/affine.h"
 #include "runtime/suppression.h"
@@ -286,6 +287,7 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
   const std::vector<bool> is_output = graph.output_flags();
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    if (is_random_key(node)) values[id] = Tensor::zeros(node.dtype, node.shape);
     if (node.op == Op::Input) continue;
     std::vector<Tensor> operands;
     operands.reserve(node.inputs.size());

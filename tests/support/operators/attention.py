@@ -226,7 +226,7 @@ def linear_layers(s: Sketch) -> None:
         gates = s.random(1, length, 2), s.weight(2), s.const([-0.5, -0.2]), s.random(1, length, 2)
         decay, rate = s.multi("LinearAttentionGate", gates, 2, domain=MICROSOFT)
         attrs = {"q_num_heads": 2, "kv_num_heads": 2, "chunk_size": 8, "state_window": 0}
-        inputs = q, k, v, s.random(1, 2, 4, 4), decay, rate
+        inputs: tuple[str, ...] = q, k, v, s.random(1, 2, 4, 4), decay, rate
         microsoft(
             s, "LinearAttention", *inputs, outputs=2, update_rule="gated_delta", scale=0.7, **attrs
         )

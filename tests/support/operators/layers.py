@@ -43,7 +43,7 @@ def quantized_mixtures(s: Sketch) -> None:
     attrs = GATED | {"k": 2, "normalize_routing_weights": 1, "weights_prepacked": 0}
     routed = s.random(1, 32), s.random(1, 4)
     points = random_bytes(s, 4, 64, 1), random_bytes(s, 4, 32, 1)
-    inputs = *routed, *layer(64, 4, 2), *layer(32, 4, 2), "", "", "", *points
+    inputs: tuple[str, ...] = *routed, *layer(64, 4, 2), *layer(32, 4, 2), "", "", "", *points
     microsoft(s, "QMoE", *inputs, block_size=16, accuracy_level=1, quant_type="int", **attrs)
     routed, shares = (s.random(5, 32), s.random(5, 4)), s.feed(s.uniform(5, 4, low=0.1, high=1))
     inputs = *routed, *layer(64, 8), *layer(32, 8), *[""] * 6, shares
@@ -63,7 +63,15 @@ def three_layer_experts(s: Sketch) -> None:
     def mixed(hidden: Array) -> Array:
         return np.asarray(np.einsum("te,teh,edh->td", shares, hidden, down))
 
-    inputs = *routed, s.const(gate), "", s.const(down), "", s.const(up), s.const(bias)
+    inputs: tuple[str, ...] = (
+        *routed,
+        s.const(gate),
+        "",
+        s.const(down),
+        "",
+        s.const(up),
+        s.const(bias),
+    )
     microsoft(s, "MoE", *inputs, k=2, activation_type="silu")
     expect(s, mixed(g * sigmoid(g) * (u + bias)))
     inputs = *routed, s.const(np.concatenate([gate, up], 1)), "", s.const(down)
@@ -196,7 +204,7 @@ def diffusion_layers(s: Sketch) -> None:
         **attrs,
     )
     expect(s, normalized(x).transpose(0, 3, 1, 2))
-    inputs = image, *affine, s.feed(skip), s.const(bias)
+    inputs: tuple[str, ...] = image, *affine, s.feed(skip), s.const(bias)
     microsoft(s, "SkipGroupNorm", *inputs, outputs=2, activation=1, channels_last=1, **attrs)
     total = x + skip[:, None, None] + bias
     expect(s, normalized(total) * sigmoid(normalized(total)), total)

@@ -12,7 +12,9 @@ from models.harness.sketch import Sketch
 MICROSOFT = "com.microsoft"
 
 
-def microsoft(s: Sketch, op_type: str, *inputs: str, outputs: int = 1, **attrs: Any) -> None:
+def microsoft(s: Sketch, op_type: str, *inputs: str, **attrs: Any) -> None:
+    """`outputs` counts its results, and is no attribute."""
+    outputs = attrs.pop("outputs", 1)
     s.outputs += s.multi(op_type, inputs, outputs, domain=MICROSOFT, **attrs)
 
 

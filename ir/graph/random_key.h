@@ -1,0 +1,20 @@
+// What random operators draw from: two uint64 values, the seed and the number of the run.
+//
+// It is an Input node that is none of the graph's inputs. The runtime writes it before each run,
+// and the interpreter takes zeros: the first run with the default seed.
+#pragma once
+
+#include "ir/graph/graph.h"
+
+namespace ingot {
+
+inline Node random_key_node() {
+  Node node = make_node(Op::Input, DType::U64, {2}, {});
+  node.axis = -1;  // Unlike any other Input.
+  node.origin = "random key";
+  return node;
+}
+
+inline bool is_random_key(const Node& node) { return node.op == Op::Input && node.axis < 0; }
+
+}  // namespace ingot
