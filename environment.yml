@@ -33,3 +33,4 @@ dependencies:
       - onnx==1.24.*
       - onnxruntime==1.32.*
       - tritonclient[http]
+      - huggingface_hub

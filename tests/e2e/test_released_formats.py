@@ -23,7 +23,7 @@ def test_tuning_file_1(compiler, tmp_path):
 
 
 def test_saved_state_1(ingot, tmp_path):
-    """After one run on [[1, 2], [3, 4]]. `last` has a shape in each variant; `coarse` is bfloat16."""
+    """After a run on [[1, 2], [3, 4]]. `last` has a shape for each n; `coarse` is bfloat16."""
     states = [f"--state={name}={name}_next" for name in ("total", "runs", "last", "coarse")]
     ingot.compile(SAMPLES / "state_1.onnx", tmp_path / "program", "--dim", "n=1,2", *states)
     np.save(tmp_path / "x.npy", np.ones((2, 2), np.float32))
