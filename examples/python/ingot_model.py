@@ -1,4 +1,6 @@
-"""Runs a library made by `ingot compile --lib`, through ctypes.
+"""Runs a library made by `ingot compile --lib`, through ctypes and numpy alone.
+
+With the `ingot` package, use `ingot.load` instead: it takes a renamed or recompiled library too.
 
 python ingot_model.py ./libdigits.so input_0.npy
 """

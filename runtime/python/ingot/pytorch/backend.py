@@ -1,0 +1,229 @@
+"""`torch.compile(module, backend="ingot")`, for inference.
+
+Each graph is exported when it first runs, with its weights compiled in. `options` are those of
+`ingot.compile`.
+"""
+
+from __future__ import annotations
+
+import operator
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ingot.errors import FallbackWarning, IngotError, InputError, ModelError
+from ingot.library import Shape
+from ingot.program import Program
+from ingot.pytorch.effects import Computed, Effects, Known, View, find_effects, memory_of
+from ingot.pytorch.exporting import write_onnx
+from ingot.pytorch.graph import Arguments, PureModule
+from ingot.pytorch.weights import WeightWatch
+from ingot.session import InferenceSession
+from ingot.tensors import TORCH
+
+# After so many exports of a graph, its weights become inputs; after twice as many, it is PyTorch's.
+MOST_EXPORTS = 4
+MOST_REMEMBERED_SHAPES = 1024
+RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Quick for the hundreds of weights that each call brings."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return lambda values: [values[i] for i in positions]
+
+
+class Export:
+    """A graph as an ONNX model, with the weights that are not among the inputs, `given`."""
+
+    def __init__(
+        self, owner: CompiledGraph, arguments: Sequence[Any], given: list[int], effects: Effects
+    ) -> None:
+        kinds = owner.arguments
+        self.given, self.effects = given, effects
+        self._held = picker([i for i in kinds.weights if i not in given])
+        self.watch = WeightWatch(self._held(arguments))
+        self._folder = tempfile.TemporaryDirectory(prefix="ingot-")  # Wider ranges read it again.
+        path = Path(self._folder.name, "graph.onnx")
+        module = PureModule(owner.graph, kinds.unwrapped(arguments), given, kinds.sizes, effects)
+        open_axes = [dict.fromkeys(kinds.open_axes[i], torch.export.Dim.AUTO) for i in given]
+        self._has_open_axes = any(open_axes)
+        exported = write_onnx(
+            module,
+            ([arguments[i].detach().clone() for i in given],),
+            path,
+            dynamic_shapes=(open_axes,) if any(open_axes) else None,
+        )
+        if any(
+            node.op_type.startswith(RANDOM_OPERATORS) for node in exported.model.graph.all_nodes()
+        ):
+            raise ModelError("it draws random numbers, which must come from PyTorch's generator")
+        device = owner.device
+        place = {"target": "cpu"} if device.type == "cpu" else {"device": device.index}
+        options = {"threads": torch.get_num_threads(), **place, **owner.options}
+        self.session = InferenceSession(path, **options)
+        self._has_indices = any(not arguments[i].is_floating_point() for i in given)
+        self._on_gpu = device.type == "cuda" and bool(given)
+        # For shapes that have run, and whose outputs filled their room.
+        self._settled: dict[tuple[Shape, ...], weakref.ref[Program]] = {}
+        self._unfinished: Program | None = None
+
+    def takes(self, arguments: Sequence[Any]) -> bool:
+        """The exporter may have fixed a size that Dynamo left open."""
+        try:
+            if self._has_open_axes:
+                self.session.check_shapes([arguments[i].shape for i in self.given])
+        except InputError:
+            return False
+        return True
+
+    def run(self, arguments: Sequence[Any]) -> list[Any] | None:
+        """None if the weights have changed."""
+        self.watch.start_sampling()
+        given = [TORCH.operand(arguments[i]) for i in self.given]
+        shapes = tuple([operand.shape for operand in given])
+        known = self._settled[shapes]() if shapes in self._settled else None
+        if known is None and not self._has_same_weights(arguments):
+            return None  # Before anything is compiled for them.
+        program, operands = (known, given) if known else self.session.program_for(given)
+        if unfinished := self._unfinished:
+            self._unfinished = None
+            unfinished.wait()  # As with PyTorch's own kernels, a bad index shows in a later call.
+        wait = known is None or not self._on_gpu
+        outputs = program.execute(operands, wait=wait)
+        if not wait and self._has_indices:
+            self._unfinished = program
+        if known is None and len(operands) == len(given) and all(map(is_whole, outputs)):
+            if len(self._settled) == MOST_REMEMBERED_SHAPES:
+                self._settled.clear()
+            self._settled[shapes] = weakref.ref(program)
+        # A GPU is at work by now, so looking costs it no time.
+        return outputs if self._has_same_weights(arguments) else None
+
+    def _has_same_weights(self, arguments: Sequence[Any]) -> bool:
+        return self.watch.has_same_versions(self._held(arguments)) and self.watch.has_same_sample()
+
+
+def is_whole(output: Any) -> bool:
+    return isinstance(output, torch.Tensor) and output._base is None
+
+
+class CompiledGraph:
+    def __init__(self, graph: Any, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
+        self.graph, self.options = graph, options
+        self.arguments = Arguments(graph, examples)
+        tensors = [examples[i] for i in self.arguments.weights + self.arguments.tensors]
+        devices = {tensor.device for tensor in tensors}
+        if len(devices) != 1 or next(iter(devices)).type not in ("cpu", "cuda"):
+            raise ModelError("its inputs must all be on the CPU, or all on one NVIDIA GPU")
+        (self.device,) = devices
+        self._weights = picker(self.arguments.weights)
+        self._lock = threading.Lock()
+        self._exports: dict[Any, list[Export]] = {}
+        self._export_count = 0
+        self._effects: dict[Any, Effects] = {}
+        self._first_effects: Effects | None = None
+        self._gave_up = False
+
+    def __call__(self, *arguments: Any) -> Any:
+        if not self._gave_up:
+            try:
+                with self._lock:
+                    return self._run(arguments)
+            except InputError:
+                raise
+            except IngotError as error:
+                self._gave_up = True
+                self._exports.clear()
+                warn(error)
+        return self.graph(*arguments)
+
+    def _effects_for(self, arguments: Sequence[Any]) -> Effects:
+        if self._first_effects and not self._first_effects.follows_shapes:
+            return self._first_effects
+        layouts = ((arguments[i].shape, arguments[i].stride()) for i in self.arguments.tensors)
+        key = (*layouts, self.arguments.number_values(arguments))
+        if key not in self._effects:
+            if len(self._effects) == MOST_REMEMBERED_SHAPES:
+                self._effects.clear()
+            self._effects[key] = find_effects(self.graph, self.arguments.unwrapped(arguments))
+            self._first_effects = self._first_effects or self._effects[key]
+        return self._effects[key]
+
+    def _run(self, arguments: Sequence[Any]) -> Any:
+        effects, kinds = self._effects_for(arguments), self.arguments
+        if effects.written:
+            memories = [memory_of(arguments[i]) for i in kinds.weights + kinds.tensors]
+            if any(memories.count(memory_of(arguments[i])) > 1 for i in effects.written):
+                raise ModelError("it changes an input that shares memory with another")
+        numbers = (kinds.number_values(arguments), *effects.computed.items())
+        # Modules of one class share a graph, and each has weights of its own.
+        addresses = tuple(map(torch.Tensor.data_ptr, self._weights(arguments)))
+        for key in ((numbers, addresses), (numbers, None)):
+            exports = self._exports.get(key, [])
+            if export := next((each for each in exports if each.takes(arguments)), None):
+                if (outputs := export.run(arguments)) is not None:
+                    return self._assembled(arguments, effects, outputs)
+                exports.remove(export)
+
+        self._export_count += 1
+        if self._export_count > 2 * MOST_EXPORTS:
+            raise ModelError("its sizes or its Python numbers keep changing what it computes")
+        holds_weights = self._export_count <= MOST_EXPORTS
+        given = {*kinds.tensors, *(effects.written if holds_weights else kinds.weights)}
+        export = Export(self, arguments, sorted(given), effects)
+        if not export.takes(arguments):
+            raise ModelError("its export has other inputs than it has")
+        self._exports.setdefault((numbers, addresses if holds_weights else None), []).append(export)
+        return self._run(arguments)
+
+    def _assembled(self, arguments: Sequence[Any], effects: Effects, outputs: list[Any]) -> Any:
+        """Gives the results the strides and the sharing that they have in PyTorch."""
+        if outputs and not (
+            isinstance(outputs[0], torch.Tensor) and outputs[0].device == self.device
+        ):
+            outputs = [torch.as_tensor(each, device=self.device) for each in outputs]  # No inputs.
+        fresh = iter(outputs)
+        results: list[Any] = []
+        for result in effects.results:
+            if isinstance(result, Computed):
+                results.append(in_order(next(fresh), result.order))
+            else:
+                results.append(result.value if isinstance(result, Known) else None)
+        for position, value in zip(effects.written, fresh, strict=True):
+            with torch.no_grad():
+                arguments[position].copy_(value)
+        for i, result in enumerate(effects.results):
+            if isinstance(result, View):
+                results[i] = base = (*arguments, *results)[result.base]
+                if result.layout:
+                    shape, strides, offset = result.layout
+                    results[i] = base.as_strided(shape, strides, base.storage_offset() + offset)
+        return tuple(results)
+
+
+def in_order(tensor: Any, order: Sequence[int]) -> Any:
+    inverse = sorted(range(len(order)), key=order.__getitem__)
+    return tensor if inverse == list(range(len(order))) else tensor.permute(inverse)
+
+
+def warn(error: IngotError) -> None:
+    warnings.warn(f"Ingot leaves a graph to PyTorch: {error}", FallbackWarning, stacklevel=2)
+
+
+def backend(
+    graph: Any, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, **_: Any
+) -> Callable[..., Any]:
+    """The entry point that `torch.compile` finds by the name "ingot"."""
+    try:
+        return CompiledGraph(graph, example_inputs, options or {})
+    except ModelError as error:
+        warn(error)
+        return graph.forward  # type: ignore[no-any-return]

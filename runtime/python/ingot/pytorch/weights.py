@@ -1,0 +1,80 @@
+"""Notices that weights have changed since they were compiled in."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+SAMPLED_WORDS = 16
+WORD = 4
+version_of = operator.attrgetter("_version")
+
+
+def bytes_at(address: int, count: int, device: Any) -> Any:
+    """A tensor over memory that it does not own, and of which only parts need exist."""
+    if device.type == "cpu":
+        return torch.frombuffer((ctypes.c_char * count).from_address(address), dtype=torch.uint8)
+    interface = {"shape": (count,), "typestr": "|u1", "data": (address, False), "version": 2}
+    return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=device)
+
+
+class WeightWatch:
+    """For weights that are still at the same addresses.
+
+    PyTorch counts the changes to a tensor, except those made through `.data`. For these, one
+    gather reads a few values from every weight.
+    """
+
+    def __init__(self, weights: Sequence[Any]) -> None:
+        self._counted = not any(weight.is_inference() for weight in weights)
+        self._versions = self._versions_of(weights)
+        self._memory: Any = None
+        random, places = np.random.default_rng(0), []
+        for weight in (weight for weight in weights if weight.numel() > 0):
+            axes = list(zip(weight.shape, weight.stride(), strict=True))
+            picks = sum(
+                (random.integers(0, n, SAMPLED_WORDS) * step for n, step in axes), np.zeros(1, int)
+            )
+            last = np.arange(max(0, weight.element_size() - WORD), weight.element_size())
+            places.append(weight.data_ptr() + picks[:, None] * weight.element_size() + last)
+        if not places:
+            return
+        addresses, device = np.concatenate(places, axis=None), weights[0].device
+        first = int(addresses.min())
+        with torch.inference_mode(False):
+            self._memory = bytes_at(first, int(addresses.max()) - first + 1, device)
+            self._offsets = torch.from_numpy(addresses - first).to(device)
+            self._seen = torch.empty(
+                len(addresses), dtype=torch.uint8, pin_memory=weights[0].is_cuda
+            )
+        self._values = self._seen.numpy()
+        self._arrived = torch.cuda.Event() if weights[0].is_cuda else None
+        self.start_sampling()
+        self._sample = self._await_sample()
+
+    def _versions_of(self, weights: Sequence[Any]) -> list[int]:
+        return list(map(version_of, weights)) if self._counted else []
+
+    def has_same_versions(self, weights: Sequence[Any]) -> bool:
+        return self._versions_of(weights) == self._versions
+
+    def start_sampling(self) -> None:
+        if self._memory is not None:
+            self._seen.copy_(self._memory.take(self._offsets), non_blocking=True)
+            if self._arrived is not None:
+                self._arrived.record(torch.cuda.current_stream(self._memory.device))
+
+    def _await_sample(self) -> bytes:
+        if self._arrived is not None:
+            self._arrived.synchronize()
+        return bytes(self._values.tobytes())
+
+    def has_same_sample(self) -> bool:
+        """On a GPU, this waits for what was queued before start_sampling(), and not for more."""
+        return self._memory is None or self._await_sample() == self._sample

@@ -1,0 +1,139 @@
+"""`torch.compile(backend="ingot")` and `ingot.export`, on the device of --target."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+
+import ingot
+from models.harness.commands import run
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("onnxscript")
+nn = torch.nn
+
+
+@pytest.fixture(autouse=True)
+def device(pytestconfig):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    name = "cpu" if pytestconfig.getoption("target") in ("cpu", "emulator") else "cuda"
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("error", ingot.FallbackWarning)
+        torch.backends.cudnn.allow_tf32 = False
+        yield name
+
+
+def compiled(function, **options):
+    from ingot.pytorch.backend import backend
+
+    return torch.compile(function, backend=backend, **options)
+
+
+def assert_alike(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_stride=True)
+
+
+def small_network(device):
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(16, 5)).eval().to(device)
+
+
+def test_changed_weights_are_noticed_however_they_change(device, builds):
+    network, x = small_network(device), torch.randn(2, 3, 4, 4, device=device)
+    fast = compiled(network)
+    changes = [
+        lambda: None,
+        lambda: network[0].weight[0, 0].add_(1),
+        lambda: network[1].running_mean.data.add_(1),
+        lambda: setattr(network[5], "bias", nn.Parameter(torch.ones(5, device=device))),
+        *[lambda: network.load_state_dict(small_network(device).state_dict())] * 3,
+    ]
+    for change in changes:
+        change()
+        for _ in range(3):
+            assert_alike(fast(x), network(x))
+    assert len(builds) == 5  # The last takes the weights as inputs.
+
+
+def test_modules_of_one_class_keep_their_own_weights(device):
+    layers, x = [nn.Linear(4, 4).to(device) for _ in range(2)], torch.randn(4, device=device)
+    apply = compiled(lambda layer, x: layer(x))
+    for layer in layers * 2:
+        assert_alike(apply(layer, x), layer(x))
+
+
+def test_several_graphs_mutated_inputs_and_views(device):
+    class Accumulator(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, x):
+            x[0].mul_(2)
+            self.total.add_(x.sum(0))
+            torch._dynamo.graph_break()
+            y = (x + self.total).t()
+            return y, y[1], x[1:]
+
+    eager = Accumulator().to(device)
+    module = copy.deepcopy(eager)
+    fast = compiled(module)
+    for _ in range(3):
+        ours = torch.randn(2, 3, device=device)
+        theirs = ours.clone()
+        results = [fast(ours), eager(theirs)]
+        for _, row, rest in results:
+            row.add_(1)
+            rest.add_(1)
+        assert_alike((results[0], ours, module.total), (results[1], theirs, eager.total))
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda device: torch.enable_grad()(nn.Linear(3, 3).to(device).forward), "gradients"),
+        (lambda device: nn.BatchNorm1d(3).to(device), "running statistics"),
+        (lambda device: lambda x: x + torch.rand_like(x), "random numbers"),
+        (lambda device: lambda x: torch.linalg.qr(x).R, "cannot export"),
+    ],
+    ids=["gradients", "training", "random", "unsupported"],
+)
+def test_what_it_cannot_take_runs_in_pytorch_with_one_warning(device, make, reason):
+    function, x = make(device), torch.randn(3, 3, device=device)
+    fast = compiled(lambda x: function(x))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            torch.manual_seed(1)
+            actual = fast(x)
+            torch.manual_seed(1)
+            expected = function(x)
+            assert_alike(actual, expected)
+            assert actual.requires_grad == expected.requires_grad
+    (warning,) = [each for each in caught if each.category is ingot.FallbackWarning]
+    assert reason in str(warning.message)
+
+
+def test_a_bad_index_is_an_error_by_the_next_call(device):
+    table = nn.Embedding(4, 2).to(device)
+    fast, ids = compiled(table), torch.tensor([0, 3], device=device)
+    with torch.inference_mode():
+        assert_alike(fast(ids), table(ids))
+        with pytest.raises(ingot.InputError, match="out of range"):
+            fast(ids + 1)
+            fast(ids)
+        assert_alike(fast(ids), table(ids))
+
+
+def test_export_gives_a_standalone_program(device, tmp_path):
+    network, x = small_network(device), torch.randn(2, 3, 4, 4, device=device)
+    target = "cpu" if device == "cpu" else "auto"
+    program = ingot.export(network, x, tmp_path / "net", target=target)
+    assert_alike(program(x), network(x))
+    np.save(tmp_path / "x.npy", x.cpu().numpy())
+    np.save(tmp_path / "y.npy", network(x).cpu().numpy())
+    run(tmp_path / "net", "--input", tmp_path / "x.npy", "--expect", tmp_path / "y.npy")
+    with pytest.raises(ingot.ModelError, match="eval"):
+        ingot.export(network.train(), x, tmp_path / "net")
