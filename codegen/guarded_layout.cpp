@@ -23,7 +23,9 @@ class Spreader {
       if (buffer.kind == Buffer::Kind::Unused) continue;
       // Variants share their weights and state. They take turns with the other places.
       Key key{buffer.kind, buffer.offset, 0};
-      if (buffer.kind != Buffer::Kind::Weight && buffer.kind != Buffer::Kind::State) {
+      if (static_cast<BufferId>(id) == program.true_sizes) {
+        std::get<2>(key) = SIZE_MAX;  // A place of its own, as in the Bundle.
+      } else if (buffer.kind != Buffer::Kind::Weight && buffer.kind != Buffer::Kind::State) {
         key = {buffer.kind, buffer.bytes(), taken[buffer.bytes()]++};
       }
       const auto [place, is_new] = places_.try_emplace(key);

@@ -4,6 +4,15 @@
 #include <map>
 
 namespace ingot {
+namespace {
+
+double step_cost(const Target& target, const Step& step, double bytes, double operations) {
+  if (!target.is_gpu()) return 1 + bytes / 1e4 + operations / 1e5;
+  const double per_us = 800.0 * target.multiprocessors * operations_per_cycle(target, step);
+  return 3 + std::max(bytes / 1.5e6, operations / per_us);
+}
+
+}  // namespace
 
 double bytes_moved(const Program& program, const Step& step) {
   double written = 0;
@@ -52,6 +61,28 @@ int operations_per_cycle(const Target& target, const Step& step) {
     return half_rate / (step.choice.field("split_tf32") != 0 ? 6 : 2);
   }
   return half_rate;
+}
+
+double rough_cost(const Program& program) {
+  double total = 0;
+  for (const Step& step : program.steps) {
+    total += step_cost(program.target, step, bytes_moved(program, step), step.operations);
+  }
+  return total;
+}
+
+double fixed_cost(const Program& program) {
+  double total = 0;
+  for (const Step& step : program.steps) {
+    double bytes = 0;
+    for (const BufferId id : step.reads()) {
+      const Buffer& buffer = program.buffers[id];
+      if (buffer.kind == Buffer::Kind::Weight && std::holds_alternative<ProductKernel>(step.kernel))
+        bytes += static_cast<double>(buffer.bytes());
+    }
+    total += step_cost(program.target, step, bytes, 0);
+  }
+  return total;
 }
 
 }  // namespace ingot

@@ -1,4 +1,4 @@
-// What a profile needs to set a step beside its roofline.
+// What steps cost: for a profile's rooflines, and to choose among variants.
 #pragma once
 
 #include "ir/program/program.h"
@@ -10,5 +10,10 @@ double bytes_moved(const Program& program, const Step& step);
 
 /// For one multiprocessor, by NVIDIA's dense rates with float32 sums.
 int operations_per_cycle(const Target& target, const Step& step);
+
+/// Microseconds on a typical machine of the target's kind. Only ratios between variants matter.
+double rough_cost(const Program& program);
+/// The part of that which smaller inputs would not save: launches, and the products' weights.
+double fixed_cost(const Program& program);
 
 }  // namespace ingot

@@ -9,6 +9,11 @@ namespace ingot {
 
 Program lower_graph(const Graph& graph, const PipelineOptions& options) {
   Program program = lower(graph, plan_fusion(graph, options), options);
+  if (!graph.varying.dimensions.empty()) {
+    program.varying = graph.varying;
+    program.true_sizes = program.inputs.back().buffer;
+    program.inputs.pop_back();
+  }
   // Lowering stores every value that it computes; only now is it known which ones are read.
   prune_stores(program);
   keep_states(program, options);

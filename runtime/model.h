@@ -19,6 +19,28 @@ struct List {
   const T& operator[](size_t index) const { return items[index]; }
 };
 
+/// The sizes low, low + step, ... high.
+struct SizeSpan {
+  int64_t low, high, step;
+
+  bool holds(int64_t size) const { return size >= low && size <= high && (size - low) % step == 0; }
+};
+
+/// A dimension that takes every size in a range, and perhaps some listed ones.
+struct RangeInfo {
+  const char* name;
+  SizeSpan span;
+  List<int64_t> listed;
+};
+
+/// How one axis of a tensor follows the ranges.
+struct AxisInfo {
+  /// Its true size, from that of each of Model::ranges. Null if it is fixed.
+  int64_t (*size)(const int64_t* sizes) = nullptr;
+  const char* formula = "";  ///< The same, for people.
+  int range = -1;            ///< For an input: the position in Model::ranges that it has.
+};
+
 /// A graph input or output: row-major, at `offset` in the arena. Runs overwrite no input but
 /// state.
 struct TensorInfo {
@@ -38,6 +60,10 @@ struct TensorInfo {
   /// For an output whose size depends on data: where its true shape is in the arena, as int64
   /// values; otherwise -1. `shape` is then the capacity, and the values lie dense at the front.
   int64_t size_offset = -1;
+  /// Empty, unless its shape follows a range. The same then holds of `shape` and the values.
+  List<AxisInfo> axes = {};
+
+  bool varies_along(size_t axis) const { return axis < axes.size() && axes[axis].size != nullptr; }
 };
 
 /// A tensor that stays in the arena between runs. Variants share it if it has one shape in them.
@@ -81,7 +107,8 @@ struct DimInfo {
   int64_t size;
 };
 
-/// The kernels for one set of shapes. All variants have the same tensors, by name and type.
+/// The kernels for one set of shapes or, in a rung, for all that fit in them. All variants have the
+/// same tensors, by name and type.
 struct Variant {
   List<DimInfo> dims;
   List<TensorInfo> inputs;  ///< In the order of ONNX's input_N files, frozen ones included.
@@ -89,10 +116,16 @@ struct Variant {
   List<StepInfo> steps;
   /// Its size of Model::row_dimension, or 0.
   int64_t rows = 0;
-  /// The first variant that differs from this one in nothing but `rows`.
+  /// The first variant that differs from this one in nothing but `rows` and Model::ranges.
   size_t family = 0;
   /// A rough time for one run, to choose between padding and splitting.
   double cost = 0;
+  List<SizeSpan> spans = {};  ///< The sizes that it takes of each of Model::ranges.
+  /// In a rung: where in the arena its kernels read the true sizes, as int64 values, and which of
+  /// Model::ranges those are. Nothing else has that place.
+  int64_t sizes_offset = -1;
+  List<int> sizes_read = {};
+  int64_t key_offset = -1;
 };
 
 struct Property {
@@ -102,6 +135,7 @@ struct Property {
 
 /// The largest size of a row dimension. The compiler's proof covers every size up to it.
 constexpr int64_t MostRows = 1 << 20;
+constexpr size_t MostVariants = 256, MostRanges = 16;
 
 struct Model {
   const char* name;
@@ -119,6 +153,8 @@ struct Model {
   const char* row_dimension = "";
   /// Why there is none, if the compiler looked for one; or "".
   const char* row_obstacle = "";
+  List<RangeInfo> ranges = {};
+  int row_range = -1;  ///< The row dimension's position in `ranges`, if it has one.
 };
 
 /// Defined by the generated model.cpp.

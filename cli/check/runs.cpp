@@ -1,12 +1,14 @@
-// `ingot check` for a program with variants or state: each variant, a size between them, and
-// several runs in a row.
+// `ingot check` for a program with variants or state: many sizes, and several runs in a row.
 #include <algorithm>
 
 #include "cli/build/process.h"
 #include "cli/check/check.h"
+#include "cli/check/sizes.h"
+#include "cli/check/ties.h"
 #include "cli/driver/arrays.h"
 #include "cli/driver/log.h"
 #include "cli/driver/variants.h"
+#include "ir/error.h"
 #include "ir/interpreter/interpreter.h"
 #include "runtime/host/files.h"
 #include "runtime/host/tensor_file.h"
@@ -16,36 +18,61 @@ namespace {
 
 constexpr size_t RunsWithState = 3;
 
-/// One set of shapes, and the graph that the interpreter takes for them.
+/// The interpreter is slow. Where rows are independent, a run with more products than this repeats
+/// a few rows, and only those are interpreted.
+constexpr double kMostInterpretedProducts = 1e9;
+constexpr int64_t kDistinctRows = 3;
+
+/// One set of sizes, and the static graph that the interpreter takes for them.
 struct Case {
   std::vector<DimValue> dims;
   Graph graph;
+  int64_t repeated_rows = 0;  ///< If set, the graph has kDistinctRows in place of these.
 };
 
-Case imported_case(const ModelOptions& wanted, std::vector<DimValue> dims) {
-  Graph graph = import_model(wanted.path, wanted.import_at(dims)).graph;
-  return {std::move(dims), std::move(graph)};
-}
-
-Case sample_case(const ModelOptions& wanted) {
-  std::vector<DimValue> fixed;
-  for (const auto& [name, sizes] : wanted.dims) {
-    if (sizes.size() == 1 && name != wanted.any_size) fixed.push_back({name, sizes[0]});
+double product_count(const Graph& graph) {
+  double count = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::Contract) continue;
+    count += static_cast<double>(node.count()) * static_cast<double>(element_count(node.reduced));
   }
-  return imported_case(wanted, fixed);
+  return count;
 }
 
-/// Each variant, and the least size above 1 that takes padding or splitting.
-std::vector<Case> random_cases(const ModelOptions& wanted, const ModelGraphs& model) {
-  std::vector<Case> cases;
-  cases.reserve(model.variants.size() + 1);
-  for (const VariantGraph& variant : model.variants) cases.push_back({variant.dims, variant.graph});
-  if (model.row_dimension.empty()) return cases;
-  std::vector<DimValue> dims = model.variants[0].dims;
-  int64_t& rows = std::ranges::find(dims, model.row_dimension, &DimValue::name)->size;
-  for (rows = 2; std::ranges::count(cases, dims, &Case::dims) > 0;) ++rows;
-  cases.push_back(imported_case(wanted, dims));
-  return cases;
+/// From kDistinctRows along `axis` to `rows`.
+rt::Array with_rows_repeated(rt::Array array, int axis, int64_t rows) {
+  if (axis < 0 || rows == 0) return array;
+  const auto lines =
+      static_cast<size_t>(element_count(Shape(array.shape.begin(), array.shape.begin() + axis)));
+  const std::string distinct = std::exchange(array.bytes, "");
+  for (size_t line = 0; line < lines; ++line) {
+    const size_t row_bytes = distinct.size() / lines / kDistinctRows;
+    for (int64_t row = 0; row < rows; ++row) {
+      array.bytes.append(distinct, (line * kDistinctRows + row % kDistinctRows) * row_bytes,
+                         row_bytes);
+    }
+  }
+  array.shape[axis] = array.shape[axis] / kDistinctRows * rows;
+  return array;
+}
+
+/// The model's own outputs. Those whose size depends on data have their true shapes.
+std::vector<Tensor> true_results(const Graph& graph, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> results = interpret(graph, inputs);
+  while (graph.outputs[results.size() - 1].shape_of >= 0) {
+    results[graph.outputs[results.size() - 1].shape_of].shape = results.back().integers();
+    results.pop_back();
+  }
+  return results;
+}
+
+/// The sizes that the sample does not choose.
+std::vector<DimValue> fixed_sizes(const ModelOptions& wanted) {
+  std::vector<DimValue> fixed;
+  for (const DimSizes& dim : wanted.dims) {
+    if (dim.is_fixed() && dim.name != wanted.any_size) fixed.push_back({dim.name, dim.sizes[0]});
+  }
+  return fixed;
 }
 
 class CaseRunner {
@@ -56,6 +83,10 @@ class CaseRunner {
         tolerance_(check.tolerance),
         states_(model.states),
         provenance_(model.provenance),
+        loaded_(wanted_.path),
+        repeated_dimension_(model.ranges.empty() ? "" : model.row_dimension),
+        input_row_axes_(model.variants[0].input_row_axes),
+        output_row_axes_(model.variants[0].output_row_axes),
         folder_(scratch_.path()) {
     const Toolchain toolchain(check.pipeline.target);
     const Bundle bundle = compile_variants(std::move(model), check.pipeline);
@@ -72,6 +103,26 @@ class CaseRunner {
   bool has_stored_outputs() const {
     return !wanted_.sample_folder.empty() &&
            !rt::numbered_file(wanted_.sample_folder, "output", 0).empty();
+  }
+
+  /// Nothing if the model itself does not take these sizes, as may be within a range.
+  std::optional<Case> case_for(const std::vector<DimValue>& dims) {
+    Case shapes{dims};
+    try {
+      shapes.graph = loaded_.import(wanted_.import_at(dims)).graph;
+    } catch (const InputError& error) {
+      if (!wanted_.has_ranges() || !wanted_.sample_folder.empty()) throw;
+      rt::print_notice("the model does not take " + to_string(dims) + ": " + error.what());
+      return std::nullopt;
+    }
+    std::vector<DimValue> fewer = dims;
+    const auto rows = std::ranges::find(fewer, repeated_dimension_, &DimValue::name);
+    if (rows != fewer.end() && rows->size > kDistinctRows && wanted_.sample_folder.empty() &&
+        product_count(shapes.graph) > kMostInterpretedProducts) {
+      shapes.repeated_rows = std::exchange(rows->size, kDistinctRows);
+      shapes.graph = loaded_.import(wanted_.import_at(fewer)).graph;
+    }
+    return shapes;
   }
 
   std::vector<rt::Comparison> check(const Case& shapes) {
@@ -91,10 +142,17 @@ class CaseRunner {
   }
 
  private:
+  static rt::Array repeated(const Case& shapes, rt::Array array, const std::vector<int>& axes,
+                            size_t port) {
+    return with_rows_repeated(std::move(array), port < axes.size() ? axes[port] : -1,
+                              shapes.repeated_rows);
+  }
+
   /// An input's value in this run. Adds what the program must be told of it to `command`.
-  Tensor input_for(const Graph& graph, size_t index, size_t run,
+  Tensor input_for(const Case& shapes, size_t index, size_t run,
                    const std::map<std::string, Tensor>& state,
                    std::vector<std::string>& command) const {
+    const Graph& graph = shapes.graph;
     const std::string& name = graph.inputs[index].name;
     const Node& node = graph[graph.inputs[index].node];
     const auto pair = std::ranges::find(states_, name, &StatePair::input);
@@ -108,7 +166,7 @@ class CaseRunner {
       return to_tensor(random);  // The program names the missing file.
     const std::string path = rt::text("%s/input_%zu.bin", folder_.c_str(), index);
     rt::StagedFiles files;
-    files.write(path, random.bytes);
+    files.write(path, repeated(shapes, random, input_row_axes_, index).bytes);
     files.commit();
     command.push_back("--input=" + name + "=" + path);
     return to_tensor(std::move(random));
@@ -129,7 +187,7 @@ class CaseRunner {
     std::vector<std::string> command = command_for(shapes, run);
     std::vector<Tensor> inputs;
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
-      if (!graph.inputs[i].frozen) inputs.push_back(input_for(graph, i, run, state, command));
+      if (!graph.inputs[i].frozen) inputs.push_back(input_for(shapes, i, run, state, command));
     }
     run_compiled(command);
 
@@ -137,20 +195,24 @@ class CaseRunner {
     if (has_stored_outputs()) {
       expected = stored_outputs(wanted_.sample_folder, graph);
     } else {
-      const std::vector<Tensor> results = interpret(graph, inputs);
+      const std::vector<Tensor> results = true_results(graph, inputs);
       for (size_t i = 0; i < results.size(); ++i) {
-        expected.push_back(to_array(results[i], graph.outputs[i].name));
+        expected.push_back(
+            repeated(shapes, to_array(results[i], graph.outputs[i].name), output_row_axes_, i));
         const auto pair = std::ranges::find(states_, graph.outputs[i].name, &StatePair::output);
         if (pair != states_.end()) state[pair->input] = results[i];
       }
     }
-    std::vector<rt::Comparison> comparisons;
+    std::vector<rt::Array> actual;
+    actual.reserve(expected.size());
     for (size_t i = 0; i < expected.size(); ++i) {
-      const rt::Array actual =
-          written_output(folder_, i, graph.outputs[i].name, graph[graph.outputs[i].node].dtype);
-      rt::Comparison& result = comparisons.emplace_back(
-          rt::compare(expected[i], actual, tolerance_, name_of(precision_)));
-      if (!has_stored_outputs()) refuse_nan(actual, result);
+      const GraphOutput& output = graph.outputs[i];
+      actual.push_back(written_output(folder_, i, output.name, graph[output.node].dtype));
+    }
+    std::vector<rt::Comparison> comparisons =
+        compare_outputs(graph, inputs, expected, actual, tolerance_, precision_);
+    for (size_t i = 0; i < actual.size() && !has_stored_outputs(); ++i) {
+      refuse_nan(actual[i], comparisons[i]);
     }
     return comparisons;
   }
@@ -160,15 +222,18 @@ class CaseRunner {
   rt::Tolerance tolerance_;
   std::vector<StatePair> states_;
   Provenance provenance_;
+  LoadedModel loaded_;
+  std::string repeated_dimension_;
+  std::vector<int> input_row_axes_, output_row_axes_;
   ScratchFolder scratch_;
   std::string folder_;
   std::vector<int64_t> limits_;  ///< For each input, what its random integers stay below.
 };
 
 /// Checks the shapes that failed again, as a program of their own with no state.
-void diagnose_case(CheckOptions check, const Case& shapes, Verdict& verdict) {
+void diagnose_case(CheckOptions check, const std::vector<DimValue>& dims, Verdict& verdict) {
   check.pipeline.dump = nullptr;
-  adopt_diagnosis(check_one_run(check, shapes.dims),
+  adopt_diagnosis(check_one_run(check, dims),
                   "One run passes when these shapes are compiled alone and with no state. Rounding "
                   "that builds up in a state can do that; otherwise it is a bug in Ingot.",
                   verdict);
@@ -177,14 +242,17 @@ void diagnose_case(CheckOptions check, const Case& shapes, Verdict& verdict) {
 Verdict check_all_runs(const CheckOptions& check) {
   const ModelOptions& wanted = check.model;
   ModelGraphs model = import_graphs(wanted, check.pipeline);
-  const std::vector<Case> cases =
-      wanted.sample_folder.empty() ? random_cases(wanted, model) : std::vector{sample_case(wanted)};
+  const std::vector<std::vector<DimValue>> sizes =
+      wanted.sample_folder.empty() ? sizes_to_check(wanted, model)
+                                   : std::vector<std::vector<DimValue>>{fixed_sizes(wanted)};
   CaseRunner runner(check, std::move(model));
   Verdict verdict{wanted.path, runner.has_stored_outputs() ? wanted.sample_folder : "interpreter"};
-  const Case* failed = nullptr;
-  for (const Case& shapes : cases) {
-    const std::vector<rt::Comparison> comparisons = runner.check(shapes);
-    if (failed == nullptr && !rt::all_passed(comparisons)) failed = &shapes;
+  const std::vector<DimValue>* failed = nullptr;
+  for (const std::vector<DimValue>& dims : sizes) {
+    const std::optional<Case> shapes = runner.case_for(dims);
+    if (!shapes) continue;
+    const std::vector<rt::Comparison> comparisons = runner.check(*shapes);
+    if (failed == nullptr && !rt::all_passed(comparisons)) failed = &dims;
     verdict.comparisons.insert(verdict.comparisons.end(), comparisons.begin(), comparisons.end());
   }
   if (failed != nullptr) diagnose_case(check, *failed, verdict);

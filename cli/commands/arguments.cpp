@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "cli/commands/size_flags.h"
 #include "cli/commands/state_flags.h"
 #include "cli/driver/arrays.h"
 #include "cli/driver/gpu.h"
@@ -24,59 +25,6 @@ std::optional<Number> parse_number(std::string_view text) {
   Number number{};
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   return error == std::errc{} && end == text.end() ? std::optional(number) : std::nullopt;
-}
-
-std::optional<int64_t> parse_size(std::string_view text) {
-  return text.starts_with('-') ? std::nullopt : parse_number<int64_t>(text);
-}
-
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> pieces(1);
-  for (const char letter : text) {
-    if (letter == separator) {
-      pieces.emplace_back();
-    } else {
-      pieces.back() += letter;
-    }
-  }
-  return pieces;
-}
-
-std::optional<Shape> parse_sizes(const std::string& text) {
-  Shape shape;
-  if (text == "scalar") return shape;
-  for (const std::string& piece : split(text, 'x')) {
-    const std::optional<int64_t> size = parse_size(piece);
-    if (!size) return std::nullopt;
-    shape.push_back(*size);
-  }
-  return shape;
-}
-
-void parse_shape_list(const std::string& argument, std::map<std::string, Shape>& shapes) {
-  Shape* last = nullptr;
-  std::string unparsed;  // The start of a name that holds commas.
-  for (const std::string& piece : split(argument, ',')) {
-    if (const auto size = parse_size(piece); size && last != nullptr && unparsed.empty()) {
-      last->push_back(*size);
-      continue;
-    }
-    const size_t separator = piece.find_last_of("=:");
-    const auto shape = separator == None ? std::nullopt : parse_sizes(piece.substr(separator + 1));
-    if (!shape) {
-      unparsed += piece + ",";
-      continue;
-    }
-    std::string name = std::exchange(unparsed, "") + piece.substr(0, separator);
-    if (name.size() > 2 && name.starts_with('\'') && name.ends_with('\'')) {
-      name = name.substr(1, name.size() - 2);
-    }
-    if (shapes.contains(name)) throw InputError("--shape names '" + name + "' twice");
-    last = &(shapes[name] = *shape);
-  }
-  if (!unparsed.empty()) {
-    throw InputError("--shape " + argument + " is malformed; write it as NAME=1x3x224x224");
-  }
 }
 
 /// A file's tensor, in the type that the model declares.
@@ -144,9 +92,8 @@ void check_decoder_flags(const ModelArguments& arguments, const std::vector<DimS
   if (arguments.states.empty()) {
     throw InputError("--max-length needs the caches, as in --state 'past_key_values.*=present.*'");
   }
-  const auto has_variants = [](const DimSizes& dim) { return dim.sizes.size() > 1; };
   if (!arguments.state_inits.empty() || !arguments.any_size.empty() || !arguments.data.empty() ||
-      std::ranges::any_of(dims, has_variants)) {
+      !std::ranges::all_of(dims, &DimSizes::is_fixed)) {
     throw InputError(
         "--max-length cannot go with --state-init, --any-size, --data or several values of a "
         "--dim");
@@ -157,50 +104,27 @@ void check_decoder_flags(const ModelArguments& arguments, const std::vector<DimS
 
 }  // namespace
 
-std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
-  std::map<std::string, Shape> shapes;
-  for (const std::string& argument : arguments) parse_shape_list(argument, shapes);
-  return shapes;
-}
-
-std::vector<DimSizes> parse_dims(const std::vector<std::string>& arguments) {
-  std::vector<DimSizes> dims;
-  for (const std::string& argument : arguments) {
-    const size_t equals = argument.rfind('=');
-    DimSizes dim{argument.substr(0, equals), {}};
-    for (const std::string& piece : split(equals == None ? "" : argument.substr(equals + 1), ',')) {
-      const std::optional<int64_t> size = parse_size(piece);
-      if (!size) {
-        throw InputError("--dim " + argument + " is malformed; write it as NAME=N or NAME=N,N");
-      }
-      if (std::ranges::count(dim.sizes, *size) > 0) {
-        throw InputError("--dim " + argument + " lists a size twice");
-      }
-      dim.sizes.push_back(*size);
-    }
-    if (std::ranges::count(dims, dim.name, &DimSizes::name) > 0) {
-      throw InputError("--dim names '" + dim.name + "' twice; list its sizes as NAME=N,N");
-    }
-    dims.push_back(std::move(dim));
-  }
-  return dims;
-}
-
 ModelOptions stateless_options(const ModelArguments& arguments) {
   ModelOptions options{.path = arguments.path,
-                       .import = {.shapes = parse_shapes(arguments.shapes)},
-                       .dims = parse_dims(arguments.dims),
                        .sample_folder = arguments.data,
                        .any_size = arguments.any_size,
                        .exact_shapes = arguments.exact_shapes,
                        .max_length = arguments.max_length,
-                       .prompt_chunk = arguments.prompt_chunk};
+                       .prompt_chunk = arguments.prompt_chunk,
+                       .rungs = static_cast<size_t>(arguments.rungs)};
+  std::optional<ModelInfo> read;
+  const ModelReader model = [&]() -> const ModelInfo& {
+    if (!read) read = inspect_model(arguments.path);
+    return *read;
+  };
+  add_sizes(arguments.sizes, model, options);
+  if (options.rungs > 0 && !options.has_ranges()) {
+    throw InputError("--rungs needs a range, as in --dim batch=1..8");
+  }
   options.import.capacity = arguments.capacity;
   if (options.is_decoder()) check_decoder_flags(arguments, options.dims);
-  if (arguments.consts.empty() && arguments.data.empty()) return options;
-  const ModelInfo model = inspect_model(arguments.path);
-  for (const std::string& flag : arguments.consts) add_constant(flag, model, options.import);
-  if (!arguments.data.empty()) add_sample(arguments.data, model, options.import);
+  for (const std::string& flag : arguments.consts) add_constant(flag, model(), options.import);
+  if (!arguments.data.empty()) add_sample(arguments.data, model(), options.import);
   return options;
 }
 

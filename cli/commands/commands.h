@@ -9,13 +9,19 @@
 
 namespace ingot {
 
+struct SizeArguments {
+  std::vector<std::string> shapes, dims, min_shapes, opt_shapes, max_shapes;
+};
+
 /// Which model to read and how to compile it, as typed.
 struct ModelArguments {
+  std::vector<std::string> typed;  ///< The whole command line, for advice that repeats it.
   std::string path;
   std::string target = "auto", precision = "model";
-  std::vector<std::string> shapes, dims, consts, keep_fp32, states, state_inits;
+  SizeArguments sizes;
+  std::vector<std::string> consts, keep_fp32, states, state_inits;
   std::string data, dump_ir, any_size;
-  int64_t capacity = 0, max_length = 0, prompt_chunk = 0;
+  int64_t capacity = 0, max_length = 0, prompt_chunk = 0, rungs = 0;
   int optimization = 1;
   bool cublaslt = false, portable_kernels = false, exact_shapes = false;
 };

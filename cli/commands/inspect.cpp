@@ -4,6 +4,7 @@
 
 #include "cli/commands/arguments.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/open_dimensions.h"
 #include "cli/driver/variants.h"
 #include "ir/error.h"
 
@@ -12,13 +13,15 @@ namespace {
 
 /// Imports the model, so that a wrong attribute or an open dimension shows too. Returns what stops
 /// it from compiling; otherwise fills in the shapes that the flags have fixed.
-std::string try_import(const std::string& path, const ImportOptions& options, ModelInfo& model) {
+std::string try_import(const ModelArguments& arguments, const ModelOptions& options,
+                       ModelInfo& model) {
   const auto fix = [](ValueInfo& value, const Shape& shape) {
     std::vector<Dimension>& dimensions = value.shape.emplace();
     for (const int64_t size : shape) dimensions.push_back({size});
   };
   try {
-    const ImportResult imported = import_model(path, options);
+    const ImportResult imported =
+        import_model(options.path, options.import_at(options.first_sizes()));
     const Graph& graph = imported.graph;
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       const NodeId node = graph.inputs[i].node;
@@ -32,6 +35,8 @@ std::string try_import(const std::string& path, const ImportOptions& options, Mo
     }
     for (const std::string& notice : imported.notices) rt::print_notice(notice);
     return "";
+  } catch (const OpenDimensions& error) {
+    return advice_on(error, arguments);
   } catch (const InputError& error) {
     return error.what();
   }
@@ -42,6 +47,7 @@ std::string try_variants(const ModelArguments& arguments, std::optional<ModelOpt
   try {
     if (!options) options = stateless_options(arguments);
     add_states(arguments, *options);
+    options->rungs = 1;  // One shows what stands in the way.
     if (!options->is_plain()) import_graphs(*options, {});
     return "";
   } catch (const InputError& error) {
@@ -53,7 +59,7 @@ bool is_supported(const ModelInfo& model, const std::string& name) {
   return std::ranges::find(model.unsupported, name) == model.unsupported.end();
 }
 
-void print_text(const ModelInfo& model, const std::string& obstacle) {
+void print_text(const ModelInfo& model, const Region& ranges, const std::string& obstacle) {
   const auto line = [](const char* label, const std::string& text) {
     std::printf("%-11s %s\n", label, rt::printable(text).c_str());
   };
@@ -64,6 +70,7 @@ void print_text(const ModelInfo& model, const std::string& obstacle) {
   line("nodes", std::to_string(model.nodes));
   line("parameters", rt::text("%ld (%s)", model.parameters,
                               rt::size_text(static_cast<double>(model.weight_bytes)).c_str()));
+  if (!ranges.empty()) line("ranges", to_string(ranges) + "; the shapes below are the largest");
   for (const ValueInfo& value : model.inputs) {
     line("input", value.name + ": " + value.type + " " + shape_text(value));
   }
@@ -111,13 +118,22 @@ void write_counts(rt::JsonWriter& json, const char* key,
   json.close();
 }
 
-void print_json(const ModelInfo& model, const std::string& obstacle) {
+void print_json(const ModelInfo& model, const Region& ranges, const std::string& obstacle) {
   rt::JsonWriter json;
   json.string("producer", model.producer);
   write_counts(json, "opsets", model.opsets);
   json.number("nodes", static_cast<double>(model.nodes));
   json.number("parameters", static_cast<double>(model.parameters));
   json.number("weight_bytes", static_cast<double>(model.weight_bytes));
+  json.open("ranges", '{');
+  for (const auto& [name, range] : ranges) {
+    json.open(name.c_str(), '{');
+    json.number("low", static_cast<double>(range.low));
+    json.number("high", static_cast<double>(range.high));
+    json.number("step", static_cast<double>(range.step));
+    json.close();
+  }
+  json.close();
   write_values(json, "inputs", model.inputs);
   write_values(json, "outputs", model.outputs);
   write_counts(json, "operators", model.operator_counts);
@@ -135,15 +151,19 @@ int inspect_command(const ModelArguments& arguments, bool json) {
   ModelInfo model = inspect_model(arguments.path);
   std::string obstacle;
   std::optional<ModelOptions> options;
+  Region ranges;
   if (arguments.max_length == 0) {
     options = stateless_options(arguments);
-    obstacle = try_import(arguments.path, options->import_at(options->first_sizes()), model);
+    for (const DimSizes& dim : options->dims) {
+      if (dim.range) ranges.push_back({dim.name, *dim.range});
+    }
+    obstacle = try_import(arguments, *options, model);
   }
   if (obstacle.empty()) obstacle = try_variants(arguments, std::move(options));
   if (json) {
-    print_json(model, obstacle);
+    print_json(model, ranges, obstacle);
   } else {
-    print_text(model, obstacle);
+    print_text(model, ranges, obstacle);
   }
   return rt::Success;
 }

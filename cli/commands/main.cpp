@@ -5,10 +5,12 @@
 #include <filesystem>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/open_dimensions.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
 #include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
+#include "runtime/model.h"
 
 namespace ingot {
 namespace {
@@ -27,15 +29,28 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("P");
   repeatable("--keep-fp32", arguments.keep_fp32, "PATTERN",
              "Leave these nodes in float32; * matches any text");
-  repeatable("--shape", arguments.shapes, "NAME=1x3x224x224", "Fix an input's shape");
-  repeatable("--dim", arguments.dims, "NAME=N[,N...]",
-             "Fix a symbolic dimension; several values give a variant for each");
+  repeatable("--shape", arguments.sizes.shapes, "NAME=1x3x224x224",
+             "An input's shape; an axis may be a name for --dim, or a range");
+  repeatable("--dim", arguments.sizes.dims, "NAME=N|LOW..HIGH[:STEP][,N...]",
+             "A dimension's sizes: a range, and listed ones that get static kernels");
+  repeatable("--minShapes", arguments.sizes.min_shapes, "NAME:1x3x32x32",
+             "As in trtexec: the least shapes");
+  repeatable("--optShapes", arguments.sizes.opt_shapes, "NAME:1x3x224x224",
+             "As in trtexec: shapes that get static kernels");
+  repeatable("--maxShapes", arguments.sizes.max_shapes, "NAME:8x3x640x640",
+             "As in trtexec: the largest shapes");
+  command
+      .add_option("--rungs", arguments.rungs,
+                  "Compile ranges at up to N capacities; more run faster, fewer build faster")
+      ->check(CLI::Range(1, static_cast<int>(rt::MostVariants)).description(""))
+      ->type_name("N");
   CLI::Option* any_size =
       command
           .add_option("--any-size", arguments.any_size,
                       "Take any size of this --dim; fail unless its rows are proved independent")
           ->type_name("NAME");
-  command.add_flag("--exact-shapes", arguments.exact_shapes, "Take only the variants' own shapes")
+  command
+      .add_flag("--exact-shapes", arguments.exact_shapes, "Never pad or split a run along its rows")
       ->excludes(any_size);
   repeatable("--state", arguments.states, "IN=OUT",
              "Feed an output to an input of the next run; * pairs many");
@@ -174,10 +189,15 @@ int run(int count, char** words) {
   show_progress(!quiet);
   rt::note_input("/proc/self/exe");
   if (!model.path.empty()) rt::note_input(model.path);
+  model.typed.assign(words, words + count);
   compiling.model = model;
   compiling.json = comparison.json = json;
-  if (compile->parsed()) return compile_command(compiling);
-  if (check->parsed()) return check_command(model, comparison);
+  try {
+    if (compile->parsed()) return compile_command(compiling);
+    if (check->parsed()) return check_command(model, comparison);
+  } catch (const OpenDimensions& error) {
+    throw InputError(advice_on(error, model));
+  }
   if (inspect->parsed()) return inspect_command(model, json);
   if (diff->parsed()) return diff_command(expected, actual, comparison);
   std::fputs(app.help().c_str(), stderr);

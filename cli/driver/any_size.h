@@ -1,4 +1,4 @@
-// Looks for a --dim whose rows are independent, so that the program can take any size of it.
+// Looks for a --dim whose rows are independent, so that a run can be padded and split along it.
 #pragma once
 
 #include "cli/driver/variants.h"
@@ -7,6 +7,6 @@ namespace ingot {
 
 /// Sets the row dimension and its axes, or else the obstacle. Throws InputError if --any-size names
 /// one that cannot be proved.
-void find_row_dimension(ModelGraphs& graphs, const LoadedModel& model, const ModelOptions& wanted);
+void find_row_dimension(ModelGraphs& graphs, LoadedModel& model, const ModelOptions& wanted);
 
 }  // namespace ingot

@@ -1,59 +1,37 @@
 #include "cli/driver/variants.h"
 
 #include <algorithm>
+#include <format>
 #include <numeric>
 #include <set>
 
 #include "cli/driver/any_size.h"
 #include "cli/driver/decoder_variants.h"
 #include "cli/driver/log.h"
+#include "cli/driver/rungs.h"
 #include "cli/driver/states.h"
 #include "ir/error.h"
 #include "passes/memory/shared_weights.h"
 #include "passes/memory/state.h"
 #include "runtime/host/text.h"
+#include "runtime/model.h"
 
 namespace ingot {
 namespace {
 
-constexpr size_t MostVariants = 256;
-
-/// The last dimension changes fastest.
-std::vector<std::vector<DimValue>> combinations(const std::vector<DimSizes>& dims) {
-  std::vector<std::vector<DimValue>> all(1);
-  for (const auto& [name, sizes] : dims) {
-    if (all.size() * sizes.size() > MostVariants) {
-      throw InputError(
-          rt::text("--dim asks for more than %zu variants; give fewer values", MostVariants));
-    }
-    std::vector<std::vector<DimValue>> longer;
-    for (const std::vector<DimValue>& start : all) {
-      for (const int64_t size : sizes) longer.emplace_back(start).push_back({name, size});
-    }
-    all = std::move(longer);
-  }
-  return all;
-}
+/// A state has its own memory for each of its shapes.
+constexpr int64_t kMostStateShapes = 64;
 
 /// Runs `work`, and names the variant in its error if there are several.
 template <class F>
-auto for_variant(const std::vector<DimValue>& dims, size_t variants, F work) {
+auto for_variant(const std::string& label, bool several, F work) {
   try {
     return work();
+  } catch (const OpenDimensions&) {
+    throw;
   } catch (const InputError& error) {
-    if (variants == 1) throw;
-    throw InputError("for " + to_string(dims) + ": " + error.what());
-  }
-}
-
-ImportResult import_with_hint(LoadedModel& loaded, const ImportOptions& options,
-                              const ModelOptions& wanted) {
-  try {
-    return loaded.import(options);
-  } catch (const InputError& error) {
-    const std::string said = error.what();
-    if (wanted.states.empty() || said.find("open dimensions") == std::string::npos) throw;
-    throw InputError(said + "\nor, if the state is a language model's cache, add --max-length N");
+    if (!several) throw;
+    throw InputError("for " + label + ": " + error.what());
   }
 }
 
@@ -73,34 +51,115 @@ void set_row_axes(std::vector<Port>& ports, const std::vector<int>& axes) {
   for (size_t i = 0; i < axes.size() && i < ports.size(); ++i) ports[i].row_axis = axes[i];
 }
 
-ModelGraphs import_variants(const ModelOptions& wanted) {
-  const std::vector<std::vector<DimValue>> all = combinations(wanted.dims);
-  progress("reading " + wanted.path);
-  LoadedModel loaded(wanted.path);
-  ModelGraphs model;
-  std::set<std::string> noticed;
-  for (const std::vector<DimValue>& dims : all) {
-    ImportResult imported = for_variant(
-        dims, all.size(), [&] { return import_with_hint(loaded, wanted.import_at(dims), wanted); });
-    for (const std::string& notice : imported.notices) {
-      if (noticed.insert(notice).second) rt::print_notice(notice);
-    }
-    model.provenance = provenance_of(wanted.path, imported);
-    model.onnx_nodes = imported.onnx_nodes;
-    model.variants.push_back({dims, std::move(imported.graph)});
-  }
-  model.states = state_pairs(wanted.states, model.variants[0].graph);
-  for (const VariantGraph& variant : model.variants) {
-    for_variant(variant.dims, all.size(), [&] { check_states(variant.graph, model.states); });
-  }
-  find_row_dimension(model, loaded, wanted);
-  return model;
+std::string label_of(const VariantGraph& variant) {
+  return variant.region.empty() ? to_string(variant.dims) : to_string(variant.region);
 }
+
+class VariantImporter {
+ public:
+  VariantImporter(ModelOptions wanted, const PipelineOptions& pipeline)
+      : wanted_(std::move(wanted)), pipeline_(pipeline), loaded_(wanted_.path) {}
+
+  ModelGraphs run() {
+    if (wanted_.has_ranges() && !wanted_.states.empty()) list_sizes_of_state();
+    const std::vector<Region> regions = regions_of(wanted_.dims);
+    several_ = regions.size() > 1 || wanted_.has_ranges();
+    for (const Region& region : regions) {
+      const std::vector<DimValue> top = top_of(region);
+      model_.variants.push_back(
+          {top, import(to_string(top), wanted_.import_at(top)), {}, {}, region});
+    }
+    model_.states = state_pairs(wanted_.states, model_.variants[0].graph);
+    for (const VariantGraph& variant : model_.variants) check_state(variant);
+    find_row_dimension(model_, loaded_, wanted_);
+    if (wanted_.has_ranges()) replace_tops_by_rungs();
+    return std::move(model_);
+  }
+
+ private:
+  Graph import(const std::string& label, const ImportOptions& options) {
+    ImportResult imported = for_variant(label, several_, [&] { return loaded_.import(options); });
+    for (const std::string& notice : imported.notices) {
+      if (noticed_.insert(notice).second) rt::print_notice(notice);
+    }
+    model_.provenance = provenance_of(wanted_.path, imported);
+    model_.onnx_nodes = imported.onnx_nodes;
+    return std::move(imported.graph);
+  }
+
+  /// Turns each range that would change a state's shape into a list.
+  void list_sizes_of_state() {
+    const std::vector<ValueInfo> inputs =
+        named_inputs(loaded_, wanted_.import_at(wanted_.first_sizes()));
+    for (const StateOption& state : wanted_.states) {
+      const auto input = std::ranges::find(inputs, state.input, &ValueInfo::name);
+      for (auto& [name, sizes, range] : wanted_.dims) {
+        if (!range || axis_named(*input, name) < 0) continue;
+        if ((range->high - range->low) / range->step >= kMostStateShapes) {
+          throw InputError(std::format(
+              "the state '{}' has the dimension '{}', so each of its sizes needs a state and "
+              "kernels of its own; give it at most {} sizes or, if the state is a language "
+              "model's cache, add --max-length N",
+              state.input, name, kMostStateShapes));
+        }
+        for (int64_t size = range->low; size <= range->high; size += range->step) {
+          if (std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+        }
+        range.reset();
+      }
+    }
+  }
+
+  void check_state(const VariantGraph& variant) const {
+    for_variant(label_of(variant), several_, [&] { check_states(variant.graph, model_.states); });
+  }
+
+  void replace_tops_by_rungs() {
+    const std::vector<std::vector<Region>> ladders =
+        choose_rungs(model_, loaded_, wanted_, pipeline_);
+    const std::vector<VariantGraph> tops = std::exchange(model_.variants, {});
+    for (size_t i = 0; i < tops.size(); ++i) {
+      for (const Region& rung : ladders[i]) add_rung(tops[i], rung, rung == ladders[i][0]);
+    }
+    for (const auto& [name, sizes, range] : wanted_.dims) {
+      if (!range) continue;
+      model_.ranges.push_back(
+          {name, name == wanted_.any_size ? SizeRange{1, rt::MostRows} : *range, sizes});
+    }
+  }
+
+  /// A model may refuse some sizes within a range. A rung is then left out, unless it is the one
+  /// that holds them all.
+  void add_rung(VariantGraph variant, const Region& rung, bool is_needed) {
+    if (std::ranges::count(model_.variants, rung, &VariantGraph::region) > 0) return;
+    try {
+      if (!is_static(variant.region))
+        variant.graph = import(to_string(rung), wanted_.import_for(rung));
+    } catch (const InputError&) {
+      if (is_needed) throw;
+      progress("leaving out the rung " + to_string(rung) + ", which the model does not take");
+      return;
+    }
+    variant.dims = top_of(rung);
+    variant.region = rung;
+    check_state(variant);
+    model_.variants.push_back(std::move(variant));
+  }
+
+  ModelOptions wanted_;
+  const PipelineOptions& pipeline_;
+  LoadedModel loaded_;
+  ModelGraphs model_;
+  std::set<std::string> noticed_;
+  bool several_ = false;
+};
 
 }  // namespace
 
 ModelGraphs import_graphs(const ModelOptions& wanted, const PipelineOptions& pipeline) {
-  return wanted.is_decoder() ? import_decoder_variants(wanted, pipeline) : import_variants(wanted);
+  if (wanted.is_decoder()) return import_decoder_variants(wanted, pipeline);
+  progress("reading " + wanted.path);
+  return VariantImporter(wanted, pipeline).run();
 }
 
 Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner& tuner) {
@@ -112,9 +171,9 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
   for (const size_t index : largest_first(model.variants)) {
     VariantGraph& variant = model.variants[index];
     progress("optimizing " + counted(model.onnx_nodes, "node") + " for " + options.target.name +
-             (count > 1 ? ", " + to_string(variant.dims) : ""));
+             (count > 1 ? ", " + label_of(variant) : ""));
     options.weight_orders = weight_orders;
-    Program program = for_variant(variant.dims, count, [&] {
+    Program program = for_variant(label_of(variant), count > 1, [&] {
       const Graph graph = optimize_graph(std::move(variant.graph), options);
       PipelineOptions last = tuner ? with_choices(options, tuner(graph, options)) : options;
       last.note_weight_order = [&](const std::string& product, const WeightOrder& order) {
@@ -131,6 +190,7 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
   bundle.properties = std::move(model.properties);
   bundle.row_dimension = model.row_dimension;
   bundle.row_obstacle = model.row_obstacle;
+  bundle.ranges = std::move(model.ranges);
   return bundle;
 }
 

@@ -14,6 +14,7 @@ struct VariantGraph {
   Graph graph;
   /// If ModelGraphs has a row dimension: its axis in each input and each output, or -1.
   std::vector<int> input_row_axes, output_row_axes;
+  Region region = {};  ///< The sizes that it stands for. Empty in a decoder.
 };
 
 struct ModelGraphs {
@@ -25,6 +26,7 @@ struct ModelGraphs {
   /// These are as in Bundle.
   std::map<std::string, std::string> properties;
   std::string row_dimension, row_obstacle;
+  std::vector<OfferedRange> ranges;
 };
 
 /// Imports the model once for each variant, with progress and notices.

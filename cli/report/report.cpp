@@ -61,6 +61,10 @@ Json variant_of(const Variant& variant) {
           {"profile", Json()}};
 }
 
+std::string label_of(const Variant& variant) {
+  return (variant.program.true_sizes < 0 ? "" : "up to ") + to_string(variant.dims);
+}
+
 Json read_profile(const std::string& path, const Bundle& bundle) {
   const std::string remedy = "; make it with `PROGRAM --profile --json`, from the same options";
   try {
@@ -117,7 +121,7 @@ std::string report_page(const Bundle& bundle, const ModelIdentity& identity, siz
   for (size_t i = 0; i < bundle.variants.size(); ++i) {
     Json& variant =
         variants.emplace_back(i == shown ? Json::object() : variant_of(bundle.variants[i]));
-    variant["label"] = to_string(bundle.variants[i].dims);
+    variant["label"] = label_of(bundle.variants[i]);
   }
   data.update({{"name", identity.name},
                {"hash", identity.hash},

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "frontend/importer/dimensions.h"
 #include "frontend/importer/message.h"
 #include "frontend/sizes/ports.h"
 #include "ir/interpreter/interpreter.h"
@@ -20,12 +21,6 @@ template <typename Map, typename Key>
 const Map::mapped_type* lookup(const Map& map, const Key& key) {
   const auto found = map.find(key);
   return found == map.end() ? nullptr : &found->second;
-}
-
-/// Exporters write "?" and the like for dimensions that have nothing to do with each other.
-bool is_named(const Dimension& dim) {
-  return dim.size < 0 && !dim.symbol.empty() && dim.symbol != "?" && dim.symbol != "None" &&
-         dim.symbol != "-1";
 }
 
 void check_option_names(const ModelGraph& graph, const std::vector<ValueInfo>& inputs,
@@ -131,41 +126,6 @@ Shape declared_shape(const std::vector<Dimension>& dims, const Sizes& flagged, c
   return shape;
 }
 
-/// Gathers the inputs whose shapes stay open, and the flags that would fix them.
-class OpenShapes {
- public:
-  void add(const ValueInfo& input, const Shape& shape) {
-    inputs_.push_back(message("\n  ", printable(input.name), ": ", printable(shape_text(input))));
-    if (!input.shape) return add_flag("--shape", input.name + "=D0xD1x...");
-    std::vector<std::string> sizes;
-    std::vector<std::string> symbols;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      const Dimension& dim = (*input.shape)[axis];
-      sizes.push_back(shape[axis] < 0 ? "N" : std::to_string(shape[axis]));
-      if (shape[axis] < 0 && is_named(dim)) symbols.push_back(dim.symbol);
-    }
-    if (std::ssize(symbols) < std::ranges::count(shape, -1)) {
-      return add_flag("--shape", input.name + "=" + join(sizes, "x"));
-    }
-    for (const std::string& symbol : symbols) add_flag("--dim", symbol + "=N");
-  }
-
-  void refuse_if_any() const {
-    require(inputs_.empty(), "these inputs have open dimensions:", join(inputs_, ""),
-            "\nfix them by adding, with a size for each N:\n  ", join(flags_, " "),
-            "\nor give a sample with --data DIR");
-  }
-
- private:
-  void add_flag(std::string_view flag, const std::string& value) {
-    const std::string text = message(flag, " ", shell_word(value));
-    if (std::ranges::find(flags_, text) == flags_.end()) flags_.push_back(text);
-  }
-
-  std::vector<std::string> inputs_;
-  std::vector<std::string> flags_;
-};
-
 Scalar number_as(const ConstantValue& number, DType dtype, const std::string& name) {
   const auto* real = std::get_if<double>(&number);
   const double wanted = real != nullptr ? *real : static_cast<double>(std::get<int64_t>(number));
@@ -267,7 +227,7 @@ Inputs::Inputs(const ModelGraph& graph, const ImportOptions& options) {
     }
   }
 
-  OpenShapes open;
+  std::vector<OpenInput> open;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const ValueInfo& info = *declared[i];
     Input& input = inputs_[i];
@@ -284,12 +244,12 @@ Inputs::Inputs(const ModelGraph& graph, const ImportOptions& options) {
     }
     if (input.sample && input.sample->shape != input.shape) input.sample.reset();
     if (std::ranges::count(input.shape, -1) > 0) {
-      open.add(info, input.shape);
+      open.push_back({info, input.shape});
     } else if (constant != nullptr) {
       input.constant = constant_for(*constant, input.dtype, input.shape, input.name);
     }
   }
-  open.refuse_if_any();
+  if (!open.empty()) throw OpenDimensions(open);
   find_dimensions(declared, options);
 }
 

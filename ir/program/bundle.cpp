@@ -67,7 +67,12 @@ std::string to_string(const std::vector<DimValue>& dims) {
   return text;
 }
 
-Bundle::Bundle(Program only) : Bundle(only_variant(std::move(only))) {}
+Bundle::Bundle(Program only) : Bundle(only_variant(std::move(only))) {
+  for (const auto& [name, range] : variants[0].program.varying.dimensions) {
+    variants[0].dims.push_back({name, range.high});
+    ranges.push_back({name, range});
+  }
+}
 
 Bundle::Bundle(std::vector<Variant> programs) : variants(std::move(programs)) {
   size_t state_bytes = 0;
@@ -83,6 +88,13 @@ Bundle::Bundle(std::vector<Variant> programs) : variants(std::move(programs)) {
     for (const std::string& site : program.fault_sites) {
       if (std::ranges::find(fault_sites, site) == fault_sites.end()) fault_sites.push_back(site);
     }
+  }
+  // True sizes outlast the runs of other variants, so that a whole plan can be replayed.
+  for (Variant& variant : variants) {
+    if (variant.program.true_sizes < 0) continue;
+    Buffer& sizes = variant.program.buffers[variant.program.true_sizes];
+    sizes.offset = arena_bytes;
+    arena_bytes += sizes.footprint();
   }
 }
 
@@ -102,10 +114,15 @@ int Bundle::state_of(const Program& program, const Port& port) const {
   return static_cast<int>(std::ranges::find(states, offset, &SharedState::offset) - states.begin());
 }
 
+int Bundle::range_named(const std::string& name) const {
+  const auto found = std::ranges::find(ranges, name, &OfferedRange::name);
+  return found == ranges.end() ? -1 : static_cast<int>(found - ranges.begin());
+}
+
 size_t Bundle::family_of(const Variant& variant) const {
-  if (row_dimension.empty()) return &variant - variants.data();
+  if (row_dimension.empty() && ranges.empty()) return &variant - variants.data();
   const auto same = [&](const DimValue& a, const DimValue& b) {
-    return a.name == row_dimension || a == b;
+    return a.name == row_dimension || range_named(a.name) >= 0 || a == b;
   };
   const auto related = [&](const Variant& other) {
     return std::ranges::equal(other.dims, variant.dims, same);

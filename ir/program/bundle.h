@@ -18,8 +18,15 @@ struct DimValue {
 std::string to_string(const std::vector<DimValue>& dims);
 
 struct Variant {
-  std::vector<DimValue> dims;
+  std::vector<DimValue> dims;  ///< A rung's are its capacities.
   Program program;
+};
+
+/// A dimension that takes every size in a range, and some listed ones.
+struct OfferedRange {
+  std::string name;
+  SizeRange range;
+  std::vector<int64_t> listed = {};
 };
 
 /// The one buffer of all variants in which a state has this shape.
@@ -45,14 +52,17 @@ struct Bundle {
   std::map<std::string, std::string> properties;
   /// The dimension along whose Port::row_axis rows are proved independent; or why there is none.
   std::string row_dimension, row_obstacle;
+  std::vector<OfferedRange> ranges;
 
   const Target& target() const { return variants[0].program.target; }
   bool uses_cublaslt() const;
   size_t step_count() const;
   /// A position in `states`, or -1.
   int state_of(const Program& program, const Port& port) const;
-  /// The first variant that differs from this one in the row dimension alone.
+  /// The first variant that differs from this one in the row dimension and the ranges alone.
   size_t family_of(const Variant& variant) const;
+  /// A position in `ranges`, or -1.
+  int range_named(const std::string& name) const;
 };
 
 }  // namespace ingot

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/graph/varying.h"
 #include "ir/program/body.h"
 #include "ir/program/target.h"
 #include "runtime/operand.h"
@@ -208,6 +209,10 @@ struct Program {
   std::vector<std::string> fault_sites;
   size_t weight_bytes = 0, arena_bytes = 0;
   bool uses_cublaslt = false;
+  /// As in the Graph. The input that holds the true sizes is not among `inputs`.
+  VaryingSizes varying = {};
+  BufferId true_sizes = -1;
+  BufferId random_key = -1;
 };
 
 std::string to_text(const Program& program);

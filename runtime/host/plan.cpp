@@ -7,151 +7,99 @@
 namespace ingot::rt {
 namespace {
 
-bool is_row_dimension(const Model& model, const DimInfo& dim) {
-  return has_rows(model) && strcmp(dim.name, model.row_dimension) == 0;
-}
-
-/// Tests one variant against what is given, and learns the number of rows from it.
-class VariantMatch {
- public:
-  VariantMatch(const Model& model, const Variant& variant) : model_(model), variant_(variant) {}
-
-  bool fits(const GivenShape* shapes, List<DimInfo> dims) {
-    for (const DimInfo& dim : dims) {
-      if (!fits_dim(dim)) return false;
-    }
-    for (size_t i = 0; i < variant_.inputs.size(); ++i) {
-      if (const GivenShape& shape = shapes[i]; shape && !fits_shape(variant_.inputs[i], *shape)) {
-        return false;
-      }
-    }
-    return true;
-  }
-
-  int64_t rows() const { return rows_ > 0 ? rows_ : variant_.rows; }
-
- private:
-  bool fits_rows(int64_t rows) {
-    if (rows < 1 || rows > MostRows || (rows_ > 0 && rows != rows_)) return false;
-    rows_ = rows;
-    return true;
-  }
-
-  bool fits_dim(const DimInfo& given) {
-    if (is_row_dimension(model_, given)) return fits_rows(given.size);
-    for (const DimInfo& dim : variant_.dims) {
-      if (strcmp(dim.name, given.name) == 0) return dim.size == given.size;
-    }
-    return false;
-  }
-
-  bool fits_shape(const TensorInfo& info, List<int64_t> shape) {
-    if (shape.size() != info.shape.size()) return false;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      const bool is_rows = static_cast<int>(axis) == info.row_axis;
-      if (is_rows ? !fits_rows(shape[axis]) : shape[axis] != info.shape[axis]) return false;
-    }
-    return true;
-  }
-
-  const Model& model_;
-  const Variant& variant_;
-  int64_t rows_ = 0;
-};
-
-std::string sizes_text(List<int64_t> shape, int row_axis = -1) {
-  std::string result;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    result += static_cast<int>(axis) == row_axis ? "xN" : text("x%ld", shape[axis]);
-  }
-  return result.empty() ? "scalar" : result.substr(1);
-}
-
-std::string offer_text(const Model& model, const Variant& variant) {
-  std::string dims, shapes;
-  for (const DimInfo& dim : variant.dims) {
-    dims += is_row_dimension(model, dim) ? text("%s=N ", dim.name)
-                                         : text("%s=%ld ", dim.name, dim.size);
-  }
-  for (const TensorInfo& info : variant.inputs) {
-    if (!is_given_each_run(info)) continue;
-    shapes += text(", '%s' %s", info.name, sizes_text(info.shape, info.row_axis).c_str());
-  }
-  return dims + "(" + shapes.substr(shapes.empty() ? 0 : 2) + ")";
-}
-
-[[noreturn]] void refuse_shapes(const Model& model, const GivenShape* shapes, List<DimInfo> dims) {
-  std::string given, offers;
-  for (const DimInfo& dim : dims) given += text(", %s=%ld", dim.name, dim.size);
-  const List<TensorInfo> inputs = model.variants[0].inputs;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (const GivenShape& shape = shapes[i]) {
-      given += text(", '%s' %s", inputs[i].name, sizes_text(*shape).c_str());
-    }
-  }
+Pieces choose_pieces(const Model& model, const Plan& plan, int64_t rows) {
+  PieceOption options[MostVariants];
+  size_t count = 0;
   for (size_t i = 0; i < model.variants.size(); ++i) {
-    if (model.variants[i].family == i) offers += "; " + offer_text(model, model.variants[i]);
-  }
-  if (has_rows(model)) offers += text(", with any N from 1 to %ld", MostRows);
-  if (model.row_obstacle[0] != '\0')
-    offers += text(". No other size, since %s", model.row_obstacle);
-  fail(BadInput, "no variant takes %s. This program was compiled for %s", given.c_str() + 2,
-       offers.c_str() + 2);
-}
-
-/// The least time for `rows` rows, and the pieces that it starts with.
-double cheapest_pieces(const Model& model, size_t family, int64_t rows, Pieces& first) {
-  for (size_t i = family; i < model.variants.size(); ++i) {
-    if (model.variants[i].family != family || model.variants[i].rows != rows) continue;
-    first = {i, 1, rows};
-    return model.variants[i].cost;
-  }
-  double least = -1;
-  for (size_t i = family; i < model.variants.size(); ++i) {
     const Variant& variant = model.variants[i];
-    if (variant.family != family || variant.rows == 0) continue;
-    const Pieces pieces =
-        variant.rows > rows ? Pieces{i, 1, rows} : Pieces{i, rows / variant.rows, variant.rows};
-    double cost = static_cast<double>(pieces.runs) * variant.cost;
-    if (Pieces later; rows % pieces.rows > 0) {
-      cost += cheapest_pieces(model, family, rows % pieces.rows, later);
-    }
-    if (least >= 0 && cost >= least) continue;
-    least = cost;
-    first = pieces;
+    if (!serves(model, variant, plan)) continue;
+    count = add_option(options, count, {i, variant.rows, variant.cost, variant.sizes_offset < 0});
   }
-  return least;
+  Pieces pieces;
+  cheapest_pieces({options, count}, rows, pieces);
+  return pieces;
 }
 
 }  // namespace
 
-Plan find_plan(const Model& model, const GivenShape* shapes, List<DimInfo> dims) {
-  std::optional<Plan> found;
-  for (size_t i = 0; i < model.variants.size(); ++i) {
-    const Variant& variant = model.variants[i];
-    VariantMatch match(model, variant);
-    if (!match.fits(shapes, dims)) continue;
-    if (!found) {
-      found = Plan{i, match.rows()};
-    } else if (model.variants[found->variant].family != variant.family ||
-               found->rows != match.rows()) {
-      found->ambiguous = true;
-    } else if (variant.rows == found->rows) {
-      found->variant = i;
-    }
+Plan plan_of(const Model& model, size_t variant) {
+  const Variant& own = model.variants[variant];
+  Plan plan{variant, own.rows};
+  for (size_t i = 0; i < own.spans.size(); ++i) plan.sizes[i] = own.spans[i].high;
+  if (model.row_range >= 0) plan.sizes[model.row_range] = own.rows;
+  return plan;
+}
+
+Plan with_rows(const Model& model, Plan plan, int64_t rows) {
+  plan.rows = rows;
+  if (model.row_range >= 0) plan.sizes[model.row_range] = rows;
+  plan.variant = choose_pieces(model, plan, rows).variant;
+  return plan;
+}
+
+int range_named(const Model& model, const char* name) {
+  for (size_t i = 0; i < model.ranges.size(); ++i) {
+    if (strcmp(model.ranges[i].name, name) == 0) return static_cast<int>(i);
   }
-  if (!found) refuse_shapes(model, shapes, dims);
-  return *found;
+  return -1;
+}
+
+bool holds(const Variant& variant, const Plan& plan) {
+  for (size_t i = 0; i < variant.spans.size(); ++i) {
+    if (!variant.spans[i].holds(plan.sizes[i])) return false;
+  }
+  return true;
+}
+
+bool serves(const Model& model, const Variant& variant, const Plan& plan) {
+  return variant.family == model.variants[plan.variant].family && holds(variant, plan);
+}
+
+bool differ_only_in_rows(const Model& model, const Plan& first, const Plan& second) {
+  for (size_t i = 0; i < model.ranges.size(); ++i) {
+    if (static_cast<int>(i) != model.row_range && first.sizes[i] != second.sizes[i]) return false;
+  }
+  return model.variants[first.variant].family == model.variants[second.variant].family;
+}
+
+const Variant& most_general(const Model& model, size_t family) {
+  const Variant* best = &model.variants[family];
+  for (const Variant& variant : model.variants) {
+    if (variant.family != family || model.ranges.size() == 0) continue;
+    // A formula may be simpler in a rung that leaves out the largest sizes.
+    bool reaches_top = true;
+    for (size_t i = 0; i < model.ranges.size(); ++i) {
+      const SizeSpan &own = variant.spans[i], &all = model.ranges[i].span;
+      reaches_top = reaches_top && own.holds(all.low) && own.holds(all.high);
+    }
+    if (reaches_top) best = &variant;
+  }
+  return *best;
+}
+
+int64_t planned_dim(const Model& model, const Plan& plan, const DimInfo& dim) {
+  if (has_rows(model) && strcmp(dim.name, model.row_dimension) == 0) return plan.rows;
+  const int range = range_named(model, dim.name);
+  return range < 0 ? dim.size : plan.sizes[range];
 }
 
 int64_t planned_size(const Model& model, const Plan& plan, const TensorInfo& info, size_t axis) {
-  if (static_cast<int>(axis) != info.row_axis) return info.shape[axis];
-  return info.shape[axis] / model.variants[plan.variant].rows * plan.rows;
+  int64_t size = info.shape[axis];
+  if (info.varies_along(axis)) {
+    // A size that the model cannot take may give any number. The run then has a fault to show.
+    const int64_t wanted = info.axes[axis].size(plan.sizes);
+    if (wanted < size) size = wanted < 0 ? 0 : wanted;
+  }
+  if (static_cast<int>(axis) != info.row_axis) return size;
+  return size / model.variants[plan.variant].rows * plan.rows;
 }
 
 size_t planned_bytes(const Model& model, const Plan& plan, const TensorInfo& info) {
-  if (info.row_axis < 0) return info.bytes;
-  return info.bytes / model.variants[plan.variant].rows * plan.rows;
+  size_t bytes = size_of(info.dtype);
+  for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+    bytes *= planned_size(model, plan, info, axis);
+  }
+  return bytes;
 }
 
 std::vector<Array> planned_arrays(const Model& model, const Plan& plan, List<TensorInfo> tensors) {
@@ -166,18 +114,26 @@ std::vector<Array> planned_arrays(const Model& model, const Plan& plan, List<Ten
 }
 
 Pieces next_pieces(const Model& model, const Plan& plan, int64_t remaining) {
-  Pieces pieces{plan.variant, 1, remaining};
-  const Variant& variant = model.variants[plan.variant];
-  if (remaining != variant.rows) cheapest_pieces(model, variant.family, remaining, pieces);
-  return pieces;
+  if (remaining == plan.rows && remaining == model.variants[plan.variant].rows) {
+    return {plan.variant, 1, remaining};
+  }
+  return choose_pieces(model, plan, remaining);
 }
 
 std::string dims_text(const Model& model, const Plan& plan) {
   std::string result;
   for (const DimInfo& dim : model.variants[plan.variant].dims) {
-    result += text(" %s=%ld", dim.name, is_row_dimension(model, dim) ? plan.rows : dim.size);
+    result += text(" %s=%ld", dim.name, planned_dim(model, plan, dim));
   }
   return result.substr(result.empty() ? 0 : 1);
+}
+
+std::string range_text(const SizeSpan& span, List<int64_t> listed) {
+  std::string result = text("%ld", span.low);
+  if (span.high > span.low) result += text("..%ld", span.high);
+  if (span.high > span.low && span.step > 1) result += text(":%ld", span.step);
+  for (const int64_t size : listed) result += text(",%ld", size);
+  return result;
 }
 
 }  // namespace ingot::rt

@@ -5,30 +5,42 @@
 namespace ingot::rt {
 namespace {
 
-/// A tensor as `lines` runs of rows, each row of `row_bytes`.
-struct RowLayout {
-  size_t lines = 1, row_bytes = 0;
-
-  RowLayout(const TensorInfo& info, int64_t rows) {
-    for (int axis = 0; axis < info.row_axis; ++axis) lines *= info.shape[axis];
-    if (lines > 0) row_bytes = info.bytes / lines / rows;
-  }
-};
-
-/// One run's share of the caller's rows.
+/// One run's share of the caller's rows. A tensor's `shape` is from the plan's variant, and its
+/// place in the arena from the one that runs.
 struct RowShare {
+  const Model& model;
+  const Plan& plan;
   Executor& executor;
-  int64_t all, first, count;
+  int64_t first, count;
   int64_t held;  ///< The variant's rows.
 
-  void copy_in(const TensorInfo& info, const char* from) const {
-    char* to = executor.arena() + info.offset;
-    if (info.row_axis < 0 || (count == all && count == held)) {
-      executor.copy(to, from, info.bytes);
+  /// A tensor as `lines` runs of rows, each row of `row_bytes`.
+  struct Layout {
+    size_t lines = 1, row_bytes = 0;
+  };
+
+  Layout layout_of(const TensorInfo& shape) const {
+    Layout layout;
+    for (int axis = 0; axis < shape.row_axis; ++axis) {
+      layout.lines *= planned_size(model, plan, shape, axis);
+    }
+    if (layout.lines > 0) {
+      layout.row_bytes = planned_bytes(model, plan, shape) / layout.lines / plan.rows;
+    }
+    return layout;
+  }
+
+  bool is_whole(const TensorInfo& shape) const {
+    return shape.row_axis < 0 || (count == plan.rows && count == held);
+  }
+
+  void copy_in(const TensorInfo& shape, char* to, const char* from) const {
+    if (is_whole(shape)) {
+      executor.copy(to, from, planned_bytes(model, plan, shape));
       return;
     }
-    const auto [lines, row] = RowLayout(info, held);
-    executor.copy_lines({to, held * row, from + first * row, all * row, count * row, lines});
+    const auto [lines, row] = layout_of(shape);
+    executor.copy_lines({to, held * row, from + first * row, plan.rows * row, count * row, lines});
     // The padding repeats real rows, so it meets no index or value that they do not.
     for (int64_t filled = count; filled < held; filled *= 2) {
       const int64_t more = filled < held - filled ? filled : held - filled;
@@ -36,16 +48,23 @@ struct RowShare {
     }
   }
 
-  void copy_out(const TensorInfo& info, char* to) const {
-    const char* from = executor.arena() + info.offset;
-    if (info.row_axis < 0 || (count == all && count == held)) {
-      if (first == 0) executor.copy(to, from, info.bytes);
+  void copy_out(const TensorInfo& shape, char* to, const char* from) const {
+    if (is_whole(shape)) {
+      if (first == 0) executor.copy(to, from, planned_bytes(model, plan, shape));
       return;
     }
-    const auto [lines, row] = RowLayout(info, held);
-    executor.copy_lines({to + first * row, all * row, from, held * row, count * row, lines});
+    const auto [lines, row] = layout_of(shape);
+    executor.copy_lines({to + first * row, plan.rows * row, from, held * row, count * row, lines});
   }
 };
+
+void write_true_sizes(Executor& executor, const Variant& rung, const Plan& plan) {
+  int64_t sizes[MostRanges];
+  for (size_t i = 0; i < rung.sizes_read.size(); ++i) sizes[i] = plan.sizes[rung.sizes_read[i]];
+  // A copy from ordinary host memory has read it by the time that it is queued.
+  executor.copy(executor.arena() + rung.sizes_offset, sizes,
+                rung.sizes_read.size() * sizeof(int64_t));
+}
 
 }  // namespace
 
@@ -74,19 +93,27 @@ void Runner::prepare_all() {
 
 void Runner::enqueue(const Plan& plan, const void* const* inputs, void* const* outputs) {
   last_ = plan;
+  const Variant& shapes = model_.variants[plan.variant];
+  char* const arena = executor_->arena();
+  size_t previous = SIZE_MAX;
   for_each_piece(model_, plan, [&](size_t index, int64_t first, int64_t count) {
     const Variant& variant = model_.variants[index];
-    const RowShare share{*executor_, plan.rows, first, count, variant.rows};
+    const RowShare share{model_, plan, *executor_, first, count, variant.rows};
+    if (variant.sizes_offset >= 0 && index != previous) write_true_sizes(*executor_, variant, plan);
+    previous = index;
     for (size_t i = 0; i < variant.inputs.size(); ++i) {
       if (inputs[i] == nullptr || variant.inputs[i].frozen != nullptr) continue;
-      share.copy_in(variant.inputs[i], static_cast<const char*>(inputs[i]));
+      share.copy_in(shapes.inputs[i], arena + variant.inputs[i].offset,
+                    static_cast<const char*>(inputs[i]));
     }
     executor_->launch(index);
     for (size_t i = 0; i < variant.outputs.size(); ++i) {
       const TensorInfo& info = variant.outputs[i];
-      if (outputs[i] != nullptr) share.copy_out(info, static_cast<char*>(outputs[i]));
+      if (outputs[i] != nullptr) {
+        share.copy_out(shapes.outputs[i], static_cast<char*>(outputs[i]), arena + info.offset);
+      }
       if (info.size_offset < 0) continue;
-      executor_->copy(true_shapes_ + i * most_axes_, executor_->arena() + info.size_offset,
+      executor_->copy(true_shapes_ + i * most_axes_, arena + info.size_offset,
                       info.shape.size() * sizeof(int64_t));
     }
   });

@@ -106,7 +106,7 @@ void enqueue(ingot_model_context& context, const void* const* inputs, void* cons
     if (!is_given_each_run(info)) continue;
     if (inputs == nullptr) fail(BadInput, "the array of inputs is NULL");
     context.inputs[i] = *inputs++;
-    if (context.inputs[i] == nullptr && info.bytes > 0)
+    if (context.inputs[i] == nullptr && planned_bytes(model(), context.plan, info) > 0)
       fail(BadInput, "input '%s' is NULL", info.name);
   }
   for (size_t i = 0; i < variant.outputs.size(); ++i) {
@@ -139,6 +139,12 @@ using namespace ingot::rt;
 const ingot_offer* ingot_model_offer() {
   const ingot_offer* result = nullptr;
   guarded([&] { result = &offer().summary(); });
+  return result;
+}
+
+const ingot_ranges* ingot_model_ranges() {
+  const ingot_ranges* result = nullptr;
+  guarded([&] { result = &offer().ranges(); });
   return result;
 }
 

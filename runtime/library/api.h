@@ -63,11 +63,31 @@ typedef struct ingot_shape {
 typedef struct ingot_offer {
   size_t variant_count;
   const ingot_description* variants;
-  const char* any_size;     /* The dimension that takes any size, or NULL. */
+  const char* any_size;     /* The dimension that takes any size (in its range, if any), or NULL. */
   const int* any_size_axes; /* For each input: its axis along that dimension, or -1. */
   size_t state_count;
   const ingot_tensor* states; /* Named after their inputs. */
 } ingot_offer;
+
+#endif
+
+#ifndef INGOT_RANGE_TYPES
+#define INGOT_RANGE_TYPES
+
+/* A dimension that takes the sizes low, low + step, ... high, and the listed ones. */
+typedef struct ingot_range {
+  const char* name;
+  int64_t low, high, step;
+  size_t listed_count;
+  const int64_t* listed;
+} ingot_range;
+
+typedef struct ingot_ranges {
+  size_t count;
+  const ingot_range* ranges;
+  /* For each input and each of its axes: the position in `ranges` of its dimension, or -1. */
+  const int* const* input_axes;
+} ingot_ranges;
 
 #endif
 
@@ -81,6 +101,7 @@ typedef struct ingot_model_context ingot_model_context;
    description is the first variant's. */
 const ingot_description* ingot_model_describe(void);
 const ingot_offer* ingot_model_offer(void);
+const ingot_ranges* ingot_model_ranges(void);
 
 /* Reads all the weights, and gives INGOT_BAD_INPUT unless they match their hash. Needs no GPU. */
 ingot_status ingot_model_verify(void);

@@ -57,6 +57,21 @@ Offer::Offer(const Model& model) {
   }
   summary_ = {variants_.size(), variants_.data(), has_rows(model) ? model.row_dimension : nullptr,
               axes_.data(),     states_.size(),   states_.data()};
+  add_ranges(model);
+}
+
+void Offer::add_ranges(const Model& model) {
+  for (const auto& [name, span, listed] : model.ranges) {
+    ranges_.push_back({name, span.low, span.high, span.step, listed.size(), listed.begin()});
+  }
+  for (const TensorInfo& info : most_general(model, 0).inputs) {
+    if (!is_given_each_run(info)) continue;
+    std::vector<int>& axes = range_axes_.emplace_back(info.shape.size(), -1);
+    for (size_t axis = 0; axis < info.axes.size(); ++axis) axes[axis] = info.axes[axis].range;
+    if (info.row_axis >= 0) axes[info.row_axis] = model.row_range;
+    range_axes_of_inputs_.push_back(axes.data());
+  }
+  all_ranges_ = {ranges_.size(), ranges_.data(), range_axes_of_inputs_.data()};
 }
 
 }  // namespace ingot::rt

@@ -34,13 +34,20 @@ class Offer {
   explicit Offer(const Model& model);
 
   const ingot_offer& summary() const { return summary_; }
+  const ingot_ranges& ranges() const { return all_ranges_; }
 
  private:
+  void add_ranges(const Model& model);
+
   std::deque<PlanDescription> plans_;
   std::vector<ingot_description> variants_;
   std::vector<int> axes_;
   std::vector<ingot_tensor> states_;
   ingot_offer summary_{};
+  std::vector<ingot_range> ranges_;
+  std::deque<std::vector<int>> range_axes_;
+  std::vector<const int*> range_axes_of_inputs_;
+  ingot_ranges all_ranges_{};
 };
 
 }  // namespace ingot::rt

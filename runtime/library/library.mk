@@ -3,7 +3,7 @@
 
 OBJCOPY ?= $(shell $(CXX) -print-prog-name=objcopy)
 archiver := $(shell $(CXX) -print-prog-name=ar)
-functions := describe offer verify create destroy set_shapes run enqueue wait output_shape \
+functions := describe offer ranges verify create destroy set_shapes run enqueue wait output_shape \
   reset get_state set_state last_error
 library_objects := $(filter-out objects/host.o $(server_objects),$(objects)) objects/api.o objects/weights.o
 
@@ -12,7 +12,7 @@ all: library/lib$(LIBRARY).so library/lib$(LIBRARY).a library/$(LIBRARY).h
 library/$(LIBRARY).h: runtime/library/api.h | library
 	sed -e 's/ingot_model/$(SYMBOL_PREFIX)/g' -e '/NOLINT/,+1d' $< > $@
 
-api_sources := $(addprefix runtime/,host/text.cpp host/plan.cpp host/runner.cpp library/descriptions.cpp)
+api_sources := $(addprefix runtime/,host/text.cpp host/plan.cpp host/find_plan.cpp host/runner.cpp library/descriptions.cpp)
 objects/api.o: $(sources) | objects
 	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) $(addprefix -include ,$(api_sources)) \
 	  -c runtime/library/api.cpp -o $@

@@ -23,16 +23,17 @@ void mark_wanted(const InferRequest& request, std::string& wanted) {
 }
 
 /// How many runs of rows a tensor consists of.
-size_t lines_of(const TensorInfo& info) {
+size_t lines_of(const Array& array, const TensorInfo& info) {
   size_t lines = 1;
-  for (int axis = 0; axis < info.row_axis; ++axis) lines *= info.shape[axis];
+  for (int axis = 0; axis < info.row_axis; ++axis) lines *= array.shape[axis];
   return lines;
 }
 
 Array joined_input(const std::vector<Job*>& jobs, const TensorInfo& info, size_t index) {
   if (info.row_axis < 0) return jobs[0]->request.inputs[index];
   Array joined;
-  for (size_t line = 0, lines = lines_of(info); line < lines; ++line) {
+  for (size_t line = 0, lines = lines_of(jobs[0]->request.inputs[index], info); line < lines;
+       ++line) {
     for (const Job* job : jobs) {
       const std::string& bytes = job->request.inputs[index].bytes;
       joined.bytes.append(bytes, bytes.size() / lines * line, bytes.size() / lines);
@@ -47,7 +48,7 @@ Array rows_of(const Array& joined, const TensorInfo& info, int64_t all, int64_t 
   if (info.row_axis < 0) return joined;
   Array part{joined.name, joined.dtype, joined.shape, ""};
   part.shape[info.row_axis] = joined.shape[info.row_axis] / all * count;
-  for (size_t line = 0, lines = lines_of(info); line < lines; ++line) {
+  for (size_t line = 0, lines = lines_of(joined, info); line < lines; ++line) {
     const size_t row_bytes = joined.bytes.size() / lines / all;
     part.bytes.append(joined.bytes, (line * all + first) * row_bytes, count * row_bytes);
   }
@@ -61,9 +62,8 @@ Engine::Engine(Runner& runner, size_t max_sequences)
 
 bool Engine::can_join(const InferRequest& first, const InferRequest& second) const {
   const Variant& variant = model_.variants[first.plan.variant];
-  if (!has_rows(model_) || variant.family != model_.variants[second.plan.variant].family) {
-    return false;
-  }
+  // Nothing proves that a model ignores what would pad a shorter request, so lengths must agree.
+  if (!has_rows(model_) || !differ_only_in_rows(model_, first.plan, second.plan)) return false;
   for (size_t i = 0; i < variant.inputs.size(); ++i) {
     const TensorInfo& info = variant.inputs[i];
     if (info.row_axis >= 0 || info.frozen != nullptr) continue;
@@ -75,8 +75,7 @@ bool Engine::can_join(const InferRequest& first, const InferRequest& second) con
 int64_t Engine::room_for(const InferRequest& request) const {
   int64_t room = 0;
   for (const Variant& variant : model_.variants) {
-    if (variant.family != model_.variants[request.plan.variant].family) continue;
-    room = std::max(room, variant.rows);
+    if (serves(model_, variant, request.plan)) room = std::max(room, variant.rows);
   }
   return room;
 }
@@ -113,13 +112,14 @@ void Engine::run_alone(Job& job) {
 }
 
 bool Engine::run_joined(const std::vector<Job*>& jobs) {
-  Plan plan{jobs[0]->request.plan.variant, 0};
-  const Variant& variant = model_.variants[plan.variant];
-  std::string wanted(variant.outputs.size(), '\0');
+  std::string wanted(model_.variants[0].outputs.size(), '\0');
+  int64_t rows = 0;
   for (const Job* job : jobs) {
-    plan.rows += job->request.plan.rows;
+    rows += job->request.plan.rows;
     mark_wanted(job->request, wanted);
   }
+  const Plan plan = with_rows(model_, jobs[0]->request.plan, rows);
+  const Variant& variant = model_.variants[plan.variant];
   std::vector<Array> inputs(variant.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = joined_input(jobs, variant.inputs[i], i);
   const RunResult result = run_to_arrays(runner_, plan, pointers_to(inputs), wanted);

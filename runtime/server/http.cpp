@@ -37,6 +37,10 @@ size_t default_body_limit(const Model& model) {
   for (const Variant& variant : model.variants) {
     size_t values = 0;
     for (const TensorInfo& info : variant.inputs) values += info.bytes / size_of(info.dtype);
+    // A range of rows may reach further than its rungs.
+    if (model.row_range >= 0 && model.ranges[model.row_range].span.high < MostRows) {
+      values *= (model.ranges[model.row_range].span.high + variant.rows - 1) / variant.rows;
+    }
     most_values = std::max(most_values, values);
   }
   return Envelope + most_values * BytesPerValue;

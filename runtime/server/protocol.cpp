@@ -266,7 +266,8 @@ Json listed_tensors(const Model& model, List<TensorInfo> Variant::* side) {
       const TensorInfo& other = (variant.*side)[i];
       for (size_t axis = 0; axis < shape.size(); ++axis) {
         if (other.shape.size() != shape.size() || other.shape[axis] != shape[axis] ||
-            other.row_axis == static_cast<int>(axis) || other.size_offset >= 0) {
+            other.row_axis == static_cast<int>(axis) || other.size_offset >= 0 ||
+            other.varies_along(axis)) {
           shape[axis] = -1;
         }
       }

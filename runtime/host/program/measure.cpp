@@ -158,12 +158,28 @@ Latency measure_latency(Runner& runner, const Inputs& inputs) {
   return latency;
 }
 
+/// Which variants a plan runs, and how often.
+void write_pieces(JsonWriter& json, const Model& model, const Plan& plan) {
+  std::vector<size_t> runs(model.variants.size());
+  for_each_piece(model, plan, [&](size_t variant, int64_t, int64_t) { ++runs[variant]; });
+  json.open("pieces", '[');
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (runs[i] == 0) continue;
+    json.open(nullptr, '{');
+    write_dims(json, model, plan_of(model, i));
+    json.number("runs", static_cast<double>(runs[i]));
+    json.close();
+  }
+  json.close();
+}
+
 }  // namespace
 
 void report_latency(Runner& runner, const Inputs& inputs, JsonWriter* json) {
   const Latency latency = measure_latency(runner, inputs);
   if (json != nullptr) {
     latency.write(*json);
+    if (!has_one_shape(runner.model())) write_pieces(*json, runner.model(), inputs.plan);
     return;
   }
   printf("device      %s\n", runner.executor().device_name());

@@ -1,7 +1,6 @@
 #include "runtime/host/program/summary.h"
 
 #include <cstdio>
-#include <cstring>
 
 namespace ingot::rt {
 namespace {
@@ -16,9 +15,34 @@ void write_description(JsonWriter& json, const Array& array) {
   json.close();
 }
 
+/// The size along an axis, in terms of the ranges.
+std::string axis_text(const Model& model, const Variant& variant, const TensorInfo& info,
+                      size_t axis) {
+  const bool varies = info.varies_along(axis);
+  if (static_cast<int>(axis) != info.row_axis) {
+    return varies ? info.axes[axis].formula : text("%ld", info.shape[axis]);
+  }
+  if (varies)
+    return text("%s * (%s) / %ld", model.row_dimension, info.axes[axis].formula, variant.rows);
+  const int64_t each = info.shape[axis] / variant.rows;
+  return each == 1 ? model.row_dimension : text("%s * %ld", model.row_dimension, each);
+}
+
+std::string ranged_type_text(const Model& model, const Variant& variant, const TensorInfo& info) {
+  std::string result = name_of(info.dtype);
+  for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+    const std::string size = axis_text(model, variant, info, axis);
+    result += axis == 0 ? " " : " x ";
+    result += size.find(' ') == std::string::npos ? size : "(" + size + ")";
+  }
+  return info.shape.size() == 0 ? result + " scalar" : result;
+}
+
 void report_tensors(const char* kind, const Model& model, size_t variant, List<TensorInfo> tensors,
                     JsonWriter* json) {
   const std::vector<Array> arrays = planned_arrays(model, plan_of(model, variant), tensors);
+  const Variant& own = model.variants[variant];
+  const bool ranged = model.ranges.size() > 0;
   if (json != nullptr) json->open(text("%ss", kind).c_str(), '[');
   for (size_t i = 0; i < arrays.size(); ++i) {
     const TensorInfo& info = tensors[i];
@@ -28,8 +52,9 @@ void report_tensors(const char* kind, const Model& model, size_t variant, List<T
                          : info.size_offset >= 0 ? "capacity"
                                                  : "";
     if (json == nullptr) {
-      printf("%-10s %s: %s%s\n", kind, printable(arrays[i].name).c_str(),
-             type_text(arrays[i].dtype, arrays[i].shape).c_str(),
+      const std::string type =
+          ranged ? ranged_type_text(model, own, info) : type_text(arrays[i].dtype, arrays[i].shape);
+      printf("%-10s %s: %s%s\n", kind, printable(arrays[i].name).c_str(), printable(type).c_str(),
              remark[0] != '\0' ? text(" (%s)", remark).c_str() : "");
       continue;
     }
@@ -37,6 +62,13 @@ void report_tensors(const char* kind, const Model& model, size_t variant, List<T
     write_description(*json, arrays[i]);
     if (remark[0] != '\0') json->boolean(remark, true);
     if (info.row_axis >= 0) json->number("any_size_axis", info.row_axis);
+    if (ranged) {
+      json->open("axes", '[');
+      for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+        json->string(nullptr, axis_text(model, own, info, axis));
+      }
+      json->close();
+    }
     json->close();
   }
   if (json != nullptr) json->close();
@@ -47,7 +79,58 @@ void report_ports(const Model& model, size_t variant, JsonWriter* json) {
   report_tensors("output", model, variant, model.variants[variant].outputs, json);
 }
 
+size_t general_variant(const Model& model, size_t family) {
+  return &most_general(model, family) - model.variants.begin();
+}
+
+/// "batch=8 sequence=1..128".
+std::string rung_text(const Model& model, const Variant& rung) {
+  std::string result;
+  for (const DimInfo& dim : rung.dims) {
+    const int range = range_named(model, dim.name);
+    const bool varies = range >= 0 && range != model.row_range;
+    result +=
+        text(" %s=%s", dim.name,
+             range_text(varies ? rung.spans[range] : SizeSpan{dim.size, dim.size, 1}).c_str());
+  }
+  return result.substr(1);
+}
+
+/// The tensors once for each family, and a line for each of its variants.
+void print_ladders(const Model& model) {
+  for (size_t family = 0; family < model.variants.size(); ++family) {
+    if (model.variants[family].family != family) continue;
+    puts("");
+    report_ports(model, general_variant(model, family), nullptr);
+    for (const Variant& rung : model.variants) {
+      if (rung.family != family) continue;
+      printf("rung       %s, %zu kernels\n", printable(rung_text(model, rung)).c_str(),
+             rung.steps.size());
+    }
+  }
+}
+
+void report_ranges(const Model& model, JsonWriter* json) {
+  if (json != nullptr) json->open("ranges", '{');
+  for (const auto& [name, span, listed] : model.ranges) {
+    if (json == nullptr) {
+      printf("range      %s=%s\n", printable(name).c_str(), range_text(span, listed).c_str());
+      continue;
+    }
+    json->open(name, '{');
+    json->number("low", static_cast<double>(span.low));
+    json->number("high", static_cast<double>(span.high));
+    json->number("step", static_cast<double>(span.step));
+    json->open("listed", '[');
+    for (const int64_t size : listed) json->number(nullptr, static_cast<double>(size));
+    json->close();
+    json->close();
+  }
+  if (json != nullptr) json->close();
+}
+
 void print_variants(const Model& model) {
+  if (model.ranges.size() > 0) return print_ladders(model);
   for (size_t i = 0; i < model.variants.size(); ++i) {
     if (!has_one_shape(model)) {
       printf("\nvariant    %s, %zu kernels\n",
@@ -59,7 +142,7 @@ void print_variants(const Model& model) {
 }
 
 void write_variants(const Model& model, JsonWriter& json) {
-  report_ports(model, 0, &json);
+  report_ports(model, general_variant(model, 0), &json);
   json.open("variants", '[');
   for (size_t i = 0; i < model.variants.size(); ++i) {
     json.open(nullptr, '{');
@@ -127,6 +210,7 @@ void report_info(const Model& model, JsonWriter* json) {
     json->number("arena_bytes", arena);
     if (has_rows(model)) json->string("any_size", model.row_dimension);
     if (model.row_obstacle[0] != '\0') json->string("any_size_obstacle", model.row_obstacle);
+    report_ranges(model, json);
     report_states(model, json);
     write_variants(model, *json);
     return;
@@ -137,17 +221,20 @@ void report_info(const Model& model, JsonWriter* json) {
   printf("kernels    %zu\nweights    %s\narena      %s\n", kernels, size_text(weights).c_str(),
          size_text(arena).c_str());
   report_states(model, json);
-  if (has_rows(model)) printf("any size   %s\n", printable(model.row_dimension).c_str());
+  report_ranges(model, json);
+  if (has_rows(model))
+    printf("%-10s %s\n", model.row_range < 0 ? "any size" : "splits",
+           printable(model.row_dimension).c_str());
   if (model.row_obstacle[0] != '\0')
-    printf("any size   none, since %s\n", printable(model.row_obstacle).c_str());
+    printf("%-10s none, since %s\n", model.ranges.size() == 0 ? "any size" : "splits",
+           printable(model.row_obstacle).c_str());
   print_variants(model);
 }
 
 void write_dims(JsonWriter& json, const Model& model, const Plan& plan) {
   json.open("dims", '{');
   for (const DimInfo& dim : model.variants[plan.variant].dims) {
-    const bool is_rows = has_rows(model) && strcmp(dim.name, model.row_dimension) == 0;
-    json.number(dim.name, static_cast<double>(is_rows ? plan.rows : dim.size));
+    json.number(dim.name, static_cast<double>(planned_dim(model, plan, dim)));
   }
   json.close();
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/driver/arrays.h"
+#include "frontend/importer/import.h"
 
 namespace ingot {
 namespace {

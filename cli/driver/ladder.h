@@ -1,0 +1,33 @@
+// Chooses the capacities at which a range of sizes is compiled.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "ir/graph/varying.h"
+
+namespace ingot {
+
+/// One for each dimension.
+using Sizes = std::vector<int64_t>;
+
+struct LadderProblem {
+  std::vector<SizeRange> ranges;
+  /// The dimension along which a run can be split over rungs, or -1.
+  int rows = -1;
+  /// The time of a static build for these sizes, and so of a rung with these capacities.
+  std::function<double(const Sizes&)> cost;
+  size_t most_rungs = 1;
+  /// No rung is added once runs take, on average, this much longer than static builds would.
+  double enough_waste = 0;
+};
+
+struct Ladder {
+  std::vector<Sizes> rungs;  ///< Their capacities, in ascending order. They hold every size.
+  double waste = 0;          ///< As LadderProblem::enough_waste.
+};
+
+/// The same problem always gives the same ladder.
+Ladder choose_ladder(const LadderProblem& problem);
+
+}  // namespace ingot

@@ -1,0 +1,18 @@
+// From the sizes that were asked for to the capacities that are compiled.
+#pragma once
+
+#include "cli/driver/variants.h"
+
+namespace ingot {
+
+/// Each combination of listed sizes and whole ranges that needs variants of its own. The last
+/// dimension changes fastest. Throws InputError if there are too many.
+std::vector<Region> regions_of(const std::vector<DimSizes>& dims);
+
+/// `model` has a static graph at the top of each region. Gives each region's rungs, in which the
+/// row dimension has one size.
+std::vector<std::vector<Region>> choose_rungs(const ModelGraphs& model, LoadedModel& loaded,
+                                              const ModelOptions& wanted,
+                                              const PipelineOptions& pipeline);
+
+}  // namespace ingot

@@ -1,0 +1,1 @@
+"""Checks and times programs that are compiled for ranges of sizes."""

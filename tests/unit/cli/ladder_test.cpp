@@ -1,0 +1,52 @@
+#include "cli/driver/ladder.h"
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+
+namespace ingot {
+namespace {
+
+double token_cost(const Sizes& sizes) { return 100 + static_cast<double>(sizes[0] * sizes[1]); }
+
+/// Over every size, with the best split that there is.
+double true_waste(const LadderProblem& problem, const Ladder& ladder) {
+  const auto [rows, lengths] = std::pair(problem.ranges[0], problem.ranges[1]);
+  double total = 0, count = 0;
+  for (int64_t length = lengths.low; length <= lengths.high; length += lengths.step) {
+    std::vector<double> least{0};
+    for (int64_t row = 1; row <= rows.high; ++row, ++count) {
+      least.push_back(INFINITY);
+      for (const Sizes& rung : ladder.rungs) {
+        if (rung[1] < length || (problem.rows < 0 && rung[0] < row)) continue;
+        least[row] =
+            std::min(least[row], token_cost(rung) + least[std::max<int64_t>(row - rung[0], 0)]);
+      }
+      total += least[row] / token_cost({row, length});
+    }
+  }
+  return total / count - 1;
+}
+
+TEST_CASE("a ladder holds every size, and wastes less with more rungs or with splitting") {
+  const auto waste_with = [](size_t rungs, int rows) {
+    const LadderProblem problem{{{1, 32}, {5, 251, 3}}, rows, token_cost, rungs};
+    const Ladder ladder = choose_ladder(problem);
+    CHECK(ladder.rungs.size() == rungs);
+    for (const Sizes& rung : ladder.rungs) CHECK(problem.ranges[1].holds(rung[1]));
+    return true_waste(problem, ladder);
+  };
+  const double one = waste_with(1, 0), twelve = waste_with(12, 0), unsplit = waste_with(12, -1);
+  CHECK(std::isfinite(one));
+  CHECK(twelve < one / 4);
+  CHECK(twelve < unsplit / 1.5);
+  CHECK(unsplit < 1);
+}
+
+TEST_CASE("sizes that cost alike get one rung") {
+  const auto cost = [](const Sizes& sizes) { return 1000 + static_cast<double>(sizes[0]); };
+  CHECK(choose_ladder({{{0, 100}}, -1, cost, 16, 0.1}).rungs == std::vector<Sizes>{{100}});
+}
+
+}  // namespace
+}  // namespace ingot
