@@ -85,86 +85,85 @@ IndexMap read_transposed(const Window& window, const Shape& windows, Coords lead
   return map;
 }
 
-/// The outputs of a transposed convolution, in blocks of `strides`. An ordinary convolution gives
-/// a block at once, its places being further filters. That multiplies none of the zeros that lie
-/// between the inputs.
-class Blocks {
- public:
-  Blocks(Value x, Value weight, const Window& window, int64_t groups)
-      : x_(x), weight_(weight), window_(window), groups_(groups) {
-    for (size_t i = 0; i < window.rank(); ++i) {
-      const int64_t stride = window.strides[i];
-      first_.push_back((Index(window.before[i]) / stride).constant());
-      counts_.push_back((Index(window.before[i] + window.output[i] - 1) / stride).constant() -
-                        first_[i] + 1);
-    }
+/// An ordinary convolution gives each block of `strides` outputs at once, its places in the block
+/// being further filters. That multiplies none of the zeros that lie between the inputs. The
+/// strides must divide the kernel, since filling it up with zeros would spread a NaN.
+Value transpose_in_blocks(Value x, Value weight, const Window& window, int64_t groups) {
+  const int64_t channels = x.dim(1) / groups, filters = weight.dim(1);
+  const size_t rank = window.rank();
+  Shape first, blocks, taps;
+  for (size_t i = 0; i < rank; ++i) {
+    const int64_t stride = window.strides[i];
+    first.push_back((Index(window.before[i]) / stride).constant());
+    blocks.push_back((Index(window.before[i] + window.output[i] - 1) / stride).constant() -
+                     first[i] + 1);
+    taps.push_back(window.kernel[i] / stride);
   }
-
-  Value image() const {
-    const int64_t filters = weight_.dim(1);
-    const size_t rank = window_.rank();
-    const Shape result = joined({x_.dim(0), groups_ * filters}, window_.output);
-    const Coords out = variables(result);
-    Coords place(3 + 2 * rank);
-    place[0] = out[0];
-    place[1] = out[1] / filters;
-    place.back() = out[1] % filters;
-    for (size_t i = 0; i < rank; ++i) {
-      const int64_t stride = window_.strides[i];
-      const Index position = out[2 + i] + (window_.before[i] - first_[i] * stride);
-      place[2 + i] = position / stride;
-      place[2 + rank + i] = position % stride;
-    }
-    return x_.builder->view(split({}), result, {place, {}});
+  const Shape shape = joined(joined({x.dim(0), groups}, blocks), joined(window.strides, {filters}));
+  const Shape reduced = joined({channels}, taps);
+  const Shape result = joined({x.dim(0), groups * filters}, window.output);
+  const Coords at = variables(shape), sum = variables(reduced, static_cast<int>(shape.size()));
+  const Coords out = variables(result);
+  const Index channel = at[1] * channels + sum[0];
+  IndexMap read{{at[0], channel}, {}}, weigh{{channel, at.back()}, {}};
+  Coords place(shape.size());
+  place[0] = out[0];
+  place[1] = out[1] / filters;
+  place.back() = out[1] % filters;
+  for (size_t i = 0; i < rank; ++i) {
+    const int64_t stride = window.strides[i];
+    const Index back = Index(taps[i] - 1) - sum[1 + i];
+    read.coords.push_back(at[2 + i] + first[i] - back);
+    guard(read, read.coords.back(), window.input[i]);
+    weigh.coords.push_back(at[2 + rank + i] + back * stride);
+    const Index position = out[2 + i] + (window.before[i] - first[i] * stride);
+    place[2 + i] = position / stride;
+    place[2 + rank + i] = position % stride;
   }
+  Builder& builder = *x.builder;
+  return builder.view(builder.contract(x, read, weight, weigh, shape, reduced), result,
+                      {place, {}});
+}
 
- private:
-  /// Neighbouring places along one axis of a block, which have equally many taps.
-  struct Places {
-    int64_t first, count, taps;
-  };
+/// One product gives each input's whole window, and each output adds up the few that reach it.
+Value transpose_by_overlap(Value x, Value weight, const Window& window, int64_t groups) {
+  Builder& builder = *x.builder;
+  const int64_t channels = x.dim(1) / groups, filters = weight.dim(1);
+  const size_t rank = window.rank();
+  const Shape shape =
+      joined(joined({x.dim(0), groups}, window.input), joined(window.kernel, {filters}));
+  const Coords at = variables(shape);
+  const Index channel =
+      at[1] * channels + Index::variable(static_cast<int>(shape.size()), channels);
+  const Value windows = builder.contract(
+      x, {joined({at[0], channel}, part(at, 2, 2 + rank)), {}}, weight,
+      {joined({channel, at.back()}, part(at, 2 + rank, 2 + 2 * rank)), {}}, shape, {channels});
 
-  /// Where the stride does not divide the kernel, a block's first places have one tap more than the
-  /// rest. They get a product of their own, since a weight of zero would spread a NaN.
-  Value split(const std::vector<Places>& chosen) const {
-    const size_t axis = chosen.size();
-    if (axis == window_.rank()) return product(chosen);
-    const int64_t stride = window_.strides[axis];
-    const int64_t taps = window_.kernel[axis] / stride, longer = window_.kernel[axis] % stride;
-    const Value rest = split(joined(chosen, {{longer, stride - longer, taps}}));
-    if (longer == 0) return rest;
-    return x_.builder->concat({split(joined(chosen, {{0, longer, taps + 1}})), rest},
-                              static_cast<int64_t>(2 + window_.rank() + axis));
+  Shape overlaps;
+  for (size_t i = 0; i < rank; ++i)
+    overlaps.push_back(divide_up(window.kernel[i], window.strides[i]));
+  const int64_t count = element_count(overlaps);
+  const Shape spread = joined(joined({x.dim(0), groups * filters}, window.output), {count});
+  const Coords out = variables(spread), back = unflatten(out.back(), overlaps);
+  IndexMap read{Coords(shape.size()), {}};
+  read.coords[0] = out[0];
+  read.coords[1] = out[1] / filters;
+  read.coords.back() = out[1] % filters;
+  for (size_t i = 0; i < rank; ++i) {
+    const Index position = out[2 + i] + window.before[i];
+    read.coords[2 + i] = position / window.strides[i] - back[i];
+    read.coords[2 + rank + i] = position % window.strides[i] + back[i] * window.strides[i];
+    guard(read, read.coords[2 + i], window.input[i]);
+    guard(read, read.coords[2 + rank + i], window.kernel[i]);
   }
-
-  /// [batch, groups, blocks..., places..., filters].
-  Value product(const std::vector<Places>& chosen) const {
-    const int64_t channels = x_.dim(1) / groups_;
-    Shape shape = joined({x_.dim(0), groups_}, counts_), reduced{channels};
-    for (const Places& places : chosen) {
-      shape.push_back(places.count);
-      reduced.push_back(places.taps);
-    }
-    shape.push_back(weight_.dim(1));
-    if (element_count(reduced) == 0) return x_.builder->full(shape, Scalar::of(x_.dtype(), 0));
-    const Coords at = variables(shape), sum = variables(reduced, static_cast<int>(shape.size()));
-    const Index channel = at[1] * channels + sum[0];
-    IndexMap read{{at[0], channel}, {}}, weigh{{channel, at.back()}, {}};
-    for (size_t i = 0; i < chosen.size(); ++i) {
-      const Index back = Index(chosen[i].taps - 1) - sum[1 + i];
-      read.coords.push_back(at[2 + i] + first_[i] - back);
-      guard(read, read.coords.back(), window_.input[i]);
-      weigh.coords.push_back(at[2 + chosen.size() + i] + chosen[i].first +
-                             back * window_.strides[i]);
-    }
-    return x_.builder->contract(x_, read, weight_, weigh, shape, reduced);
-  }
-
-  Value x_, weight_;
-  const Window& window_;
-  int64_t groups_;
-  Shape first_, counts_;  ///< Of the blocks along each axis.
-};
+  const Value terms = builder.view(windows, spread, read);
+  // A few terms stay pointwise, which fuses better than a reduction.
+  constexpr int64_t kMostPointwiseTerms = 9;
+  if (count > kMostPointwiseTerms) return cast(sum(widen(terms), {-1}, false), x.dtype());
+  Value total = widen(pick(terms, -1, 0));
+  for (int64_t i = 1; i < count; ++i) total = total + widen(pick(terms, -1, i));
+  return cast(total, x.dtype());
+}
 
 Outputs conv_transpose(const Call& call) {
   const Value x = call.input(0);
@@ -176,8 +175,13 @@ Outputs conv_transpose(const Call& call) {
   const int64_t channels = x.dim(1) / groups;
   const bool dilated = std::ranges::any_of(window.dilations, [](int64_t d) { return d > 1; });
   // Narrow groups, as in a depthwise layer, would not fill a product's tiles either way.
-  if (!dilated && (groups == 1 || weight.dim(1) >= 8) && element_count(window.output) > 0)
-    return add_bias(call, Blocks(x, weight, window, groups).image());
+  if (!dilated && (groups == 1 || weight.dim(1) >= 8) && element_count(window.output) > 0) {
+    const auto divides = [](int64_t kernel, int64_t stride) { return kernel % stride == 0; };
+    const auto method = std::ranges::equal(window.kernel, window.strides, divides)
+                            ? transpose_in_blocks
+                            : transpose_by_overlap;
+    return add_bias(call, method(x, weight, window, groups));
+  }
   const Space at(x.dim(0), groups, weight.dim(1), channels, window);
   const Index channel = at.group * channels + at.channel;
   const IndexMap read =

@@ -1,9 +1,11 @@
 """Operators against their specifications, where ONNX's node cases say nothing."""
 
 import numpy as np
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
-from models.harness.compare import ROUNDING
+from models.harness.compare import ROUNDING, Tolerance
 from models.harness.ingot import CommandFailed
 from models.harness.reference import IS_NEWEST_RUNTIME
 from models.harness.sketch import Sketch
@@ -18,6 +20,34 @@ AN_HOUR = 3600 * 16000
 def test_specified_results(ingot, check_cases, family):
     cases = [operators.build(builder) for builder in operators.FAMILIES[family]]
     check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, "Operator families")
+
+
+@pytest.mark.skipif(not onnx.defs.has("DequantizePacked"), reason="needs onnx 1.24")
+def test_gguf_formats(ingot, check_cases):
+    """Random bytes, against ONNX's reference."""
+    from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
+
+    s = Sketch("gguf", opset=29)
+    for name, kind in GGUF_FORMATS.items():
+        if not name.startswith(("gguf:iq1", "gguf:iq2", "gguf:iq3")):
+            values, size = GGUF_BLOCK_SIZES[kind]
+            packed = s.feed(s.rng.integers(0, 256, 2 * size, np.uint8))
+            s.out("DequantizePacked", packed, format=name, shape=[2, values])
+    with np.errstate(all="ignore"):
+        expected = ReferenceEvaluator(s.model()).run(None, s.feeds)
+    case = s.finish(Tolerance(relative=1e-6), expected)
+    check_cases(ingot.with_env(CXXFLAGS="-O0"), [case], "Operator families")
+
+
+def test_statistics_of_large_float16_values(ingot, check_cases):
+    """Their squares are beyond float16."""
+    s = Sketch("statistics", "fp16")
+    x = s.normal(2, 3, 4, 4, scale=300, mean=2000)
+    s.out("MeanVarianceNormalization", s.feed(x))
+    centred = x - x.astype(np.float64).mean((0, 2, 3), keepdims=True)
+    expected = np.float32(centred / centred.std((0, 2, 3), keepdims=True))
+    case = s.finish(ROUNDING["fp16"], [expected])
+    check_cases(ingot.with_env(CXXFLAGS="-O0"), [case], "Operator families")
 
 
 def emit(compiler, s, folder):

@@ -13,7 +13,7 @@ def transposed_windows(s: Sketch) -> None:
     x = s.normal(1, 8, 5, 6)
     x[0, 1, 1, 1], x[0, 2, 3, 4] = np.nan, np.inf
     image = s.feed(x)
-    for kernel, strides in (([3, 3], [2, 2]), ([1, 5], [2, 3]), ([4, 4], [2, 2])):
+    for kernel, strides in (([3, 3], [2, 2]), ([1, 5], [2, 3]), ([4, 4], [2, 2]), ([7, 7], [2, 2])):
         s.out(
             "ConvTranspose",
             image,
