@@ -64,6 +64,19 @@ def test_modules_of_one_class_keep_their_own_weights(device):
         assert_alike(apply(layer, x), layer(x))
 
 
+def test_dynamic_sizes_take_few_builds(device, builds):
+    def attend(x, scale):
+        scores = (x @ x.transpose(1, 2) * scale).softmax(-1)
+        return (scores @ x).reshape(x.shape[0], -1) / x.shape[1]
+
+    fast = compiled(attend, dynamic=True)
+    for batch, length in [(2, 3), (4, 9), (3, 17), (7, 2), (2, 3)]:
+        x = torch.randn(batch, length, 8, device=device)
+        assert_alike(fast(x, 0.5), attend(x, 0.5))
+    assert len(builds) == 2
+    assert_alike(fast(x, 0.25), attend(x, 0.25))
+
+
 def test_several_graphs_mutated_inputs_and_views(device):
     class Accumulator(nn.Module):
         def __init__(self):

@@ -1,7 +1,9 @@
 """`ingot.InferenceSession`, against ONNX Runtime's."""
 
 import os
+import queue
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ import ingot.backend
 from ingot.sizes import candidates
 from models.harness.commands import run
 from models.harness.ingot import ROOT
-from tests.support.shapes import assert_close, model_of, normal, saved
+from tests.support.shapes import assert_close, model_of, normal, reference, saved
 
 pytestmark = pytest.mark.xdist_group("python sessions")
 CPU = ["CPUExecutionProvider"]
@@ -51,6 +53,30 @@ def test_a_script_for_onnx_runtime_runs_with_only_its_import_changed(tmp_path):
     results = [script(module, saved(model, tmp_path / "m.onnx")) for module in (ingot, onnxruntime)]
     assert_close({"y": results[0][0]}, {"y": results[1][0]})
     assert results[0][1:] == results[1][1:]
+
+
+def test_new_sizes_widen_to_a_range_that_a_later_session_finds(builds):
+    session = ingot.InferenceSession(SCORER.SerializeToString(), providers=CPU)
+    assert not builds
+    sizes = [(1, 5), (1, 5), (2, 9), *((batch, 33 - batch) for batch in range(1, 33))]
+
+    def check(session, size):
+        assert_close({"y": session.run(None, feed(*size))[0]}, reference(SCORER, feed(*size)))
+
+    for size in sizes[:2]:
+        check(session, size)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda size: check(session, size), [sizes[2]] * 4))
+    for size in sizes:
+        check(session, size)
+    check(ingot.InferenceSession(SCORER.SerializeToString(), providers=CPU), (7, 7))
+    assert len(builds) == 2
+    with pytest.raises(ingot.InputError, match=r"'x' must be \['batch', 'length', 8\]"):
+        session.run(None, feed(1, 5) | {"x": normal(0, 1, 5, 7)})
+
+    answers = queue.Queue()
+    session.run_async(None, {}, lambda *answer: answers.put(answer), "mine")
+    assert answers.get(timeout=30) == ([], "mine", "these inputs are missing: 'x', 'weights'")
 
 
 def test_ranges_follow_the_axes_that_have_changed():
