@@ -77,10 +77,6 @@ void reserve_results(const Options& options, size_t outputs) {
 
 ExitStatus run_files(const Model& model, const char* weights, const Options& options,
                      JsonWriter* json) {
-  if (!options.load_state.empty() && !options.save_state.empty() &&
-      same_place(options.load_state, options.save_state)) {
-    allow_update(options.save_state);
-  }
   // Files come first: a mistake in one shows at once, and on any machine.
   const Inputs inputs = gather_inputs(model, options);
   const bool checking = !options.expect.empty();
@@ -147,6 +143,10 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
   }
   if (model.states.size() == 0 && !(options.load_state + options.save_state).empty()) {
     fail(BadInput, "this program has no state; compile it with --state IN=OUT");
+  }
+  if (!options.load_state.empty() && !options.save_state.empty() &&
+      same_place(options.load_state, options.save_state)) {
+    allow_update(options.save_state);
   }
   if (runs_prompt(model, options)) return run_decoder(model, weights, options, json);
   if (options.server.address.empty()) return run_files(model, weights, options, json);
