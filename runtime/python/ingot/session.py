@@ -22,7 +22,10 @@ from ingot.tensors import Operand, to_numpy
 
 # With one of these, the caller has chosen the shapes.
 SIZE_OPTIONS = ("dims", "shapes", "min_shapes", "opt_shapes", "max_shapes", "data", "states")
+NOT_NUMBERS = ("string", "sequence", "optional", "map", "sparse tensor", "complex64", "complex128")
 MOST_LOADED = 8
+# Fewer than the command line's, since a caller is waiting.
+WIDENED_RUNGS = 6
 # The most values in an input that may decide a shape.
 MOST_FROZEN_VALUES = 4096
 
@@ -71,14 +74,17 @@ class InferenceSession:
         self._device = options.pop("device", 0)
         self._threads = options.pop("threads", self._settings.intra_op_num_threads)
         progress = options.pop("progress", onnx_runtime.shows_progress(sess_options))
-        self._builder = Builder(path_or_bytes, options, self._device, progress)
         self._has_sizes = any(options.get(name) for name in SIZE_OPTIONS)
+        self._rungs = None if self._has_sizes else options.pop("rungs", WIDENED_RUNGS)
+        self._builder = Builder(path_or_bytes, options, self._device, progress)
         self._description = self._builder.description()
+        declared = self._description["inputs"]
         if self._description["unsupported"]:
             raise ModelError(self._description["obstacle"])
+        for value in (value for value in declared if value["dtype"] in NOT_NUMBERS):
+            raise ModelError(f"input '{value['name']}' has the unsupported type {value['dtype']}")
         self._builds: list[Build] = []
         self._building = threading.Lock()
-        declared = self._description["inputs"]
         self._numbers = [
             n for n, v in enumerate(declared) if v["name"] not in options.get("consts", {})
         ]
@@ -223,6 +229,7 @@ class InferenceSession:
 
     def _compiled_for(self, sizes: Sizes, operands: Sequence[Operand]) -> Build:
         options = sizes.options([tensor.name for tensor in self._inputs])
+        options["rungs"] = self._rungs if sizes.ranges else None
         note: dict[str, Any] = {"sizes": asdict(sizes), "values": {}}
         try:
             library, record = self._builder.build(options, note)

@@ -10,7 +10,7 @@ from typing import Any
 from ingot.library import Shape
 
 Shapes = Sequence[Shape]
-SMALLEST_RANGE = 32
+SMALLEST_RANGE = 8
 # Past this, a range leaves less room to grow, since memory may go with the square of a size.
 LARGE_SIZE = 256
 

@@ -58,7 +58,7 @@ def test_a_script_for_onnx_runtime_runs_with_only_its_import_changed(tmp_path):
 def test_new_sizes_widen_to_a_range_that_a_later_session_finds(builds):
     session = ingot.InferenceSession(SCORER.SerializeToString(), providers=CPU)
     assert not builds
-    sizes = [(1, 5), (1, 5), (2, 9), *((batch, 33 - batch) for batch in range(1, 33))]
+    sizes = [(1, 5), (1, 5), (2, 9), *((1 + length % 8, length) for length in range(1, 33))]
 
     def check(session, size):
         assert_close({"y": session.run(None, feed(*size))[0]}, reference(SCORER, feed(*size)))
@@ -97,10 +97,17 @@ def test_an_input_that_decides_a_shape_is_never_stale(builds):
     assert len(builds) == 2
 
 
-def test_an_unsupported_model_is_refused_at_once():
-    model = model_of("g (float[1] x) => (float[1] y) { y = Nonsense(x) }")
-    with pytest.raises(ingot.ModelError, match="Nonsense"):
-        ingot.InferenceSession(model)
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ("g (float[1] x) => (float[1] y) { y = Nonsense(x) }", "Nonsense"),
+        ("g (string[1] x) => (string[1] y) { y = Identity(x) }", "string"),
+        ("g (seq(float[1]) x) => (int64 y) { y = SequenceLength(x) }", "sequence"),
+    ],
+)
+def test_an_unsupported_model_is_refused_at_once(graph, message):
+    with pytest.raises(ingot.ModelError, match=message):
+        ingot.InferenceSession(model_of(graph))
 
 
 def test_a_second_process_needs_no_toolchain(tmp_path):
