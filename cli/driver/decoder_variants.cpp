@@ -7,6 +7,7 @@
 #include "frontend/onnx/model_files.h"
 #include "ir/error.h"
 #include "passes/analysis/causality.h"
+#include "passes/analysis/chunking.h"
 #include "runtime/host/text.h"
 
 namespace ingot {
@@ -26,7 +27,10 @@ std::optional<Graph> chunk_graph(const LoadedModel& loaded, const ImportOptions&
       if (chunk.states != single.states)
         throw InputError("the model keeps other caches for several tokens than for one");
       const Graph& rows = chunk.every_row;
-      if (rows[rows.outputs[0].node].shape[1] > 1) return std::move(chunk.graph);
+      if (rows[rows.outputs[0].node].shape[1] > 1) {
+        require_same_as_single_tokens(rows, single.every_row, decoder.max_length);
+        return std::move(chunk.graph);
+      }
       reason = "the model gives only its last row of logits, which might be padding";
     }
   } catch (const InputError& error) {
