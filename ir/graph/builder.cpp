@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/error.h"
 #include "ir/graph/canonical.h"
@@ -66,18 +67,88 @@ bool same_node(const Node& a, const Node& b) {
          a.complaint == b.complaint && a.body == b.body;
 }
 
+/// Finds nodes by their hashes. Each bucket is a chain through one array, the newest node first.
+class NodeTable {
+ public:
+  template <class Matches>
+  std::optional<NodeId> find(size_t hash, Matches matches) const {
+    for (NodeId id = heads_[bucket(hash)]; id >= 0; id = entries_[id].next) {
+      if (entries_[id].hash == hash && matches(id)) return id;
+    }
+    return std::nullopt;
+  }
+
+  /// Nodes come in the order of their ids.
+  void append(size_t hash) {
+    entries_.push_back({hash});
+    if (entries_.size() <= heads_.size()) return link(static_cast<NodeId>(entries_.size()) - 1);
+    heads_.assign(heads_.size() * 4, -1);
+    for (NodeId id = 0; id < std::ssize(entries_); ++id) {
+      if (!entries_[id].forgotten) link(id);
+    }
+  }
+
+  void forget_from(NodeId first) {
+    for (auto id = static_cast<NodeId>(entries_.size()); id-- > first;) {
+      Entry& entry = entries_[id];
+      if (!std::exchange(entry.forgotten, true)) heads_[bucket(entry.hash)] = entry.next;
+    }
+  }
+
+ private:
+  struct Entry {
+    size_t hash;
+    NodeId next = -1;
+    bool forgotten = false;
+  };
+
+  size_t bucket(size_t hash) const { return hash >> 32 & (heads_.size() - 1); }
+  void link(NodeId id) { entries_[id].next = std::exchange(heads_[bucket(entries_[id].hash)], id); }
+
+  std::vector<NodeId> heads_ = std::vector<NodeId>(64, -1);
+  std::vector<Entry> entries_;
+};
+
 }  // namespace
 
 struct Builder::State {
   std::deque<Node> nodes;
   std::vector<bool> depends_on_input;
-  std::unordered_multimap<size_t, NodeId> by_hash;
+  NodeTable by_hash;
   std::unordered_map<NodeId, Tensor> values;
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
   VaryingSizes varying;
   std::string origin;
   int64_t evaluation_limit = INT64_MAX;
+
+  /// Of the live nodes, each as `take` gives it.
+  template <class Take>
+  Graph graph(Take take) {
+    std::vector<bool> live(nodes.size());
+    for (const GraphOutput& output : outputs) live[output.node] = true;
+    for (const GraphInput& input : inputs) {
+      if (!input.frozen) live[input.node] = true;
+    }
+    for (size_t id = nodes.size(); id-- > 0;) {
+      if (!live[id]) continue;
+      for (const NodeId input : nodes[id].inputs) live[input] = true;
+    }
+
+    Graph graph{{}, inputs, outputs, varying};
+    graph.nodes.reserve(std::count(live.begin(), live.end(), true));
+    std::vector<NodeId> new_ids(nodes.size(), -1);
+    for (size_t id = 0; id < nodes.size(); ++id) {
+      if (!live[id]) continue;
+      new_ids[id] = graph.size();
+      for (NodeId& input : graph.nodes.emplace_back(take(nodes[id])).inputs) input = new_ids[input];
+    }
+    for (GraphInput& input : graph.inputs) {
+      if (!input.frozen) input.node = new_ids[input.node];
+    }
+    for (GraphOutput& output : graph.outputs) output.node = new_ids[output.node];
+    return graph;
+  }
 };
 
 Builder::Builder() : state_(std::make_unique<State>()) {}
@@ -97,16 +168,16 @@ void Builder::set_origin(std::string origin) { state_->origin = std::move(origin
 Value Builder::add(Node node) {
   if (const std::optional<Value> simpler = canonicalize(*this, node)) return *simpler;
   const size_t hash = hash_of(node);
-  for (auto [entry, end] = state_->by_hash.equal_range(hash); entry != end; ++entry) {
-    if (same_node(state_->nodes[entry->second], node)) return {this, entry->second};
-  }
+  const auto is_same = [&](NodeId id) { return same_node(state_->nodes[id], node); };
+  if (const std::optional<NodeId> known = state_->by_hash.find(hash, is_same))
+    return {this, *known};
   bool depends_on_input = node.op == Op::Input || node.op == Op::Loop;
   for (const NodeId input : node.inputs) depends_on_input |= state_->depends_on_input[input];
   if (node.origin.empty() && node.op != Op::Input) node.origin = state_->origin;
   const auto id = static_cast<NodeId>(state_->nodes.size());
   state_->nodes.push_back(std::move(node));
   state_->depends_on_input.push_back(depends_on_input);
-  state_->by_hash.emplace(hash, id);
+  state_->by_hash.append(hash);
   return {this, id};
 }
 
@@ -145,14 +216,7 @@ Value Builder::check(Value condition, std::string complaint) {
 Builder::Enclosure::Enclosure(Builder& builder)
     : builder_(builder), first_(static_cast<NodeId>(builder.state_->nodes.size())) {}
 
-Builder::Enclosure::~Enclosure() {
-  State& state = *builder_.state_;
-  for (NodeId id = first_; id < std::ssize(state.nodes); ++id) {
-    const auto [begin, end] = state.by_hash.equal_range(hash_of(state.nodes[id]));
-    const auto entry = std::find_if(begin, end, [&](const auto& e) { return e.second == id; });
-    if (entry != end) state.by_hash.erase(entry);
-  }
-}
+Builder::Enclosure::~Enclosure() { builder_.state_->by_hash.forget_from(first_); }
 
 Value Builder::Enclosure::placeholder(DType dtype, Shape shape) const {
   Node node = make_node(Op::Input, dtype, std::move(shape), {});
@@ -164,30 +228,12 @@ bool Builder::Enclosure::comes_from_outside(NodeId id) const {
   return id < first_ && builder_.state_->depends_on_input[id];
 }
 
-Graph Builder::finish() {
-  const std::deque<Node>& nodes = state_->nodes;
-  std::vector<bool> live(nodes.size());
-  for (const GraphOutput& output : state_->outputs) live[output.node] = true;
-  for (const GraphInput& input : state_->inputs) {
-    if (!input.frozen) live[input.node] = true;
-  }
-  for (size_t id = nodes.size(); id-- > 0;) {
-    if (!live[id]) continue;
-    for (const NodeId input : nodes[id].inputs) live[input] = true;
-  }
+Graph Builder::finish() & {
+  return state_->graph([](const Node& node) { return node; });
+}
 
-  Graph graph{{}, state_->inputs, state_->outputs, state_->varying};
-  std::vector<NodeId> new_ids(nodes.size(), -1);
-  for (size_t id = 0; id < nodes.size(); ++id) {
-    if (!live[id]) continue;
-    new_ids[id] = graph.size();
-    for (NodeId& input : graph.nodes.emplace_back(nodes[id]).inputs) input = new_ids[input];
-  }
-  for (GraphInput& input : graph.inputs) {
-    if (!input.frozen) input.node = new_ids[input.node];
-  }
-  for (GraphOutput& output : graph.outputs) output.node = new_ids[output.node];
-  return graph;
+Graph Builder::finish() && {
+  return state_->graph([](Node& node) { return std::move(node); });
 }
 
 std::optional<Tensor> Builder::evaluate(Value value) {
@@ -238,7 +284,7 @@ Graph rewrite(const Graph& graph, const RewriteRule& rule) {
   }
   for (const GraphOutput& output : graph.outputs)
     builder.output(output.name, {&builder, new_ids[output.node]}, output.shape_of);
-  return builder.finish();
+  return std::move(builder).finish();
 }
 
 }  // namespace ingot

@@ -40,7 +40,9 @@ class Builder {
   void output(const std::string& name, Value value, int shape_of = -1);
   VaryingSizes& varying();
   /// The graph without dead nodes. Unused inputs stay.
-  Graph finish();
+  Graph finish() &;
+  /// The same without copying the nodes, which the builder then lacks.
+  Graph finish() &&;
   /// The value, if it depends on no input and no Loop. Results are remembered.
   std::optional<Tensor> evaluate(Value value);
   /// From now on evaluate() gives nothing if it would have to compute this many elements at once.

@@ -1,6 +1,7 @@
 #include "ir/index/index.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <optional>
 
@@ -8,6 +9,9 @@ namespace ingot {
 namespace {
 
 using Kind = Atom::Kind;
+
+constexpr int64_t kLargestCoefficient = 1 << 20;
+constexpr size_t kRecentVariables = 1021;
 
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
@@ -70,7 +74,13 @@ std::optional<Split> split_without_carry(const Index& index, int64_t divisor) {
 }  // namespace
 
 Index Index::variable(int id, int64_t extent) {
-  return extent <= 1 ? Index() : from_atom({Kind::Variable, id, extent, {}, 0, extent - 1});
+  if (extent <= 1) return {};
+  // A graph has the same few variables over and over. Shared, they stay in the processor's cache.
+  thread_local std::array<std::shared_ptr<const Atom>, kRecentVariables> recent;
+  auto& atom = recent[(static_cast<size_t>(extent) * 31 + id) % kRecentVariables];
+  if (!atom || atom->id != id || atom->number != extent)
+    atom = std::make_shared<const Atom>(Atom{Kind::Variable, id, extent, {}, 0, extent - 1});
+  return of({1, atom});
 }
 
 Index Index::of(const Term& term) {
@@ -164,6 +174,11 @@ Index operator%(const Index& a, int64_t divisor) {
     if (term.atom->kind == Kind::Remainder && term.coefficient * term.atom->number % divisor == 0) {
       return (rest - Index::of(term) + term.atom->dividend * term.coefficient) % divisor;
     }
+  }
+  // Nested remainders multiply their coefficients, which must not overflow.
+  for (const Index::Term& term : rest.terms()) {
+    if (std::abs(term.coefficient) <= std::max(divisor, kLargestCoefficient)) continue;
+    return (rest - Index::of({term.coefficient / divisor * divisor, term.atom})) % divisor;
   }
   return from_atom({Kind::Remainder, 0, divisor, rest, 0, divisor - 1});
 }

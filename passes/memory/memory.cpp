@@ -1,7 +1,9 @@
 #include "passes/memory/memory.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
+#include <map>
 
 namespace ingot {
 namespace {
@@ -25,37 +27,69 @@ size_t best_fit(std::vector<std::pair<size_t, size_t>> taken, size_t start, size
   return best_gap == std::numeric_limits<size_t>::max() ? start : best;
 }
 
-/// The buffers that have a place, to be found by when they are alive.
-class Placed {
+/// Stretches of the arena, joined where they touch.
+class Stretches {
  public:
-  explicit Placed(size_t steps) : alive_(steps / kPeriod + 1), born_(alive_.size()) {}
-
-  void add(const Life& life, size_t begin, size_t end) {
-    born_[life.first / kPeriod].push_back({life, begin, end});
-    for (int period = life.first / kPeriod + 1; period <= life.last / kPeriod; ++period)
-      alive_[period].push_back({life, begin, end});
+  void add(size_t begin, size_t end) {
+    auto next = ends_.upper_bound(begin);
+    if (next != ends_.begin() && std::prev(next)->second >= begin) --next;
+    for (; next != ends_.end() && next->first <= end; next = ends_.erase(next)) {
+      begin = std::min(begin, next->first);
+      end = std::max(end, next->second);
+    }
+    ends_.emplace(begin, end);
   }
 
-  std::vector<std::pair<size_t, size_t>> during(const Life& life) const {
+  void append_to(std::vector<std::pair<size_t, size_t>>& list) const {
+    list.insert(list.end(), ends_.begin(), ends_.end());
+  }
+
+ private:
+  std::map<size_t, size_t> ends_;  ///< By where they begin.
+};
+
+/// The buffers that have a place, to be found by when they are alive. Each node of a binary tree
+/// stands for a run of steps.
+class Placed {
+ public:
+  explicit Placed(size_t steps)
+      : leaves_(static_cast<int>(std::bit_ceil(steps))), runs_(size_t{2} * leaves_) {}
+
+  void add(const Life& life, size_t begin, size_t end) {
+    visit(life, [&](Run& run, bool whole) {
+      run.ever.add(begin, end);
+      if (whole) run.throughout.add(begin, end);
+    });
+  }
+
+  std::vector<std::pair<size_t, size_t>> during(const Life& life) {
     std::vector<std::pair<size_t, size_t>> taken;
-    const auto take = [&](const std::vector<Entry>& entries) {
-      for (const auto& [other, begin, end] : entries) {
-        if (other.first <= life.last && life.first <= other.last) taken.emplace_back(begin, end);
-      }
-    };
-    take(alive_[life.first / kPeriod]);
-    for (int period = life.first / kPeriod; period <= life.last / kPeriod; ++period)
-      take(born_[period]);
+    visit(life, [&](const Run& run, bool whole) {
+      (whole ? run.ever : run.throughout).append_to(taken);
+    });
     return taken;
   }
 
  private:
-  static constexpr int kPeriod = 128;  ///< Steps.
-  struct Entry {
-    Life life;
-    size_t begin, end;
+  /// A buffer is in the largest runs that its life covers, and in `ever` of all runs above those.
+  struct Run {
+    Stretches ever, throughout;
   };
-  std::vector<std::vector<Entry>> alive_, born_;  ///< At the start of each period, and during it.
+
+  template <class Visit>
+  void visit(const Life& life, const Visit& see, int run = 1) {
+    const int length = leaves_ / static_cast<int>(std::bit_floor<unsigned>(run));
+    const int first = run * length - leaves_, last = first + length - 1;
+    if (last < life.first || life.last < first) return;
+    const bool whole = life.first <= first && last <= life.last;
+    see(runs_[run], whole);
+    if (whole) return;
+    visit(life, see, 2 * run);
+    visit(life, see, 2 * run + 1);
+  }
+
+  int leaves_;
+  std::vector<Run> runs_;
 };
 
 }  // namespace
