@@ -29,6 +29,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     // While zero points and scales are still as the importer wrote them.
     step("byte_products", find_byte_products(graph, options.target.has_float8()));
     step("move_quantizers", move_quantizers(graph));
+    step("merge_scatters", merge_scatters(graph));
     step("invert_scatters", invert_scatters(graph, state_updates(graph, options.states)));
     step("shorten_sorts", shorten_sorts(graph));
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
@@ -39,6 +40,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     step("simplify", simplify(graph));
     step("fold_constants", fold_constants(graph));
     step("band_masks", find_band_masks(graph));
+    step("batch_branches", batch_branches(graph, kept));
     step("pack_weights", pack_weights(graph));
     // Before the precision drops, so that each weight is rounded once.
     step("fold_scales", fold_scales(graph, storage, kept));

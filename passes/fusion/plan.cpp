@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/index/length.h"
+#include "passes/analysis/rounding.h"
 #include "passes/fusion/concats.h"
 #include "passes/fusion/copies.h"
 #include "passes/fusion/invert.h"
@@ -16,7 +17,7 @@
 namespace ingot {
 namespace {
 
-constexpr size_t kMostMembers = 128;
+constexpr size_t kMostMembers = 128, kMostChosenParts = 64;
 constexpr int64_t kDeepestHead = 256;
 constexpr int64_t kShallowDepth = 128, kFewRows = 8;
 
@@ -48,6 +49,7 @@ class Planner {
   FusionPlan run() {
     if (options_.optimize) find_attention();
     plan_.settled = meets_its_copies(graph_, inside_attention_);
+    plan_.rounds_terms = needs_rounded_terms(graph_, plan_.settled);
     for (NodeId id = 0; id < graph_.size(); ++id) place(id);
     if (options_.optimize) {
       for (NodeId id = graph_.size(); id-- > 0;) release_if_cheaper(id);
@@ -79,7 +81,10 @@ class Planner {
     for (const NodeId input : node.inputs) {
       plan_.latest[id] = std::max(plan_.latest[id], plan_.latest[input]);
     }
-    if (inside_attention_[id]) return;
+    if (inside_attention_[id]) {
+      plan_.rounds_terms[id] = false;
+      return;
+    }
     switch (node.op) {
       case Op::Contract:
         if (const auto match = attention_.find(id); match != attention_.end()) {
@@ -133,6 +138,10 @@ class Planner {
         join(id))
       return;
     if (leave_to_parts(id)) return;
+    if (node.op == Op::Concat && node.inputs.size() > kMostChosenParts) {
+      open(id, Group::Kind::WideConcat);
+      return;
+    }
     if (needs_kernel || (node.op != Op::View && !options_.optimize) || !recomputation_.admit(id))
       open(id, Group::Kind::Pointwise);
   }

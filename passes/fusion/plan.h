@@ -21,6 +21,7 @@ struct Group {
     Sort,
     Suppress,
     Scatter,
+    WideConcat,
     Loop
   };
 
@@ -44,6 +45,8 @@ struct FusionPlan {
   std::vector<Coords> coords;
   /// For each node, whether all readers must see the same bits. One kernel computes and rounds it.
   std::vector<bool> settled;
+  /// For each node, whether it is a sum whose terms are rounded first.
+  std::vector<bool> rounds_terms;
 };
 
 FusionPlan plan_fusion(const Graph& graph, const PipelineOptions& options);

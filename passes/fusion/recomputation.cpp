@@ -9,7 +9,7 @@ namespace {
 
 // In scalar operations for each element.
 constexpr int kMostInlined = 96, kMostShared = 16, kMostRepeated = 5;
-constexpr int kMostCode = 512;
+constexpr int kMostCode = 256;
 
 }  // namespace
 

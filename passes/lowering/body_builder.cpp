@@ -174,7 +174,7 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
     result = load(stored->at(coords), predicate);
   } else {
     if (node.op != Op::View) computed_.push_back(id);
-    result = compute(node, coords, predicate);
+    result = compute(id, coords, predicate);
     if (lowering_.plan.settled[id]) result = settled(result);
   }
   known_.emplace(std::move(key), result);
@@ -292,7 +292,8 @@ ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {
   return fold(Kind::Reduce, ScalarOp::Min, DType::I64, candidate);
 }
 
-ValueId BodyBuilder::compute(const Node& node, const Coords& coords, ValueId predicate) {
+ValueId BodyBuilder::compute(NodeId id, const Coords& coords, ValueId predicate) {
+  const Node& node = lowering_.graph[id];
   switch (node.op) {
     case Op::Iota:
       return position(node.maps[0].coords[0].substitute(coords), node.dtype);
@@ -300,6 +301,9 @@ ValueId BodyBuilder::compute(const Node& node, const Coords& coords, ValueId pre
       std::vector<ValueId> operands;
       operands.reserve(node.inputs.size());
       for (const NodeId input : node.inputs) operands.push_back(value(input, coords, predicate));
+      if (lowering_.plan.rounds_terms[id]) {
+        for (ValueId& operand : operands) operand = settled(operand);
+      }
       return apply(node.scalar, node.dtype, std::move(operands));
     }
     case Op::View:

@@ -54,7 +54,7 @@ class BodyBuilder {
   ValueId level_as_float(ValueId x, DType level);
   /// A float of any type, exactly as a store would leave it.
   ValueId settled(ValueId id);
-  ValueId compute(const Node& node, const Coords& coords, ValueId predicate);
+  ValueId compute(NodeId id, const Coords& coords, ValueId predicate);
   ValueId constant(NodeId id, const Coords& coords, ValueId predicate);
   ValueId checked(const Node& node, ValueId index, int64_t extent, ValueId predicate);
   ValueId concat(const Node& node, const Coords& coords, ValueId predicate);

@@ -139,6 +139,9 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
         store_operands_from_state(lowering, plan.groups[group].anchor());
         lower_scatter(lowering, group);
         break;
+      case Group::Kind::WideConcat:
+        lower_wide_concat(lowering, group);
+        break;
       case Group::Kind::Loop:
         lower_loop(lowering, group);
         break;

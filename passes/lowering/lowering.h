@@ -70,6 +70,7 @@ void lower_scan(Lowering& lowering, int group);
 void lower_sort(Lowering& lowering, int group);
 void lower_suppress(Lowering& lowering, int group);
 void lower_scatter(Lowering& lowering, int group);
+void lower_wide_concat(Lowering& lowering, int group);
 void lower_loop(Lowering& lowering, int group);
 void lower_product(Lowering& lowering, int group);
 void lower_attention(Lowering& lowering, int group);

@@ -6,6 +6,7 @@
 #include "ir/graph/bit_packing.h"
 #include "ir/graph/elements.h"
 #include "ir/index/affine.h"
+#include "ir/index/length.h"
 #include "ir/interpreter/interpreter.h"
 #include "passes/analysis/patterns.h"
 
@@ -41,7 +42,10 @@ class Matcher {
 
   NodeRead through_views(NodeRead read) const {
     while (is_unguarded_view(node(read))) {
-      read.map.coords = substitute(node(read).maps[0].coords, read.map.coords);
+      std::optional<Coords> coords =
+          substitute_if_short(node(read).maps[0].coords, read.map.coords);
+      if (!coords) break;
+      read.map.coords = std::move(*coords);
       read.node = node(read).inputs[0];
     }
     return read;

@@ -6,6 +6,7 @@
 #include "ir/index/affine.h"
 #include "ir/interpreter/interpreter.h"
 #include "passes/analysis/patterns.h"
+#include "passes/analysis/rounding.h"
 #include "passes/rewrites/graph_passes.h"
 
 namespace ingot {
@@ -13,6 +14,21 @@ namespace {
 
 /// Weights that something else reads too are copied only up to this size.
 constexpr size_t kMostCopiedBytes = size_t{64} << 10;
+constexpr double kLargestScale = 0x1p60;
+
+double largest_shift(DType dtype) {
+  return dtype == DType::BF16 ? 64 : dtype == DType::F16 ? 256 : 1024;
+}
+
+/// Whether a product with these weights may well be exact, as sums of pixels or counts are. Learned
+/// weights give last digits that depend on the order of the sum, whatever is folded into them.
+bool are_round_numbers(const Tensor& weights) {
+  for (int64_t i = 0; i < weights.count(); ++i) {
+    const double scaled = weights.at(i).real * 256;
+    if (scaled != std::trunc(scaled)) return false;
+  }
+  return true;
+}
 
 /// The output axes of a product that choose among its weights without help from a reduced axis.
 struct Channels {
@@ -45,8 +61,11 @@ struct Chain {
   std::vector<double> scale, bias;
   int operations = 0;
 
-  /// False if the operation is not linear in the product.
-  bool apply(ScalarOp op, bool constant_first, const std::vector<double>& constants) {
+  /// False if the operation is not linear in the product, or if the model's own arithmetic would
+  /// lose what the folded form keeps: digits to a shift above `largest_shift`, or range to a
+  /// factor.
+  bool apply(ScalarOp op, bool constant_first, const std::vector<double>& constants,
+             double largest_shift) {
     using enum ScalarOp;
     if (op != Add && op != Sub && op != Mul && (op != Div || constant_first)) return false;
     for (size_t i = 0; i < constants.size(); ++i) {
@@ -56,6 +75,10 @@ struct Chain {
                             : op == Sub && constant_first ? -1
                                                           : 1;
       const double shift = op == Mul || op == Div ? 0 : op == Sub && !constant_first ? -c : c;
+      if (std::abs(shift) > largest_shift * std::max(1.0, std::abs(scale[i])) ||
+          std::abs(factor) * std::max(1.0, std::abs(scale[i])) > kLargestScale) {
+        return false;
+      }
       scale[i] *= factor;
       bias[i] = bias[i] * factor + shift;
     }
@@ -107,7 +130,8 @@ class ScaleFolder {
         storage_(storage),
         kept_(kept),
         users_(graph.users()),
-        is_output_(graph.output_flags()) {
+        is_output_(graph.output_flags()),
+        feeds_step_(feeds_step_function(graph)) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (graph[id].op == Op::Constant) readers_[graph[id].value.data()] += users_[id].size();
     }
@@ -143,6 +167,12 @@ class ScaleFolder {
         if (node.dtype != product.dtype && node.dtype != DType::F32) break;
       } else {
         if (node.op != Op::Map || node.inputs.size() != 2) break;
+        if (std::ranges::any_of(
+                users_[next],
+                [&](NodeId user) { return cancels_constant(graph_, graph_[user]); }) ||
+            cancels_constant(graph_, node)) {
+          break;
+        }
         const bool constant_first = node.inputs[1] == chain.end;
         std::optional<ConstantRead> read =
             constant_read(graph_, node.inputs[constant_first ? 0 : 1]);
@@ -153,7 +183,8 @@ class ScaleFolder {
           per_channel &= channels.shape[axis] > 1 || !map_uses(read->map, axis);
         if (!per_channel ||
             !chain.apply(node.scalar, constant_first,
-                         read->sample(channels.shape, variables(channels.shape)).doubles()))
+                         read->sample(channels.shape, variables(channels.shape)).doubles(),
+                         largest_shift(node.dtype)))
           break;
       }
       chain.end = next;
@@ -185,6 +216,7 @@ class ScaleFolder {
 
   void fold(Builder& builder, NodeId id, Node product, int side) {
     const Tensor& weights = graph_[graph_[id].inputs[side]].value;
+    if (feeds_step_[id] && are_round_numbers(weights)) return;
     const Channels channels = find_channels(product, product.maps[side], weights.shape);
     const Chain chain = follow(id, channels);
     const auto all_are = [](const std::vector<double>& values, double value) {
@@ -215,7 +247,7 @@ class ScaleFolder {
   DType storage_;
   const NodeNames& kept_;
   std::vector<std::vector<NodeId>> users_;
-  std::vector<bool> is_output_;
+  std::vector<bool> is_output_, feeds_step_;
   std::unordered_map<const std::byte*, size_t> readers_;
   std::unordered_map<NodeId, Value> replacements_;
 };

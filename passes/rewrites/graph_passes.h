@@ -53,6 +53,12 @@ Graph split_scans(const Graph& graph, bool for_gpu);
 /// Sorts a long row in pieces if only its first few positions are read.
 Graph shorten_sorts(const Graph& graph);
 
+/// Runs many like branches as one, with an axis for them. Nodes in `except` stay apart.
+Graph batch_branches(const Graph& graph, const NodeNames& except = {});
+
+/// Makes one Scatter of a long chain of like ones.
+Graph merge_scatters(const Graph& graph);
+
 /// Turns a Scatter with constant indices into a selection between its data and its updates.
 Graph invert_scatters(const Graph& graph, const NodeNames& except = {});
 

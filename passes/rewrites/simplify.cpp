@@ -5,6 +5,7 @@
 #include "ir/graph/text.h"
 #include "ir/index/affine.h"
 #include "passes/analysis/patterns.h"
+#include "passes/analysis/rounding.h"
 #include "passes/rewrites/graph_passes.h"
 
 namespace ingot {
@@ -28,26 +29,10 @@ bool is_lossless(DType from, DType to) {
   return digits_of(to) >= digits_of(from) && (is_unsigned(from) || !is_unsigned(to));
 }
 
-/// For each node, whether it reaches a step function, where a change in its last digit would show.
-std::vector<bool> feeds_step_function(const Graph& graph) {
-  using enum ScalarOp;
-  std::vector<bool> flags(graph.nodes.size());
-  for (NodeId id = graph.size(); id-- > 0;) {
-    const Node& node = graph[id];
-    if (node.op != Op::Map && node.op != Op::View && node.op != Op::Concat) continue;
-    const ScalarOp op = node.scalar;
-    const bool steps =
-        node.op == Op::Map && op != IsNan && op != Quantize &&
-        (!is_float(node.dtype) || (op >= Sign && op <= Round) || op == Mod || op == Rem);
-    if (!steps && !flags[id]) continue;
-    for (const NodeId input : node.inputs) flags[input] = true;
-  }
-  return flags;
-}
-
 class Simplifier {
  public:
-  Simplifier(Builder& builder, bool exact) : builder_(builder), exact_(exact) {}
+  Simplifier(Builder& builder, bool exact, bool signed_zeros)
+      : builder_(builder), exact_(exact), signed_zeros_(signed_zeros) {}
 
   Value add(Node node) {
     std::optional<Value> simpler;
@@ -114,11 +99,12 @@ class Simplifier {
         return is_map(a.node(), node.scalar) ? std::optional(value(a.node().inputs[0]))
                                              : std::nullopt;
       case Add:
+        return turns_zero_positive(a, 1) || turns_zero_positive(b, 1) ? std::nullopt : without(0);
       case Or:
       case Xor:
         return without(0);
       case Sub:
-        return equals(b, 0) ? std::optional(a) : std::nullopt;
+        return equals(b, 0) && !turns_zero_positive(b, -1) ? std::optional(a) : std::nullopt;
       case Mul:
         return without(1);
       case And:
@@ -134,13 +120,28 @@ class Simplifier {
         if (equals(b, 1)) return a;
         if (equals(b, 2)) return a * a;
         if (equals(b, 3)) return a * a * a;
-        return equals(b, 0.5) ? std::optional(builder_.map(Sqrt, {a})) : std::nullopt;
+        return equals(b, 0.5) ? std::optional(root_as_power(a)) : std::nullopt;
       case Select:
         if (node.inputs[1] == node.inputs[2] || equals(a, 0)) return b;
         return equals(a, 1) ? std::optional(value(node.inputs[1])) : std::nullopt;
       default:
         return std::nullopt;
     }
+  }
+
+  /// Adding 0 to -0 gives 0.
+  bool turns_zero_positive(Value term, double sign) const {
+    const std::optional<Scalar> scalar = broadcast_scalar(term);
+    return signed_zeros_ && is_float(term.dtype()) && scalar && scalar->real == 0 &&
+           !std::signbit(scalar->real * sign);
+  }
+
+  /// Unlike a root, a power gives 0 for -0, and infinity for minus infinity.
+  Value root_as_power(Value x) {
+    using enum ScalarOp;
+    const Value size = builder_.map(Abs, {x});
+    const Value is_endless = builder_.map(Equal, {x, builder_.like(x, -HUGE_VAL)});
+    return builder_.select(is_endless, size, builder_.map(Abs, {builder_.map(Sqrt, {x})}));
   }
 
   std::optional<Value> multiply_by_reciprocal(Value a, Value b) {
@@ -285,16 +286,18 @@ class Simplifier {
   }
 
   Builder& builder_;
-  bool exact_;  ///< The node's last digit matters.
+  bool exact_;         ///< The node's last digit matters.
+  bool signed_zeros_;  ///< So does the sign of a zero.
 };
 
 }  // namespace
 
 Graph simplify(const Graph& graph) {
-  const std::vector<bool> exact = feeds_step_function(graph);
+  const std::vector<bool> exact = feeds_step_function(graph),
+                          signed_zeros = shows_sign_of_zero(graph);
   return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
     try {
-      return Simplifier(builder, exact[id]).add(node);
+      return Simplifier(builder, exact[id], signed_zeros[id]).add(node);
     } catch (const InputError& error) {
       throw InputError(describe_origin(node) + ": " + error.what());
     }

@@ -234,6 +234,35 @@ LOOPS = {
         " t = Slice(x, at0, at2, at1) }, else_branch = b () => (float[?,?] e) {"
         " r = Gather(rows, last) e = Add(rows, r) }>(none)",
     ),
+    "branch_results_share_a_count": (
+        X + ", int64 trips",
+        "y, z",
+        "few = Less(trips, five) y, z = If<then_branch = a () => (float[?,4] t, float[?] u) {"
+        f" {ROWS} t = Identity(rows) u = Gather(column, at) }}, else_branch = b ()"
+        " => (float[?,4] e, float[?] f) { e = Identity(x) f = Gather<axis = 1>(x, one) }>(few)",
+    ),
+    "branch_returns_one_value_twice": (
+        "float[4,4] x, int64 trips",
+        "y, z",
+        "few = Less(trips, five) y, z = If<then_branch = a () => (float[4,4] t, float[4,4] u) {"
+        " t = MatMul(x, x) u = Identity(t) }, else_branch = b () => (float[4,4] e, float[4,4] f) {"
+        " e = Neg(x) f = Abs(x) }>(few)",
+    ),
+    "loop_results_share_a_value": (
+        "float[4,4] x, float[4,4] w, int64 trips",
+        "y, z",
+        "y, z = Loop<body = b (int64 i, bool go, float[4,4] p, float[4,4] q)"
+        " => (bool on, float[4,4] r, float[4,4] s) {"
+        " on = Identity(go) r = Add(p, q) s = Identity(r) }>(trips, yes, x, w)",
+    ),
+    "loop_result_updates_another": (
+        "float[12,4] x, float[4,4] w, int64 trips",
+        "y, z",
+        "y, z = Loop<body = b (int64 i, bool go, float[12,4] p, float[12,4] q)"
+        " => (bool on, float[12,4] r, float[12,4] s) { on = Identity(go) t = MatMul(x, w)"
+        " s = Tanh(t) both = Concat<axis = 0>(at1, at1) k = Reshape(i, both)"
+        " row = Slice(w, at0, at1) r = ScatterND(s, k, row) }>(trips, yes, x, x)",
+    ),
     "lstm": (
         "float[1003,2,3] x, float[2,16,3] w, float[2,16,4] r",
         "y, h, c",
