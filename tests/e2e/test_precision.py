@@ -4,11 +4,13 @@ import json
 import shlex
 
 import numpy as np
+import pytest
 
 from models.harness.case import write
 from models.harness.commands import run
 from models.harness.compare import EXACT, ROUNDING
 from models.harness.sketch import Sketch
+from tests.support.extremes import extreme_cases
 
 
 def growing_residuals():
@@ -50,3 +52,9 @@ def test_boxes_that_are_suppressed_keep_their_digits(ingot, check_cases):
     apart = c.op("Add", decoded, c.const(c.rng.integers(4, size=(1, 60, 1)) * 20001.0))
     c.out("NonMaxSuppression", apart, c.random(1, 1, 60), c.const([60]), c.const([0.45]))
     check_cases(ingot.with_flags("--precision", "fp16"), [c.finish(EXACT)], "Precision cases")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_values_that_16_bits_cannot_hold(ingot, check_cases, precision):
+    cases = extreme_cases(ROUNDING[precision].relative)
+    check_cases(ingot.with_flags("--precision", precision), cases, "Precision cases")

@@ -58,7 +58,7 @@ TEST_CASE_METHOD(Layers, "a transformer block keeps its statistics wide and its 
   CHECK(to_text(optimized(graph, Precision::Tf32)) == to_text(optimized(graph)));
 }
 
-TEST_CASE_METHOD(Layers, "masks saturate, and infinities stay") {
+TEST_CASE_METHOD(Layers, "masks and infinities keep their values") {
   const Value x = b.input("x", dtype, {2});
   const Value product = b.matmul(x, weights({2, 2}));
   Value mask = b.constant(Tensor::of_doubles(dtype, {2}, {-FLT_MAX, -INFINITY}));
@@ -66,7 +66,7 @@ TEST_CASE_METHOD(Layers, "masks saturate, and infinities stay") {
   SECTION("computed") { mask = b.map(Min, {mask, x}); }
   const Graph lowered = optimized(finish({product + mask}), Precision::Fp16);
   CHECK(interpret(lowered, {Tensor::zeros(dtype, {2})})[0].doubles() ==
-        std::vector<double>{-65504, -INFINITY});
+        std::vector<double>{-FLT_MAX, -INFINITY});
 }
 
 TEST_CASE_METHOD(Layers, "coordinates and extreme factors keep their digits") {
@@ -83,13 +83,24 @@ TEST_CASE_METHOD(Layers, "coordinates and extreme factors keep their digits") {
   CHECK(difference(graph, optimized(graph, Precision::Fp16)) <= tolerance);
 }
 
-TEST_CASE_METHOD(Layers, "a weight that float16 cannot hold names its node") {
-  b.set_origin("big_layer");
+TEST_CASE_METHOD(Layers, "a weight that float16 cannot hold keeps its product wide") {
   const Graph graph = finish({b.matmul(b.input("x", dtype, {8}), weights({8, 8}, 1e5, 2e5))});
-  CHECK_THROWS_WITH(optimized(graph, Precision::Fp16),
-                    Catch::Matchers::ContainsSubstring("big_layer") &&
-                        Catch::Matchers::ContainsSubstring("--precision bf16"));
+  CHECK(difference(graph, optimized(graph, Precision::Fp16)) == 0);
   CHECK(difference(graph, optimized(graph, Precision::Bf16)) < 2e-2);
+}
+
+TEST_CASE_METHOD(Layers, "large divisors and idle bounds leave the next product narrow") {
+  Value x = b.input("x", dtype, {8});
+  SECTION("audio") { x = x / 32768; }
+  SECTION("a mean") {
+    x = b.reduce(Add, linear(b.input("map", dtype, {70000, 8}), 8), {0}, false) / 70000;
+  }
+  SECTION("a clip") { x = b.map(Min, {linear(x, 8), b.like(x, FLT_MAX)}); }
+  SECTION("a layer's scale") { x = linear(x, 8) * 1e-6 + linear(x, 8); }
+  SECTION("an epsilon") { x = linear(x, 8) / (b.map(Abs, {linear(x, 8)}) + 1e-12); }
+  for (const Node& node : optimized(finish({linear(x, 8)}), Precision::Fp16).nodes) {
+    if (node.op == Op::Contract) CHECK(node.dtype == DType::F16);
+  }
 }
 
 TEST_CASE_METHOD(Layers, "two masks that hide a whole row give what float32 gives") {
