@@ -163,11 +163,12 @@ class ModelPrinter {
                                     std::to_string(rows),
                                     std::to_string(bundle_.family_of(variant)),
                                     std::format("{:.1f}", rough_cost(program))};
-    if (!bundle_.ranges.empty()) fields.push_back(rung(variant));
+    if (!bundle_.ranges.empty() || program.random_key >= 0) fields.push_back(rung(variant));
     return braced(fields);
   }
 
-  /// The sizes that a variant takes of each range, and where it reads the true ones.
+  /// The sizes that a variant takes of each range, and where it reads the true ones and the
+  /// random key.
   std::string rung(const Variant& variant) {
     const Program& program = variant.program;
     std::vector<std::string> spans, read;
@@ -182,7 +183,10 @@ class ModelPrinter {
     }
     return joined({list("SizeSpan", spans, " "),
                    read.empty() ? "-1" : std::to_string(program.buffers[program.true_sizes].offset),
-                   list("int", read, " ")});
+                   list("int", read, " "),
+                   program.random_key < 0
+                       ? "-1"
+                       : std::to_string(program.buffers[program.random_key].offset)});
   }
 
   std::string state(const SharedState& state) {

@@ -1,5 +1,8 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
+
+#include "ir/graph/random_key.h"
 #include "passes/fusion/plan.h"
 #include "passes/lowering/lowering.h"
 #include "passes/memory/memory.h"
@@ -7,8 +10,24 @@
 
 namespace ingot {
 
+namespace {
+
+/// The kernels read the random key as they read an input, but it is no port of the program.
+Program lower_with_key(const Graph& graph, const PipelineOptions& options) {
+  const auto key = std::ranges::find_if(graph.nodes, is_random_key);
+  if (key == graph.nodes.end()) return lower(graph, plan_fusion(graph, options), options);
+  Graph listed = graph;
+  listed.inputs.push_back({"", static_cast<NodeId>(key - graph.nodes.begin())});
+  Program program = lower(listed, plan_fusion(listed, options), options);
+  program.random_key = program.inputs.back().buffer;
+  program.inputs.pop_back();
+  return program;
+}
+
+}  // namespace
+
 Program lower_graph(const Graph& graph, const PipelineOptions& options) {
-  Program program = lower(graph, plan_fusion(graph, options), options);
+  Program program = lower_with_key(graph, options);
   if (!graph.varying.dimensions.empty()) {
     program.varying = graph.varying;
     program.true_sizes = program.inputs.back().buffer;

@@ -125,6 +125,7 @@ struct Variant {
   /// Model::ranges those are. Nothing else has that place.
   int64_t sizes_offset = -1;
   List<int> sizes_read = {};
+  /// If the model has random operators: where they read the run's key, a uint64.
   int64_t key_offset = -1;
 };
 

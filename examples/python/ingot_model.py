@@ -115,6 +115,9 @@ class Model:
         self.call("output_shape", self.context, c_size_t(index), sizes)
         return output.ravel()[: math.prod(sizes)].reshape(tuple(sizes))
 
+    def seed(self, seed: int) -> None:
+        self.call("seed", self.context, ctypes.c_uint64(seed))
+
     def reset(self) -> None:
         self.call("reset", self.context)
 

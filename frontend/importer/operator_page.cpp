@@ -18,14 +18,18 @@ std::string introduction() {
       "- Tensors are bool, signed or unsigned integers of 8 to 64 bits, float16, bfloat16, "
       "float32\n"
       "  or float64. The float8, 4-bit and 2-bit types can be moved, cast and\n"
-      "  [quantised](quantization.md). Strings and complex numbers are refused.\n"
+      "  [quantised](quantization.md). Float6, strings and complex numbers are refused.\n"
       "- If an input decides a size, give its value with `--const` or `--data`. Sizes that depend "
       "on\n  data, as after NonMaxSuppression, get a capacity: see [control "
       "flow](control-flow.md).\n"
       "- Sequences and optionals work inside a graph, but not as its inputs or outputs.\n"
-      "- Random operators draw their numbers while compiling, so every run gets the same ones.\n"
-      "  For a given `seed` they are those of ONNX Runtime's first run on a CPU; Dropout's are\n"
-      "  those of ONNX's reference.\n"
+      "- An attribute or an input that Ingot does not read is refused, and never ignored.\n"
+      "- Random operators draw at run time. Each run, loop step and node gets other numbers, and\n"
+      "  the program's `--seed` repeats them. In the first run with the seed 0, a node with a\n"
+      "  `seed` of its own, outside any loop or branch, gives the numbers of ONNX Runtime's CPU, "
+      "or\n"
+      "  for Dropout those of ONNX's reference. The program stores those, up to 2^24 for a node.\n"
+      "- A query that sees no key gets zeros from every attention operator.\n"
       "- Training and `ai.onnx.ml` operators are refused.\n");
 }
 
@@ -64,7 +68,9 @@ std::string operator_page() {
       wrapped({sized.begin(), sized.end()});
   return page +
          "\n## Adding an operator\n\n"
-         "1. Write a function and add its row to the table in `frontend/ops/<family>.cpp`.\n"
+         "1. Write a function and add its row to the table in `frontend/ops/<family>.cpp`. It "
+         "must\n"
+         "   read every attribute and input, or name with `ignore` those that change nothing.\n"
          "2. Remove the cases that now pass from `tests/expected_refusals.txt`.\n"
          "3. Regenerate this page: `INGOT_UPDATE_DOCS=1 ./dev test`.\n";
 }

@@ -1,5 +1,7 @@
-// Random operators. A program is a pure function, so their numbers are drawn while compiling.
+// Random operators. Each number is a hash of the run's key, the node, the loops' steps and its own
+// position, so a kernel can work it out wherever it is needed.
 #include <cmath>
+#include <numbers>
 #include <random>
 
 #include "frontend/importer/scope.h"
@@ -9,56 +11,93 @@
 namespace ingot::frontend {
 namespace {
 
-constexpr int64_t kMostDraws = int64_t{1} << 28;
+/// The most numbers of another runtime's first run that a program stores for a node.
+constexpr int64_t kMostStoredDraws = int64_t{1} << 24;
 
-/// Nodes without a seed must still differ from each other.
-uint32_t seed_of(const Call& call, std::optional<double> given) {
-  call.notice("its random numbers are drawn while compiling, and are the same in every run");
-  if (!given) return static_cast<uint32_t>(call.scope().context().imported_nodes) * 0x9E3779B1U + 1;
-  return static_cast<uint32_t>(rt::convert<int64_t>(*given));
+Value word(Builder& builder, uint64_t bits) {
+  return builder.full({}, Scalar::of_integer(DType::U64, static_cast<int64_t>(bits)));
 }
 
-/// ONNX Runtime's engine, so that a seed gives the numbers of its first run.
-std::minstd_rand0 engine_of(const Call& call) {
-  return std::minstd_rand0(
-      seed_of(call, call.has("seed") ? std::optional(call.real("seed", 0)) : std::nullopt));
+/// SplitMix64: number `counter` of the sequence that starts at `state`. Both are uint64.
+Value split_mix(Value state, Value counter) {
+  Builder& builder = *state.builder;
+  const auto folded = [](Value x, int shift) {
+    return map(ScalarOp::Xor, x, map(ScalarOp::ShiftRight, x, like(x, shift)));
+  };
+  const Value start = state + (counter + 1.0) * word(builder, 0x9E3779B97F4A7C15);
+  const Value middle = folded(start, 30) * word(builder, 0xBF58476D1CE4E5B9);
+  return folded(folded(middle, 27) * word(builder, 0x94D049BB133111EB), 31);
 }
 
-template <class Draw>
-Value draw(const Call& call, DType dtype, const Shape& shape, Draw next) {
-  require(element_count(shape) <= kMostDraws, "it needs more than ", kMostDraws, " random numbers");
-  Tensor values = Tensor::zeros(dtype, shape);
-  for (int64_t i = 0, count = values.count(); i < count; ++i) {
-    store_element(values.mutable_data(), i, next());
-  }
-  return call.builder().constant(std::move(values));
+std::optional<int64_t> seed_of(const Call& call) {
+  if (!call.has("seed")) return std::nullopt;
+  if (call.node().op_type == "Dropout") return call.integer("seed");
+  return rt::convert<int64_t>(call.real("seed", 0));
 }
 
+/// Multiples of 2^-digits in [0, 1). They are float64, which no --precision lowers.
+Value fractions(const Call& call, const Shape& shape, int digits = 53) {
+  Builder& builder = call.builder();
+  Randomness& randomness = call.scope().context().randomness;
+  Value key = randomness.key;
+  for (const Value step : randomness.steps) key = split_mix(key, cast(step, DType::U64));
+  const Value own =
+      split_mix(word(builder, seed_of(call).value_or(0)), word(builder, randomness.draws++));
+  const Value bits =
+      split_mix(key + own, builder.iota(DType::U64, shape, flatten(variables(shape), shape)));
+  return cast(map(ScalarOp::ShiftRight, bits, like(bits, 64 - digits)), DType::F64) *
+         std::ldexp(1, -digits);
+}
+
+/// `drawn`, except that a node with a seed starts with the numbers that `next` makes from an
+/// Engine. Expected outputs that another runtime stored then still hold.
+template <class Engine, class Next>
+Value after_first_run(const Call& call, Value drawn, Next next) {
+  const Randomness& randomness = call.scope().context().randomness;
+  const std::optional<int64_t> seed = seed_of(call);
+  if (!seed || randomness.nesting > 0 || drawn.node().count() > kMostStoredDraws) return drawn;
+  Engine engine(static_cast<uint32_t>(*seed));
+  Tensor values = Tensor::zeros(drawn.dtype(), drawn.shape());
+  for (int64_t i = 0, count = values.count(); i < count; ++i)
+    store_element(values.mutable_data(), i, next(engine));
+  return select(equal(randomness.key, 0.0), call.builder().constant(std::move(values)), drawn);
+}
+
+/// Rounds float64 numbers of a distribution with these two parameters, which ONNX Runtime takes
+/// from the C++ library.
 template <template <class> class Distribution>
-Value sample(const Call& call, DType dtype, const Shape& shape, double first, double second) {
+Value sample(const Call& call, Value drawn, DType dtype, double first, double second) {
   require(is_float(dtype), "it cannot draw ", dtype, " numbers");
   require(std::isfinite(first) && std::isfinite(second), "its parameters must be finite");
-  std::minstd_rand0 engine = engine_of(call);
-  const auto of_type = [&]<class T>(DType drawn, T a, T b) {
-    Distribution<T> distribution(a, b);
-    return cast(draw(call, drawn, shape, [&] { return distribution(engine); }), dtype);
+  const auto in = [&]<class T>(DType type, T a, T b) {
+    return cast(after_first_run<std::minstd_rand0>(call, cast(drawn, type), Distribution<T>(a, b)),
+                dtype);
   };
-  if (dtype == DType::F64) return of_type(dtype, first, second);
-  return of_type(DType::F32, static_cast<float>(first), static_cast<float>(second));
+  if (dtype == DType::F64) return in(dtype, first, second);
+  return in(DType::F32, static_cast<float>(first), static_cast<float>(second));
 }
 
+/// By Box and Muller's transform.
 Value normal(const Call& call, DType dtype, const Shape& shape) {
   const double mean = call.real("mean", 0), scale = call.real("scale", 1);
   require(scale >= 0, "'scale' must not be negative");
-  call.ignore({"seed"});
+  const Value radius = sqrt(log(1.0 - fractions(call, shape)) * -2.0);
+  const Value angle = fractions(call, shape) * (2 * std::numbers::pi);
   if (scale == 0) return call.builder().full(shape, Scalar::of(dtype, mean));
-  return sample<std::normal_distribution>(call, dtype, shape, mean, scale);
+  return sample<std::normal_distribution>(call, radius * map(ScalarOp::Cos, angle) * scale + mean,
+                                          dtype, mean, scale);
 }
 
 Value uniform(const Call& call, DType dtype, const Shape& shape) {
   const double low = call.real("low", 0), high = call.real("high", 1);
   require(low <= high, "'low' must not be above 'high'");
-  return sample<std::uniform_real_distribution>(call, dtype, shape, low, high);
+  // No more digits than the type holds, so that a fraction is never rounded up to 1.
+  const int digits = dtype == DType::F64   ? 53
+                     : dtype == DType::F32 ? 24
+                     : dtype == DType::F16 ? 11
+                                           : 8;
+  const Value drawn = fractions(call, shape, digits) * (high - low) + low;
+  return sample<std::uniform_real_distribution>(call, drawn, dtype, low, high);
 }
 
 template <auto distribution>
@@ -91,7 +130,7 @@ Outputs multinomial(const Call& call) {
   return sum(cast(passed, call.dtype("dtype", DType::I32)), {2}, false);
 }
 
-/// In training mode the mask is that of ONNX's reference: numpy's uniform numbers for the seed.
+/// In training mode the first mask is that of ONNX's reference: numpy's numbers for the seed.
 Outputs dropout(const Call& call) {
   const Value x = call.input(0);
   // They concern only training, which before opset 12 no runtime does.
@@ -104,12 +143,11 @@ Outputs dropout(const Call& call) {
   const double ratio = call.has_input(1) ? call.known_real(1, "its 'ratio'") : 0.5;
   require(ratio >= 0 && ratio < 1, "its 'ratio' must be at least 0 and below 1");
   if (ratio == 0) return {x, call.builder().full(x.shape(), Scalar::of(DType::Bool, 1))};
-  std::mt19937 engine(
-      seed_of(call, call.has("seed") ? std::optional<double>(call.integer("seed")) : std::nullopt));
-  const Value kept = draw(call, DType::Bool, x.shape(), [&] {
-    const uint64_t high = engine() >> 5, low = engine() >> 6;
-    return std::ldexp(static_cast<double>(high << 26 | low), -53) >= ratio;
-  });
+  const Value kept = after_first_run<std::mt19937>(
+      call, fractions(call, x.shape()) >= ratio, [&](std::mt19937& engine) {
+        const uint64_t high = engine() >> 5, low = engine() >> 6;
+        return std::ldexp(static_cast<double>(high << 26 | low), -53) >= ratio;
+      });
   return {cast(select(kept, widen(x) * (1 / (1 - ratio)), 0.0), x.dtype()), kept};
 }
 

@@ -66,6 +66,13 @@ void write_true_sizes(Executor& executor, const Variant& rung, const Plan& plan)
                 rung.sizes_read.size() * sizeof(int64_t));
 }
 
+/// MurmurHash3's last step, which takes only zero to zero.
+uint64_t scrambled(uint64_t x) {
+  x = (x ^ x >> 33) * 0xFF51AFD7ED558CCD;
+  x = (x ^ x >> 33) * 0xC4CEB9FE1A85EC53;
+  return x ^ x >> 33;
+}
+
 }  // namespace
 
 Runner::Runner(const Model& model, const char* weights, Placement placement)
@@ -106,6 +113,7 @@ void Runner::enqueue(const Plan& plan, const void* const* inputs, void* const* o
       share.copy_in(shapes.inputs[i], arena + variant.inputs[i].offset,
                     static_cast<const char*>(inputs[i]));
     }
+    write_random_key(variant);
     executor_->launch(index);
     for (size_t i = 0; i < variant.outputs.size(); ++i) {
       const TensorInfo& info = variant.outputs[i];
@@ -117,6 +125,25 @@ void Runner::enqueue(const Plan& plan, const void* const* inputs, void* const* o
                       info.shape.size() * sizeof(int64_t));
     }
   });
+  ++runs_;
+}
+
+void Runner::launch(size_t variant) {
+  write_random_key(model_.variants[variant]);
+  executor_->launch(variant);
+  ++runs_;
+}
+
+void Runner::seed(uint64_t seed) {
+  seed_ = seed;
+  runs_ = 0;
+}
+
+void Runner::write_random_key(const Variant& variant) {
+  if (variant.key_offset < 0) return;
+  // A copy from pageable memory has read its source by the time that it returns.
+  const uint64_t key = scrambled(scrambled(seed_) + runs_);
+  executor_->copy(executor_->arena() + variant.key_offset, &key, sizeof(key));
 }
 
 int64_t Runner::output_size(size_t output, size_t axis) const {

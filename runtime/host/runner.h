@@ -24,6 +24,10 @@ class Runner {
   /// planned_bytes(). A null one is skipped, as those of frozen inputs are and those of state
   /// usually are.
   void enqueue(const Plan& plan, const void* const* inputs, void* const* outputs);
+  /// Queues a run of one variant on what the arena holds.
+  void launch(size_t variant);
+  /// The model's random operators start again from this seed. Each run then draws other numbers.
+  void seed(uint64_t seed);
   /// Waits for what was queued. Returns the fault word.
   int wait() { return executor_->wait(); }
   const Variant& last_variant() const { return model_.variants[last_.variant]; }
@@ -36,9 +40,12 @@ class Runner {
   void write_state(size_t state, const void* from);
 
  private:
+  void write_random_key(const Variant& variant);
+
   const Model& model_;
   Executor* executor_;
   Plan last_;
+  uint64_t seed_ = 0, runs_ = 0;
   /// For each output, room for the true shape of one whose size depends on data.
   int64_t* true_shapes_ = nullptr;
   size_t most_axes_ = 0;

@@ -235,6 +235,10 @@ ingot_status ingot_model_output_shape(ingot_model_context* context, size_t outpu
   });
 }
 
+ingot_status ingot_model_seed(ingot_model_context* context, uint64_t seed) {
+  return guarded([&] { checked(context).runner.seed(seed); });
+}
+
 ingot_status ingot_model_reset(ingot_model_context* context) {
   return guarded([&] { change_state(context, [](Runner& runner) { runner.reset_state(); }); });
 }

@@ -137,6 +137,10 @@ ingot_status ingot_model_wait(ingot_model_context* context);
  */
 ingot_status ingot_model_output_shape(ingot_model_context* context, size_t output, int64_t* sizes);
 
+/* Starts the model's random operators again from this seed. A new context has the seed 0, so give
+   each of several its own. */
+ingot_status ingot_model_seed(ingot_model_context* context, uint64_t seed);
+
 /* These follow all that was queued, and wait. Reset gives all state its first value, as create
    does. `state` is a position in the offer's states, and `values` is in host or device memory. */
 ingot_status ingot_model_reset(ingot_model_context* context);

@@ -221,6 +221,7 @@ PromptResult run_prompt(const Model& model, const char* weights, const Options& 
   PromptResult result;
   {
     Runner runner(model, weights);
+    runner.seed(options.generation.seed);
     for (size_t i = 0; i < saved.size(); ++i) runner.write_state(i, saved[i].bytes.data());
     result = continue_prompt(runner, prompt, options, json);
     if (!options.save_state.empty() && result.shortfall.empty())

@@ -41,7 +41,11 @@ double real_number(const std::string& name, const std::string& value, double mos
 
 bool GenerationOptions::has_option(const std::string& name) {
   return name == "--generate" || name == "--tokens" || name == "--end-token" ||
-         name == "--temperature" || name == "--top-k" || name == "--top-p" || name == "--seed";
+         name == "--temperature" || name == "--top-k" || name == "--top-p";
+}
+
+void GenerationOptions::set_seed(const std::string& value) {
+  seed = whole_number("--seed", value, 0, UINT64_MAX);
 }
 
 void GenerationOptions::set(const std::string& name, const std::string& value) {
@@ -52,7 +56,6 @@ void GenerationOptions::set(const std::string& name, const std::string& value) {
   if (name == "--temperature") temperature = real_number(name, value, 100);
   if (name == "--top-k") top_k = static_cast<int64_t>(whole_number(name, value, 0, INT32_MAX));
   if (name == "--top-p") top_p = real_number(name, value, 1);
-  if (name == "--seed") seed = whole_number(name, value, 0, UINT64_MAX);
 }
 
 }  // namespace ingot::rt

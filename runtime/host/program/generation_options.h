@@ -17,6 +17,8 @@ struct GenerationOptions {
   std::string first_given;  ///< The name of one of these options, or empty.
 
   static bool has_option(const std::string& name);
+  /// The seed also serves a model's random operators, so it asks for no generation.
+  void set_seed(const std::string& value);
   void set(const std::string& name, const std::string& value);
 };
 

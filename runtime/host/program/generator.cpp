@@ -70,7 +70,7 @@ void Generator::feed(const std::vector<int64_t>& prompt) {
     last_variant_ = left > MostLoneTokens && room() >= widest.shape[1] ? last : 0;
     const TensorInfo& input = model_.variants[last_variant_].inputs[0];
     executor_.copy(executor_.arena() + input.offset, ids + done * width, input.bytes);
-    executor_.launch(last_variant_);
+    runner_.launch(last_variant_);
     const size_t taken = op_min(left, input.bytes / width);
     done += taken;
     length_ += static_cast<int64_t>(taken);
@@ -95,7 +95,7 @@ void Generator::start(const SamplingRule& rule, int64_t count) {
 
 void Generator::queue_token() {
   if (queued_ > 0) {
-    executor_.launch(last_variant_ = 0);
+    runner_.launch(last_variant_ = 0);
     ++length_;
   }
   job_.logits = executor_.arena() + model_.variants[last_variant_].outputs[0].offset;

@@ -89,7 +89,11 @@ ExitStatus run_files(const Model& model, const char* weights, const Options& opt
   reserve_results(options, shown_outputs(model, inputs, options.sequence).size());
 
   Runner runner(model, weights);
-  const std::vector<Array> outputs = run_inputs(runner, inputs, saved, options.sequence);
+  const auto run_from_start = [&] {
+    runner.seed(options.generation.seed);
+    return run_inputs(runner, inputs, saved, options.sequence);
+  };
+  const std::vector<Array> outputs = run_from_start();
   if (!options.output.empty()) write_arrays(options.output, "output", outputs);
   if (!options.save_state.empty()) save_state(runner, options.save_state);
   if (json != nullptr) json->string("device", runner.executor().device_name());
@@ -100,7 +104,7 @@ ExitStatus run_files(const Model& model, const char* weights, const Options& opt
 
   bool stable = true;
   for (int run = 2; run <= options.repeat && stable; ++run) {
-    stable = same_bits(outputs, run_inputs(runner, inputs, saved, options.sequence), run);
+    stable = same_bits(outputs, run_from_start(), run);
   }
   if (json != nullptr && options.repeat > 1) json->boolean("repeatable", stable);
   const bool right = !checking || meets_expectations(expected, outputs, options.tolerance, json);
@@ -151,6 +155,7 @@ ExitStatus run_program(const Model& model, const Options& options, JsonWriter* j
   if (runs_prompt(model, options)) return run_decoder(model, weights, options, json);
   if (options.server.address.empty()) return run_files(model, weights, options, json);
   Runner runner(model, weights);
+  runner.seed(options.generation.seed);
   runner.prepare_all();
   serve(runner, options.server);
   return Success;

@@ -109,6 +109,8 @@ Options parse_options(int count, char** arguments) {
       options.server.max_sequences = static_cast<size_t>(parse_number(name, value(), 1));
     } else if (name == "--max-body") {
       options.server.max_body = static_cast<size_t>(parse_number(name, value(), 1, 1e12));
+    } else if (name == "--seed") {
+      options.generation.set_seed(value());
     } else if (GenerationOptions::has_option(name)) {
       options.generation.set(name, value());
     } else {
@@ -138,6 +140,7 @@ Runs a model that was compiled by Ingot.
   --sequence          Run along the inputs' extra first axis, carrying the state
   --load-state FILE   Start from this state
   --save-state FILE   Write the state after the last run
+  --seed N            The same seed gives the same random numbers and tokens; the default is 0
   --repeat N          Run N times, and fail if any output bit changes
   --bench             Measure latency, on random inputs if none are given
   --profile           Measure each kernel, and list its ONNX nodes
@@ -154,7 +157,6 @@ If it was compiled with --max-length:
   --temperature X     Sample; 0, the default without --top-k and --top-p, is greedy
   --top-k N           Sample among the N likeliest tokens
   --top-p X           Sample among the likeliest tokens that make up this probability
-  --seed N            The same seed gives the same tokens; the default is 0
 
 If it was compiled with --server:
   --serve [HOST:]PORT Serve the Open Inference Protocol; HOST is 127.0.0.1 unless given

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
 import queue
 import weakref
@@ -73,6 +74,7 @@ class ContextPool:
     def __init__(self, library: Library, device: int, threads: int, most: int) -> None:
         self._settings = library, device, threads
         self._idle: list[Context] = []
+        self._seeds = itertools.count()
         self._turns: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(most):
             self._turns.put(None)
@@ -83,7 +85,11 @@ class ContextPool:
         try:
             with contextlib.suppress(IndexError):
                 return Loan(self, self._idle.pop())
-            return Loan(self, Context(*self._settings))
+            context = Context(*self._settings)
+            if seed := next(self._seeds):  # Or threads would draw each other's random numbers.
+                with contextlib.suppress(AttributeError):  # An older library cannot.
+                    context.call("seed", ctypes.c_uint64(seed))
+            return Loan(self, context)
         except BaseException:
             self._turns.put(None)
             raise

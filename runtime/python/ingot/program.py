@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from ctypes import c_size_t, c_void_p
+from ctypes import c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -143,6 +143,11 @@ class Program:
         """Does now what the first run would: allocates memory, and copies the weights."""
         with self._contexts.lend():
             pass
+
+    def seed(self, seed: int) -> None:
+        """Starts the model's random operators again, for runs that come one at a time."""
+        with self._contexts.lend() as context:
+            context.call("seed", c_uint64(seed))
 
     def reset(self) -> None:
         """Gives all state its first value."""
