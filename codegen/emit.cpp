@@ -123,9 +123,12 @@ class Emitter {
 
   /// The split depends on the model alone, so the tree is the same on any machine.
   std::vector<SourceFile> kernel_files() const {
-    const size_t count = std::clamp<size_t>(
-        (kernels_.size() + kKernelsPerFile - 1) / kKernelsPerFile,
-        std::min<size_t>(kernels_.size() / 3, 2), kMostFilesPerVariant * bundle_.variants.size());
+    // Each file costs as much as three kernels, and a ladder has hundreds of those.
+    const size_t most = bundle_.ranges.empty() ? kMostFilesPerVariant * bundle_.variants.size()
+                                               : kMostFilesPerVariant;
+    const size_t count =
+        std::clamp<size_t>((kernels_.size() + kKernelsPerFile - 1) / kKernelsPerFile,
+                           std::min<size_t>(kernels_.size() / 3, 2), most);
     std::vector<SourceFile> files;
     for (size_t file = 0; file < std::max<size_t>(count, 1); ++file) {
       std::set<std::string> headers{"runtime/functor.h"};

@@ -17,13 +17,18 @@ using frontend::shell_word;
 constexpr SizeRange kBatches{1, 8};
 
 /// What an open axis is likely to be, by where it stands.
-enum class Role : uint8_t { Batch, Channels, Side, Length };
+enum class Role : uint8_t { Batch, Channels, Side, Length, Past };
 
 Role role_of(const ValueInfo& input, size_t axis) {
   const std::vector<Dimension>& shape = *input.shape;
   const bool is_image = shape.size() >= 4 && input.dtype && is_float(*input.dtype);
-  if (shape[axis].symbol.find("batch") != std::string::npos) return Role::Batch;
-  if (axis == 0 && shape.size() > 1) return Role::Batch;
+  const auto says = [&](const char* word) {
+    return shape[axis].symbol.find(word) != std::string::npos;
+  };
+  if (says("batch") || (axis == 0 && shape.size() > 1)) return Role::Batch;
+  if (says("past")) return says("+") ? Role::Length : Role::Past;
+  // A recurrent state has its layers first.
+  if (axis == 1 && shape.size() == 3 && shape[0].size > 1) return Role::Batch;
   if (!is_image) return Role::Length;
   return axis == 1 && shape.back().size < 0 ? Role::Channels : Role::Side;
 }
@@ -32,7 +37,8 @@ Role role_of(const ValueInfo& input, size_t axis) {
 struct Guess {
   SizeRange batch, channels, side, length;
 
-  const SizeRange& of(Role role) const {
+  SizeRange of(Role role) const {
+    if (role == Role::Past) return {0, 0};  // The total length is then that of the new tokens.
     if (role == Role::Batch) return batch;
     return role == Role::Channels ? channels : role == Role::Side ? side : length;
   }
@@ -100,7 +106,7 @@ class Adviser {
  private:
   /// Unnamed axes of one role are taken to agree, as a text's ids and its mask do.
   SizeArguments flags_for(const Guess& guess) const {
-    constexpr std::array kNames{"N", "C", "S", "L"};
+    constexpr std::array kNames{"N", "C", "S", "L", "P"};
     SizeArguments flags;
     std::set<std::string> named;
     for (const auto& [input, sizes] : open_) {
@@ -113,7 +119,7 @@ class Adviser {
         const Role role = role_of(input, axis);
         std::string name = is_named(own) ? own.symbol : kNames[static_cast<size_t>(role)];
         if (!is_named(own) && role == Role::Side) name = axis + 1 == sizes.size() ? "W" : "H";
-        const SizeRange& range = guess.of(role);
+        const SizeRange range = guess.of(role);
         has_unnamed = has_unnamed || !is_named(own);
         const bool needs_name = is_named(own) || range.low < range.high;
         axes.back() = needs_name ? name : std::to_string(range.low);

@@ -29,13 +29,19 @@ std::vector<std::string> candidates(const LoadedModel& model, const ModelOptions
                      wanted.any_size + "=1,8");
   }
   const std::vector<ValueInfo> inputs = named_inputs(model, wanted.import_at(wanted.first_sizes()));
-  std::ranges::stable_sort(names, {}, [&](const std::string& name) {
+  const auto outermost_axis = [&](const std::string& name) {
     int outermost = INT_MAX;
     for (const ValueInfo& input : inputs) {
       if (const int axis = axis_named(input, name); axis >= 0)
         outermost = std::min(outermost, axis);
     }
     return outermost;
+  };
+  std::ranges::stable_sort(names, {}, outermost_axis);
+  // A range needs no splitting, so heights and widths are not worth a proof.
+  std::erase_if(names, [&](const std::string& name) {
+    return name != wanted.any_size && outermost_axis(name) > 1 &&
+           std::ranges::find(wanted.dims, name, &DimSizes::name)->range;
   });
   return names;
 }

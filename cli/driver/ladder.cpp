@@ -6,6 +6,7 @@
 #include <queue>
 #include <random>
 #include <set>
+#include <utility>
 
 #include "runtime/host/pieces.h"
 
@@ -17,6 +18,8 @@ constexpr size_t kSamples = 2048, kMostCandidates = 512;
 constexpr size_t kSmallEvery = 8;
 /// A rung must save this share of the average time.
 constexpr double kLeastGain = 1e-3;
+/// Once a piece takes this many times its fixed cost, more rows in it would only take memory.
+constexpr double kLongestPiece = 64;
 constexpr int kPolishingRounds = 4;
 /// The time of a run that no rung holds, as a multiple of a static build's.
 constexpr double kNotHeld = 1e12;
@@ -28,7 +31,7 @@ std::vector<int64_t> capacities_in(const SizeRange& range, bool is_rows) {
   const auto floor_power = [](int64_t n) {
     return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(n, 1))));
   };
-  const int64_t grain = is_rows ? 1 : floor_power(range.high / 16);
+  const int64_t grain = is_rows ? 1 : std::min<int64_t>(floor_power(range.high / 16), 16);
   std::set<int64_t> capacities{range.high};
   for (int64_t size = 1; size < range.high;) {
     // A piece may have any number of rows.
@@ -57,7 +60,7 @@ class LadderSearch {
   }
 
   Ladder run() {
-    add(top_);
+    add(with_useful_rows(top_));
     // Polishing moves rungs apart, and so makes room for more.
     for (size_t target = 1; !is_enough() && target < problem_.most_rungs;) {
       const size_t before = rungs_.size();
@@ -73,7 +76,7 @@ class LadderSearch {
  private:
   struct Sample {
     Sizes sizes;
-    double ideal = 0, time = 0;
+    double ideal = 0, whole = 0, time = 0;  ///< `whole` is the ideal with the overhead.
     std::vector<rt::PieceOption> options;
   };
 
@@ -91,7 +94,7 @@ class LadderSearch {
 
   void add_sample(const Sizes& sizes) {
     const double ideal = problem_.cost(sizes);
-    samples_.push_back({sizes, ideal, kNotHeld * ideal, {}});
+    samples_.push_back({sizes, ideal, ideal + problem_.overhead, kNotHeld * ideal, {}});
   }
 
   bool holds(const Sizes& rung, const Sample& sample) const {
@@ -99,6 +102,17 @@ class LadderSearch {
       if (dim != problem_.rows && sample.sizes[dim] > rung[dim]) return false;
     }
     return true;
+  }
+
+  Sizes with_useful_rows(Sizes rung) const {
+    if (problem_.rows < 0) return rung;
+    const std::vector<int64_t>& line = capacities_[problem_.rows];
+    auto place = std::ranges::lower_bound(line, std::exchange(rung[problem_.rows], 0));
+    const double longest = kLongestPiece * (problem_.cost(rung) + problem_.overhead);
+    for (rung[problem_.rows] = *place; place != line.begin() && problem_.cost(rung) > longest;) {
+      rung[problem_.rows] = *--place;
+    }
+    return rung;
   }
 
   int64_t rows_of(const Sizes& sizes) const { return problem_.rows < 0 ? 1 : sizes[problem_.rows]; }
@@ -123,7 +137,7 @@ class LadderSearch {
     double gain = 0;
     for (const Sample& sample : samples_) {
       if (option.cost >= sample.time || !holds(rung, sample)) continue;
-      gain += (sample.time - time_with(sample, option, options)) / sample.ideal;
+      gain += (sample.time - time_with(sample, option, options)) / sample.whole;
     }
     return gain / kSamples;
   }
@@ -162,8 +176,8 @@ class LadderSearch {
 
   double waste() const {
     double total = 0;
-    for (const Sample& sample : samples_) total += sample.time / sample.ideal;
-    return total / kSamples - 1;
+    for (const Sample& sample : samples_) total += (sample.time - sample.ideal) / sample.whole;
+    return total / kSamples;
   }
   bool is_enough() const { return waste() <= problem_.enough_waste; }
 
@@ -176,7 +190,7 @@ class LadderSearch {
       for (size_t dim = 0; dim < rung.size(); ++dim) {
         rung[dim] = *std::ranges::lower_bound(capacities_[dim], rung[dim]);
       }
-      found.insert(std::move(rung));
+      found.insert(with_useful_rows(std::move(rung)));
     }
     return found;
   }
@@ -206,7 +220,9 @@ class LadderSearch {
       const int64_t place = std::ranges::lower_bound(line, rung[dim]) - line.begin();
       for (const int64_t move : {-8, -3, -1, 1, 3}) {
         if (place + move < 0 || place + move >= std::ssize(line)) continue;
-        all.emplace_back(rung)[dim] = line[place + move];
+        Sizes moved = rung;
+        moved[dim] = line[place + move];
+        all.push_back(with_useful_rows(std::move(moved)));
       }
     }
     return all;

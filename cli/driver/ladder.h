@@ -20,6 +20,8 @@ struct LadderProblem {
   size_t most_rungs = 1;
   /// No rung is added once runs take, on average, this much longer than static builds would.
   double enough_waste = 0;
+  /// What every run takes besides, so that a tiny model's waste counts for little.
+  double overhead = 0;
 };
 
 struct Ladder {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <set>
+#include <map>
 
 #include "cli/driver/ladder.h"
 #include "cli/driver/log.h"
@@ -15,10 +15,13 @@
 namespace ingot {
 namespace {
 
-/// The different kernels in a program. That many take about two minutes to build on two cores.
-constexpr size_t kKernelBudget = 400;
-constexpr size_t kMostRungs = 64;
-constexpr double kEnoughWaste = 0.12;
+/// A program's different kernels, counted in products. That many take nvcc two minutes on two
+/// cores. Other kernels take less.
+constexpr double kKernelBudget = 480, kPlainKernel = 0.3;
+constexpr size_t kMostRungs = 80;
+constexpr double kEnoughWaste = 0.10;
+/// Microseconds for the call, the copies and the wait.
+constexpr double kRunOverhead = 50;
 
 std::vector<Region> combinations(const std::vector<DimSizes>& dims,
                                  std::vector<SizeRange> (*choices)(const DimSizes&)) {
@@ -54,14 +57,26 @@ std::vector<SizeRange> all_sizes(const DimSizes& dim) {
 }
 
 void add_kernels(const Program& program, const std::vector<Step>& steps,
-                 std::set<std::string>& kernels) {
+                 std::map<std::string, double>& kernels) {
   for (const Step& step : steps) {
     if (const auto* loop = std::get_if<LoopKernel>(&step.kernel)) {
       add_kernels(program, loop->steps, kernels);
     } else {
-      kernels.insert(to_string(step.choice) + print_functor(program, step).members);
+      const bool is_tiled = std::holds_alternative<ProductKernel>(step.kernel) ||
+                            std::holds_alternative<AttentionKernel>(step.kernel);
+      kernels.emplace(to_string(step.choice) + print_functor(program, step).members,
+                      is_tiled ? 1 : kPlainKernel);
     }
   }
+}
+
+/// How much of kKernelBudget one rung takes.
+double price_of(const Program& rung) {
+  std::map<std::string, double> kernels;
+  add_kernels(rung, rung.steps, kernels);
+  double price = 0;
+  for (const auto& [code, own] : kernels) price += own;
+  return std::max(price, kPlainKernel);
 }
 
 /// A static build's time, as a fixed part and a part that grows as a power of each dimension.
@@ -71,9 +86,6 @@ class CostCurve {
   CostCurve(const VariantGraph& top, LoadedModel& loaded, const ModelOptions& wanted,
             const PipelineOptions& pipeline) {
     const Program program = compile_graph(top.graph, pipeline);
-    std::set<std::string> kernels;
-    add_kernels(program, program.steps, kernels);
-    kernels_ = std::max<size_t>(kernels.size(), 1);
     const double total = rough_cost(program);
     fixed_ = std::max(std::min(fixed_cost(program), total), 1.0);
     growing_ = std::max(total - fixed_, 1e-6);
@@ -97,8 +109,6 @@ class CostCurve {
     }
   }
 
-  size_t kernels() const { return kernels_; }
-
   double operator()(const Sizes& sizes) const {
     double part = growing_;
     for (size_t dim = 0; dim < sizes.size(); ++dim) {
@@ -109,7 +119,6 @@ class CostCurve {
   }
 
  private:
-  size_t kernels_ = 0;
   double fixed_ = 0, growing_ = 0;
   std::vector<double> highs_, powers_;
 };
@@ -139,6 +148,33 @@ std::vector<Region> rungs_at(std::vector<Sizes> capacities, const Region& region
   return rungs;
 }
 
+LadderProblem problem_for(const Region& region, const std::string& row_dimension) {
+  LadderProblem problem;
+  for (const auto& [name, range] : region) {
+    if (name == row_dimension && range.low < range.high) {
+      problem.rows = static_cast<int>(problem.ranges.size());
+    }
+    problem.ranges.push_back(range);
+  }
+  return problem;
+}
+
+/// From the kernels of the rung that holds the most sizes.
+size_t affordable_rungs(const ModelGraphs& model, LoadedModel& loaded, const ModelOptions& wanted,
+                        const PipelineOptions& pipeline) {
+  const auto weight = [](const VariantGraph& top) { return weight_of(top.region); };
+  Region rung = std::ranges::max_element(model.variants, {}, weight)->region;
+  for (auto& [name, range] : rung) {
+    if (name == model.row_dimension) range.low = range.high;
+  }
+  try {
+    const Program program = compile_graph(loaded.import(wanted.import_for(rung)).graph, pipeline);
+    return std::min(static_cast<size_t>(kKernelBudget / price_of(program)), kMostRungs);
+  } catch (const InputError&) {
+    return 1;  // The error comes again, with its sizes, when the rungs are compiled.
+  }
+}
+
 }  // namespace
 
 std::vector<Region> regions_of(const std::vector<DimSizes>& dims) {
@@ -161,42 +197,40 @@ std::vector<std::vector<Region>> choose_rungs(const ModelGraphs& model, LoadedMo
   probing.dump = nullptr;
   probing.states = model.states;
   double weights = 0;
+  size_t ranged = 0;
   for (const VariantGraph& top : model.variants) {
-    weights += is_static(top.region) ? 0 : weight_of(top.region);
+    if (is_static(top.region)) continue;
+    weights += weight_of(top.region);
+    ++ranged;
   }
   // Each region has one rung, and a share of the others.
-  auto spare = static_cast<double>(rt::MostVariants - model.variants.size());
-  const auto limit_rungs = [&](size_t most) {
-    const auto ranged = std::ranges::count(
-        model.variants, false, [](const VariantGraph& top) { return is_static(top.region); });
-    spare = std::clamp(static_cast<double>(most) - static_cast<double>(ranged), 0.0, spare);
-  };
-  limit_rungs(wanted.rungs > 0 ? wanted.rungs : kMostRungs);
+  const size_t most =
+      wanted.rungs > 0 ? wanted.rungs : affordable_rungs(model, loaded, wanted, probing);
+  const size_t spare =
+      std::min(std::max(most, ranged) - ranged, rt::MostVariants - model.variants.size());
 
   std::vector<std::vector<Region>> ladders;
   for (const VariantGraph& top : model.variants) {
-    LadderProblem problem{.enough_waste = wanted.rungs > 0 ? 0 : kEnoughWaste};
-    Ladder ladder{{{}}};
-    for (const auto& [name, range] : top.region) {
-      if (name == model.row_dimension && range.low < range.high) {
-        problem.rows = static_cast<int>(problem.ranges.size());
-      }
-      problem.ranges.push_back(range);
-      ladder.rungs[0].push_back(range.high);
+    LadderProblem problem = problem_for(top.region, model.row_dimension);
+    if (!is_static(top.region)) {
+      problem.most_rungs +=
+          static_cast<size_t>(static_cast<double>(spare) * weight_of(top.region) / weights);
     }
-    const auto share = [&] { return static_cast<size_t>(spare * weight_of(top.region) / weights); };
-    if (!is_static(top.region) && (share() > 0 || problem.rows >= 0)) {
-      const CostCurve curve(top, loaded, wanted, probing);
-      if (wanted.rungs == 0) limit_rungs(kKernelBudget / curve.kernels());
-      problem.cost = curve;
-      problem.most_rungs = 1 + share();
-      ladder = choose_ladder(problem);
-      progress(
-          std::format("{} for {}: by the cost model, a run takes {:.0f}% longer on average "
-                      "than in a build for its sizes alone",
-                      counted(ladder.rungs.size(), "rung"), to_string(top.region),
-                      100 * std::max(ladder.waste, 0.0)));
+    if (problem.most_rungs == 1 && problem.rows < 0) {
+      ladders.push_back({top.region});
+      continue;
     }
+    if (wanted.rungs == 0) {
+      problem.enough_waste = kEnoughWaste;
+      problem.overhead = kRunOverhead;
+    }
+    problem.cost = CostCurve(top, loaded, wanted, probing);
+    Ladder ladder = choose_ladder(problem);
+    progress(
+        std::format("{} for {}: by the cost model, a run takes {:.0f}% longer on average "
+                    "than in a build for its sizes alone",
+                    counted(ladder.rungs.size(), "rung"), to_string(top.region),
+                    100 * std::max(ladder.waste, 0.0)));
     ladders.push_back(rungs_at(std::move(ladder.rungs), top.region, problem.rows));
   }
   return ladders;

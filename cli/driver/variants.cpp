@@ -55,6 +55,19 @@ std::string label_of(const VariantGraph& variant) {
   return variant.region.empty() ? to_string(variant.dims) : to_string(variant.region);
 }
 
+void require_fixed_size(const Graph& rung, const StatePair& state) {
+  const auto output = std::ranges::find(rung.outputs, state.output, &GraphOutput::name);
+  const auto position = static_cast<size_t>(output - rung.outputs.begin());
+  if (position >= rung.varying.output_shapes.size()) return;
+  for (const SizeFormula& size : rung.varying.output_shapes[position]) {
+    if (size.kind == SizeFormula::Kind::Number) continue;
+    throw InputError(
+        std::format("--state {}={}: the output's size changes with the range, but "
+                    "state keeps its shape; narrow the range, or list its sizes",
+                    state.input, state.output));
+  }
+}
+
 class VariantImporter {
  public:
   VariantImporter(ModelOptions wanted, const PipelineOptions& pipeline)
@@ -63,7 +76,7 @@ class VariantImporter {
   ModelGraphs run() {
     if (wanted_.has_ranges() && !wanted_.states.empty()) list_sizes_of_state();
     const std::vector<Region> regions = regions_of(wanted_.dims);
-    several_ = regions.size() > 1 || wanted_.has_ranges();
+    several_ = regions.size() > 1;
     for (const Region& region : regions) {
       const std::vector<DimValue> top = top_of(region);
       model_.variants.push_back(
@@ -111,10 +124,14 @@ class VariantImporter {
   }
 
   void check_state(const VariantGraph& variant) const {
-    for_variant(label_of(variant), several_, [&] { check_states(variant.graph, model_.states); });
+    for_variant(label_of(variant), several_, [&] {
+      check_states(variant.graph, model_.states);
+      for (const StatePair& state : model_.states) require_fixed_size(variant.graph, state);
+    });
   }
 
   void replace_tops_by_rungs() {
+    several_ = true;
     const std::vector<std::vector<Region>> ladders =
         choose_rungs(model_, loaded_, wanted_, pipeline_);
     const std::vector<VariantGraph> tops = std::exchange(model_.variants, {});

@@ -3,10 +3,10 @@
 An arena starts as NaN bytes. Runs in one context also follow larger ones whose inputs are NaN.
 """
 
-import ctypes
 import json
 import re
 import shlex
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +15,7 @@ import pytest
 from examples.python.ingot_model import Model
 from models.harness.commands import run
 from models.harness.deployment import binary_request, json_request, serving
+from models.harness.ingot import ROOT
 from tests.support.emulated import Emulated
 from tests.support.shapes import (
     ENCODER,
@@ -110,32 +111,11 @@ def test_info_bench_and_profile(encoder):
     assert "sequence=1..24" in run(encoder, "--bench", "--dim", "sequence=99", status=2).stderr
 
 
-class Range(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        *((field, ctypes.c_int64) for field in ("low", "high", "step", "listed_count")),
-        ("listed", ctypes.POINTER(ctypes.c_int64)),
-    )
-
-
-class Ranges(ctypes.Structure):
-    _fields_ = (
-        ("count", ctypes.c_size_t),
-        ("ranges", ctypes.POINTER(Range)),
-        ("input_axes", ctypes.POINTER(ctypes.POINTER(ctypes.c_int))),
-    )
-
-
-def test_the_library_names_its_ranges(deployed, encoder):
-    path = encoder.with_name("libmodel.so")
-    function = ctypes.CDLL(path).model_ranges
-    function.restype = ctypes.POINTER(Ranges)
-    offer = function().contents
-    described = [(r.name, r.high, r.listed[: r.listed_count]) for r in offer.ranges[: offer.count]]
-    assert described == [(b"batch", 9, [2]), (b"sequence", 24, [5])]
-    assert (offer.input_axes[0][:2], offer.input_axes[1][:3]) == ([0, 1], [-1, 0, -1])
-    with Model(path) as library, pytest.raises(RuntimeError, match=r"sequence=1\.\.24"):
-        library.run(*encoder_inputs(1, 25).values())
+def test_the_library_names_its_ranges_and_runs_allocate_nothing(deployed, encoder, tmp_path):
+    folder, source = encoder.parent, ROOT / "tests/e2e/deployment/ranges_client.c"
+    flags = ["-Wall", "-Werror", f"-I{folder}", f"-Wl,-rpath,{folder}", "-o", tmp_path / "client"]
+    run(shutil.which("gcc") or "x86_64-conda-linux-gnu-gcc", source, folder / "libmodel.so", *flags)
+    run(tmp_path / "client")
 
 
 def test_the_server_takes_mixed_sizes(deployed, encoder):

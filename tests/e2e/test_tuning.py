@@ -96,6 +96,17 @@ def test_tuning_on_the_emulator(cli, emulated_gpu, tmp_path):
     check_tuning(cli, tmp_path, **emulated_gpu)
 
 
+def test_tuning_a_range_on_a_gpu(gpu, cli, tmp_path):
+    model = onnx.load(tmp_path / "m.onnx")
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_param = "rows"
+    onnx.save(model, tmp_path / "m.onnx")
+    sizes = ["--dim", "rows=1..64", "--exact-shapes", "--rungs", "1"]
+    tuned = cli(*sizes, "--tune", "--tune-candidates", "2", "-o", tmp_path / "program")
+    assert "tuning 2 problems" in tuned.stderr and "left out" not in tuned.stderr
+    run(tmp_path / "program", "--input", tmp_path / "x.npy", "--expect", tmp_path / "y.npy")
+
+
 @pytest.mark.parametrize("target", ["auto", "sm_90"])
 def test_tune_needs_the_gpu(cli, tmp_path, target):
     if has_gpu():
