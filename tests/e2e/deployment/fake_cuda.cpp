@@ -66,7 +66,6 @@ CUresult allow(CUdeviceptr start, size_t bytes, int access) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-named-parameter, readability-inconsistent-declaration-parameter-name)
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* to, CUdevice device) {
   return give(to, started(device));
@@ -165,4 +164,3 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t, cudaStream_t) { return use_context(
 cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) { return use_context(); }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) { return destroy(ready); }
-// NOLINTEND(readability-named-parameter, readability-inconsistent-declaration-parameter-name)

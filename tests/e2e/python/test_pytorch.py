@@ -110,8 +110,9 @@ def test_several_graphs_mutated_inputs_and_views(device):
         (lambda device: nn.BatchNorm1d(3).to(device), "running statistics"),
         (lambda device: lambda x: x + torch.rand_like(x), "random numbers"),
         (lambda device: lambda x: torch.linalg.qr(x).R, "cannot export"),
+        (lambda device: lambda x: torch.complex(x, x), "complex64"),
     ],
-    ids=["gradients", "training", "random", "unsupported"],
+    ids=["gradients", "training", "random", "unsupported", "complex"],
 )
 def test_what_it_cannot_take_runs_in_pytorch_with_one_warning(device, make, reason):
     function, x = make(device), torch.randn(3, 3, device=device)
@@ -127,6 +128,20 @@ def test_what_it_cannot_take_runs_in_pytorch_with_one_warning(device, make, reas
             assert actual.requires_grad == expected.requires_grad
     (warning,) = [each for each in caught if each.category is ingot.FallbackWarning]
     assert reason in str(warning.message)
+
+
+def test_autocast_other_types_and_graphs_that_compute_nothing(device):
+    layer, x = nn.Linear(8, 8).to(device), torch.randn(4, 8, device=device)
+
+    def mixed(x):
+        rows = x.view(2, -1)
+        torch._dynamo.graph_break()
+        return layer(x), (rows > 0), rows.argmax(1), rows.double().sum()
+
+    with torch.autocast(device, torch.bfloat16):
+        (y, *rest), (wanted, *others) = compiled(mixed)(x), mixed(x)
+    torch.testing.assert_close(y, wanted, rtol=2**-6, atol=2**-6)
+    assert_alike(rest, others)
 
 
 def test_a_bad_index_is_an_error_by_the_next_call(device):

@@ -19,13 +19,13 @@ import torch
 
 from ingot.errors import FallbackWarning, IngotError, InputError, ModelError
 from ingot.library import Shape
-from ingot.program import Program
+from ingot.program import NodeArg, Program
 from ingot.pytorch.effects import Computed, Effects, Known, View, find_effects, memory_of
 from ingot.pytorch.exporting import write_onnx
 from ingot.pytorch.graph import Arguments, PureModule
 from ingot.pytorch.weights import WeightWatch
 from ingot.session import InferenceSession
-from ingot.tensors import TORCH
+from ingot.tensors import TORCH, name_of
 
 # After so many exports of a graph, its weights become inputs; after twice as many, it is PyTorch's.
 MOST_EXPORTS = 4
@@ -69,11 +69,25 @@ class Export:
         place = {"target": "cpu"} if device.type == "cpu" else {"device": device.index}
         options = {"threads": torch.get_num_threads(), **place, **owner.options}
         self.session = InferenceSession(path, **options)
+        self._check_types(arguments)
         self._has_indices = any(not arguments[i].is_floating_point() for i in given)
         self._on_gpu = device.type == "cuda" and bool(given)
         # For shapes that have run, and whose outputs filled their room.
         self._settled: dict[tuple[Shape, ...], weakref.ref[Program]] = {}
         self._unfinished: Program | None = None
+
+    def _check_types(self, arguments: Sequence[Any]) -> None:
+        """The exporter turns complex numbers into pairs, for example."""
+        computed = [each.dtype for each in self.effects.results if isinstance(each, Computed)]
+        given, written = (
+            [arguments[i].dtype for i in side] for side in (self.given, self.effects.written)
+        )
+        wanted = [
+            NodeArg.of("", name_of(dtype), []).type for dtype in (*given, *computed, *written)
+        ]
+        exported = [each.type for each in (*self.session.get_inputs(), *self.session.get_outputs())]
+        if exported != wanted:
+            raise ModelError(f"its inputs and results are {wanted}, and its export's {exported}")
 
     def takes(self, arguments: Sequence[Any]) -> bool:
         """The exporter may have fixed a size that Dynamo left open."""
@@ -159,6 +173,8 @@ class CompiledGraph:
 
     def _run(self, arguments: Sequence[Any]) -> Any:
         effects, kinds = self._effects_for(arguments), self.arguments
+        if not effects.written and not effects.computed:
+            return self.graph(*arguments)  # Views and sizes take no kernel.
         if effects.written:
             memories = [memory_of(arguments[i]) for i in kinds.weights + kinds.tensors]
             if any(memories.count(memory_of(arguments[i])) > 1 for i in effects.written):

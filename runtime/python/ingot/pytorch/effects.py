@@ -19,6 +19,7 @@ class Computed:
     """A tensor of its own. `order` lists its axes from the slowest in memory to the fastest."""
 
     order: tuple[int, ...]
+    dtype: Any
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def classified(position: int, values: Sequence[Any], arguments: int) -> Computed
     ]
     base = next((i for i in sharing if i < arguments or fills_its_memory(values[i])), position)
     if base == position:
-        return Computed(order_of(result))
+        return Computed(order_of(result), result.dtype)
     if values[base].dtype != result.dtype:
         raise ModelError("it gives a view of a tensor as another type")
     shape, strides, offset = layout_of(result)
