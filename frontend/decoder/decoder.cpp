@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "frontend/growth/growth.h"
-#include "frontend/growth/one_row.h"
+#include "frontend/decoder/caches.h"
+#include "frontend/decoder/one_row.h"
 #include "frontend/importer/scope.h"
 
 namespace ingot {
@@ -90,15 +90,16 @@ class DecoderImport {
     const Value length = builder_.input(kLength, DType::I64, {});
     builder_.set_origin(ids_.name);
     const Value real = reshape(tokens >= 0.0, {decoder_.tokens});
-    Growth growth(clamp(length, 0, static_cast<double>(most_)), most_, real, decoder_.storage);
-    context_.growth = &growth;
-    context_.intercept = std::bind_front(&Growth::import, &growth);
+    const Extent past{most_, clamp(length, 0, static_cast<double>(most_))};
+    Caches caches(past, real, decoder_.storage);
+    context_.has_varying_sizes = true;
+    context_.extend_cache = std::bind_front(&Caches::extend, &caches);
 
     Scope scope(context_);
     for (const auto& [name, value] : declared)
-      scope.define(name, supplied(growth, name, value.value));
+      scope.define(name, supplied(caches, past, name, value.value));
     const Outputs outputs = scope.run();
-    const Value logits = check_outputs(growth, outputs);
+    const Value logits = check_outputs(caches, outputs);
 
     Value count = like(length, 1), last = logits;
     if (decoder_.tokens > 1) {
@@ -111,7 +112,7 @@ class DecoderImport {
     }
     builder_.output(logits_name_, last);
     builder_.output("every row", logits);
-    return finish(growth, advanced(length, count));
+    return finish(caches, advanced(length, count));
   }
 
   Graph run_as_written() {
@@ -119,8 +120,7 @@ class DecoderImport {
     Scope scope(context_);
     for (const auto& [name, value] : inputs_.declare(builder_)) {
       const bool is_fed = name == ids_.name || is_past(decoder_, name);
-      const auto length_plus = [&](int64_t more) { return length + static_cast<double>(more); };
-      scope.define(name, is_fed ? value : implied(name, value.value, length_plus));
+      scope.define(name, is_fed ? value : implied(name, value.value, length));
     }
     std::map<std::string, Operand> results = by_name(scope.run());
     std::vector<std::string> inputs{ids_.name}, outputs{logits_name_};
@@ -197,22 +197,20 @@ class DecoderImport {
   }
 
   /// What the model is given for each of its inputs.
-  Operand supplied(Growth& growth, const std::string& name, Value declared) {
+  Operand supplied(Caches& caches, const Extent& past, const std::string& name, Value declared) {
     builder_.set_origin(name);
     if (name == ids_.name) return decoder_.tokens > 1 ? max(declared, 0) : declared;
-    if (is_past(decoder_, name)) {
-      const Operand past = growing(declared, {past_axes_.at(name)});
-      growth.add_past(name, past);
-      return past;
-    }
-    const Value value =
-        implied(name, declared, [&](int64_t more) { return growth.value_of({more, 1}); });
-    return name == "attention_mask" ? growing(value, {1}) : value;
+    if (is_past(decoder_, name)) return caches.add_past(name, declared, past_axes_.at(name));
+    const Value value = implied(name, declared, *past.count);
+    if (name != "attention_mask") return value;
+    return Sized(value, {{1}, end_to_end(builder_, {{decoder_.tokens}, past})});
   }
 
   /// An input that follows from the cache's length, or a constant.
-  Value implied(const std::string& name, Value declared,
-                const std::function<Value(int64_t)>& length_plus) {
+  Value implied(const std::string& name, Value declared, Value length) {
+    const auto length_plus = [&](int64_t more) {
+      return integer_scalar(length + static_cast<double>(more));
+    };
     const Shape& shape = declared.shape();
     const auto typed = [&](Value x) { return reshape(cast(x, declared.dtype()), shape); };
     const auto filled = [&](bool x) {
@@ -220,7 +218,7 @@ class DecoderImport {
     };
     if (declared.node().op != Op::Input) return declared;
     if (name == "attention_mask") return filled(true);
-    if (name == kCacheBranch) return filled(context_.growth != nullptr || most_ > 0);
+    if (name == kCacheBranch) return filled(context_.extend_cache || most_ > 0);
     if (name == "seqlens_k") return typed(length_plus(decoder_.tokens - 1));
     if (name == "total_sequence_length") return typed(length_plus(decoder_.tokens));
     return typed(arange(builder_, DType::I64, decoder_.tokens) + length_plus(0));
@@ -239,11 +237,11 @@ class DecoderImport {
   }
 
   /// Returns the logits.
-  Value check_outputs(const Growth& growth, const Outputs& outputs) {
+  Value check_outputs(const Caches& caches, const Outputs& outputs) {
     std::map<std::string, Operand> others = by_name(outputs);
     for (const auto& [past, present] : decoder_.caches) {
       try {
-        growth.require_carried(past, others.at(present));
+        caches.require_carried(past, others.at(present));
       } catch (const InputError& error) {
         refuse("the output ", quote(present), " cannot be a cache: ", error.what());
       }
@@ -255,7 +253,7 @@ class DecoderImport {
       context_.notice("with --max-length, the output " + quote(name) + " is left out");
 
     const Value x = logits.value;
-    require(logits.kind == Operand::Kind::Tensor &&
+    require(logits.kind == Operand::Kind::Tensor && logits.sizes.empty() &&
                 (x.dtype() == DType::F32 || is_half(x.dtype())) &&
                 (x.rank() == 2 || x.rank() == 3) && x.dim(0) == 1 && x.dim(-1) > 0 &&
                 x.dim(-1) <= kMostLogits &&
@@ -275,14 +273,14 @@ class DecoderImport {
     return select(has_room, length + count, static_cast<double>(decoder_.max_length)) + fault;
   }
 
-  DecoderGraph finish(const Growth& growth, Value next_length) {
+  DecoderGraph finish(const Caches& caches, Value next_length) {
     DecoderGraph result;
     std::vector<std::string> inputs{ids_.name}, outputs{logits_name_}, every_row{"every row"};
     const auto add_state = [&](const std::string& name, Value next) {
       result.states.emplace_back(inputs.emplace_back(name), outputs.emplace_back("next " + name));
       builder_.output(outputs.back(), next);
     };
-    for (const auto& [name, cache] : growth.caches()) {
+    for (const auto& [name, cache] : caches.all()) {
       add_state("cache " + name, cache.next);
       every_row.push_back(outputs.back());
     }

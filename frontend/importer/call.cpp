@@ -21,7 +21,7 @@ const List& list_in(const Attribute& attribute, List Attribute::* member, std::s
 
 }  // namespace
 
-Operand Operand::sequence(std::vector<Value> items) {
+Operand Operand::sequence(std::vector<Operand> items) {
   Operand operand;
   operand.kind = Kind::Sequence;
   operand.items = std::move(items);
@@ -29,16 +29,14 @@ Operand Operand::sequence(std::vector<Value> items) {
 }
 
 Value Operand::tensor() const {
-  require(kind != Kind::Growing,
-          "the size of an input grows with the cache, which is not supported there");
-  require(sizes.empty(),
-          "its input has a size that depends on data, which this operator does not support");
+  require(sizes.empty() || stands_at_capacity,
+          "its input has a size that varies, which this operator does not support");
   require(kind == Kind::Tensor, "expected a tensor, but found ",
           kind == Kind::Sequence ? "a sequence" : "no value");
   return value;
 }
 
-const std::vector<Value>& Operand::elements() const {
+const std::vector<Operand>& Operand::elements() const {
   require(kind == Kind::Sequence, "expected a sequence");
   return items;
 }

@@ -20,25 +20,29 @@ inline constexpr int64_t kMaxUnrolledSteps = 1024;
 
 using Integers = std::vector<int64_t>;
 
+struct Extent;
+
 /// An ONNX value. An optional is its element, or Absent.
 struct Operand {
-  enum class Kind : uint8_t { Absent, Tensor, Sequence, Growing };
+  enum class Kind : uint8_t { Absent, Tensor, Sequence };
 
   Operand() = default;
   Operand(Value tensor) : kind(Kind::Tensor), value(tensor) {}
-  static Operand sequence(std::vector<Value> items);
+  static Operand sequence(std::vector<Operand> items);
 
   /// These refuse any other kind of value.
   Value tensor() const;
-  const std::vector<Value>& elements() const;
+  const std::vector<Operand>& elements() const;
 
   Kind kind = Kind::Absent;
   Value value;
-  std::vector<Value> items;
-  /// For each axis whose size depends on data, that size. `value` has its capacity.
+  std::vector<Operand> items;
+  /// For each axis whose size varies, that size. `value` has its capacity. See sizes/sized.h.
   std::map<int, Value> sizes;
-  /// The axes of a Growing tensor that lengthen with a decoder's cache. See growth/growth.h.
-  std::vector<int> growing_axes;
+  /// All its axes, if one has padding between its true elements.
+  std::shared_ptr<const std::vector<Extent>> scattered_axes;
+  /// Set by a size rule, which then sees to the padding of what an operator makes of tensor().
+  bool stands_at_capacity = false;
 };
 
 /// A node's results. Results beyond those that the node names are dropped.

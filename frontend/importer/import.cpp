@@ -23,7 +23,7 @@ Value checked_output(Context& context, const ValueInfo& declared, const Operand&
   const auto fits = [](const Dimension& dim, int64_t size) {
     return dim.size < 0 || dim.size == size;
   };
-  if (!output.sizes.empty()) return Sized(output).dense();
+  if (!output.sizes.empty()) return Sized::in_place(output).dense();
   if (declared.shape && !std::ranges::equal(*declared.shape, value.shape(), fits)) {
     context.notice(message(name, " is declared as ", printable(shape_text(declared)),
                            ", but the graph computes ", value.shape()));
@@ -39,20 +39,22 @@ ImportResult attempt_import(const Model& model, ModelFiles& files, Inputs& input
   const Outputs outputs = scope.run();
   for (size_t i = 0; i < outputs.size(); ++i) {
     const ValueInfo& declared = model.graph.outputs[i];
+    if (!outputs[i].sizes.empty()) context.builder.set_origin(declared.name);
     context.builder.output(declared.name, checked_output(context, declared, outputs[i]));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto formulas =
-        outputs[i].sizes.empty() ? std::vector<SizeFormula>{} : shape_formulas(outputs[i]);
+    const auto formulas = outputs[i].sizes.empty() ? std::vector<SizeFormula>{}
+                                                   : shape_formulas(Sized::in_place(outputs[i]));
     if (!options.ranges.empty())
       context.builder.varying().output_shapes.push_back(
           formulas.value_or(std::vector<SizeFormula>{}));
     if (formulas && (formulas->empty() || !options.ranges.empty())) continue;
-    context.builder.output("shape of " + model.graph.outputs[i].name, Sized(outputs[i]).shape(),
-                           static_cast<int>(i));
+    context.builder.output("shape of " + model.graph.outputs[i].name,
+                           Sized::in_place(outputs[i]).shape(), static_cast<int>(i));
   }
   ImportResult result;
   result.graph = context.builder.finish();
+  put_sizes_first(result.graph);
   result.onnx_nodes = std::ssize(model.graph.nodes);
   result.notices = std::move(context.notices);
   inputs.report(result);

@@ -318,6 +318,12 @@ std::vector<Inputs::Input*> Inputs::inputs_behind(Value value) {
   return found;
 }
 
+bool Inputs::has_samples_for(Value value) {
+  return std::ranges::all_of(inputs_behind(value), [](const Input* input) {
+    return input->sample && element_count(input->shape) <= kMaxFrozenElements;
+  });
+}
+
 void Inputs::demand_constant(Value value, std::string_view what) {
   require(!depends_on_dimensions(value), what,
           " must be known when compiling, but follows from a dimension that has a range; give its "

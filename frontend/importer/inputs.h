@@ -26,6 +26,9 @@ class Inputs {
   /// InputsFrozen if the sample has them, and otherwise refuses, naming the flags to add.
   [[noreturn]] void demand_constant(Value value, std::string_view what);
 
+  /// Whether demand_constant() would freeze the inputs, and not refuse.
+  bool has_samples_for(Value value);
+
   /// Fills in the positions and the notices.
   void report(ImportResult& result) const;
 

@@ -5,6 +5,7 @@
 #include "frontend/importer/operators.h"
 #include "frontend/onnx/load.h"
 #include "frontend/onnx/stored_tensor.h"
+#include "frontend/sizes/lookahead.h"
 #include "frontend/sizes/rules.h"
 
 namespace ingot::frontend {
@@ -18,14 +19,13 @@ std::vector<ArgumentType> types_of(const std::vector<Operand>& operands) {
   std::vector<ArgumentType> types;
   for (const Operand& operand : operands) {
     ArgumentType& type = types.emplace_back();
-    if (operand.kind == Operand::Kind::Growing) {
+    if (operand.kind == Operand::Kind::Tensor) {
       type.element = element_type_of(operand.value.dtype());
       type.shape = operand.value.shape();
-    } else if (operand.kind == Operand::Kind::Tensor) {
-      type.element = element_type_of(Sized(operand).value.dtype());
-      type.shape = operand.value.shape();
+      for (const auto& entry : operand.sizes) type.shape[entry.first] = -1;
     } else if (operand.kind == Operand::Kind::Sequence) {
-      type.element = element_type_of(operand.items.empty() ? DType::F32 : operand.items[0].dtype());
+      type.element =
+          element_type_of(operand.items.empty() ? DType::F32 : operand.items[0].value.dtype());
       type.is_sequence = true;
     }
   }
@@ -37,7 +37,7 @@ std::string describe_shapes(const std::vector<Operand>& operands) {
   if (operands.empty() || operands.size() > kMostListed) return "";
   std::vector<std::string> parts;
   for (const Operand& operand : operands) {
-    if (operand.kind == Operand::Kind::Tensor || operand.kind == Operand::Kind::Growing) {
+    if (operand.kind == Operand::Kind::Tensor) {
       const Value x = operand.value;
       parts.push_back(message(x.dtype(), " ", x.shape()));
     } else {
@@ -45,11 +45,6 @@ std::string describe_shapes(const std::vector<Operand>& operands) {
     }
   }
   return " (" + join(parts, ", ") + ")";
-}
-
-Outputs import_operator(const Call& call) {
-  std::optional<Outputs> outputs = import_with_sizes(call);
-  return outputs ? std::move(*outputs) : find_operator(call.node())->import(call);
 }
 
 }  // namespace
@@ -106,7 +101,16 @@ Operand Scope::find(const std::string& name) {
 }
 
 Outputs Scope::run() {
-  for (const ModelNode* node : node_order(graph_)) import_node(*node);
+  const std::vector<const ModelNode*> nodes = node_order(graph_);
+  std::optional<Lookahead> lookahead;
+  for (const ModelNode* node : nodes) {
+    import_node(*node);
+    for (const std::string& name : node->outputs) {
+      if (name.empty() || values_.at(name).sizes.empty()) continue;
+      if (!lookahead) lookahead.emplace(graph_, nodes);
+      values_[name] = lookahead->prepared(name, values_[name]);
+    }
+  }
   Outputs outputs;
   for (const ValueInfo& output : graph_.outputs) outputs.push_back(find(output.name));
   return outputs;

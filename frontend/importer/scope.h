@@ -11,7 +11,7 @@
 
 namespace ingot::frontend {
 
-class Growth;
+struct Sized;
 
 /// What tells one random operator's numbers from another's.
 struct Randomness {
@@ -39,8 +39,10 @@ struct Context {
   const ImportOptions& options;
   Builder builder;
   Randomness randomness{builder};
-  /// Set while a decoder with growing caches is imported.
-  Growth* growth = nullptr;
+  /// Whether any tensor so far has had a size that varies.
+  bool has_varying_sizes = !options.ranges.empty();
+  /// Set while a decoder is imported. Joins two tensors along an axis, if the first is a cache.
+  std::function<std::optional<Sized>(const Sized&, const Sized&, int axis)> extend_cache;
   /// Takes the place of each operator's own function, which it is given.
   std::function<Outputs(const Call&, Outputs (*import)(const Call&))> intercept;
   std::vector<std::string> notices;

@@ -226,7 +226,10 @@ onnx::TypeProto to_proto(const ArgumentType& argument) {
   tensor->set_elem_type(static_cast<int32_t>(argument.element));
   if (argument.is_sequence) return type;
   auto* shape = tensor->mutable_shape();
-  for (const int64_t size : argument.shape) shape->add_dim()->set_dim_value(size);
+  for (const int64_t size : argument.shape) {
+    auto* dim = shape->add_dim();
+    if (size >= 0) dim->set_dim_value(size);
+  }
   return type;
 }
 

@@ -17,7 +17,7 @@ bool is_same_operator(const std::string& op_type, int64_t opset, int64_t other_o
 
 struct ArgumentType {
   ElementType element = ElementType::Undefined;  ///< Undefined for an omitted input.
-  Shape shape;
+  Shape shape;                                   ///< With -1 for a size that varies.
   bool is_sequence = false;
 };
 

@@ -3,8 +3,6 @@
 
 #include <cmath>
 
-#include "frontend/growth/growth.h"
-
 namespace ingot::frontend {
 namespace {
 
@@ -26,23 +24,22 @@ Band band_of(const Call& call) {
 }
 
 /// For a cache outside the operator: the queries are the last of each sequence's valid keys.
-Value mask_by_lengths(Value scores, Value lengths, const Band& band) {
+Value mask_by_lengths(Value scores, Value lengths, Value queries, const Band& band) {
   Builder& builder = *scores.builder;
   require(lengths.dim(0) == scores.dim(0), "'nonpad_kv_seqlen' needs a length for each sequence");
   lengths = along(cast(lengths, DType::I64), 0, 4);
   const Value key = arange(builder, DType::I64, scores.dim(3));
-  const Value own = along(arange(builder, DType::I64, scores.dim(2)), 2, 4) +
-                    (lengths - static_cast<double>(scores.dim(2)));
+  const Value own = along(arange(builder, DType::I64, scores.dim(2)), 2, 4) + (lengths - queries);
   Value visible = key < lengths;
   if (band.after) visible = visible & (key <= own + static_cast<double>(*band.after));
   if (band.before) visible = visible & (own - static_cast<double>(*band.before) <= key);
   return select(visible, scores, kMinusInfinity);
 }
 
-Value apply_masks(const Call& call, Value scores, const Band& band, const Operand& all_keys) {
+Value apply_masks(const Call& call, Value scores, const Band& band) {
   const int64_t keys = scores.dim(3);
   if (call.has_input(3)) {
-    Value given = over_keys(call, 3, all_keys);
+    Value given = call.input(3);
     const bool is_bool = given.dtype() == DType::Bool;
     // A short mask hides the keys beyond it. Before opset 24, one of a single key is broadcast.
     if (given.rank() > 0 && given.dim(-1) < keys && (call.opset() >= 24 || given.dim(-1) != 1)) {
@@ -52,40 +49,31 @@ Value apply_masks(const Call& call, Value scores, const Band& band, const Operan
   }
   if (call.has_input(6)) {
     require(!call.has_input(4), "it has both 'nonpad_kv_seqlen' and 'past_key'");
-    return mask_by_lengths(scores, call.input(6, 1), band);
+    return mask_by_lengths(scores, call.input(6, 1), rows_of(call, 0, -2), band);
   }
-  if (!band.before && !band.after) return scores;
-  require(call.has_input(4) || !is_growing(all_keys),
-          "'is_causal' and windows need 'past_key' to place the queries among keys that grow");
-  const int64_t past = call.has_input(4) ? held(call.operand(4)).dim(2) : 0;
-  return mask_band(call, scores, past, band, all_keys);
-}
-
-Operand keys_or_values(const Call& call, size_t i, size_t past) {
-  const std::optional<Operand> all = grown_heads(call, i, call.integer("kv_num_heads", 0));
-  if (all && !call.has_input(past)) return *all;
-  return after_past(call, past, heads_of(call, i, "kv_num_heads"));
+  const Value past = rows_of(call, 4, 2);
+  return mask_band(scores, past, past + rows_of(call, 1, -2), band);
 }
 
 Outputs attention(const Call& call) {
   const Value queries = heads_of(call, 0, "q_num_heads");
-  const Operand keys = keys_or_values(call, 1, 4), values = keys_or_values(call, 2, 5);
-  require(is_growing(keys) == is_growing(values), "only one of its keys and values grows");
+  const Value keys = after_past(call, 4, heads_of(call, 1, "kv_num_heads"));
+  const Value values = after_past(call, 5, heads_of(call, 2, "kv_num_heads"));
 
   call.ignore({"softmax_precision"});  // It is never below float32.
-  const Value raw = attention_scores(queries, held(keys), call.real("scale", 0));
+  const Value raw = attention_scores(queries, keys, call.real("scale", 0));
   const Value capped = soft_cap(raw, call.real("softcap", 0));
   const Band band = band_of(call);
-  const Value masked = apply_masks(call, capped, band, keys);
-  const Value probabilities = softmax_over_keys(
-      call, masked, keys, call.has_input(3) || call.has_input(6) || band.before.has_value());
-  const Value y = cast(weigh_values(call, probabilities, values), queries.dtype());
+  const Value masked = apply_masks(call, capped, band);
+  const Value probabilities =
+      softmax_over_keys(masked, call.has_input(3) || call.has_input(6) || band.before.has_value());
+  const Value y = cast(weigh_values(probabilities, values), queries.dtype());
 
   const std::vector<Value> stages{raw, capped, masked, probabilities};
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage < std::ssize(stages), "'qk_matmul_output_mode' must be 0 to 3");
   return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
-          like_scores(cast(stages[stage], queries.dtype()), keys)};
+          cast(stages[stage], queries.dtype())};
 }
 
 Outputs rotary_embedding(const Call& call) {
@@ -131,68 +119,48 @@ Value attention_scores(Value queries, Value keys, double scale) {
 
 Value soft_cap(Value scores, double cap) { return cap > 0 ? tanh(scores / cap) * cap : scores; }
 
-std::optional<Operand> grown_heads(const Call& call, size_t i, int64_t heads) {
-  if (!call.has_input(i) || !is_growing(call.operand(i))) return std::nullopt;
-  const Operand& x = call.operand(i);
-  const int rank = x.value.rank();
-  if ((rank != 3 && rank != 4) || x.growing_axes != std::vector{rank - 2}) return std::nullopt;
-  return growing(rank == 3 ? split_heads(x.value, heads) : x.value, {2});
+Value after_past(const Call& call, size_t past, Value fresh) {
+  return call.has_input(past) ? call.builder().concat({call.input(past), fresh}, 2) : fresh;
 }
 
-Operand after_past(const Call& call, size_t past, Value fresh, int axis) {
-  if (!call.has_input(past)) return fresh;
-  const Operand& earlier = call.operand(past);
-  if (earlier.growing_axes == std::vector{axis}) return growth_of(call)->join(earlier, fresh, axis);
-  return call.builder().concat({earlier.tensor(), fresh}, axis);
+Value rows_of(const Call& call, size_t i, int64_t axis) {
+  return call.has_input(i) ? true_size(call, i, axis) : Extent{0}.size(call.builder());
 }
 
-Value over_keys(const Call& call, size_t i, const Operand& keys) {
-  if (!is_growing(keys)) return call.input(i);
-  const Value x = held(call.operand(i));
-  const std::vector<int>& axes = call.operand(i).growing_axes;
-  require(axes.empty() ? x.dim(-1) == 1
-                       : axes == std::vector{x.rank() - 1} && x.dim(-1) == keys.value.dim(2),
-          "input ", i, " does not fit the keys for every length of cache");
-  return x;
-}
-
-Operand like_scores(Value x, const Operand& keys) {
-  return is_growing(keys) ? growing(x, {3}) : Operand(x);
-}
-
-Value mask_band(const Call& call, Value scores, int64_t offset, const Band& band,
-                const Operand& keys) {
-  Builder& builder = call.builder();
+Value mask_band(Value scores, Value offset, Value keys, const Band& band) {
+  Builder& builder = *scores.builder;
   const Shape shape = part(scores.shape(), 2);
   const Coords at = variables(shape);
-  const Guard visible{at[1] - at[0], band.before ? offset - *band.before : -shape[0],
-                      band.after ? offset + *band.after + 1 : shape[1]};
-  if (visible.always()) return scores;
-  if (!is_growing(keys)) return select(mask(builder, shape, {visible}), scores, kMinusInfinity);
-  const Growth& growth = *growth_of(call);
-  const auto at_run_time = [&](int64_t held_distance) {
-    return growth.value_of(growth.size(keys, 2) + Affine{held_distance - shape[1], 0});
-  };
-  const Value distance = builder.iota(DType::I64, shape, visible.index);
-  if (band.after)
-    scores = select(distance <= at_run_time(visible.high - 1), scores, kMinusInfinity);
-  if (band.before) scores = select(at_run_time(visible.low) <= distance, scores, kMinusInfinity);
+  if (const std::optional<int64_t> fixed = constant_integer(integer_scalar(offset))) {
+    const Guard visible{at[1] - at[0], band.before ? *fixed - *band.before : -shape[0],
+                        band.after ? *fixed + *band.after + 1 : shape[1]};
+    return visible.always() ? scores
+                            : select(mask(builder, shape, {visible}), scores, kMinusInfinity);
+  }
+  const Value distance = builder.iota(DType::I64, shape, at[1] - at[0]);
+  if (band.after) {
+    const Value last = integer_scalar(offset + static_cast<double>(*band.after));
+    if (!is_proved(keys - 1.0 <= last)) scores = select(distance <= last, scores, kMinusInfinity);
+  }
+  if (band.before) {
+    const Value first = integer_scalar(offset - static_cast<double>(*band.before));
+    if (!is_proved(first <= static_cast<double>(1 - shape[0])))
+      scores = select(first <= distance, scores, kMinusInfinity);
+  }
   return scores;
 }
 
-Value softmax_over_keys(const Call& call, Value scores, const Operand& keys,
-                        bool zero_hidden_rows) {
-  if (is_growing(keys)) scores = growth_of(call)->filled(growing(scores, {3}), 3, kMinusInfinity);
-  const Value weights = call.builder().softmax(scores, {3});
+Value softmax_over_keys(Value scores, bool zero_hidden_rows) {
+  Builder& builder = *scores.builder;
+  const Value weights = builder.softmax(scores, {3});
   if (!zero_hidden_rows) return weights;
   // Testing the weights for NaN would also hide one that came from the inputs.
-  const Value peak = call.builder().reduce(ScalarOp::Max, scores, {3}, true);
+  const Value peak = builder.reduce(ScalarOp::Max, scores, {3}, true);
   return select(equal(peak, kMinusInfinity), like(weights, 0), weights);
 }
 
-Value weigh_values(const Call& call, Value probabilities, const Operand& values) {
-  const Value rows = is_growing(values) ? growth_of(call)->filled(values, 2, 0) : values.tensor();
-  return matmul(cast(probabilities, rows.dtype()), share_heads(rows, probabilities.dim(1)));
+Value weigh_values(Value probabilities, Value values) {
+  return matmul(cast(probabilities, values.dtype()), share_heads(values, probabilities.dim(1)));
 }
 
 Value rotate_pairs(Value x, Value cos, Value sin, bool interleaved) {

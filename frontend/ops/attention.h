@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/sizes/sized.h"
 
 namespace ingot::frontend {
 
@@ -20,16 +20,13 @@ Value attention_scores(Value queries, Value keys, double scale);
 /// A cap of 0 changes nothing.
 Value soft_cap(Value scores, double cap);
 
-// Keys and values are operands, because with a decoder's cache their axis 2 grows.
+// Sizes may vary here, and the default size rule then masks the padding. A function needs a true
+// size only where it counts from the end of an axis.
 
-/// Input i split into heads, if it already holds a cache: the model has done the Concat.
-std::optional<Operand> grown_heads(const Call& call, size_t i, int64_t heads);
-/// Input `past`, if the node has it, and then `fresh` along an axis.
-Operand after_past(const Call& call, size_t past, Value fresh, int axis = 2);
-/// Input i, a mask or a bias whose last axis is over `keys`.
-Value over_keys(const Call& call, size_t i, const Operand& keys);
-/// Something with the keys on its last axis, which grows if they do.
-Operand like_scores(Value x, const Operand& keys);
+/// Input `past`, if the node has it, and then `fresh` along axis 2.
+Value after_past(const Call& call, size_t past, Value fresh);
+/// The true size of an axis of input i, or 0 without that input.
+Value rows_of(const Call& call, size_t i, int64_t axis);
 
 /// How many keys a query sees on either side of its own. Unset means all.
 struct Band {
@@ -37,12 +34,11 @@ struct Band {
 };
 inline constexpr Band kCausal{.after = 0};
 
-/// The own key of query i is i + offset. The offset is that for the held size of `keys`.
-Value mask_band(const Call& call, Value scores, int64_t offset, const Band& band,
-                const Operand& keys);
+/// The own key of query i is i + offset. That and the number of `keys` are int64 scalars.
+Value mask_band(Value scores, Value offset, Value keys, const Band& band);
 /// With `zero_hidden_rows`, a query whose scores are all minus infinity gets zeros and not NaN.
-Value softmax_over_keys(const Call& call, Value scores, const Operand& keys, bool zero_hidden_rows);
-Value weigh_values(const Call& call, Value probabilities, const Operand& values);
+Value softmax_over_keys(Value scores, bool zero_hidden_rows);
+Value weigh_values(Value probabilities, Value values);
 
 /// Rotates pairs among the first elements of the last axis, as many pairs as `cos` has elements on
 /// its last axis.

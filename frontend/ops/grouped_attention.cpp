@@ -1,5 +1,4 @@
 // ONNX Runtime's GroupQueryAttention, with the forms that its cache can take.
-#include "frontend/growth/growth.h"
 #include "frontend/ops/attention.h"
 #include "ir/graph/bit_packing.h"
 
@@ -21,8 +20,7 @@ class Coding {
     const int64_t bits = call.integer("kv_cache_bit_width", 0);
     const std::string mode = call.choice(kind, {"NONE", "PER_TENSOR", "PER_CHANNEL"});
     if (mode == "NONE") return;
-    stored_ = call.has_input(past) ? held(call.operand(past)).dtype()
-                                   : (bits == 4 ? DType::U8 : DType::I8);
+    stored_ = call.has_input(past) ? call.input(past).dtype() : (bits == 4 ? DType::U8 : DType::I8);
     require(bits == 4 ? stored_ == DType::U8 && fresh.dim(3) % 2 == 0
                       : stored_ == DType::I8 || stored_ == DType::F8E4M3FN,
             "a quantised cache must be int8, float8e4m3fn, or uint8 with 4 bits");
@@ -76,9 +74,11 @@ class GroupedAttention {
         parts_(grouped_heads(call)),
         length_(parts_[0].dim(2)),
         window_(std::min(call.integer("local_window_size", -1), kMaxExtent)),
-        grows_(call.has_input(kPastKey) && is_growing(call.operand(kPastKey))),
+        grows_(!constant_integer(rows_of(call, kPastKey, 2))),
         slides_(call.flag("sliding_window_cache")),
         last_(along(cast(call.input(kLastKeys), DType::I32), 0, 4)) {
+    require(constant_integer(rows_of(call, kQuery, 1)).has_value(),
+            "the number of its queries cannot vary; use --max-length, or a list of sizes");
     require(last_.dim(0) == parts_[0].dim(0), "'seqlens_k' needs a value for each sequence");
     require(parts_[1].dim(2) == length_ || (parts_[1].dim(2) == 0 && call.has_input(kPastKey)),
             "its keys must be as many as its queries, or none");
@@ -99,23 +99,22 @@ class GroupedAttention {
     const int64_t spare = sink ? 1 : 0;
     const auto with_sink = [&](Value rows) {
       const Shape row{rows.dim(0), rows.dim(1), 1, rows.dim(3)};
-      if (sink) rows = builder_.concat({builder_.full(row, Scalar::of(rows.dtype(), 0)), rows}, 2);
-      return grows_ ? growing(rows, {2}) : Operand(rows);
+      return sink ? builder_.concat({builder_.full(row, Scalar::of(rows.dtype(), 0)), rows}, 2)
+                  : rows;
     };
-    const Operand all_keys = with_sink(keys.used);
     const Value column =
         builder_.iota(DType::I32, {keys_ + spare}, Index::variable(0, keys_ + spare) - spare);
     const Value key = slides_ ? column + first_key_ : column;
 
-    Value scores = attention_scores(parts_[0], all_keys.value, call_.real("scale", 0));
+    Value scores = attention_scores(parts_[0], with_sink(keys.used), call_.real("scale", 0));
     scores = soft_cap(scores, call_.real("softcap", 0));
-    if (call_.has_input(kBias)) scores = scores + widen(bias(key, spare, keys.present));
+    if (call_.has_input(kBias)) scores = scores + widen(bias(key, spare));
     const Value visible = visible_keys(key);
     Value masked = select(visible, scores, kMinusInfinity);
     if (sink) masked = select(column < 0.0, *sink, masked);
     const bool may_hide_rows = call_.has_input(kBias) || window_ == 0 || (window_ > 0 && !grows_);
-    const Value weights = softmax_over_keys(call_, masked, all_keys, may_hide_rows);
-    Outputs outputs{merge_heads(weigh_values(call_, weights, with_sink(values.used))), keys.present,
+    const Value weights = softmax_over_keys(masked, may_hide_rows);
+    Outputs outputs{merge_heads(weigh_values(weights, with_sink(values.used))), keys.present,
                     values.present};
 
     const int64_t stage = call_.integer("qk_output", 0);
@@ -123,18 +122,18 @@ class GroupedAttention {
     require((stage == 1 || stage == 2) && !slides_,
             "'output_qk' needs a 'qk_output' of 1 or 2, and no 'sliding_window_cache'");
     const Value shown = slice(stage == 1 ? select(visible, scores, 0.0) : weights, 3, spare, keys_);
-    outputs.push_back(like_scores(cast(shown, parts_[0].dtype()), all_keys));
+    outputs.emplace_back(cast(shown, parts_[0].dtype()));
     return outputs;
   }
 
  private:
   struct Cache {
-    Operand present;
+    Value present;
     Value used;  ///< The rows that the queries meet, as floats.
   };
 
   int64_t past_rows() const {
-    return call_.has_input(kPastKey) ? held(call_.operand(kPastKey)).dim(2) : 0;
+    return call_.has_input(kPastKey) ? call_.input(kPastKey, 4).dim(2) : 0;
   }
 
   /// How many keys the queries meet, at most.
@@ -152,14 +151,14 @@ class GroupedAttention {
               "its total sequence length is less than the length of the queries, or too large");
       return total;
     }
-    Growth& growth = *growth_of(call_);
-    const Affine total = growth.size(call_.operand(kPastKey), 2) + Affine{fresh, 0};
-    require(growth.affine(call_.input(kTotalLength), "its total sequence length") ==
-                    std::vector{total} &&
-                growth.affine(call_.input(kLastKeys), "its 'seqlens_k'") ==
-                    std::vector{total - Affine{1, 0}},
+    const Value total = rows_of(call_, kPastKey, 2) + static_cast<double>(fresh);
+    const auto is_always = [&](Input input, Value number) {
+      return call_.input(input).node().count() == 1 && call_.operand(input).sizes.empty() &&
+             is_proved(equal(integer_scalar(call_.input(input)), number));
+    };
+    require(is_always(kTotalLength, total) && is_always(kLastKeys, total - 1.0),
             "its sequence lengths are not those of its past and its queries together");
-    return growth.greatest(total);
+    return past_rows() + fresh;
   }
 
   /// A first prompt is padded on the right.
@@ -245,12 +244,10 @@ class GroupedAttention {
     const bool borrows = fresh.dim(2) == 0;
     fresh = coding.encode(fresh);
     if (grows_) {
-      const Operand all = borrows ? call_.operand(past) : after_past(call_, past, fresh);
-      require(is_growing(all), "only one of its keys and values grows");
-      return {all, coding.decode(all.value)};
+      const Value all = after_past(call_, past, fresh);
+      return {all, coding.decode(all)};
     }
-    Value all;
-    Operand present;
+    Value all, present;
     if (slides_) {
       require(!borrows, "'sliding_window_cache' needs keys of its own");
       all = appended(past, fresh, resident(filled_), keys_);
@@ -276,10 +273,14 @@ class GroupedAttention {
   }
 
   /// The bias has a column for every position, whether or not the cache still holds it.
-  Value bias(Value key, int64_t spare, const Operand& keys) const {
-    const Value all = over_keys(call_, kBias, keys);
+  Value bias(Value key, int64_t spare) const {
+    const Value all = call_.input(kBias);
     require(all.rank() == 4, "'attention_bias' must have 4 dimensions");
-    if (!slides_) return pad_axis(slice(all, 3, 0, keys_), 3, spare, 0, 0);
+    if (!slides_) {
+      const Value none =
+          builder_.full(joined(part(all.shape(), 0, 3), {spare}), Scalar::of(all.dtype(), 0));
+      return builder_.concat({none, slice(all, 3, 0, keys_)}, 3);
+    }
     const Shape shape{last_.dim(0), all.dim(1), all.dim(2), key.dim(3)};
     const Value columns = clamp(key, 0, static_cast<double>(all.dim(3) - 1));
     return take_along(builder_.broadcast(all, joined(part(shape, 0, 3), {all.dim(3)})),

@@ -1,7 +1,6 @@
 // ONNX Runtime's multi-head attention.
 #include <cmath>
 
-#include "frontend/growth/growth.h"
 #include "frontend/ops/attention.h"
 
 namespace ingot::frontend {
@@ -9,28 +8,29 @@ namespace {
 
 /// Keys and values, split into heads, with the past before the fresh rows.
 struct Memory {
-  Operand keys, values;
-  int64_t fresh = 0;
+  Value keys, values;
+  Value queries, past, fresh;  ///< Their true numbers.
   /// Set if the past is a buffer of a fixed capacity: how many of its rows were in use.
   std::optional<Value> past_length = {};
 
-  int64_t count() const { return held(keys).dim(2); }
+  int64_t count() const { return keys.dim(2); }
 };
 
 /// Input i, a mask or a bias. With a buffer it covers only the keys in use.
 Value over_memory(const Call& call, size_t i, const Memory& memory) {
-  const Value x = over_keys(call, i, memory.keys);
+  const Value x = call.input(i);
   return memory.past_length ? pad_axis(x, -1, 0, memory.count() - x.dim(-1), 0) : x;
 }
 
 /// Which keys a padding mask keeps: it gives lengths, ends then starts, or a flag for each key.
 Value kept_keys(const Call& call, size_t i, Value queries, const Memory& memory) {
   const int64_t batch = queries.dim(0), length = queries.dim(2), keys = memory.count();
-  const int rank = held(call.operand(i)).rank();
+  const int rank = call.input(i).rank();
   if (rank == 2) return unsqueeze(unsqueeze(over_memory(call, i, memory) > 0.0, 1), 1);
   if (rank == 3) return unsqueeze(over_memory(call, i, memory) > 0.0, 1);
   const Value mask = call.input(i);
-  if (rank == 4 && !memory.past_length && !is_growing(memory.keys)) {
+  if (rank == 4 && !memory.past_length && constant_integer(memory.past + memory.fresh) &&
+      constant_integer(memory.queries)) {
     return slice(slice(mask, 2, keys - length, length), 3, 0, keys) > 0.0;
   }
   const int64_t count = mask.node().count();
@@ -45,13 +45,12 @@ Value kept_keys(const Call& call, size_t i, Value queries, const Memory& memory)
 Value mask_unidirectional(const Call& call, Value scores, const Memory& memory) {
   Builder& builder = call.builder();
   const int64_t length = scores.dim(2), keys = memory.count();
-  if (!memory.past_length && memory.fresh == length)
-    return mask_band(call, scores, keys - length, kCausal, memory.keys);
+  if (!memory.past_length && is_proved(equal(memory.fresh, memory.queries)))
+    return mask_band(scores, memory.past, memory.past + memory.fresh, kCausal);
   // As in ONNX Runtime, the queries then start at the first fresh key, and the last one sees all.
   const Value query = along(arange(builder, DType::I64, length), 2, 4);
-  const Value past =
-      memory.past_length.value_or(like(query, static_cast<double>(keys - memory.fresh)));
-  const Value is_last = equal(query, static_cast<double>(length - 1));
+  const Value past = memory.past_length.value_or(memory.past);
+  const Value is_last = equal(query, memory.queries - 1.0);
   return select((arange(builder, DType::I64, keys) <= query + past) | is_last, scores,
                 kMinusInfinity);
 }
@@ -62,24 +61,22 @@ struct Attended {
 
 /// The queries are split into heads; `mask` and `bias` number optional inputs.
 Attended attend(const Call& call, Value queries, const Memory& memory, size_t mask, size_t bias) {
-  require(is_growing(memory.keys) == is_growing(memory.values),
-          "only one of its keys and values grows");
   const double lowered = call.real("mask_filter_value", -10000);
-  Value scores = attention_scores(queries, held(memory.keys), call.real("scale", 0));
+  Value scores = attention_scores(queries, memory.keys, call.real("scale", 0));
   if (call.has_input(bias)) scores = scores + widen(over_memory(call, bias, memory));
   if (call.has_input(mask))
     scores = scores + select(kept_keys(call, mask, queries, memory), like(scores, 0), lowered);
   if (call.flag("unidirectional")) scores = mask_unidirectional(call, scores, memory);
-  Operand values = memory.values;
+  Value values = memory.values;
   if (memory.past_length) {
-    const Value is_used = arange(call.builder(), DType::I64, memory.count()) <
-                          *memory.past_length + static_cast<double>(memory.fresh);
+    const Value is_used =
+        arange(call.builder(), DType::I64, memory.count()) < *memory.past_length + memory.fresh;
     scores = select(is_used, scores, kMinusInfinity);
-    values = select(along(is_used, 2, 4), values.tensor(), 0.0);
+    values = select(along(is_used, 2, 4), values, 0.0);
   }
   const bool may_hide_rows = call.has_input(bias) || (call.has_input(mask) && std::isinf(lowered));
-  const Value weights = softmax_over_keys(call, scores, memory.keys, may_hide_rows);
-  return {merge_heads(weigh_values(call, weights, values)), scores};
+  const Value weights = softmax_over_keys(scores, may_hide_rows);
+  return {merge_heads(weigh_values(weights, values)), scores};
 }
 
 Value past_length(const Call& call, size_t i) {
@@ -93,23 +90,6 @@ Value written_into(Value buffer, Value fresh, Value start) {
   const Value zero = builder.check(start >= 0.0, "has a negative 'past_sequence_length'");
   const Value rows = along(arange(builder, DType::I64, fresh.dim(2)), 2, 4) + (start + zero);
   return builder.scatter(buffer, fresh, variables(fresh.shape()), {2}, {rows}, ScalarOp::Select);
-}
-
-/// Keys or values from a past that stacks them, and then `fresh`.
-Operand after_stacked_past(const Call& call, int64_t which, Value fresh) {
-  if (!call.has_input(4)) return fresh;
-  const Operand& past = call.operand(4);
-  if (past.growing_axes != std::vector{3})
-    return call.builder().concat({pick(past.tensor(), 0, which), fresh}, 2);
-  return growth_of(call)->join(growing(pick(past.value, 0, which), {2}), fresh, 2);
-}
-
-/// How many rows the past of com.microsoft.Attention has, as an int64 scalar.
-Value stacked_past_length(const Call& call) {
-  if (call.has_input(4) && is_growing(call.operand(4)))
-    return growth_of(call)->value_of(growth_of(call)->size(call.operand(4), 3));
-  const int64_t rows = call.has_input(4) ? call.input(4, 5).dim(3) : 0;
-  return call.builder().full({}, Scalar::of_integer(DType::I64, rows));
 }
 
 /// GPT-NeoX's rotation, whose base is 10,000.
@@ -129,32 +109,34 @@ Outputs attention(const Call& call) {
   std::vector<Value> parts =
       split_axis(projected, 2, call.integers("qkv_hidden_sizes", 3, projected.dim(2) / 3));
   for (Value& x : parts) x = split_heads(x, call.integer("num_heads"));
-  Memory memory{.fresh = projected.dim(1)};
+  const Value length = rows_of(call, 0, 1);
+  Memory memory{.queries = length, .past = rows_of(call, 4, 3), .fresh = length};
   if (call.flag("past_present_share_buffer") && call.has_input(4))
     memory.past_length = past_length(call, 6);
   call.ignore_inputs({6});
   const int64_t width = call.integer("rotary_embedding_dim", 0);
   if (call.flag("do_rotary")) {
-    const Value first = memory.past_length ? *memory.past_length : stacked_past_length(call);
+    const Value first = memory.past_length.value_or(memory.past);
     for (const int i : {0, 1}) parts[i] = rotate_from(parts[i], first, width);
   }
-  const auto extended = [&](int64_t which) -> Operand {
-    if (!memory.past_length) return after_stacked_past(call, which, parts[1 + which]);
-    return written_into(pick(call.input(4, 5), 0, which), parts[1 + which], *memory.past_length);
+  const auto extended = [&](int64_t which) {
+    if (!call.has_input(4)) return parts[1 + which];
+    const Value past = pick(call.input(4, 5), 0, which);
+    return memory.past_length ? written_into(past, parts[1 + which], *memory.past_length)
+                              : call.builder().concat({past, parts[1 + which]}, 2);
   };
   memory.keys = extended(0);
   memory.values = extended(1);
   const Value y = attend(call, parts[0], memory, 3, 5).y;
   if (!call.wants_output(1)) return y;
-  const Value present = stack({held(memory.keys), held(memory.values)}, 0);
-  return {y, is_growing(memory.keys) ? growing(present, {3}) : Operand(present)};
+  return {y, stack({memory.keys, memory.values}, 0)};
 }
 
 /// The queries, keys or values of MultiHeadAttention, split into heads and with their bias.
 Value fresh_heads(const Call& call, int64_t i, int64_t query_size) {
   const int64_t heads = call.integer("num_heads");
   // Packed inputs are [batch, length, heads, 2 or 3, size].
-  const int64_t packed = call.input(0).rank() == 5 ? 0 : held(call.operand(1)).rank() == 5 ? 1 : 3;
+  const int64_t packed = call.input(0).rank() == 5 ? 0 : call.input(1).rank() == 5 ? 1 : 3;
   Value x = i >= packed ? transpose(pick(call.input(packed), 3, i - packed), {0, 2, 1, 3})
                         : call.input(i);
   const bool is_projected = i < packed && x.rank() == 4;
@@ -180,27 +162,27 @@ Value follow_beams(const Call& call, Value cache, Value past_length) {
 
 Outputs multi_head_attention(const Call& call) {
   const Value queries = fresh_heads(call, 0, 0);
-  Memory memory{.fresh = queries.dim(2)};
+  const size_t keys_input = call.input(0).rank() == 5 ? 0 : 1;
+  Memory memory{.queries = rows_of(call, 0, 1),
+                .past = rows_of(call, 6, 2),
+                .fresh = rows_of(call, keys_input, call.input(keys_input).rank() == 4 ? 2 : 1)};
   if (call.has_input(6) && call.has_input(8)) memory.past_length = past_length(call, 8);
-  const auto extended = [&](int64_t i) -> Operand {
-    const std::optional<Operand> all = grown_heads(call, i, queries.dim(1));
-    if (all && !call.has_input(3) && !call.has_input(5 + i)) return *all;
+  const auto extended = [&](int64_t i) {
     const Value fresh = fresh_heads(call, i, queries.dim(3));
-    memory.fresh = fresh.dim(2);
     if (memory.past_length) return written_into(call.input(5 + i), fresh, *memory.past_length);
     return after_past(call, 5 + i, fresh);
   };
-  const Operand keys = memory.keys = extended(1), values = memory.values = extended(2);
+  const Value keys = memory.keys = extended(1), values = memory.values = extended(2);
   if (!call.has_input(6)) call.ignore_inputs({8, 9});  // They describe the past.
   if (memory.past_length && call.has_input(9)) {
-    memory.keys = follow_beams(call, keys.tensor(), *memory.past_length);
-    memory.values = follow_beams(call, values.tensor(), *memory.past_length);
+    memory.keys = follow_beams(call, keys, *memory.past_length);
+    memory.values = follow_beams(call, values, *memory.past_length);
   }
   const auto [y, scores] = attend(call, queries, memory, 4, 5);
   if (!call.wants_output(3)) return {y, keys, values};
   require(!memory.past_length, "'qk' is not supported with a shared buffer");
   const Value finite = max(scores, std::numeric_limits<float>::lowest());
-  return {y, keys, values, like_scores(cast(finite, queries.dtype()), keys)};
+  return {y, keys, values, cast(finite, queries.dtype())};
 }
 
 /// MultiHeadAttention for one query, with its inputs in another order.

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "frontend/ops/window.h"
+#include "frontend/sizes/sized.h"
 #include "ir/graph/loop.h"
 
 namespace ingot::frontend {
@@ -33,24 +34,40 @@ Taps cubic_taps(Value position) {
           {low + 2.0, far(2.0 - t)}};
 }
 
-Taps zero_outside(Taps taps, int64_t size) {
+/// slope * size + offset, in the type of `other`.
+Value scaled(Value size, double slope, double offset, Value other) {
+  const std::optional<int64_t> known = constant_integer(size);
+  return known ? like(other, slope * static_cast<double>(*known) + offset)
+               : cast(size, other.dtype()) * slope + offset;
+}
+
+/// The true sizes of input 0's spatial axes.
+std::vector<Value> image_sizes(const Call& call) {
+  std::vector<Value> sizes;
+  for (size_t i = 0; i < spatial_shape(call.input(0)).size(); ++i)
+    sizes.push_back(true_size(call, 0, static_cast<int64_t>(2 + i)));
+  return sizes;
+}
+
+Taps zero_outside(Taps taps, Value size) {
   for (Tap& tap : taps) {
-    const Value inside = (tap.position >= 0.0) & (tap.position < static_cast<double>(size));
+    const Value inside = (tap.position >= 0.0) & (tap.position < scaled(size, 1, 0, tap.position));
     tap.weight = select(inside, tap.weight, 0.0);
   }
   return taps;
 }
 
 /// Clamps as an integer, so that not even NaN can leave the image.
-Value pixel_index(Value position, int64_t size) {
-  return clamp(cast(position, DType::I32), 0, static_cast<double>(size - 1));
+Value pixel_index(Value position, Value size) {
+  const Value index = max(cast(position, DType::I32), 0.0);
+  return min(index, scaled(integer_scalar(max(size, 1.0)), 1, -1, index));
 }
 
 using Reader = std::function<Value(const std::vector<Value>& indices)>;
 
 /// The weighted sum over every combination of one tap from each axis.
-Value interpolate(const std::vector<Taps>& axes, const Shape& sizes, const Reader& read,
-                  const std::vector<Value>& chosen = {}) {
+Value interpolate(const std::vector<Taps>& axes, const std::vector<Value>& sizes,
+                  const Reader& read, const std::vector<Value>& chosen = {}) {
   const size_t axis = chosen.size();
   if (axis == axes.size()) return read(chosen);
   const auto term = [&](const Tap& tap) {
@@ -71,32 +88,33 @@ Reader spatial_reader(Value x, const Shape& shape, const Index& batch, const Ind
   };
 }
 
-Value reflect(Value position, double low, double high) {
-  const double span = high - low;
-  if (span == 0) return like(position, low);
-  const Value phase = map(ScalarOp::Rem, abs(position - low), like(position, 2 * span));
-  return high - abs(phase - span);
+/// Between the mirrors that lie `margin` outside the first and the last pixel.
+Value reflect(Value position, Value size, double margin) {
+  const Value span = scaled(size, 1, 2 * margin - 1, position);
+  const Value phase =
+      map(ScalarOp::Rem, abs(position + margin), scaled(size, 2, 4 * margin - 2, position));
+  const Value mirrored = scaled(size, 1, margin - 1, position) - abs(phase - span);
+  return margin > 0 || is_proved(size > 1.0) ? mirrored : select(span > 0.0, mirrored, 0.0);
 }
 
-Taps grid_taps(const Call& call, Value normalized, int64_t size) {
+Taps grid_taps(const Call& call, Value normalized, Value size) {
   const std::string mode =
       call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
   const double margin = call.flag("align_corners") ? 0 : 0.5;
-  const double low = -margin, high = static_cast<double>(size - 1) + margin;
-  const Value position = (normalized + 1.0) * ((high - low) / 2) + low;
+  const Value position = (normalized + 1.0) * scaled(size, 0.5, margin - 0.5, normalized) + -margin;
   Taps taps = mode == "nearest"         ? Taps{{round(position), like(position, 1)}}
               : mode.ends_with("cubic") ? cubic_taps(position)
                                         : linear_taps(position);
   if (padding == "reflection") {
-    for (Tap& tap : taps) tap.position = reflect(tap.position, low, high);
+    for (Tap& tap : taps) tap.position = reflect(tap.position, size, margin);
   }
   return padding == "zeros" ? zero_outside(taps, size) : taps;
 }
 
 Outputs grid_sample(const Call& call) {
   const Value x = call.input(0);
-  const Shape sizes = spatial_shape(x);
+  const std::vector<Value> sizes = image_sizes(call);
   const Value grid = cast(call.input(1, x.rank()), compute_type(x.dtype()));
   const int64_t rank = std::ssize(sizes);
   require(is_float(x.dtype()) && rank <= 4, "it needs floats with at most 4 spatial axes");
@@ -133,11 +151,12 @@ Outputs deform_conv(const Call& call) {
   std::vector<Taps> axes;
   for (int64_t i = 0; i < rank; ++i) {
     const Value base = cast(builder.iota(DType::I64, {taps, points}, regular[i]), offsets.dtype());
-    axes.push_back(zero_outside(linear_taps(base + pick(offsets, 4, i)), window.input[i]));
+    axes.push_back(
+        zero_outside(linear_taps(base + pick(offsets, 4, i)), true_size(call, 0, 2 + i)));
   }
   const Coords at = variables(shape);
-  Value columns =
-      interpolate(axes, window.input, spatial_reader(x, shape, at[0], at[1] * shape[2] + at[2]));
+  Value columns = interpolate(axes, image_sizes(call),
+                              spatial_reader(x, shape, at[0], at[1] * shape[2] + at[2]));
   if (call.has_input(4)) {
     columns = columns * reshape(widen(call.input(4)), {batch, offset_groups, 1, taps, points});
   }
@@ -155,7 +174,7 @@ Outputs deform_conv(const Call& call) {
 struct RoiAxis {
   RoiAxis(const Call& call, int axis) : axis(axis) {
     Builder& builder = call.builder();
-    size = call.input(0).dim(2 + axis);
+    size = true_size(call, 0, 2 + axis);
     bins = call.integer(axis == 0 ? "output_height" : "output_width", 1);
     require(bins > 0, "the output size must be positive");
     const char* const mode = "coordinate_transformation_mode";
@@ -190,8 +209,8 @@ struct RoiAxis {
     const Value position = start + along(arange(builder, bin.dtype(), bins), 2 + axis, 6) * bin +
                            (sample + 0.5) * bin / max(count, 1.0);
     const Value used = sample < count;
-    const Value counts = used & (position >= -1.0) & (position <= static_cast<double>(size));
-    Taps taps = linear_taps(clamp(position, 0, static_cast<double>(size - 1)));
+    const Value counts = used & (position >= -1.0) & (position <= scaled(size, 1, 0, position));
+    Taps taps = linear_taps(min(max(position, 0.0), scaled(size, 1, -1, position)));
     for (Tap& tap : taps) tap.weight = select(counts, tap.weight, 0.0);
     return {taps, used};
   }
@@ -199,8 +218,8 @@ struct RoiAxis {
   static constexpr int kSamplesPerRound = 2, kMostSamples = 2000;
 
   int axis;
-  int64_t size, bins, samples;
-  Value start, bin;
+  int64_t bins, samples;
+  Value size, start, bin;
   Value count;  ///< Of each box's samples in a bin.
   /// Set if run-time boxes decide the number of samples, which are then taken a few at a time.
   std::optional<Value> rounds;
@@ -224,12 +243,12 @@ Outputs roi_align(const Call& call) {
     const auto [row_taps, rows_used] = rows.taps_of(row_round);
     const auto [column_taps, columns_used] = columns.taps_of(column_round);
     if (averages)
-      return sum(interpolate({row_taps, column_taps}, spatial_shape(x), read), {4, 5}, true);
+      return sum(interpolate({row_taps, column_taps}, image_sizes(call), read), {4, 5}, true);
     // The standard takes the largest weighted corner, not the largest interpolated value.
     Value best = none;
     for (const Tap& row : row_taps) {
       for (const Tap& column : column_taps)
-        best = max(best, interpolate({{row}, {column}}, spatial_shape(x), read));
+        best = max(best, interpolate({{row}, {column}}, image_sizes(call), read));
     }
     return builder.reduce(ScalarOp::Max, select(rows_used & columns_used, best, none), {4, 5},
                           true);

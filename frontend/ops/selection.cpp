@@ -60,7 +60,7 @@ std::vector<Value> coordinates(Value positions, const Shape& shape) {
 }
 
 Sized as_vector(const Call& call, const Sized& x) {
-  return reshaped(x, {extent_for(call, total_size(call.builder(), x.axes))});
+  return reshaped(x, {extent_for(call, total_size(call.builder(), x.axes))}).packed(0);
 }
 
 Outputs non_zero(const Call& call) {

@@ -1,12 +1,12 @@
 // Sequences and optionals, which exist only while importing.
 #include <algorithm>
 
-#include "frontend/ops/formulas.h"
+#include "frontend/sizes/sized.h"
 
 namespace ingot::frontend {
 namespace {
 
-Outputs sequence(std::vector<Value> items) { return {Operand::sequence(std::move(items))}; }
+Outputs sequence(std::vector<Operand> items) { return {Operand::sequence(std::move(items))}; }
 
 /// Input i as a position from 0 to `last`, which is also the default.
 int64_t position(const Call& call, size_t i, int64_t length, int64_t last) {
@@ -21,7 +21,13 @@ Outputs sequence_empty(const Call& call) {
   return sequence({});
 }
 
-Outputs sequence_construct(const Call& call) { return sequence(call.inputs()); }
+Operand item(const Operand& operand) { return Sized::in_place(operand); }
+
+Outputs sequence_construct(const Call& call) {
+  std::vector<Operand> items;
+  for (size_t i = 0; i < call.input_count(); ++i) items.push_back(item(call.operand(i)));
+  return sequence(items);
+}
 
 Outputs sequence_length(const Call& call) {
   const int64_t length = std::ssize(call.operand(0).elements());
@@ -29,46 +35,63 @@ Outputs sequence_length(const Call& call) {
 }
 
 Outputs sequence_at(const Call& call) {
-  const std::vector<Value>& items = call.operand(0).elements();
-  return items[position(call, 1, std::ssize(items), std::ssize(items) - 1)];
+  const std::vector<Operand>& items = call.operand(0).elements();
+  return {items[position(call, 1, std::ssize(items), std::ssize(items) - 1)]};
 }
 
 Outputs sequence_insert(const Call& call) {
-  std::vector<Value> items = call.operand(0).elements();
+  std::vector<Operand> items = call.operand(0).elements();
   items.insert(items.begin() + position(call, 2, std::ssize(items), std::ssize(items)),
-               call.input(1));
+               item(call.operand(1)));
   return sequence(items);
 }
 
 Outputs sequence_erase(const Call& call) {
-  std::vector<Value> items = call.operand(0).elements();
+  std::vector<Operand> items = call.operand(0).elements();
   items.erase(items.begin() + position(call, 1, std::ssize(items), std::ssize(items) - 1));
   return sequence(items);
 }
 
 Outputs split_to_sequence(const Call& call) {
-  const Value x = call.input(0);
-  const int axis = call.axis(x.rank(), 0);
+  const Sized x = Sized::in_place(call.operand(0));
+  const int axis = call.axis(x.value.rank(), 0);
+  require(!x.axes[axis].count, "the length of its sequence would vary from run to run");
   const bool has_split = call.has_input(1);
   const bool keeps_axis = call.flag("keepdims", true) || has_split;
+  Integers sizes;
   if (has_split && call.input(1).rank() > 0) {
-    return sequence(split_axis(x, axis, call.known_integers(1, "its 'split'")));
+    sizes = call.known_integers(1, "its 'split'");
+  } else {
+    const int64_t size = has_split ? call.known_integer(1, "its 'split'") : 1;
+    require(size > 0, "'split' must be positive");
+    for (int64_t left = x.value.dim(axis); left > 0; left -= size)
+      sizes.push_back(std::min(size, left));
   }
-  const int64_t size = has_split ? call.known_integer(1, "its 'split'") : 1;
-  require(size > 0, "'split' must be positive");
-  std::vector<Value> items;
-  for (int64_t start = 0; start < x.dim(axis); start += size) {
-    items.push_back(keeps_axis ? slice(x, axis, start, std::min(size, x.dim(axis) - start))
-                               : pick(x, axis, start));
+  std::vector<Operand> items;
+  for (const Value piece : split_axis(x.value, axis, sizes)) {
+    Extents axes = x.axes;
+    axes[axis] = {piece.dim(axis)};
+    if (!keeps_axis) axes.erase(axes.begin() + axis);
+    items.push_back(Sized(reshape(piece, capacities(axes)), axes));
   }
   return sequence(items);
 }
 
 Outputs concat_from_sequence(const Call& call) {
-  const std::vector<Value>& items = call.operand(0).elements();
+  const std::vector<Operand>& items = call.operand(0).elements();
   require(!items.empty(), "the sequence is empty");
-  const int64_t axis = call.integer("axis");
-  return call.flag("new_axis") ? stack(items, axis) : call.builder().concat(items, axis);
+  const bool stacks = call.flag("new_axis");
+  const int axis = call.axis(items[0].value.rank() + (stacks ? 1 : 0), {});
+  std::vector<Sized> pieces;
+  std::vector<Value> values;
+  for (const Operand& each : items) {
+    Sized& x = pieces.emplace_back(Sized::in_place(each));
+    values.push_back(x.value = stacks ? unsqueeze(x.value, axis) : x.value);
+    if (stacks) x.axes.insert(x.axes.begin() + axis, {1});
+  }
+  const auto is_fixed = [](const Operand& x) { return x.sizes.empty(); };
+  if (std::ranges::all_of(items, is_fixed)) return call.builder().concat(values, axis);
+  return {concatenated(call, pieces, axis)};
 }
 
 Outputs sequence_map(const Call& call) {
@@ -85,7 +108,7 @@ Outputs sequence_map(const Call& call) {
       arguments.push_back(is_sequence ? input.items[step] : input);
     }
     const Outputs results = call.run(body, arguments);
-    for (size_t i = 0; i < results.size(); ++i) outputs[i].items.push_back(results[i].tensor());
+    for (size_t i = 0; i < results.size(); ++i) outputs[i].items.push_back(item(results[i]));
   }
   return outputs;
 }

@@ -1,8 +1,9 @@
-// Gathers, scatters and sorting, where sizes depend on data.
+// Gathers, scatters and sorting, where sizes vary.
 #include <algorithm>
 #include <cmath>
 
 #include "frontend/sizes/rules.h"
+#include "ir/graph/prover.h"
 
 namespace ingot::frontend {
 namespace {
@@ -23,14 +24,17 @@ Value resolved(const Sized& indices, const Extents& indexed) {
 Value for_reading(const Sized& indices, const Extents& indexed) {
   const bool fixed =
       std::ranges::none_of(indexed, [](const Extent& e) { return e.count.has_value(); });
-  return fixed ? indices.filled(0) : select(indices.present(), resolved(indices, indexed), 0.0);
+  return fixed ? indices.filled(0)
+               : Sized(folded(resolved(indices, indexed)), indices.axes).filled(0);
 }
 
 Outputs gather(const Call& call) {
-  const Sized data = call.operand(0), indices = call.operand(1);
+  Sized data = Sized::in_place(call.operand(0));
+  const Sized indices = Sized::in_place(call.operand(1));
   const int axis = call.axis(data.value.rank(), 0);
-  const Value result =
-      call.builder().take(data.value, for_reading(indices, {data.axes[axis]}), axis);
+  data = data.packed(axis);
+  const Value positions = for_reading(indices, {data.axes[axis]});
+  const Value result = call.builder().take(data.value, positions, axis);
   return {Sized(result,
                 joined(joined(part(data.axes, 0, axis), indices.axes), part(data.axes, axis + 1)))};
 }
@@ -52,7 +56,7 @@ Value within_other_axes(const Sized& data, const Sized& indices, int indexed) {
     if (axis != indexed)
       fits = fits & (indices.axes[axis].size(builder) <= data.axes[axis].size(builder));
   }
-  return builder.check(fits, "has indices that are larger than its data");
+  return builder.check(elements_of(fits)[0], "has indices that are larger than its data");
 }
 
 Outputs gather_elements(const Call& call) {
@@ -96,9 +100,31 @@ Outputs scatter_with_spare(const Call& call, const Sized& data, Value room, int 
   return {Sized(result, data.axes)};
 }
 
+/// Whether each true element's indices are its own position.
+bool are_own_positions(const Sized& indices) {
+  Prover prover([&](NodeId id) -> const Node& { return indices.value.builder->node(id); });
+  Coords at = variables(indices.value.shape());
+  std::vector<Index> facts;
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    const std::optional<Value>& count = indices.axes[axis].count;
+    if (const auto size = count ? prover.index_of(count->id, {}) : std::nullopt)
+      facts.push_back(*size - 1 - at[axis]);
+  }
+  for (int64_t i = 0; i < indices.value.dim(-1); ++i) {
+    at.back() = i;
+    if (prover.index_of(indices.value.id, at, facts) != at[i]) return false;
+  }
+  return true;
+}
+
 Outputs scatter_nd(const Call& call) {
   const Sized data = call.operand(0), indices = call.operand(1);
   const auto [indexed, moved] = addressed(data, indices, 0);
+  // PyTorch exports `x[..., :n] = y` like this. Where n is the whole axis, the result is y.
+  if (call.text("reduction", "none") == "none" && indices.axes.size() == indexed.size() + 1 &&
+      std::ranges::equal(moved, data.axes, &Extent::same_size) && are_own_positions(indices)) {
+    return {conformed(call.operand(2), data.axes)};
+  }
   Integers spare(indexed.size());
   spare[0] = data.value.dim(0);
   const Value positions = select(indices.present(), resolved(indices, indexed),
@@ -134,18 +160,33 @@ Outputs top_k(const Call& call) {
                               : is_float(dtype) ? Scalar::of(dtype, NAN)
                                                 : Scalar::highest(dtype));
   const Value order = builder.sort_positions(largest ? ScalarOp::Max : ScalarOp::Min, keys, axis);
-  const Value positions =
-      with_capacity(order, axis, axes[axis].capacity) +
-      builder.check(k <= x.axes[axis].size(builder), "has a k that is larger than its axis");
+  const Value positions = with_capacity(order, axis, axes[axis].capacity) +
+                          builder.check(elements_of(k <= x.axes[axis].size(builder))[0],
+                                        "has a k that is larger than its axis");
   return {Sized(take_along(x.value, positions, axis), axes), Sized(positions, axes)};
 }
 
 Outputs roi_align(const Call& call) {
-  const Sized boxes = call.operand(1);
-  require(boxes.value.rank() == 2 && !boxes.axes[1].count, "each box needs 4 coordinates");
+  const Sized x = call.operand(0), boxes = call.operand(1);
+  require(boxes.value.rank() == 2 && !boxes.axes[1].count && x.value.rank() == 4,
+          "it needs a batch of images, and 4 coordinates for each box");
   const Sized images = conformed(call.operand(2), {boxes.axes[0]});
-  const Operand pooled = import_at_capacity(call, {{1, boxes.filled(0)}, {2, images.filled(0)}})[0];
-  return {Sized(pooled.tensor(), joined({boxes.axes[0]}, part(Sized(pooled).axes, 1)))};
+  Sized pooled = import_at_capacity(
+      call, {{0, at_capacity(x)}, {1, boxes.filled(0)}, {2, for_reading(images, {x.axes[0]})}})[0];
+  pooled.axes[0] = boxes.axes[0];
+  pooled.axes[1] = x.axes[1];
+  return {pooled};
+}
+
+Outputs reverse_sequence(const Call& call) {
+  const Sized x = call.operand(0);
+  const Extent& steps = x.axes[normalize_axis(call.integer("time_axis", 0), x.value.rank())];
+  const Extent& rows = x.axes[normalize_axis(call.integer("batch_axis", 1), x.value.rank())];
+  const Value lengths = conformed(call.operand(1), {rows}).filled(0);
+  // The operator reports a negative length.
+  const Value checked =
+      select(lengths <= cast(steps.size(call.builder()), lengths.dtype()), lengths, -1.0);
+  return {Sized(import_at_capacity(call, {{0, x.value}, {1, checked}})[0].tensor(), x.axes)};
 }
 
 }  // namespace
@@ -155,10 +196,12 @@ SizeRules indexing_size_rules() {
       {{"Gather"}, gather},
       {{"GatherElements"}, gather_elements},
       {{"GatherND"}, gather_nd},
+      {{"GridSample"}, [](const Call& call) { return follow_sizes(call, Reach::Samples); }},
+      {{"ReverseSequence"}, reverse_sequence},
       {{"RoiAlign"}, roi_align},
       {{"Scatter", "ScatterElements"}, scatter_elements},
       {{"ScatterND"}, scatter_nd},
-      {{"TopK"}, top_k, {1}},
+      {{"TopK"}, top_k, {1}, true},
   };
 }
 

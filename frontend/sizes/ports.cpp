@@ -41,26 +41,45 @@ Extents declare_dimensions(Builder& builder, const std::vector<VaryingDimension>
 }
 
 Sized spread_out(Value dense, const Extents& axes) {
-  Builder& builder = *dense.builder;
-  const Shape& shape = dense.shape();
   // The fixed axes at the end stay whole, so that they can be read as packets.
-  int outer = dense.rank();
+  size_t outer = axes.size();
   while (outer > 0 && !axes[outer - 1].count) --outer;
-  if (outer == 0 || element_count(part(shape, 0, outer - 1)) == 1 || dense.node().count() == 0)
-    return {dense, axes};
+  if (outer == 0) return {dense, axes};
+  const Extents lines =
+      joined({merged(*dense.builder, part(axes, 0, outer)).packed()}, part(axes, outer));
+  return reshaped({reshape(dense, capacities(lines)), lines}, axes);
+}
 
-  const int64_t lines = element_count(part(shape, 0, outer));
-  const DType dtype = lines <= INT32_MAX ? DType::I32 : DType::I64;
-  // No size is above its capacity, so even the padding's positions lie inside the input.
-  Value line = along(arange(builder, dtype, shape[0]), 0, dense.rank());
-  for (int axis = 1; axis < outer; ++axis) {
-    line = line * cast(axes[axis].size(builder), dtype) +
-           along(arange(builder, dtype, shape[axis]), axis, dense.rank());
+void put_sizes_first(Graph& graph) {
+  if (graph.varying.dimensions.empty()) return;
+  std::vector<bool> needs_data(graph.size()), is_early(graph.size());
+  is_early[graph.inputs.back().node] = true;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    needs_data[id] = (graph[id].op == Op::Input && !is_early[id]) || graph[id].op == Op::Loop;
+    for (const NodeId input : graph[id].inputs) {
+      needs_data[id] = needs_data[id] || needs_data[input];
+      is_early[id] = is_early[id] || is_early[input];
+    }
+    is_early[id] = is_early[id] && !needs_data[id];
   }
-  const Value source = reshape(dense, joined({lines}, part(shape, outer)));
-  return {
-      builder.gather(source, shape, joined({Index(0)}, part(variables(shape), outer)), {0}, {line}),
-      axes};
+  for (NodeId id = graph.size(); id-- > 0;) {
+    for (const NodeId input : graph[id].inputs) is_early[input] = is_early[input] || is_early[id];
+  }
+  std::vector<Node> nodes;
+  std::vector<NodeId> new_ids(graph.size());
+  for (const bool early : {true, false}) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (is_early[id] != early) continue;
+      new_ids[id] = static_cast<NodeId>(nodes.size());
+      for (NodeId& input : nodes.emplace_back(std::move(graph.nodes[id])).inputs)
+        input = new_ids[input];
+    }
+  }
+  graph.nodes = std::move(nodes);
+  for (GraphInput& input : graph.inputs) {
+    if (!input.frozen) input.node = new_ids[input.node];
+  }
+  for (GraphOutput& output : graph.outputs) output.node = new_ids[output.node];
 }
 
 std::optional<std::vector<SizeFormula>> shape_formulas(const Sized& x) {

@@ -11,6 +11,10 @@ Extents declare_dimensions(Builder& builder, const std::vector<VaryingDimension>
 /// `dense` has the capacities' shape, and the true elements at its front.
 Sized spread_out(Value dense, const Extents& axes);
 
+/// Moves what follows from the dimensions alone to the front. A mask can then join the kernel that
+/// makes its tensor, even if the mask needs a kernel of its own.
+void put_sizes_first(Graph& graph);
+
 /// Nothing, unless the shape follows from the dimensions alone, by arithmetic on integers.
 std::optional<std::vector<SizeFormula>> shape_formulas(const Sized& x);
 

@@ -1,11 +1,14 @@
 // What can be known, while compiling, of the small run-time values that decide sizes.
 #pragma once
 
-#include <map>
-
 #include "frontend/ops/formulas.h"
 
 namespace ingot::frontend {
+
+/// Larger tensors are data, not lists of sizes.
+inline constexpr int64_t kMostSizes = 64;
+
+inline Value input_of(Value x, size_t i) { return {x.builder, x.node().inputs[i]}; }
 
 /// Bounds on every element of a value. Either end may be infinite.
 struct Interval {
@@ -21,25 +24,20 @@ std::vector<Value> elements_of(Value x);
 Value integer_scalar(Value x);
 std::optional<int64_t> constant_integer(Value scalar);
 
-/// a - b, if that is the same in every run.
-std::optional<int64_t> constant_difference(Value a, Value b);
+/// A constant, if x is small and each of its elements is the same in every run. Otherwise x.
+Value folded(Value x);
+/// Whether a Bool scalar is true in every run.
+bool is_proved(Value condition);
+/// Of two int64 scalars, if the division leaves no remainder in any run.
+std::optional<Value> exact_quotient(Value dividend, Value divisor);
 
-/// A number times some scalars, each to a power.
-struct Monomial {
-  int64_t coefficient = 1;
-  std::map<NodeId, int> powers;
-
-  void multiply(Value scalar);
-  /// Nothing, unless the division is exact in every run.
-  std::optional<Value> divided_by(Builder& builder, const Monomial& divisor) const;
-  bool operator==(const Monomial&) const = default;
-};
-
-/// Whether x follows from a count, a search or a loop, and not just from a few input values that
-/// could be frozen.
+/// Whether x follows from a count, a search, a loop or a range, and not just from a few input
+/// values that could be frozen.
 bool depends_on_data(Value x);
 /// Whether x follows from the true size of a dimension that has a range.
 bool depends_on_dimensions(Value x);
+/// Whether x depends on nothing else.
+bool follows_from_dimensions(Value x);
 /// The position of the dimension whose true size the scalar is.
 std::optional<int> dimension_of(Value scalar);
 /// Whether x changes with the steps of a loop that is being imported.

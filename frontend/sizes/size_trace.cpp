@@ -26,7 +26,7 @@ std::vector<TracedValue> traced(const std::vector<Operand>& operands) {
   for (const Operand& operand : operands) {
     if (operand.kind == Operand::Kind::Absent) values.emplace_back();
     if (operand.kind == Operand::Kind::Tensor) values.push_back(traced(operand.tensor()));
-    for (const Value item : operand.items) values.push_back(traced(item));
+    for (const Operand& item : operand.items) values.push_back(traced(item.tensor()));
   }
   return values;
 }

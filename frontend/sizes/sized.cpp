@@ -1,7 +1,6 @@
 #include "frontend/sizes/sized.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "frontend/importer/scope.h"
@@ -10,77 +9,93 @@ namespace ingot::frontend {
 namespace {
 
 constexpr int64_t kOpenCapacity = 4096, kBoundedCapacity = 1 << 20;
-constexpr const char* kMismatch = "was given tensors whose sizes do not match in this run";
+
+bool may_be_one(const Extent& extent) {
+  return extent.count ? interval_of(*extent.count).low <= 1 : extent.capacity == 1;
+}
 
 Sized with_extent(Sized x, int axis, const Extent& to, bool stretches) {
+  if (!x.axes[axis].same_places(to)) x = x.packed(axis);
   const Extent from = std::exchange(x.axes[axis], to);
+  const Value resized = with_capacity(x.value, axis, to.capacity);
+  if (from.same_size(to)) return {resized, x.axes};
   Builder& builder = *x.value.builder;
-  if (from.same_size(to)) return {with_capacity(x.value, axis, to.capacity), x.axes};
-  const Value size = from.size(builder);
-  Value fits = equal(size, to.size(builder));
-  Value positions = arange(builder, DType::I64, to.capacity);
-  if (stretches) {
-    fits = fits | equal(size, 1.0);
-    positions = select(~equal(size, 1.0), positions, 0.0);
+  const Value size = from.size(builder), fits = equal(size, to.size(builder));
+  if (!stretches || !may_be_one(from) || to.capacity == 0)
+    return {provided(resized, fits, kSizesDiffer), x.axes};
+  const Value positions = select(~equal(size, 1.0), arange(builder, DType::I64, to.capacity), 0.0);
+  return {
+      builder.take(resized, positions + builder.check(fits | equal(size, 1.0), kSizesDiffer), axis),
+      x.axes};
+}
+
+/// How many of the last axes are fixed and have this many elements together, if any number have.
+std::optional<size_t> fixed_tail(const Extents& axes, int64_t elements) {
+  size_t length = 0;
+  for (int64_t product = 1; product != elements; ++length) {
+    if (length == axes.size() || axes[axes.size() - length - 1].count) return std::nullopt;
+    product *= axes[axes.size() - length - 1].capacity;
   }
-  const Value source = with_capacity(x.value, axis, to.capacity);
-  return {builder.take(source, positions + builder.check(fits, kMismatch), axis), x.axes};
+  return length;
 }
 
-Monomial product_of(Builder& builder, const Extents& axes) {
-  Monomial product;
-  for (const Extent& extent : axes) product.multiply(extent.size(builder));
-  return product;
-}
-
-/// How many separate runs of elements a tensor is, if only one axis has a count.
-std::optional<int64_t> runs_of(const Extents& axes) {
-  const auto varies = [](const Extent& extent) { return extent.count.has_value(); };
-  if (std::ranges::count_if(axes, varies) != 1) return std::nullopt;
-  return element_count(capacities({axes.begin(), std::ranges::find_if(axes, varies)}));
-}
-
-Value gathered_in_order(const Sized& x, const Sized& result, Value zero) {
+/// x's true elements in packed axes. Fixed axes at the end stay whole, to be read as packets.
+Value gathered_in_order(const Sized& x, const Extents& axes) {
   Builder& builder = *x.value.builder;
-  const int rank = result.value.rank();
-  Value position = zero;
-  for (int axis = 0; axis < rank; ++axis) {
-    position = position * result.axes[axis].size(builder) +
-               along(arange(builder, DType::I64, result.value.dim(axis)), axis, rank);
+  const Shape shape = capacities(axes);
+  size_t indexed = x.axes.size(), outer = axes.size();
+  for (size_t first = indexed; first > 1 && !x.axes[first - 1].count; --first) {
+    if (const auto tail = fixed_tail(axes, element_count(part(x.value.shape(), first - 1)))) {
+      indexed = first - 1;
+      outer = axes.size() - *tail;
+    }
   }
-  std::vector<int> axes;
+  const DType dtype = position_type(std::max(x.value.node().count(), element_count(shape)));
+  std::optional<Value> rank;
+  for (size_t axis = 0; axis < outer; ++axis) {
+    if (axes[axis].is_one()) continue;
+    const Value at = builder.iota(dtype, shape, variables(shape)[axis]);
+    rank = rank ? *rank * cast(axes[axis].size(builder), dtype) + at : at;
+  }
+  Value rest = rank.value_or(builder.full({}, Scalar::of(dtype, 0)));
+  std::vector<int> indexed_axes;
   std::vector<Value> indices;
-  for (int axis = x.value.rank(); axis-- > 0;) {
-    const Value size = max(x.axes[axis].size(builder), 1.0);
-    axes.push_back(axis);
-    indices.push_back(map(ScalarOp::Rem, position, size));
-    position = position / size;
+  for (size_t axis = indexed; axis-- > 0;) {
+    const Extent& extent = x.axes[axis];
+    if (extent.is_one()) continue;
+    const bool is_outermost = element_count(part(x.value.shape(), 0, axis)) == 1;
+    const Value size = cast(integer_scalar(max(extent.size(builder), 1.0)), dtype);
+    const Value digit = is_outermost ? rest : map(ScalarOp::Rem, rest, size);
+    indexed_axes.push_back(static_cast<int>(axis));
+    indices.push_back(is_outermost || extent.is_scattered() ? place_of(extent, digit) : digit);
+    rest = rest / size;
   }
-  return builder.gather(x.value, result.value.shape(), Coords(axes.size()), axes, indices);
+  const Index within = flatten(part(variables(shape), outer), part(shape, outer));
+  return builder.gather(x.value, shape,
+                        joined(Coords(indexed), unflatten(within, part(x.value.shape(), indexed))),
+                        indexed_axes, indices);
 }
 
 }  // namespace
 
-Value Extent::size(Builder& builder) const {
-  return count ? *count : builder.full({}, Scalar::of_integer(DType::I64, capacity));
-}
-
-bool Extent::same_size(const Extent& other) const {
-  if (count && other.count) return count->id == other.count->id;
-  return !count && !other.count && capacity == other.capacity;
-}
-
-Sized::Sized(const Operand& operand) {
+Sized Sized::in_place(const Operand& operand) {
   Operand whole = operand;
   whole.sizes.clear();
-  value = whole.tensor();
+  const Value value = whole.tensor();
+  if (operand.scattered_axes) return {value, *operand.scattered_axes};
+  Extents axes;
   for (const int64_t capacity : value.shape()) axes.push_back({capacity});
   for (const auto& [axis, count] : operand.sizes) axes[axis].count = count;
+  return {value, axes};
+}
+
+Sized::Sized(const Operand& operand) : Sized(in_place(operand)) {
+  for (int axis = 0; axis < value.rank(); ++axis) *this = packed(axis);
 }
 
 Sized::Sized(Value value, Extents axes) : value(value), axes(std::move(axes)) {
   require(value.shape() == capacities(this->axes),
-          "it changes an axis whose size depends on data, which is not supported");
+          "it changes an axis whose size varies, which is not supported");
 }
 
 Sized::operator Operand() const {
@@ -88,22 +103,40 @@ Sized::operator Operand() const {
   for (int axis = 0; axis < value.rank(); ++axis) {
     if (const auto& count = axes[axis].count) operand.sizes[axis] = *count;
   }
+  if (std::ranges::any_of(axes, &Extent::is_scattered))
+    operand.scattered_axes = std::make_shared<const Extents>(axes);
   return operand;
 }
 
+Track Sized::track(int axis) const { return {Index::variable(axis, value.dim(axis)), axes[axis]}; }
+
 Value Sized::present() const {
-  Value all = mask(*value.builder, {}, {});
+  Builder& builder = *value.builder;
+  Value all = mask(builder, {}, {});
   for (int axis = 0; axis < value.rank(); ++axis) {
-    if (const auto& count = axes[axis].count)
-      all = all &
-            along(arange(*value.builder, DType::I64, value.dim(axis)) < *count, axis, value.rank());
+    const int64_t length = value.dim(axis);
+    for (const Value holds : presence(builder, axes[axis], {length}, Index::variable(0, length)))
+      all = all & along(holds, axis, value.rank());
   }
   return all;
 }
 
-Value Sized::filled(Scalar padding) const {
-  const Value kept = present();
-  return kept.rank() == 0 ? value : select(kept, value, value.builder->full({}, padding));
+Value Sized::filled(Scalar padding) const { return filled(padding, range(0, value.rank())); }
+
+Value Sized::filled(Scalar padding, const Integers& along) const {
+  Value result = value;
+  for (const int64_t axis : along) result = masked(result, track(static_cast<int>(axis)), padding);
+  return result;
+}
+
+Sized Sized::packed(int axis) const {
+  const Extent& extent = axes[axis];
+  if (!extent.is_scattered()) return *this;
+  const Value ranks = arange(*value.builder, position_type(extent.capacity), extent.capacity);
+  Sized result = *this;
+  result.value = value.builder->take(value, place_of(extent, ranks), axis);
+  result.axes[axis] = extent.packed();
+  return result;
 }
 
 Value Sized::shape() const {
@@ -113,18 +146,14 @@ Value Sized::shape() const {
 }
 
 Value Sized::dense() const {
-  const Extent all{value.node().count(), total_size(*value.builder, axes)};
-  return reshape(reshaped(*this, {all}).value, value.shape());
+  if (!merged(*value.builder, axes).is_scattered()) return value;
+  // At their capacities, the axes count through the true elements first.
+  return gathered_in_order(*this, extents_of(value));
 }
 
-Shape capacities(const Extents& axes) {
-  Shape shape;
-  for (const Extent& extent : axes) shape.push_back(extent.capacity);
-  return shape;
-}
-
-Value total_size(Builder& builder, const Extents& axes) {
-  return product_of(builder, axes).divided_by(builder, {}).value();
+Value true_size(const Call& call, size_t i, int64_t axis) {
+  const Extents axes = extents_of(call.operand(i));
+  return axes[normalize_axis(axis, static_cast<int>(axes.size()))].size(call.builder());
 }
 
 int64_t open_capacity(const Call& call) {
@@ -139,12 +168,15 @@ Extent extent_for(const Call& call, Value count, int64_t most, bool rearranged) 
     return {*known};
   }
   const Interval range = interval_of(count);
+  if (range.low == range.high && range.low >= 0 && follows_from_dimensions(count))
+    return {static_cast<int64_t>(range.low)};
   if (range.low < 0)
     count = max(count + call.builder().check(count >= 0.0, "was given a negative size"), 0.0);
   const double needed = std::max(0.0, std::min(range.high, static_cast<double>(most)));
   const int64_t given = call.scope().context().options.capacity;
   const int64_t limit = given > 0 || needed > kMaxExtent ? open_capacity(call) : kBoundedCapacity;
-  if (needed > static_cast<double>(limit) && !rearranged)
+  const bool is_bounded = rearranged || (needed <= kMaxExtent && follows_from_dimensions(count));
+  if (needed > static_cast<double>(limit) && !is_bounded)
     return squeezed_into(call, {limit + 1, count}, limit);
   if (needed == 0) return {0};
   return {static_cast<int64_t>(needed), integer_scalar(min(count, needed))};
@@ -166,6 +198,14 @@ Value with_capacity(Value x, int axis, int64_t capacity) {
   return pad_axis(x, axis, 0, capacity - x.dim(axis), 0);
 }
 
+Extent agreed(const Extent& a, const Extent& b) {
+  if (!a.count || !b.count) return a.count ? b : a;
+  if (a.is_scattered() && a.same_places(b)) return a;
+  if (a.capacity <= b.capacity || a.same_size(b))
+    return {std::min(a.capacity, b.capacity), a.count};
+  return b.packed();
+}
+
 Sized conformed(Sized x, const Extents& axes) {
   require(x.axes.size() == axes.size(), "its inputs' ranks do not match");
   for (int axis = 0; axis < std::ssize(axes); ++axis) x = with_extent(x, axis, axes[axis], false);
@@ -181,11 +221,13 @@ Extents broadcast_extents(const std::vector<Extents>& all) {
       Extent& both = result[result.size() - axes.size() + i];
       const Extent& other = axes[i];
       if (other.is_one()) continue;
-      if (both.is_one() || !other.count) {
+      if (both.is_one()) {
         both = other;
-      } else if (both.same_size(other)) {
-        both.capacity = std::min(both.capacity, other.capacity);
-      } else if (both.count) {
+      } else if (!both.count || !other.count || both.same_size(other)) {
+        both = agreed(both, other);
+      } else if (!may_be_one(both) || !may_be_one(other)) {
+        both = (may_be_one(both) ? other : both).packed();
+      } else {
         both = {std::max(both.capacity, other.capacity),
                 integer_scalar(select(equal(*both.count, 1.0), *other.count, *both.count))};
       }
@@ -204,27 +246,71 @@ Sized stretched(Sized x, const Extents& axes) {
 
 Sized reshaped(const Sized& x, const Extents& axes) {
   Builder& builder = *x.value.builder;
+  std::vector<Value> sizes;
+  Extents packed;
+  for (const Extent& extent : axes) {
+    sizes.push_back(extent.size(builder));
+    packed.push_back(extent.packed());
+  }
+  if (const std::optional<Extents> same = regrouped(builder, x.axes, sizes))
+    return {reshape(x.value, capacities(*same)), *same};
   const Shape shape = capacities(axes);
-  Extents before = x.axes, after = axes;
-  std::erase_if(before, [](const Extent& extent) { return extent.is_one(); });
-  std::erase_if(after, [](const Extent& extent) { return extent.is_one(); });
-  if (std::ranges::equal(before, after, [](const Extent& a, const Extent& b) {
-        return a.same_size(b) && a.capacity == b.capacity;
-      })) {
-    return {reshape(x.value, shape), axes};
-  }
-  Sized result(builder.full(shape, Scalar::of(x.value.dtype(), 0)), axes);
-  if (x.value.node().count() == 0 || result.value.node().count() == 0) return result;
+  if (x.value.node().count() == 0 || element_count(shape) == 0)
+    return {builder.full(shape, Scalar::of(x.value.dtype(), 0)), packed};
+  const Value fits = equal(total_size(builder, x.axes), total_size(builder, axes));
+  return {provided(gathered_in_order(x, packed), fits, kSizesDiffer), packed};
+}
 
-  const bool proved = product_of(builder, x.axes) == product_of(builder, axes);
-  if (const auto runs = runs_of(x.axes); proved && runs && runs == runs_of(axes)) {
-    const Value lines = reshape(x.value, {*runs, x.value.node().count() / *runs});
-    return {reshape(with_capacity(lines, 1, element_count(shape) / *runs), shape), axes};
+Sized taken(Sized x, int axis, Value positions, const Extent& extent) {
+  const Value source = with_capacity(x.value, axis, std::max<int64_t>(x.value.dim(axis), 1));
+  const Interval reach = interval_of(positions);
+  const auto last = static_cast<double>(source.dim(axis) - 1);
+  if (reach.low < 0) positions = max(positions, 0.0);
+  if (reach.high > last) positions = min(positions, last);
+  x.axes[axis] = extent;
+  return {x.value.builder->take(source, positions, axis), x.axes};
+}
+
+Sized sliced(Sized x, int axis, Value first, int64_t step, const Extent& extent) {
+  const int64_t start = constant_integer(first).value_or(-1);
+  if (start == 0 && step == 1 && extent.same_size(x.axes[axis])) return x;
+  x = x.packed(axis);
+  if (start < 0 || start >= x.value.dim(axis) || step < 0) {
+    const Value steps = arange(*x.value.builder, DType::I64, extent.capacity);
+    return taken(x, axis, first + steps * static_cast<double>(step), extent);
   }
-  const Value fits = proved ? mask(builder, {}, {})
-                            : equal(total_size(builder, x.axes), total_size(builder, axes));
-  result.value = gathered_in_order(x, result, builder.check(fits, kMismatch));
-  return result;
+  const int64_t length = std::min(extent.capacity, divide_up(x.value.dim(axis) - start, step));
+  x.axes[axis] = extent;
+  return {with_capacity(slice(x.value, axis, start, length, step), axis, extent.capacity), x.axes};
+}
+
+Sized concatenated(const Call& call, std::vector<Sized> pieces, int axis) {
+  Builder& builder = call.builder();
+  // Like ONNX Runtime, ignores the other sizes of a piece that is empty along the axis.
+  const auto is_empty = [&](const Sized& x) { return x.value.dim(axis) == 0; };
+  if (!std::ranges::all_of(pieces, is_empty)) std::erase_if(pieces, is_empty);
+  if (const auto& extend = call.scope().context().extend_cache; extend && pieces.size() > 1) {
+    if (const std::optional<Sized> cache = extend(pieces[0], pieces[1], axis)) {
+      pieces.erase(pieces.begin());
+      pieces[0] = *cache;
+    }
+  }
+  Extents axes = pieces[0].axes, along;
+  for (const Sized& x : pieces) {
+    require(x.axes.size() == axes.size(), "its inputs' ranks do not match");
+    for (size_t i = 0; i < axes.size(); ++i) axes[i] = agreed(axes[i], x.axes[i]);
+  }
+  std::vector<Value> values;
+  for (const Sized& x : pieces) {
+    axes[axis] = along.emplace_back(x.axes[axis]);
+    values.push_back(conformed(x, axes).value);
+  }
+  axes[axis] = end_to_end(builder, along);
+  Sized all(builder.concat(values, axis), axes);
+  const Extent room = extent_for(call, axes[axis].size(builder), axes[axis].capacity);
+  if (room.same_size(axes[axis]) && room.capacity == axes[axis].capacity) return all;
+  axes[axis] = room;
+  return {with_capacity(all.packed(axis).value, axis, room.capacity), axes};
 }
 
 }  // namespace ingot::frontend

@@ -238,7 +238,7 @@ def reads_the_past(d, x):
     return d.op("Add", y, d.op("ReduceSum", d.inputs[-1].name, keepdims=0, name="culprit"))
 
 
-def unknown_operator(d, x):
+def mean_of_the_cache(d, x):
     y = decoders.grouped(d, x)
     return d.op("Add", y, d.op("ReduceMean", d.outputs[-1], keepdims=0, name="culprit"))
 
@@ -257,7 +257,7 @@ def changes_the_cache(d, x):
         (scaled_by_length, ["culprit", "their number"]),
         (scores_scaled_by_length, ["culprit", "their number"]),
         (reads_the_past, ["reads 'past_key_values.2'"]),
-        (unknown_operator, ["culprit", "grows with the cache"]),
+        (mean_of_the_cache, ["culprit", "tokens after it"]),
         (changes_the_cache, ["'present.1' cannot be a cache"]),
     ],
 )

@@ -99,7 +99,8 @@ TEST_CASE("a number fills a constant input") {
 TEST_CASE("a large input is never frozen") {
   CHECK_THAT(refusal(R"(g (int64[5000] x) => (float[?] y) {
                           n = ReduceProd(x)
-                          y = ConstantOfShape(n) })",
+                          v = Constant<value_floats = [0.0, 1.0]>()
+                          y = OneHot(n, n, v) })",
                      {.sample = {{0, Tensor::zeros(DType::I64, {5000})}}}),
              ContainsSubstring("depends on the data in the input 'x'"));
 }

@@ -1,7 +1,6 @@
-// Concat along a growing axis, which is how an exported decoder extends its cache.
-#include <algorithm>
+#include "frontend/decoder/caches.h"
 
-#include "frontend/growth/growth.h"
+#include <algorithm>
 
 namespace ingot::frontend {
 namespace {
@@ -47,25 +46,40 @@ std::string state_name(const std::string& past, const Coords& part, const Shape&
 
 }  // namespace
 
-std::optional<Operand> Growth::extend_cache(const Operand& past, Value fresh, int axis) {
+Sized Caches::add_past(const std::string& name, Value declared, int axis) {
+  pasts_.emplace(declared.id, Past{name, declared, axis});
+  Extents axes = extents_of(declared);
+  axes[axis] = length_;
+  return {declared, axes};
+}
+
+Extents Caches::lengthened(Value x, int axis) const {
+  Extents axes = extents_of(x);
+  axes[axis] = end_to_end(builder_, {{real_.dim(0)}, length_});
+  return axes;
+}
+
+std::optional<Sized> Caches::extend(const Sized& past, const Sized& rows, int axis) {
+  const Value fresh = rows.value;
+  const int64_t most = length_.capacity;
+  if (!past.axes[axis].count || !Operand(rows).sizes.empty() || fresh.dim(axis) == 0)
+    return std::nullopt;
   auto [source, part] = trace(past.value, variables(past.value.shape()), fresh.dtype());
   const auto found = pasts_.find(source);
   if (found == pasts_.end()) return std::nullopt;
-  const auto& [input_name, input] = found->second;
-  const int source_axis = input.growing_axes[0];
+  const auto& [input_name, input, source_axis] = found->second;
   const auto uses_axis = [&](const Index& index) { return index.uses(axis); };
-  require(part[source_axis] == Index::variable(axis, most_) &&
-              std::ranges::count_if(part, uses_axis) == 1 && past.growing_axes.size() == 1,
+  require(part[source_axis] == Index::variable(axis, most) &&
+              std::ranges::count_if(part, uses_axis) == 1 && past.axes[axis].same_size(length_),
           "it extends only some of the rows of ", quote(input_name));
-  const int64_t rows = real_.dim(0);
-  require(fresh.dim(axis) == rows, "it adds ", fresh.dim(axis), " rows to ", quote(input_name),
-          " for ", rows, " tokens");
-  require(input.value.dtype() == fresh.dtype() ||
-              (is_half(fresh.dtype()) && input.value.dtype() == DType::F32),
+  const int64_t tokens = real_.dim(0);
+  require(fresh.dim(axis) == tokens, "it adds ", fresh.dim(axis), " rows to ", quote(input_name),
+          " for ", tokens, " tokens");
+  require(input.dtype() == fresh.dtype() || (is_half(fresh.dtype()) && input.dtype() == DType::F32),
           "it changes the type of ", quote(input_name));
 
   Shape shape = fresh.shape();
-  shape[axis] += most_;
+  shape[axis] += most;
   part[source_axis] = Index::variable(axis, shape[axis]);
   const std::string name = state_name(input_name, part, shape);
   // Attention wants each row whole, even of keys that the model keeps transposed.
@@ -73,7 +87,7 @@ std::optional<Operand> Growth::extend_cache(const Operand& past, Value fresh, in
   const DType dtype = fresh.dtype() == DType::F32 ? storage_ : fresh.dtype();
   Value updates = cast(builder_.move_axis(fresh, axis, row_axis), dtype);
   // The rows of padding are read with a weight of zero, so they must be finite.
-  if (rows > 1) updates = select(along(real_, row_axis, updates.rank()), updates, 0.0);
+  if (tokens > 1) updates = select(along(real_, row_axis, updates.rank()), updates, 0.0);
   if (const auto known = caches_.find(name); known != caches_.end()) {
     require(known->second.next.node().inputs[1] == updates.id, "it extends ", quote(input_name),
             " a second time, with other rows");
@@ -81,44 +95,22 @@ std::optional<Operand> Growth::extend_cache(const Operand& past, Value fresh, in
   }
 
   Shape stored = updates.shape();
-  stored[row_axis] += most_;
-  const Value positions = along(arange(builder_, DType::I64, rows), row_axis, updates.rank());
+  stored[row_axis] += most;
+  const Value positions = along(arange(builder_, DType::I64, tokens), row_axis, updates.rank());
   const Value next = builder_.scatter(builder_.input("cache " + name, dtype, stored), updates,
-                                      variables(updates.shape()), {row_axis}, {positions + length_},
-                                      ScalarOp::Select);
-  const Operand all =
-      growing(builder_.move_axis(cast(next, fresh.dtype()), row_axis, axis), {axis});
-  caches_[name] = {input_name, std::move(part), next, all};
+                                      variables(updates.shape()), {row_axis},
+                                      {positions + *length_.count}, ScalarOp::Select);
+  const Sized all(builder_.move_axis(cast(next, fresh.dtype()), row_axis, axis),
+                  lengthened(fresh, axis));
+  caches_.emplace(name, Cache{input_name, std::move(part), next, all});
   return all;
 }
 
-Operand Growth::join(const Operand& first, const Operand& second, int axis) {
-  const Value a = held(first), b = held(second), both = builder_.concat({a, b}, axis);
-  std::vector<Affine> sizes;
-  for (int i = 0; i < a.rank(); ++i) {
-    require(i == axis || size(first, i) == size(second, i),
-            "the sizes of its inputs differ for some lengths of cache");
-    sizes.push_back(i == axis ? size(first, i) + size(second, i) : size(first, i));
-  }
-  if (!grows(first, axis) || b.dim(axis) == 0 || grows(second, axis))
-    return with_sizes(both, sizes);
-  if (const std::optional<Operand> cache = extend_cache(first, b, axis)) return *cache;
-
-  const Value row = along(arange(builder_, DType::I64, both.dim(axis)), axis, a.rank()) -
-                    value_of(size(first, axis));
-  const Value nearest = clamp(row, 0, static_cast<double>(b.dim(axis) - 1));
-  return with_sizes(select(row < 0.0, pad_axis(a, axis, 0, b.dim(axis), 0),
-                           take_along(b, builder_.broadcast(nearest, both.shape()), axis)),
-                    sizes);
-}
-
-void Growth::require_carried(const std::string& past, const Operand& present) const {
-  const auto input = std::ranges::find_if(pasts_, [&](const auto& entry) {
-                       return entry.second.first == past;
-                     })->second.second;
-  Shape shape = input.value.shape();
-  shape[input.growing_axes[0]] += real_.dim(0);
-  require(present.growing_axes == input.growing_axes && held(present).shape() == shape,
+void Caches::require_carried(const std::string& past, const Sized& present) const {
+  const Past& input = std::ranges::find_if(pasts_, [&](const auto& entry) {
+                        return entry.second.name == past;
+                      })->second;
+  require(std::ranges::equal(present.axes, lengthened(input.value, input.axis), &Extent::same_size),
           "it is not ", quote(past), " with one more row for each token");
   for (const auto& [name, cache] : caches_) {
     if (cache.past != past) continue;

@@ -1,4 +1,4 @@
-#include "frontend/growth/one_row.h"
+#include "frontend/decoder/one_row.h"
 
 #include <algorithm>
 #include <map>
