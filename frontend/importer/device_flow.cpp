@@ -3,27 +3,39 @@
 #include "frontend/importer/scope.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace ingot::frontend {
 namespace {
 
 /// The fixed room that a value keeps from step to step, or whichever branch makes it.
 struct Slot {
-  explicit Slot(const Sized& x) : dtype(x.value.dtype()), shape(x.value.shape()) {
-    for (const Extent& extent : x.axes) varies.push_back(extent.count.has_value());
-  }
+  explicit Slot(const Sized& x)
+      : dtype(x.value.dtype()), shape(x.value.shape()), first(x.axes), varies(shape.size()) {}
 
   /// Makes room for x too, and says whether anything changed. An axis that outgrows its room twice
-  /// grows with each step.
-  bool admit(const Call& call, const Sized& x) {
+  /// grows with each step, of which there are at most `steps`.
+  bool admit(const Call& call, const Sized& x, double steps = HUGE_VAL) {
     require(x.value.dtype() == dtype && x.axes.size() == shape.size(),
             "a value has different types or ranks in different steps or branches");
     bool changed = false;
     for (size_t i = 0; i < shape.size(); ++i) {
       const int64_t capacity = x.axes[i].capacity;
-      if (!varies[i] && (x.axes[i].count || capacity != shape[i])) changed = varies[i] = true;
-      if (capacity <= shape[i] || (outgrown > 1 && shape[i] >= open_capacity(call))) continue;
-      shape[i] = ++outgrown > 1 ? std::max(capacity, open_capacity(call)) : capacity;
+      if (!varies[i] && x.axes[i].same_size(first[i])) continue;
+      if (!varies[i]) changed = varies[i] = true;
+      if (capacity <= shape[i] || (outgrown > 1 && shape[i] >= final_room)) continue;
+      const int64_t growth = capacity - shape[i];
+      shape[i] = capacity;
+      if (++outgrown > 1) {
+        // A list that each step lengthens alike needs no more than all the steps add.
+        const bool is_steady = capacity - first[i].capacity == 2 * growth &&
+                               call.scope().context().options.capacity == 0;
+        const double in_all =
+            static_cast<double>(first[i].capacity) + static_cast<double>(growth) * steps;
+        final_room = static_cast<int64_t>(
+            std::min(is_steady ? in_all : HUGE_VAL, static_cast<double>(open_capacity(call))));
+        shape[i] = std::max(capacity, final_room);
+      }
       changed = true;
     }
     return changed;
@@ -43,16 +55,18 @@ struct Slot {
   Sized load(Values::const_iterator& next) const {
     Sized x = Operand(*next++);
     for (size_t i = 0; i < shape.size(); ++i) {
-      if (varies[i])
-        x.axes[i].count = integer_scalar(clamp(*next++, 0, static_cast<double>(shape[i])));
+      x.axes[i].count = varies[i] ? integer_scalar(clamp(*next++, 0, static_cast<double>(shape[i])))
+                                  : first[i].count;
     }
     return x;
   }
 
   DType dtype;
   Shape shape;
-  std::vector<bool> varies;
+  Extents first;
+  std::vector<bool> varies;  ///< From the first, so that the count is carried too.
   int outgrown = 0;
+  int64_t final_room = 0;
 };
 
 struct Slots : std::vector<Slot> {
@@ -60,10 +74,11 @@ struct Slots : std::vector<Slot> {
     for (const Operand& operand : operands) emplace_back(operand);
   }
 
-  bool admit(const Call& call, const Outputs& operands, size_t first) {
+  bool admit(const Call& call, const Outputs& operands, size_t first, double steps) {
     require(operands.size() >= first + size(), "a graph has too few outputs");
     bool changed = false;
-    for (size_t i = 0; i < size(); ++i) changed |= (*this)[i].admit(call, operands[first + i]);
+    for (size_t i = 0; i < size(); ++i)
+      changed |= (*this)[i].admit(call, operands[first + i], steps);
     return changed;
   }
 
@@ -110,6 +125,7 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
   // The body takes its step's number and the carried values. It gives whether to go on, the layers
   // to stack, and the next carried values.
   Values takes, gives;
+  std::vector<Extents> layers;
   while (gives.empty()) {
     const Builder::Enclosure enclosure(builder);
     takes = joined({trips}, slots.store(call, carried));
@@ -118,24 +134,27 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
     }
     const Nesting nesting(call.scope().context(), takes[0]);
     const Outputs results = body(clamp(takes[0], 0, last_step), slots.load(takes.begin() + 1));
-    if (slots.admit(call, results, 1)) continue;
+    if (slots.admit(call, results, 1, last_step + 1)) continue;
     gives.push_back(as_condition(results[0]));
     for (size_t i = 1 + slots.size(); i < results.size(); ++i) {
       const Sized layer = results[i];
-      gives.push_back(conformed(layer, Sized(Operand(layer.value)).axes).value);
+      Extents& axes = layers.emplace_back(layer.axes);
+      for (Extent& extent : axes) {
+        if (extent.count && depends_on_step(*extent.count)) extent.count.reset();
+      }
+      gives.push_back(conformed(layer, axes).value);
     }
     gives = joined(gives, slots.store(call, results, 1));
   }
 
   const size_t stacks = gives.size() - takes.size();
-  const std::optional<int64_t> fixed =
-      is_always_true(starts) && is_always_true(gives[0]) ? constant_integer(trips) : std::nullopt;
+  const bool is_counted = is_always_true(starts) && is_always_true(gives[0]);
+  const std::optional<int64_t> fixed = is_counted ? constant_integer(trips) : std::nullopt;
+  const bool is_foreseen = is_counted && follows_from_dimensions(trips);
   require(fixed.value_or(0) <= kMaxExtent, "it never ends, or takes over a billion steps");
-  const int64_t room = fixed                    ? *fixed
-                       : last_step < kMaxExtent ? static_cast<int64_t>(last_step) + 1
-                                                : INT64_MAX;
+  const int64_t room = last_step < kMaxExtent ? static_cast<int64_t>(last_step) + 1 : INT64_MAX;
   const auto extent_of = [&](Value steps) {
-    return fixed ? Extent{room} : extent_for(call, max(steps, 0.0), room);
+    return extent_for(call, is_foreseen ? trips : max(steps, 0.0), room);
   };
 
   // The loop carries whether it goes on, its step's number, the stacks, then the body's values.
@@ -153,7 +172,7 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
     Values next{fixed ? now[0] : results[0] & (done < trips), done};
     for (size_t i = 0; i < stacks; ++i) {
       const Value layer = results[1 + i];
-      const Value position = fixed ? now[1] : extent_of(done).size(builder) - 1.0;
+      const Value position = is_foreseen ? now[1] : extent_of(done).size(builder) - 1.0;
       next.push_back(builder.scatter(now[2 + i], layer,
                                      joined({Index(0)}, variables(layer.shape())), {0}, {position},
                                      ScalarOp::Select));
@@ -164,11 +183,8 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
   const Values last = fixed ? repeat(*fixed, initial, step) : repeat_while(initial, step);
 
   Outputs outputs = slots.load(last.begin() + 2 + static_cast<int64_t>(stacks));
-  for (size_t i = 0; i < stacks; ++i) {
-    Sized stacked = Operand(last[2 + i]);
-    stacked.axes[0] = extent_of(last[1]);
-    outputs.push_back(stacked);
-  }
+  for (size_t i = 0; i < stacks; ++i)
+    outputs.push_back(Sized(last[2 + i], joined({extent_of(last[1])}, layers[i])));
   return outputs;
 }
 

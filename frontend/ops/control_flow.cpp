@@ -139,8 +139,8 @@ void check_unrolled_steps(int64_t steps) {
 }
 
 /// With no steps, the shape comes from the body's declaration.
-Value stack_steps(const Call& call, const std::vector<Value>& steps, const ValueInfo& declared) {
-  if (!steps.empty()) return stack(steps, 0);
+Operand stack_steps(const Call& call, const Outputs& steps, const ValueInfo& declared) {
+  if (!steps.empty()) return stacked(call, steps, 0);
   if (!declared.dtype) refuse("it has no steps, and its body declares no type for an output");
   Shape shape;
   for (const Dimension& dim : declared.shape.value_or(std::vector<Dimension>{})) {
@@ -195,7 +195,7 @@ class Loop {
     const int64_t trips = call_.known(trips_, "its trip count").at(0).integer;
     Outputs state = initial_;
     const size_t first_scanned = 1 + state.size();
-    std::vector<std::vector<Value>> scanned(body_.outputs.size() - first_scanned);
+    std::vector<Outputs> scanned(body_.outputs.size() - first_scanned);
     Value condition = starts_;
     for (int64_t number = 0; number < trips; ++number) {
       if (only_if_short && !builder_.evaluate(condition)) return std::nullopt;
@@ -205,10 +205,7 @@ class Loop {
       const Outputs results = step(Extent{number}.size(builder_), state);
       condition = results[0].tensor();
       std::copy_n(results.begin() + 1, state.size(), state.begin());
-      for (size_t i = 0; i < scanned.size(); ++i) {
-        if (only_if_short && !results[first_scanned + i].sizes.empty()) return std::nullopt;
-        scanned[i].push_back(results[first_scanned + i].tensor());
-      }
+      for (size_t i = 0; i < scanned.size(); ++i) scanned[i].push_back(results[first_scanned + i]);
     }
     for (size_t i = 0; i < scanned.size(); ++i)
       state.emplace_back(stack_steps(call_, scanned[i], body_.outputs[first_scanned + i]));
@@ -225,7 +222,7 @@ class Loop {
 Outputs loop(const Call& call) { return Loop(call).import(); }
 
 /// Steps from `true_length` on, if it is given, keep the state and give zeros.
-Outputs scan_values(const Call& call, const std::vector<Value>& inputs,
+Outputs scan_values(const Call& call, const Outputs& inputs,
                     std::optional<Value> true_length = {}) {
   Builder& builder = call.builder();
   const ModelGraph& body = call.graph("body");
@@ -239,16 +236,28 @@ Outputs scan_values(const Call& call, const std::vector<Value>& inputs,
       call.integers(call.opset() < 9 ? "directions" : "scan_input_directions", count, 0);
   const Integers output_axes = call.integers("scan_output_axes", stacks, 0);
   const Integers output_backwards = call.integers("scan_output_directions", stacks, 0);
-  const int64_t length = inputs[states].dim(axes[0]);
+  const Extent steps =
+      extents_of(inputs[states]).at(normalize_axis(axes[0], inputs[states].value.rank())).packed();
+  const int64_t length = steps.capacity;
+  std::vector<Sized> sequences;
+  for (int64_t i = 0; i < count; ++i) {
+    Extents own = extents_of(inputs[states + i]);
+    Extent& along = own[normalize_axis(axes[i], static_cast<int>(own.size()))];
+    require(along.count || steps.count || along.capacity == length,
+            "its scanned inputs differ in length");
+    along = steps;
+    sequences.push_back(conformed(Sized::in_place(inputs[states + i]), own));
+  }
   const Outputs initial(inputs.begin(), inputs.end() - count);
-  const Value last = true_length.value_or(Extent{length}.size(builder)) - 1.0;
+  const Value last = true_length.value_or(steps.size(builder)) - 1.0;
 
   const auto step = [&](Value number, Outputs arguments) {
     const Value row = true_length ? max(builder.map(ScalarOp::Min, {number, last}), 0) : number;
     for (int64_t i = 0; i < count; ++i) {
-      const Value x = inputs[states + i];
-      require(x.dim(axes[i]) == length, "its scanned inputs differ in length");
-      arguments.emplace_back(builder.take(x, backwards[i] != 0 ? last - row : row, axes[i]));
+      auto [x, others] = sequences[i];
+      others.erase(others.begin() + normalize_axis(axes[i], x.rank()));
+      arguments.push_back(
+          Sized(builder.take(x, backwards[i] != 0 ? last - row : row, axes[i]), others));
     }
     Outputs results = call.run(body, arguments);
     for (size_t i = 0; true_length && i < results.size(); ++i) {
@@ -259,12 +268,13 @@ Outputs scan_values(const Call& call, const std::vector<Value>& inputs,
     return results;
   };
   const auto unrolled = [&] {
+    require(!steps.count, "the number of its steps varies");
     check_unrolled_steps(length);
-    std::vector<std::vector<Value>> scanned(stacks);
+    std::vector<Outputs> scanned(stacks);
     Outputs state = initial;
     for (int64_t number = 0; number < length; ++number) {
       state = step(Extent{number}.size(builder), state);
-      for (size_t i = 0; i < stacks; ++i) scanned[i].push_back(state[states + i].tensor());
+      for (size_t i = 0; i < stacks; ++i) scanned[i].push_back(state[states + i]);
       state.resize(states);
     }
     for (size_t i = 0; i < stacks; ++i)
@@ -273,20 +283,24 @@ Outputs scan_values(const Call& call, const std::vector<Value>& inputs,
   };
   const auto on_device = [&] {
     const Value yes = mask(builder, {}, {});
-    return loop_on_device(call, Extent{length}.size(builder), yes, initial,
+    return loop_on_device(call, steps.size(builder), yes, initial,
                           [&](Value number, const Outputs& state) {
                             Outputs results = step(number, state);
                             results.insert(results.begin(), yes);
                             return results;
                           });
   };
-  Outputs outputs = length <= steps_worth_unrolling(call)
+  Outputs outputs = !steps.count && length <= steps_worth_unrolling(call)
                         ? unrolled()
                         : on_device_or_unrolled(on_device, unrolled);
   for (size_t i = 0; i < stacks; ++i) {
-    const Value stacked = outputs[states + i].tensor();
-    outputs[states + i] =
-        builder.move_axis(output_backwards[i] != 0 ? flip(stacked, 0) : stacked, 0, output_axes[i]);
+    Sized all = outputs[states + i];
+    if (output_backwards[i] != 0)
+      all =
+          steps.count ? sliced(all, 0, last, -1, all.axes[0]) : Sized(flip(all.value, 0), all.axes);
+    const int to = normalize_axis(output_axes[i], all.value.rank());
+    std::rotate(all.axes.begin(), all.axes.begin() + 1, all.axes.begin() + 1 + to);
+    outputs[states + i] = Sized(builder.move_axis(all.value, 0, to), all.axes);
   }
   return outputs;
 }
@@ -307,8 +321,9 @@ Outputs scan_batches(const Call& call) {
   std::vector<std::vector<Value>> batches(call.graph("body").outputs.size());
   check_unrolled_steps(call.input(1).dim(0));
   for (int64_t batch = 0; batch < call.input(1).dim(0); ++batch) {
-    std::vector<Value> inputs;
-    for (size_t i = 1; i < call.input_count(); ++i) inputs.push_back(pick(call.input(i), 0, batch));
+    Outputs inputs;
+    for (size_t i = 1; i < call.input_count(); ++i)
+      inputs.emplace_back(pick(call.input(i), 0, batch));
     const Outputs results = scan_values(call, inputs, sequence_length(call, batch));
     for (size_t i = 0; i < results.size(); ++i) batches[i].push_back(results[i].tensor());
   }
@@ -318,7 +333,10 @@ Outputs scan_batches(const Call& call) {
 }
 
 Outputs scan(const Call& call) {
-  return call.opset() < 9 ? scan_batches(call) : scan_values(call, call.inputs());
+  if (call.opset() < 9) return scan_batches(call);
+  Outputs inputs;
+  for (size_t i = 0; i < call.input_count(); ++i) inputs.push_back(call.operand(i));
+  return scan_values(call, inputs);
 }
 
 }  // namespace

@@ -80,17 +80,11 @@ Outputs split_to_sequence(const Call& call) {
 Outputs concat_from_sequence(const Call& call) {
   const std::vector<Operand>& items = call.operand(0).elements();
   require(!items.empty(), "the sequence is empty");
-  const bool stacks = call.flag("new_axis");
-  const int axis = call.axis(items[0].value.rank() + (stacks ? 1 : 0), {});
+  const int rank = items[0].value.rank();
+  if (call.flag("new_axis")) return {stacked(call, items, call.axis(rank + 1, {}))};
+  const int axis = call.axis(rank, {});
   std::vector<Sized> pieces;
-  std::vector<Value> values;
-  for (const Operand& each : items) {
-    Sized& x = pieces.emplace_back(Sized::in_place(each));
-    values.push_back(x.value = stacks ? unsqueeze(x.value, axis) : x.value);
-    if (stacks) x.axes.insert(x.axes.begin() + axis, {1});
-  }
-  const auto is_fixed = [](const Operand& x) { return x.sizes.empty(); };
-  if (std::ranges::all_of(items, is_fixed)) return call.builder().concat(values, axis);
+  std::ranges::transform(items, std::back_inserter(pieces), Sized::in_place);
   return {concatenated(call, pieces, axis)};
 }
 

@@ -80,7 +80,8 @@ class Follower {
     }
     const auto is_followed = [&](NodeId id) { return followed_.contains(id); };
     // An operator that takes only an operand's shape has taken its capacity.
-    for (const auto& entry : followed_) require_apart(reach_ != Reach::Elementwise || made.contains(entry.first));
+    for (const auto& entry : followed_)
+      require_apart(reach_ != Reach::Elementwise || made.contains(entry.first));
     const NodeId last_stand_in = followed_.rbegin()->first;
     for (const NodeId id : made) {
       if (id > last_stand_in && std::ranges::any_of(builder_.node(id).inputs, is_followed))
@@ -177,8 +178,9 @@ class Follower {
       default:
         for (const Followed& operand : operands) {
           for (const Track& track : tracks = operand.tracks)
-            require_apart((node.op == Op::Scan || node.op == Op::Sort) &&
-                          variable_of(track) < node.rank() - 1);
+            require_apart(
+                (node.op == Op::Scan || node.op == Op::Sort || node.op == Op::ArgReduce) &&
+                variable_of(track) < operand.value.rank() - 1);
         }
     }
     for (size_t i = 0; i < operands.size(); ++i) node.inputs[i] = operands[i].value.id;

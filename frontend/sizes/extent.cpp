@@ -194,6 +194,27 @@ Value place_of(const Extent& extent, Value rank) {
   return *place;
 }
 
+Value rank_at(const Extent& extent, Value place) {
+  if (!extent.is_scattered()) return place;
+  Builder& builder = *place.builder;
+  Value rank = like(place, 0), before = Extent{0}.size(builder);
+  int64_t start = 0, stride = extent.capacity;
+  for (const Extent& inner : extent.parts) {
+    if (extent.lies_in_pieces) {
+      const Value within = place - static_cast<double>(start);
+      rank = select(within < 0.0, rank, rank_at(inner, within) + cast(before, place.dtype()));
+      before = integer_scalar(before + inner.size(builder));
+      start += inner.capacity;
+    } else {
+      stride /= inner.capacity;
+      const Value digit = map(ScalarOp::Rem, place / static_cast<double>(stride),
+                              like(place, static_cast<double>(inner.capacity)));
+      rank = rank * cast(inner.size(builder), place.dtype()) + rank_at(inner, digit);
+    }
+  }
+  return rank;
+}
+
 DType position_type(int64_t elements) { return elements < kMaxExtent ? DType::I32 : DType::I64; }
 
 }  // namespace ingot::frontend

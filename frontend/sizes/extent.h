@@ -50,6 +50,8 @@ std::vector<Value> presence(Builder& builder, const Extent& extent, const Shape&
                             const Index& position);
 /// Where true element number `rank` lies. A larger rank, too, gives a place within the capacity.
 Value place_of(const Extent& extent, Value rank);
+/// The reverse: how many true elements lie before the one at `place`.
+Value rank_at(const Extent& extent, Value place);
 /// The narrowest type for the positions among so many elements.
 DType position_type(int64_t elements);
 

@@ -15,7 +15,12 @@ bool may_be_one(const Extent& extent) {
 }
 
 Sized with_extent(Sized x, int axis, const Extent& to, bool stretches) {
-  if (!x.axes[axis].same_places(to)) x = x.packed(axis);
+  const bool moves = !x.axes[axis].same_places(to);
+  if (moves) x = x.packed(axis);
+  if (moves && to.is_scattered()) {
+    const Value places = arange(*x.value.builder, position_type(to.capacity), to.capacity);
+    return taken(with_extent(x, axis, to.packed(), stretches), axis, rank_at(to, places), to);
+  }
   const Extent from = std::exchange(x.axes[axis], to);
   const Value resized = with_capacity(x.value, axis, to.capacity);
   if (from.same_size(to)) return {resized, x.axes};
@@ -51,13 +56,24 @@ Value gathered_in_order(const Sized& x, const Extents& axes) {
     }
   }
   const DType dtype = position_type(std::max(x.value.node().count(), element_count(shape)));
+  // Fixed axes join one Iota, since arithmetic on several would be folded into a table.
   std::optional<Value> rank;
+  Index inner = 0;
+  Value rows = Extent{1}.size(builder);
+  const auto so_far = [&] {
+    const Value at = builder.iota(dtype, shape, inner);
+    return rank ? *rank * cast(integer_scalar(rows), dtype) + at : at;
+  };
   for (size_t axis = 0; axis < outer; ++axis) {
-    if (axes[axis].is_one()) continue;
-    const Value at = builder.iota(dtype, shape, variables(shape)[axis]);
-    rank = rank ? *rank * cast(axes[axis].size(builder), dtype) + at : at;
+    if (axes[axis].count && (rank || inner != 0)) {
+      rank = so_far();
+      inner = 0;
+      rows = Extent{1}.size(builder);
+    }
+    inner = inner * shape[axis] + variables(shape)[axis];
+    rows = rows * axes[axis].size(builder);
   }
-  Value rest = rank.value_or(builder.full({}, Scalar::of(dtype, 0)));
+  Value rest = so_far();
   std::vector<int> indexed_axes;
   std::vector<Value> indices;
   for (size_t axis = indexed; axis-- > 0;) {
@@ -175,7 +191,7 @@ Extent extent_for(const Call& call, Value count, int64_t most, bool rearranged) 
   const double needed = std::max(0.0, std::min(range.high, static_cast<double>(most)));
   const int64_t given = call.scope().context().options.capacity;
   const int64_t limit = given > 0 || needed > kMaxExtent ? open_capacity(call) : kBoundedCapacity;
-  const bool is_bounded = rearranged || (needed <= kMaxExtent && follows_from_dimensions(count));
+  const bool is_bounded = rearranged || (needed < 0x1p50 && follows_from_dimensions(count));
   if (needed > static_cast<double>(limit) && !is_bounded)
     return squeezed_into(call, {limit + 1, count}, limit);
   if (needed == 0) return {0};
@@ -215,6 +231,7 @@ Sized conformed(Sized x, const Extents& axes) {
 Extents broadcast_extents(const std::vector<Extents>& all) {
   Extents result;
   for (const Extents& axes : all) {
+    const bool is_small = element_count(capacities(axes)) < element_count(capacities(all[0]));
     if (axes.size() > result.size())
       result.insert(result.begin(), axes.size() - result.size(), {1});
     for (size_t i = 0; i < axes.size(); ++i) {
@@ -224,6 +241,8 @@ Extents broadcast_extents(const std::vector<Extents>& all) {
       if (both.is_one()) {
         both = other;
       } else if (!both.count || !other.count || both.same_size(other)) {
+        // It costs less to move a small operand to the places of a large one than to pack both.
+        if (both.same_size(other) && both.is_scattered() && is_small) continue;
         both = agreed(both, other);
       } else if (!may_be_one(both) || !may_be_one(other)) {
         both = (may_be_one(both) ? other : both).packed();
@@ -295,6 +314,11 @@ Sized concatenated(const Call& call, std::vector<Sized> pieces, int axis) {
       pieces[0] = *cache;
     }
   }
+  if (std::ranges::all_of(pieces, [](const Operand& x) { return x.sizes.empty(); })) {
+    std::vector<Value> values;
+    for (const Sized& x : pieces) values.push_back(x.value);
+    return Operand(builder.concat(values, axis));
+  }
   Extents axes = pieces[0].axes, along;
   for (const Sized& x : pieces) {
     require(x.axes.size() == axes.size(), "its inputs' ranks do not match");
@@ -311,6 +335,16 @@ Sized concatenated(const Call& call, std::vector<Sized> pieces, int axis) {
   if (room.same_size(axes[axis]) && room.capacity == axes[axis].capacity) return all;
   axes[axis] = room;
   return {with_capacity(all.packed(axis).value, axis, room.capacity), axes};
+}
+
+Sized stacked(const Call& call, const std::vector<Operand>& layers, int axis) {
+  std::vector<Sized> pieces;
+  for (const Operand& layer : layers) {
+    Sized& x = pieces.emplace_back(Sized::in_place(layer));
+    x.value = unsqueeze(x.value, axis);
+    x.axes.insert(x.axes.begin() + axis, {1});
+  }
+  return concatenated(call, pieces, axis);
 }
 
 }  // namespace ingot::frontend

@@ -51,7 +51,7 @@ Extent squeezed_into(const Call& call, const Extent& extent, int64_t capacity);
 Value with_capacity(Value x, int axis, int64_t capacity);
 /// An extent for two axes whose sizes must be equal.
 Extent agreed(const Extent& a, const Extent& b);
-/// x with these extents, of which a scattered one is its own. The run fails if the sizes differ.
+/// x with these extents. The run fails if the sizes differ.
 Sized conformed(Sized x, const Extents& axes);
 Extents broadcast_extents(const std::vector<Extents>& all);
 /// x ready to be broadcast to `axes`: each of its axes has that extent or the fixed size 1.
@@ -63,5 +63,7 @@ Sized taken(Sized x, int axis, Value positions, const Extent& extent);
 /// `extent` elements of an axis, from the scalar `first` on.
 Sized sliced(Sized x, int axis, Value first, int64_t step, const Extent& extent);
 Sized concatenated(const Call& call, std::vector<Sized> pieces, int axis);
+/// Along a new axis.
+Sized stacked(const Call& call, const std::vector<Operand>& layers, int axis);
 
 }  // namespace ingot::frontend

@@ -13,7 +13,7 @@
 #include "frontend/importer/import.h"
 #include "frontend/importer/message.h"
 #include "frontend/onnx/stored_tensor.h"
-#include "ir/interpreter/interpreter.h"
+#include "ir/interpreter/true_sizes.h"
 #include "runtime/host/narrow.h"
 
 namespace ingot::frontend {
@@ -73,8 +73,26 @@ std::string title_of(const fs::path& folder) {
   return folder.parent_path().filename() / folder.filename();
 }
 
-/// Throws InputError if the case is refused.
-void check_case(const fs::path& folder) {
+/// Every axis of this size becomes one dimension with a range. Short lists of settings stay fixed.
+LoadedModel with_range(const fs::path& folder, int64_t size, ImportOptions& options) {
+  LoadedModel loaded(folder / "model.onnx");
+  ModelGraph& graph = const_cast<ModelGraph&>(loaded.model().graph);
+  size_t position = 0;
+  for (ValueInfo& input : graph.inputs) {
+    if (graph.initializers.contains(input.name)) continue;
+    const Tensor& sample = options.sample.at(position++);
+    input.shape.emplace();
+    for (const int64_t own : sample.shape) {
+      const bool varies = own == size && (sample.shape.size() > 1 || position == 1);
+      input.shape->push_back(varies ? Dimension{-1, "n"} : Dimension{own, ""});
+    }
+  }
+  options.ranges["n"] = {1, size + 2};
+  return loaded;
+}
+
+/// Throws InputError if the case is refused. Axes of the size `varying` get a range.
+void check_case(const fs::path& folder, int64_t varying = 0) {
   const fs::path data = folder / "test_data_set_0";
   ImportOptions options;
   const std::vector<ValueInfo> declared = inspect_model(folder / "model.onnx").inputs;
@@ -84,14 +102,15 @@ void check_case(const fs::path& folder) {
       options.sample.emplace(options.sample.size(), std::move(tensor));
     }
   }
-  const ImportResult result = import_model(folder / "model.onnx", options);
+  const ImportResult result = varying > 0 ? with_range(folder, varying, options).import(options)
+                                          : import_model(folder / "model.onnx", options);
   verify(result.graph);
   std::vector<Tensor> inputs;
-  for (size_t i = 0; i < result.graph.inputs.size(); ++i) {
+  for (size_t i = 0; i < result.input_positions.size(); ++i) {
     if (!result.graph.inputs[i].frozen)
       inputs.push_back(options.sample.at(result.input_positions[i]));
   }
-  const std::vector<Tensor> actual = interpret(result.graph, inputs);
+  const std::vector<Tensor> actual = interpret_at_true_sizes(result.graph, inputs);
   const std::vector<Tensor> expected = read_tensors(data, "output");
   nlohmann::json limits{{"rtol", 1e-3}, {"atol", 1e-7}};
   if (std::ifstream file{folder / "data.json"}) limits.update(nlohmann::json::parse(file));
@@ -106,7 +125,7 @@ void check_case(const fs::path& folder) {
   }
 }
 
-TEST_CASE("ONNX's test cases pass, or are refused as expected") {
+std::set<fs::path> case_folders() {
   const char* suites = std::getenv("INGOT_ONNX_CASES");
   if (suites == nullptr)
     SKIP("set INGOT_ONNX_CASES to what `python -m tests.support.conformance` prints");
@@ -114,9 +133,13 @@ TEST_CASE("ONNX's test cases pass, or are refused as expected") {
   std::istringstream list(suites);
   for (std::string suite; std::getline(list, suite, ':');)
     folders.insert(fs::directory_iterator(suite), {});
+  return folders;
+}
+
+TEST_CASE("ONNX's test cases pass, or are refused as expected") {
   const std::set<std::string> refusals = words_in("tests/expected_refusals.txt");
   int passed = 0;
-  for (const fs::path& folder : folders) {
+  for (const fs::path& folder : case_folders()) {
     const std::string own = folder.filename(), name = title_of(folder);
     // The list has node cases only. Of the others, those on strings and training are refused.
     const bool is_refused = refusals.contains(own) || own.starts_with("test_strnorm") ||
@@ -132,6 +155,34 @@ TEST_CASE("ONNX's test cases pass, or are refused as expected") {
     }
   }
   CHECK(passed > 0);
+}
+
+TEST_CASE("ONNX's test cases pass with a range in place of a size, or are refused") {
+  constexpr int64_t kLargestSize = 16;
+  const std::set<std::string> refusals = words_in("tests/expected_refusals.txt");
+  int passed = 0, refused = 0;
+  for (const fs::path& folder : case_folders()) {
+    const std::string name = folder.filename();
+    if (folder.parent_path().filename() != "node" || refusals.contains(name) ||
+        name.starts_with("test_training_dropout"))
+      continue;
+    const std::vector<Tensor> inputs = read_tensors(folder / "test_data_set_0", "input");
+    if (inputs.empty()) continue;
+    for (const int64_t size : std::set(inputs[0].shape.begin(), inputs[0].shape.end())) {
+      if (size < 2 || size > kLargestSize) continue;
+      INFO("with a range for " << size);
+      try {
+        check_case(folder, size);
+        ++passed;
+      } catch (const InputError& error) {
+        if (std::getenv("SHOW")) printf("REFUSED %s %ld %s\n", name.c_str(), size, error.what());
+        ++refused;
+      } catch (const std::exception& error) {
+        FAIL_CHECK(name << " fails: " << error.what());
+      }
+    }
+  }
+  CHECK(passed > 4 * refused);
 }
 
 }  // namespace
