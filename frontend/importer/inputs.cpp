@@ -319,13 +319,14 @@ std::vector<Inputs::Input*> Inputs::inputs_behind(Value value) {
 }
 
 bool Inputs::has_samples_for(Value value) {
-  return std::ranges::all_of(inputs_behind(value), [](const Input* input) {
+  const std::vector<Input*> deciding = inputs_behind(value);
+  return !deciding.empty() && std::ranges::all_of(deciding, [](const Input* input) {
     return input->sample && element_count(input->shape) <= kMaxFrozenElements;
   });
 }
 
 void Inputs::demand_constant(Value value, std::string_view what) {
-  require(!depends_on_dimensions(value), what,
+  require(!depends_on_dimensions(value) || has_samples_for(value), what,
           " must be known when compiling, but follows from a dimension that has a range; give its "
           "--dim a list of sizes instead");
   const std::vector<Input*> deciding = inputs_behind(value);

@@ -19,9 +19,7 @@ std::string introduction() {
       "float32\n"
       "  or float64. The float8, 4-bit and 2-bit types can be moved, cast and\n"
       "  [quantised](quantization.md). Float6, strings and complex numbers are refused.\n"
-      "- If an input decides a size, give its value with `--const` or `--data`. Sizes that depend "
-      "on\n  data, as after NonMaxSuppression, get a capacity: see [control "
-      "flow](control-flow.md).\n"
+      "- Sizes may [have ranges](shapes.md), or [depend on data or on an input](control-flow.md).\n"
       "- Sequences and optionals work inside a graph, but not as its inputs or outputs.\n"
       "- An attribute or an input that Ingot does not read is refused, and never ignored.\n"
       "- Random operators draw at run time. Each run, loop step and node gets other numbers, and\n"
@@ -63,8 +61,10 @@ std::string operator_page() {
   }
   const std::vector<std::string_view> sized = frontend::operators_with_size_rules();
   page +=
-      "\n## Operators that take sizes that depend on data\n\n"
-      "Compress, Identity, If, Loop, NonMaxSuppression, NonZero, Unique, and:\n\n" +
+      "\n## Axes whose size varies\n\n"
+      "Every operator takes an axis whose size varies, if it treats each position along it alone.\n"
+      "These can also fold, cut, join or index one. Anything else is refused, with the node's "
+      "name.\n\n" +
       wrapped({sized.begin(), sized.end()});
   return page +
          "\n## Adding an operator\n\n"

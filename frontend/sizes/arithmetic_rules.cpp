@@ -90,6 +90,13 @@ Outputs matrix_product(const Call& call) {
 
 Outputs folding(const Call& call) { return follow_sizes(call, Reach::Folds); }
 
+Outputs attention(const Call& call) {
+  // The usual scale comes from it.
+  const Extents queries = extents_of(call.operand(0));
+  require(queries.empty() || !queries.back().count, "the size of its heads cannot vary");
+  return folding(call);
+}
+
 }  // namespace
 
 SizeRules arithmetic_size_rules() {
@@ -105,12 +112,14 @@ SizeRules arithmetic_size_rules() {
       {{"CumProd", "CumSum"}, running},
       {{"ArgMax", "ArgMin"}, position_of_extreme},
       {{"MatMul"}, matrix_product},
-      {{"Einsum", "Gemm", "MatMulInteger", "QLinearMatMul", "com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul"}, folding},
+      {{"Einsum", "Gemm", "MatMulInteger", "QLinearMatMul", "com.microsoft.FusedMatMul",
+        "com.microsoft.TransposeMatMul"},
+       folding},
       {{"ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax", "ReduceMean",
         "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"},
        folding},
       {{"Hardmax"}, hardmax},
-{{"LogSoftmax", "Softmax", "com.microsoft.QLinearSoftmax"}, folding},
+      {{"LogSoftmax", "Softmax", "com.microsoft.QLinearSoftmax"}, folding},
       {{"GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool",
         "com.microsoft.QLinearGlobalAveragePool"},
        folding},
@@ -124,7 +133,7 @@ SizeRules arithmetic_size_rules() {
        folding},
       {{"Attention", "com.microsoft.Attention", "com.microsoft.GroupQueryAttention",
         "com.microsoft.MultiHeadAttention", "com.microsoft.QAttention"},
-       folding},
+       attention},
   };
 }
 

@@ -376,6 +376,11 @@ class Follower {
 }  // namespace
 
 Outputs follow_sizes(const Call& call, Reach reach) {
+  // An empty tensor leaves no primitives to follow.
+  if (call.input_count() == 1 && call.operands()[0].value.node().count() == 0) {
+    const Sized x = Sized::in_place(call.operand(0));
+    return {Sized(import_at_capacity(call, {{0, x.value}})[0].tensor(), x.axes)};
+  }
   try {
     return Follower(call, reach, false).run();
   } catch (const NeedsPacking&) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "frontend/sizes/algebra.h"
+#include "ir/graph/random_key.h"
 
 namespace ingot::frontend {
 namespace {
@@ -200,15 +201,17 @@ std::optional<Value> exact_quotient(Value dividend, Value divisor) {
   return quotient ? std::optional(algebra.value(*quotient)) : std::nullopt;
 }
 
-bool depends_on_data(Value x) {
+bool depends_on_search(Value x) {
   return reaches(x, [](Value value) {
     const Node& node = value.node();
     const bool searches = node.op == Op::Scan || node.op == Op::Sort || node.op == Op::Suppress ||
                           node.op == Op::ArgReduce || (node.op == Op::Reduce && node.scalar != Mul);
-    return node.op == Op::Loop || is_placeholder(value) || is_true_sizes(value) ||
+    return node.op == Op::Loop || is_placeholder(value) || is_random_key(node) ||
            (searches && reaches(value, [](Value source) { return source.node().op == Op::Input; }));
   });
 }
+
+bool depends_on_data(Value x) { return depends_on_search(x) || depends_on_dimensions(x); }
 
 bool depends_on_dimensions(Value x) { return reaches(x, is_true_sizes); }
 

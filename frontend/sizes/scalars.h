@@ -31,8 +31,9 @@ bool is_proved(Value condition);
 /// Of two int64 scalars, if the division leaves no remainder in any run.
 std::optional<Value> exact_quotient(Value dividend, Value divisor);
 
-/// Whether x follows from a count, a search, a loop or a range, and not just from a few input
-/// values that could be frozen.
+/// Whether x follows from a count, a search, a loop or a random draw.
+bool depends_on_search(Value x);
+/// Whether x follows from that or from a range, and not just from inputs that could be frozen.
 bool depends_on_data(Value x);
 /// Whether x follows from the true size of a dimension that has a range.
 bool depends_on_dimensions(Value x);

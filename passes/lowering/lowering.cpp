@@ -50,6 +50,15 @@ Storage Lowering::require(NodeId id, int fastest) {
     const IndexMap map{unselect(variables(packed), order), {}};
     return {add_weight({{node.value, packed, map}}), node.shape, order};
   }
+  if (node.op == Op::View && graph[node.inputs[0]].op == Op::Input && fastest < 0 && !find(id) &&
+      !graph.varying.dimensions.empty()) {
+    // An input in another shape, as a Gather reads one whose sizes vary, is the same bytes.
+    const Storage& input = *find(node.inputs[0]);
+    if (node.maps[0].guards.empty() && element_count(input.shape) == node.count() &&
+        input.at(node.maps[0].coords).offset == flatten(variables(node.shape), node.shape)) {
+      return {input.buffer, node.shape, natural_order(node.rank())};
+    }
+  }
   if (!find(id)) lower_pointwise(*this, {id}, -1, fastest);
   return *find(id);
 }

@@ -68,7 +68,9 @@ def test_an_index_beyond_the_true_size_is_reported(ingot, tmp_path):
 
 
 def test_an_operator_that_would_mix_in_padding_is_refused(compiler, tmp_path):
-    model = flow.parse(flow.X, "y", flow.ROWS + 'tall = Unsqueeze(rows, last) [mirror] y = DFT(tall, "", zero)')
+    model = flow.parse(
+        flow.X, "y", flow.ROWS + 'tall = Unsqueeze(rows, last) [mirror] y = DFT(tall, "", zero)'
+    )
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(CommandFailed, match=r"exit 2: .*'mirror'.*size varies"):
         compiler.emit(tmp_path / "model.onnx", tmp_path / "tree")

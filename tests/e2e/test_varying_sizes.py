@@ -27,6 +27,14 @@ def test_every_input_of_a_pipeline_stays_an_input(ingot, tmp_path):
 
 def test_a_sample_still_freezes_a_size(compiler, tmp_path):
     write([varying.pipeline("resize_to_requested_size", 0)], tmp_path)
-    flags = ["--data", tmp_path / "sample", "--emit", tmp_path / "tree", "--no-build", "--target", "cpu"]
+    flags = [
+        "--data",
+        tmp_path / "sample",
+        "--emit",
+        tmp_path / "tree",
+        "--no-build",
+        "--target",
+        "cpu",
+    ]
     said = run(compiler.path, "compile", tmp_path / "model.onnx", *flags).stderr
     assert "the input 'size' is frozen" in said

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +31,8 @@ PIPELINES = {
     "descriptors_at_selected_keypoints": (
         flow.X + ", float[1,3,6,6] features",
         "y",
-        flow.ROWS + "points = Slice(rows, at0, at2, at1) shape = Constant<value_ints = [1, 1, -1, 2]>()"
+        flow.ROWS + "points = Slice(rows, at0, at2, at1)"
+        " shape = Constant<value_ints = [1, 1, -1, 2]>()"
         " grid = Reshape(points, shape) y = GridSample<align_corners = 1>(features, grid)",
     ),
     "masks_of_selected_detections": (
@@ -42,8 +43,10 @@ PIPELINES = {
     "quantized_head_after_selection": (
         flow.X,
         "y",
-        flow.ROWS + "scale = Constant<value_float = 0.0625>() middle = Constant<value = uint8 {128}>()"
-        " levels = QuantizeLinear(rows, scale, middle) real = DequantizeLinear(levels, scale, middle)"
+        flow.ROWS + "scale = Constant<value_float = 0.0625>()"
+        " middle = Constant<value = uint8 {128}>()"
+        " levels = QuantizeLinear(rows, scale, middle)"
+        " real = DequantizeLinear(levels, scale, middle)"
         " stored = Constant<value = int8[4,2] {3, -60, 17, 41, -8, 25, 59, -33}>()"
         " weight = DequantizeLinear(stored, scale) y = MatMul(real, weight)",
     ),
@@ -55,7 +58,8 @@ PIPELINES = {
         " shape = Shape(rows) count = Gather(shape, zero) none = Constant<value = float[0,8,8] {}>()"
         " y = Loop(count, yes, none) <body = paste (int64 i, bool go, float[?,8,8] done)"
         " => (bool on, float[?,8,8] more) { on = Identity(go) row = Gather(rows, i)"
-        " box = Gather(boxes, i) square = Constant<value_ints = [1, 2, 2]>() small = Reshape(row, square)"
+        " box = Gather(boxes, i) square = Constant<value_ints = [1, 2, 2]>()"
+        " small = Reshape(row, square)"
         ' sizes = Concat<axis = 0>(at1, box) fitted = Resize<mode = "linear">(small, "", "", sizes)'
         " canvas = Constant<value_ints = [8, 8]>() margin = Sub(canvas, box)"
         " pads = Concat<axis = 0>(at0, at0, at0, at0, margin) pasted = Pad(fitted, pads)"
@@ -70,15 +74,17 @@ PIPELINES = {
     "frames_repeated_by_duration": (
         "float[4,3] x, float[3] weight",
         "y",
-        "logs = MatMul(x, weight) lengths = Exp(logs) whole = Ceil(lengths) each = Cast<to = 7>(whole)"
+        "logs = MatMul(x, weight) lengths = Exp(logs) whole = Ceil(lengths)"
+        " each = Cast<to = 7>(whole)"
         " counts = Unsqueeze(each, at1) tokens = Constant<value_int = 4>() none = SequenceEmpty()"
         " pieces = Loop(tokens, yes, none) <body = repeat (int64 i, bool go, seq(float[]) done)"
-        " => (bool on, seq(float[]) more) { on = Identity(go) row = Gather(x, i) count = Gather(counts, i)"
+        " => (bool on, seq(float[]) more) { on = Identity(go) row = Gather(x, i)"
+        " count = Gather(counts, i)"
         " shape = Concat<axis = 0>(count, at1) frames = Expand(row, shape)"
         " more = SequenceInsert(done, frames) }> y = ConcatFromSequence<axis = 0>(pieces)",
     ),
 }
-SETTINGS: dict[str, Sequence[Array]] = {
+SETTINGS: dict[str, Array] = {
     "limit": np.array(flow.LIMITS, np.float32),
     "size": np.array([[9, 14], [8, 8], [30, 5], [3, 21]], np.float32),
     # The last two windows reach past an end, or count from it.
@@ -86,7 +92,9 @@ SETTINGS: dict[str, Sequence[Array]] = {
 }
 
 
-def as_case(name: str, model: onnx.ModelProto, feed: Callable[[onnx.ValueInfoProto], Array]) -> Case:
+def as_case(
+    name: str, model: onnx.ModelProto, feed: Callable[[onnx.ValueInfoProto], Array]
+) -> Case:
     feeds = {value.name: feed(value) for value in model.graph.input}
     expected = run_as_written(model, feeds)
     for value, array in zip(model.graph.output, expected, strict=True):

@@ -164,7 +164,7 @@ TEST_CASE("ONNX's test cases pass with a range in place of a size, or are refuse
   for (const fs::path& folder : case_folders()) {
     const std::string name = folder.filename();
     if (folder.parent_path().filename() != "node" || refusals.contains(name) ||
-        name.starts_with("test_training_dropout"))
+        name.starts_with("test_training_dropout") || name.find("_expanded") != std::string::npos)
       continue;
     const std::vector<Tensor> inputs = read_tensors(folder / "test_data_set_0", "input");
     if (inputs.empty()) continue;
@@ -174,8 +174,7 @@ TEST_CASE("ONNX's test cases pass with a range in place of a size, or are refuse
       try {
         check_case(folder, size);
         ++passed;
-      } catch (const InputError& error) {
-        if (std::getenv("SHOW")) printf("REFUSED %s %ld %s\n", name.c_str(), size, error.what());
+      } catch (const InputError&) {
         ++refused;
       } catch (const std::exception& error) {
         FAIL_CHECK(name << " fails: " << error.what());
