@@ -133,10 +133,8 @@ std::string BodyPrinter::use(ValueId id) const {
 
 std::string BodyPrinter::address(ValueId load) {
   const Instruction& code = body_.code[load];
-  for (const ValueId needed : code.dependencies()) compute(needed);
-  const std::string at =
-      std::format("{} + ({})", fields_.pointer(code.place.buffer), offset(code.place, true));
-  return code.operands.empty() ? at : std::format("{} ? {} : nullptr", use(code.operands[0]), at);
+  for (const ValueId needed : code.place.indices) compute(needed);
+  return std::format("{} + ({})", fields_.pointer(code.place.buffer), offset(code.place, true));
 }
 
 std::string BodyPrinter::raw_type(ValueId load) const {

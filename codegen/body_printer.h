@@ -33,7 +33,7 @@ class BodyPrinter {
   void store(const Store& store, const std::string& condition = "");
   /// An expression for the value in lane `lane`.
   std::string use(ValueId id) const;
-  /// An expression for the first element that a Load reads, or null where it reads nothing.
+  /// An expression for the first element that a Load reads, whatever its predicate.
   std::string address(ValueId load);
 
   /// A Load is two steps, which may be far apart: into `target` as stored, then widened from there.

@@ -106,11 +106,24 @@ class FunctorPrinter {
           "  template <class Team, class Row>\n" +
           method("void stage_a(int row, Team& team, Row out)", print_row_loops(staging, fields_));
     } else {
-      text += addressed(kernel.a, 'a');
+      text += addressed(kernel.a, 'a') + presence(kernel.a.body);
     }
     text += kernel.b.computed ? packed(kernel) : addressed(kernel.b, 'b');
     return text + in_two_phases(kernel.epilogue, {"b", "m", "packet"}, "int b, int m, int n",
                                 ", const Sum<Element> (&sums)[Parts][Lanes]");
+  }
+
+  std::string operator()(const RecurrenceKernel& kernel) {
+    std::string text = std::format(
+        "  using Element = {};\n  static constexpr int Steps = {}, M = {}, N = {}, K = {};\n"
+        "  static constexpr int Parts = {}, Lanes = 1;\n",
+        stored_type(kernel.element), kernel.steps, kernel.m, kernel.n, kernel.k, kernel.parts);
+    text += pointing("const Element* weights()",
+                     kernel.weights.code[kernel.weights.result].place.buffer);
+    text += pointing("Element* exchange()", kernel.exchange);
+    text += returning("float first(int row, int column)", kernel.first);
+    return text + in_two_phases(kernel.cell, {"step", "m", "packet"}, "int step, int m, int n",
+                                ", const float (&sums)[Parts][Lanes]");
   }
 
   std::string operator()(const LibraryKernel& kernel) {
@@ -155,6 +168,10 @@ class FunctorPrinter {
       text += old_rows(kernel.k.body, kernel.element, 'k');
       text += old_rows(kernel.v.body, kernel.element, 'v');
     }
+    if (kernel.rounded_weight.result >= 0) {
+      text += returning("float rounded_weight(float weight)", kernel.rounded_weight,
+                        "const float sums[1][1]{{weight}};");
+    }
     BodyPrinter out(kernel.epilogue, fields_, {"b", "q", "packet"});
     out.line("const int packet = quotient(d, 2);");
     out.line("const float sums[1][2]{{values[0], values[1]}};");
@@ -169,8 +186,10 @@ class FunctorPrinter {
                        kernel.columns);
   }
 
-  std::string returning(const std::string& signature, const Body& body) {
+  std::string returning(const std::string& signature, const Body& body,
+                        const char* first = nullptr) {
     BodyPrinter out(body, fields_, {"number", "row", "column"});
+    if (first != nullptr) out.line(first);
     out.compute(body.result);
     out.line(std::format("return {};", out.use(body.result)));
     return method(signature, out.take());
@@ -234,6 +253,18 @@ class FunctorPrinter {
                                           out.take());
   }
 
+  /// Whether the packet of A lies inside its tensor. If not, its address means nothing.
+  std::string presence(const Body& body) {
+    const std::vector<ValueId>& predicate = body.code[body.result].operands;
+    BodyPrinter out(body, fields_, {"b", "row", "packet"});
+    if (!predicate.empty()) {
+      out.line(std::format("const int packet = quotient(k, {});", body.lanes));
+      out.compute(predicate[0]);
+    }
+    out.line(std::format("return {};", predicate.empty() ? "true" : out.use(predicate[0])));
+    return method("bool has_a(int b, int row, int k)", out.take());
+  }
+
   std::string computed(const Operand& operand, char name) {
     BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
     out.line(std::format("const int packet = quotient(d, {});", operand.body.lanes));
@@ -285,6 +316,7 @@ class FunctorPrinter {
                                      [&](ValueId operand) { return late[operand]; });
     }
     for (const Store& store : body.stores) needed[store.value] = true;
+    if (body.result >= 0) needed[body.result] = true;
     std::vector<ValueId> loads;
     for (auto id = static_cast<ValueId>(body.code.size()); id-- > 0;) {
       if (!needed[id]) continue;
@@ -316,7 +348,12 @@ class FunctorPrinter {
     text += "  };\n" + method(std::format("Fetched fetch({})", point), out.take());
     begin();
     for (const Store& store : body.stores) out.store(store);
-    return text + method(std::format("void finish({}{}, const Fetched& fetched)", point, sums),
+    if (body.result >= 0) {
+      out.compute(body.result);
+      out.line(std::format("return {};", out.use(body.result)));
+    }
+    return text + method(std::format("{} finish({}{}, const Fetched& fetched)",
+                                     body.result >= 0 ? "float" : "void", point, sums),
                          out.take());
   }
 

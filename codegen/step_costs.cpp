@@ -46,7 +46,9 @@ double bytes_moved(const Program& program, const Step& step) {
 int operations_per_cycle(const Target& target, const Step& step) {
   constexpr int kFusedMultiplyAdd = 256;
   const std::string& name = step.choice.name;
-  if (!name.ends_with("mma") && name != "cublaslt") return kFusedMultiplyAdd;
+  const bool uses_tensor_cores = name.ends_with("mma") || name == "cublaslt" ||
+                                 name == "contract_unpacking" || name == "recurrence";
+  if (!uses_tensor_cores) return kFusedMultiplyAdd;
   const int half_rate = target.architecture == 100  ? 8192
                         : target.architecture == 90 ? 4096
                         : target.architecture == 80 ? 2048

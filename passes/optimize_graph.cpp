@@ -27,7 +27,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
                              [&](const Graph& body) { return run_passes(body, quiet, kept); });
   if (options.optimize) {
     // While zero points and scales are still as the importer wrote them.
-    step("byte_products", find_byte_products(graph, options.target.has_float8()));
+    step("byte_products", find_byte_products(graph, options.target, storage));
     step("move_quantizers", move_quantizers(graph));
     step("merge_scatters", merge_scatters(graph));
     step("invert_scatters", invert_scatters(graph, state_updates(graph, options.states)));
@@ -52,6 +52,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   if (options.optimize) step("split_planes", split_planes(graph));
   if (options.optimize && options.target.is_gpu()) {
     step("widen_groups", widen_groups(graph));
+    step("fold_strides", fold_strides(graph));
     step("pad_heads", pad_heads(graph));
   }
   if (options.optimize) step("split_reductions", split_reductions(graph));

@@ -28,6 +28,11 @@ class KeyRange {
   int limit_;
 };
 
+/// Whether the softmax's results are quantised before they meet the values. That takes two passes
+/// over the keys, since each row's total must be known first.
+template <class F>
+constexpr bool rounds_weights_v = requires { &F::rounded_weight; };
+
 /// It reads memory, so on a GPU it usually comes after await_previous().
 template <class F>
 INGOT_METHOD KeyRange<F> key_range(const F& functor) {

@@ -1,17 +1,18 @@
-// RNN, GRU and LSTM. A long sequence is a loop on the device, over blocks of a few steps.
+// RNN, GRU and LSTM. A long sequence is a loop on the device.
 #include "frontend/importer/device_flow.h"
 #include "frontend/ops/quantization.h"
 
 namespace ingot::frontend {
 namespace {
 
-/// Steps in a block. They share the kernels that count, store and carry.
-constexpr int64_t kBlockSteps = 8;
+/// A GPU runs a loop as one kernel if each step is one product. Other steps go in blocks, which
+/// share the kernels that count, store and carry.
+constexpr int64_t kBlockSteps = 8, kFewestLoopedSteps = 4;
 
 /// The hidden state, then for an LSTM the cell state.
 using State = std::vector<Value>;
 
-/// One direction of a layer, in the compute type.
+/// One direction of a layer. Products are in the model's type, and the rest in the compute type.
 struct Cell {
   /// Gate i of a value whose last axis holds all the gates.
   Value gate(Value x, int64_t i) const { return slice(x, -1, i * hidden, hidden); }
@@ -20,7 +21,8 @@ struct Cell {
   }
   /// What the hidden state adds to `count` gates from `first` on.
   Value recur(Value h, int64_t first, int64_t count) const {
-    const Value y = matmul(h, slice(weights, 1, first * hidden, count * hidden));
+    const Value y =
+        widen(matmul(cast(h, weights.dtype()), slice(weights, 1, first * hidden, count * hidden)));
     return bias ? y + slice(*bias, 0, first * hidden, count * hidden) : y;
   }
 
@@ -74,7 +76,7 @@ class Layer {
         direction_(call.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(direction_ == "bidirectional" ? 2 : 1),
         hidden_(call.input(2, 3).dim(2)),
-        x_(widen(swap_if_batch_first(call.input(0, 3)))),
+        x_(swap_if_batch_first(call.input(0, 3))),
         alphas_(call.reals("activation_alpha")),
         betas_(call.reals("activation_beta")) {
     const int64_t rows = kind_.gates * hidden_;
@@ -109,10 +111,19 @@ class Layer {
     return widen(pick(call_.input(input), 0, direction));
   }
 
+  Value matrix(size_t input, int64_t direction) const {
+    return swap_last_axes(cast(pick(call_.input(input), 0, direction), x_.dtype()));
+  }
+
+  bool has_one_product() const {
+    if (call_.node().op_type == "GRU") return call_.flag("linear_before_reset");
+    return call_.node().op_type != "DynamicQuantizeLSTM";
+  }
+
   Cell make_cell(int64_t direction) {
     Cell cell;
     cell.hidden = hidden_;
-    cell.weights = swap_last_axes(parameter(2, direction));
+    cell.weights = matrix(2, direction);
     const int64_t rows = kind_.gates * hidden_;
     if (call_.has_input(3)) cell.bias = slice(parameter(3, direction), 0, rows, rows);
     if (kind_.states > 1 && call_.has_input(7)) cell.peepholes = parameter(7, direction);
@@ -128,8 +139,8 @@ class Layer {
   }
 
   State initial_state(int64_t direction) const {
-    State state(kind_.states,
-                call_.builder().full({x_.dim(1), hidden_}, Scalar::of(x_.dtype(), 0)));
+    State state(kind_.states, call_.builder().full({x_.dim(1), hidden_},
+                                                   Scalar::of(compute_type(x_.dtype()), 0)));
     for (size_t i = 0; i < kind_.states; ++i) {
       if (!call_.has_input(5 + i)) continue;
       state[i] = widen(pick(swap_if_batch_first(call_.input(5 + i)), 0, direction));
@@ -141,7 +152,7 @@ class Layer {
   std::vector<Value> run(int64_t direction) {
     const Cell cell = make_cell(direction);
     // The inputs of all steps are multiplied at once.
-    Value projected = matmul(x_, swap_last_axes(parameter(1, direction)));
+    Value projected = widen(matmul(x_, matrix(1, direction)));
     if (cell.bias) projected = projected + slice(parameter(3, direction), 0, 0, projected.dim(2));
 
     Value times = arange(call_.builder(), DType::I64, x_.dim(0));
@@ -154,9 +165,10 @@ class Layer {
     State state = initial_state(direction);
     std::vector<Value> hidden;
     const int64_t length = x_.dim(0);
-    const int64_t blocks = length > kAlwaysUnrolledSteps ? length / kBlockSteps : 0;
-    const int64_t looped = blocks * kBlockSteps;
-    if (blocks > 0) hidden.push_back(run_blocks(cell, blocks, projected, times, state));
+    const int64_t block = has_one_product() ? 1 : kBlockSteps;
+    const bool loops = block == 1 ? length >= kFewestLoopedSteps : length > kAlwaysUnrolledSteps;
+    const int64_t looped = loops ? length / block * block : 0;
+    if (loops) hidden.push_back(run_blocks(cell, length / block, block, projected, times, state));
     if (looped < length || length == 0) {
       hidden.push_back(run_steps(cell, slice(projected, 0, looped, length - looped),
                                  slice(times, 0, looped, length - looped), state));
@@ -182,18 +194,17 @@ class Layer {
       }
       state = std::move(next);
     }
-    return stack(hidden, 0);
+    return cast(stack(hidden, 0), x_.dtype());
   }
 
-  Value run_blocks(const Cell& cell, int64_t blocks, Value projected, Value times,
+  Value run_blocks(const Cell& cell, int64_t blocks, int64_t steps, Value projected, Value times,
                    State& state) const {
     Builder& builder = call_.builder();
     const auto in_blocks = [&](Value x) {
-      return reshape(slice(x, 0, 0, blocks * kBlockSteps),
-                     joined({blocks, kBlockSteps}, part(x.shape(), 1)));
+      return reshape(slice(x, 0, 0, blocks * steps), joined({blocks, steps}, part(x.shape(), 1)));
     };
-    const Value all_projected = in_blocks(projected), first_times = slice(times, 0, 0, kBlockSteps);
-    const Value stride = pick(times, 0, kBlockSteps) - pick(times, 0, 0);
+    const Value all_projected = in_blocks(projected), first_times = slice(times, 0, 0, steps);
+    const Value stride = pick(times, 0, steps) - pick(times, 0, 0);
     const Value yes = mask(builder, {}, {});
     const BodyImport body = [&](Value block, const Outputs& carried) {
       State next;
@@ -206,7 +217,7 @@ class Layer {
     const Outputs last = loop_on_device(call_, Extent{blocks}.size(builder), yes,
                                         {state.begin(), state.end()}, body);
     for (size_t i = 0; i < state.size(); ++i) state[i] = last[i].tensor();
-    return reshape(last.back().tensor(), {blocks * kBlockSteps, x_.dim(1), hidden_});
+    return reshape(last.back().tensor(), {blocks * steps, x_.dim(1), hidden_});
   }
 
   const Call& call_;

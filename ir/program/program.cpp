@@ -17,8 +17,9 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
 }
 std::vector<Body*> bodies_of(ProductKernel& k) { return {&k.a.body, &k.b.body, &k.epilogue}; }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
-  return {&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_limit};
+  return {&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.rounded_weight, &k.key_limit};
 }
+std::vector<Body*> bodies_of(RecurrenceKernel& k) { return {&k.weights, &k.first, &k.cell}; }
 std::vector<Body*> bodies_of(LoopKernel& /*k*/) { return {}; }
 std::vector<Body*> bodies_of(LibraryKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body};
@@ -34,6 +35,7 @@ std::vector<BufferId*> results_of(Kernel& /*k*/) {
 std::vector<BufferId*> results_of(SortKernel& k) { return {&k.positions}; }
 std::vector<BufferId*> results_of(ScanKernel& k) { return {&k.totals}; }
 std::vector<BufferId*> results_of(SuppressKernel& k) { return {&k.positions, &k.workspace}; }
+std::vector<BufferId*> results_of(RecurrenceKernel& k) { return {&k.exchange}; }
 std::vector<BufferId*> results_of(LibraryKernel& k) { return {&k.result, &k.workspace}; }
 
 std::vector<BufferId*> direct_results(Step& step) {

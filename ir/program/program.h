@@ -106,6 +106,16 @@ struct ProductKernel {
   Body epilogue;
 };
 
+/// See "Recurrences" in docs/kernels.md. In `cell`, kBatch counts the steps and the result is what
+/// the next step multiplies. `weights` holds one Load, of the first element.
+struct RecurrenceKernel {
+  DType element = DType::F16;
+  int64_t steps = 0, m = 0, n = 0, k = 0;
+  int parts = 1;
+  Body weights, first, cell;
+  BufferId exchange = -1;
+};
+
 /// A product by cuBLASLt. The bodies each hold one Load or Store, of the first element.
 struct LibraryKernel {
   DType element = DType::F16;
@@ -126,7 +136,9 @@ struct AttentionKernel {
   std::optional<double> scale_only;
   Operand q, k, v;
   Body score, epilogue;
-  Body key_limit;  ///< How many keys there are at run time. It has no result if all are there.
+  Body
+      rounded_weight;  ///< What becomes of a result of the softmax. No result if it stays as it is.
+  Body key_limit;      ///< How many keys there are at run time. It has no result if all are there.
 };
 
 /// A kernel template of the runtime, with its configuration.
@@ -156,7 +168,7 @@ struct LoopKernel {
 
 struct Step {
   std::variant<PointwiseKernel, RowsKernel, SortKernel, ScanKernel, ScatterKernel, SuppressKernel,
-               ProductKernel, LibraryKernel, AttentionKernel, LoopKernel>
+               ProductKernel, RecurrenceKernel, LibraryKernel, AttentionKernel, LoopKernel>
       kernel;
   TemplateChoice choice;
   std::string role;  ///< Such as "convolution": the start of the kernel's name.

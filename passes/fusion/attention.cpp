@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "ir/graph/prover.h"
 #include "ir/index/length.h"
+#include "ir/interpreter/interpreter.h"
+#include "passes/fusion/plan.h"
 
 namespace ingot {
 namespace {
@@ -34,12 +37,13 @@ class Matcher {
     match_.keys = node.reduced[0];
     match_.v = {node.inputs[1], node.maps[1].coords};
     if (uses(match_.v.coords, query_) || uses(node.maps[0].coords, value_depth_)) return {};
-    const Element weights = strip({node.inputs[0], node.maps[0].coords});
+    const Element weights = before_rounding(strip({node.inputs[0], node.maps[0].coords}));
     const std::optional<Limited> limited = as_limited(weights, 0);
     if (!match_softmax(without_nan_guard(limited ? limited->inside : weights))) return {};
     if (guarded_peak_ && !reduces_over_keys(*guarded_peak_, ScalarOp::Max, match_.logits))
       return {};
     match_key_limit();
+    if (match_.rounded >= 0 && match_.key_limit.node >= 0) return {};
     if (limited && limited->limit != match_.key_limit) return {};
     for (const Element& candidate : products_before(match_.logits)) {
       if (match_scores(candidate)) return match_;
@@ -75,6 +79,36 @@ class Matcher {
 
   Element operand(const Element& element, int position) const {
     return strip({graph_[element.node].inputs[position], element.coords});
+  }
+
+  /// Looks through a quantiser and its inverse, if they keep a hidden key's weight at zero. Only
+  /// the tiled 16-bit kernels round weights.
+  Element before_rounding(const Element& weights) {
+    const Node& product = graph_[product_];
+    if (!is_half(product.dtype) || product.shape[query_] <= kDecodeQueries) return weights;
+    const auto is_constant = [&](NodeId input) { return uniform_value(graph_, input).has_value(); };
+    std::vector<NodeId> chain;
+    Element source = weights;
+    while (graph_[source.node].op == Op::Map && chain.size() < kLongestScoreChain) {
+      const std::vector<NodeId>& inputs = graph_[source.node].inputs;
+      if (std::ranges::count_if(inputs, is_constant) + 1 != std::ssize(inputs)) break;
+      chain.push_back(source.node);
+      source = strip({*std::ranges::find_if_not(inputs, is_constant), source.coords}, false);
+    }
+    const auto quantizes = [&](NodeId id) { return graph_[id].scalar == ScalarOp::Quantize; };
+    if (std::ranges::none_of(chain, quantizes)) return weights;
+    Scalar value = Scalar::of(graph_[source.node].dtype, 0);
+    for (const NodeId id : std::views::reverse(chain)) {
+      std::vector<Scalar> operands;
+      for (const NodeId input : graph_[id].inputs)
+        operands.push_back(uniform_value(graph_, input).value_or(value));
+      value = evaluate_scalar(graph_[id].scalar, graph_[id].dtype, operands);
+    }
+    if (value.as_double() != 0) return weights;
+    // A kernel holds a 16-bit softmax unrounded, as it does any other value.
+    match_.probability = graph_[chain.back()].scalar == ScalarOp::Cast ? chain.back() : source.node;
+    match_.rounded = weights.node;
+    return source;
   }
 
   /// Select(key < limit, inside, fill), where the limit is a run-time number of keys.

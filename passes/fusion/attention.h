@@ -27,6 +27,8 @@ struct AttentionMatch {
   bool zero_hidden_rows = false;
   /// If it has a node: how many keys there are at run time. `logits` and `v` hold for those alone.
   Element key_limit;
+  /// If the softmax is quantised: its result, and what the second product reads in its place.
+  NodeId probability = -1, rounded = -1;
   std::vector<NodeId> interior;  ///< From `scores` to just before the second product.
 };
 

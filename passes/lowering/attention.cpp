@@ -93,6 +93,12 @@ class AttentionLowering {
       if (kernel_.batch * kernel_.queries * kernel_.keys >= kManyScores) store_score_terms();
       build_score();
     }
+    if (match_.rounded >= 0) {
+      BodyBuilder rounding(lowering_, 1);
+      rounding.bind(match_.probability, 0);
+      kernel_.rounded_weight = rounding.finish(
+          rounding.value(match_.rounded, Coords(lowering_.graph[match_.rounded].rank())));
+    }
 
     BodyBuilder builder(lowering_, 2, group_);
     builder.bind(fused_.anchor(), 0);

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "passes/lowering/layout.h"
+#include "passes/lowering/recurrence.h"
 #include "passes/memory/memory.h"
 #include "passes/memory/state.h"
 
@@ -58,6 +59,10 @@ void lower_loop(Lowering& lowering, int group) {
                           natural_order(static_cast<int>(shape.size()))});
     }
   }
+  for (const NodeId id : fused.members) {
+    if (id != fused.anchor()) lowering.assign(id, operands[lowering.graph[id].axis]);
+  }
+  if (lower_recurrence(lowering, fused, operands)) return;
 
   std::vector<BufferId> next;
   LoopKernel loop{lower_body(lowering, body, operands, next), node.body->steps.value_or(0),
@@ -77,9 +82,6 @@ void lower_loop(Lowering& lowering, int group) {
   if (lowering.options.target.is_gpu() && loop.control < 0 && launches_of(loop) > kMostLaunches)
     loop.control = lowering.add_buffer({Buffer::Kind::Temporary, DType::I64, 1});
 
-  for (const NodeId id : fused.members) {
-    if (id != fused.anchor()) lowering.assign(id, operands[lowering.graph[id].axis]);
-  }
   double operations = 0;
   for (const Step& step : loop.steps)
     operations += step.operations * static_cast<double>(loop.count);

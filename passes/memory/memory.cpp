@@ -98,6 +98,10 @@ void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {
   std::vector<Step> kept;
   for (size_t position = steps.size(); position-- > 0;) {
     Step& step = steps[position];
+    // A recurrence reads its own stores.
+    if (std::holds_alternative<RecurrenceKernel>(step.kernel)) {
+      for (const BufferId id : step.reads()) needed[id] = true;
+    }
     for (Body* body : step.bodies()) {
       std::erase_if(body->stores, [&](const Store& store) { return !needed[store.place.buffer]; });
     }

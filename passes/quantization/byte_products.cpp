@@ -65,6 +65,12 @@ class ByteProduct {
 
   bool has_float8() const { return is_float8(value(sides_[0].levels).dtype()); }
 
+  bool has_no_weights() const {
+    return std::ranges::none_of(sides_, [&](const Dequantized& side) {
+      return builder_.evaluate(value(side.levels)).has_value();
+    });
+  }
+
   Value build() {
     // The small sums come first, so that the product's own kernel can apply them.
     std::vector<Value> corrections;
@@ -191,7 +197,7 @@ class ByteProduct {
 
 }  // namespace
 
-Graph find_byte_products(const Graph& graph, bool with_float8) {
+Graph find_byte_products(const Graph& graph, const Target& target, DType storage) {
   return rewrite(graph, [&](Builder& builder, NodeId, const Node& node) -> std::optional<Value> {
     if (node.op != Op::Contract || node.dtype == DType::F64) return {};
     const NodeLookup nodes = [&](NodeId id) -> const Node& { return builder.node(id); };
@@ -199,7 +205,10 @@ Graph find_byte_products(const Graph& graph, bool with_float8) {
     const std::optional<Dequantized> b = match_dequantized(nodes, node, 1);
     if (!a || !b) return {};
     ByteProduct product(builder, node, {*a, *b});
-    if (product.has_float8() && !with_float8) return {};
+    if (product.has_float8() && !target.has_float8()) return {};
+    // Attention gains more from one 16-bit kernel than from two 8-bit products and their scores.
+    const bool is_narrow = is_half(node.dtype) || (node.dtype == DType::F32 && is_half(storage));
+    if (target.is_gpu() && is_narrow && product.has_no_weights()) return {};
     return product.applies() ? std::optional(product.build()) : std::nullopt;
   });
 }

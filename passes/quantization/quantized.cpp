@@ -224,6 +224,8 @@ std::optional<Dequantized> match_dequantized(const NodeLookup& nodes, const Node
 }
 
 bool is_dequantization(const Graph& graph, NodeId id) {
+  if (is_map(graph[id], ScalarOp::Cast) && is_float(graph[graph[id].inputs[0]].dtype))
+    id = graph[id].inputs[0];
   for (const ScalarOp op : {ScalarOp::Mul, ScalarOp::Sub}) {
     const Node& node = graph[id];
     if (is_map(node, op) && graph[behind_views(graph, node.inputs[1])].count() < node.count()) {

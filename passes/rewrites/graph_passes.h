@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph/graph.h"
+#include "ir/program/target.h"
 #include "passes/rewrites/precision.h"
 
 namespace ingot {
@@ -21,9 +22,9 @@ Graph find_band_masks(const Graph& graph);
 /// `kept` stay apart.
 Graph fold_scales(const Graph& graph, DType storage = DType::F32, const NodeNames& kept = {});
 
-/// Turns products of dequantised 8-bit operands into products of the bytes themselves. Only
-/// `with_float8` does that go for float8 too.
-Graph find_byte_products(const Graph& graph, bool with_float8);
+/// Turns products of dequantised 8-bit operands into products of the bytes themselves. `storage` is
+/// the type that float32 values will end up in.
+Graph find_byte_products(const Graph& graph, const Target& target, DType storage);
 
 /// Quantises as early as gives the same levels, and with as little arithmetic.
 Graph move_quantizers(const Graph& graph);
@@ -37,6 +38,9 @@ Graph merge_products(const Graph& graph);
 
 /// Joins the narrow groups of 16-bit convolutions, for tensor cores.
 Graph widen_groups(const Graph& graph);
+
+/// Turns the strides of an 8-bit convolution with very few channels into channels.
+Graph fold_strides(const Graph& graph);
 
 /// Rounds the depth of 16-bit attention up to one that its kernels take.
 Graph pad_heads(const Graph& graph);

@@ -88,9 +88,9 @@ std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
 }
 
 /// The most neighbouring columns that a thread of a tensor-core tile can hold.
-int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice) {
+int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice, int most) {
   const int width = choice.field("tile_n") / std::max(1, choice.field("warps_n"));
-  int lanes = kernel.constant_b ? std::min(8, static_cast<int>(16 / size_of(kernel.element))) : 2;
+  int lanes = kernel.constant_b ? most : 2;
   while (width % (4 * lanes * kernel.parts) != 0) lanes /= 2;
   return lanes;
 }
@@ -156,9 +156,11 @@ bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
 }
 
 bool suits_unpacking(const Target& target, const ProductKernel& kernel) {
+  // Each tile of rows unpacks the weights again. From here on, doing it once in memory is quicker.
+  constexpr int64_t kMostRows = 256;
   const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
   return target.is_gpu() && packed != nullptr && is_half(kernel.element) && kernel.batch == 1 &&
-         packed->block % 8 == 0 && packed->block * packed->bits % 32 == 0;
+         kernel.m <= kMostRows && packed->block % 8 == 0 && packed->block * packed->bits % 32 == 0;
 }
 
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
@@ -196,15 +198,17 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
                           : candidates.end(),
                       split.begin(), split.end());
   }
+  // A thread stores up to 16 bytes at once.
+  const int most_lanes = 16 / std::max(static_cast<int>(size_of(kernel.element)), 2);
   const auto too_narrow = [&](const TemplateChoice& choice) {
-    return choice.name != "contract_simt" && widest_lanes(kernel, choice) < least_lanes;
+    return choice.name != "contract_simt" && widest_lanes(kernel, choice, most_lanes) < least_lanes;
   };
   if (!std::ranges::all_of(candidates, too_narrow) && std::erase_if(candidates, too_narrow) > 0) {
     problem += std::format(" lanes={}", least_lanes);
   }
   const TemplateChoice choice = pick(options, problem, candidates);
   if (choice.name == "contract_simt") return {choice, 4};
-  return {choice, widest_lanes(kernel, choice), true};
+  return {choice, widest_lanes(kernel, choice, most_lanes), true};
 }
 
 }  // namespace ingot

@@ -59,17 +59,21 @@ std::vector<TemplateChoice> decode_candidates(const Target& target, const Attent
 void add_mma_attention(const Target& target, const AttentionKernel& kernel,
                        std::vector<TemplateChoice>& all) {
   const int64_t row_bytes = (kernel.depth + kernel.value_depth + 32) * 2;
+  const int64_t query_bytes = (kernel.depth + 16) * 2;
   const int64_t strips = kernel.batch * ceil_div(kernel.queries, 16);
-  std::vector<std::array<int, 3>> shapes{{4, 64, 1}, {2, 64, 2}, {4, 64, 2},
-                                         {4, 32, 1}, {2, 32, 1}, {4, 16, 1}};
+  std::vector<std::array<int, 3>> shapes{
+      {4, 64, 1}, {2, 64, 2}, {4, 64, 2}, {4, 32, 1}, {2, 32, 1}};
   if (strips <= 3 * int64_t{target.multiprocessors})
     shapes.insert(shapes.begin(), {{2, 64, 4}, {2, 32, 4}, {1, 64, 4}});
   if (strips <= target.multiprocessors)
     shapes.insert(shapes.begin(), {{1, 32, 4}, {1, 16, 8}, {1, 64, 2}});
+  if (kernel.rounded_weight.result >= 0 && strips <= 2 * int64_t{target.multiprocessors})
+    shapes.insert(shapes.begin(), {{1, 128, 1}, {1, 64, 1}});
   for (const auto& [warps, tile_keys, splits] : shapes) {
-    const int64_t bytes = int64_t{2} * splits * tile_keys * row_bytes + warps * 16 * row_bytes;
+    const int64_t bytes = int64_t{2} * splits * tile_keys * row_bytes + warps * 16 * query_bytes;
     const bool too_many_registers = kernel.value_depth > 128 && tile_keys > 32;
     if (bytes > target.shared_memory || too_many_registers) continue;
+    if (splits > 1 && kernel.rounded_weight.result >= 0) continue;
     if (splits > 1 && int64_t{tile_keys} * (splits - 1) >= kernel.keys) continue;
     all.push_back({"attention_mma",
                    "AttentionMmaConfig",
@@ -210,7 +214,8 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
       std::format("attention {} batch={} queries={} keys={} depth={},{} band={},{} score={}",
                   name_of(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
                   kernel.value_depth, kernel.band_low, kernel.band_high,
-                  kernel.scale_only ? "scale" : "general"),
+                  kernel.scale_only ? "scale" : "general") +
+          (kernel.rounded_weight.result >= 0 ? " rounded" : ""),
       all);
 }
 

@@ -15,6 +15,10 @@ TemplateChoice choose_rows(const PipelineOptions& options, const RowsKernel& ker
 
 TemplateChoice choose_attention(const PipelineOptions& options, const AttentionKernel& kernel);
 
+/// Nothing if the weights do not fit in the GPU's registers.
+std::optional<TemplateChoice> choose_recurrence(const PipelineOptions& options,
+                                                const RecurrenceKernel& kernel);
+
 /// What a product's epilogue does for each element.
 struct EpilogueLoad {
   int operations = 0;

@@ -8,13 +8,15 @@ namespace ingot {
 namespace {
 
 constexpr int kStepBits = 512, kTileBytes = 1024, kMostStages = 5;
-/// What a multiprocessor can take from memory, alone and when all of them ask.
-constexpr double kOwnBytesPerCycle = 48, kSharedBytesPerCycle = 13;
+/// What a multiprocessor can take from the L2 cache, and from memory when all of them ask.
+constexpr double kOwnBytesPerCycle = 33, kSharedBytesPerCycle = 13;
 /// For one tile of weights: unpacking 16 values of k, and multiplying them by one row of A.
-constexpr double kUnpackCycles = 6, kWgmmaCycles = 0.125, kMmaCycles = 0.2;
-/// A step's barrier, where no other block fills the gap; and the two ends of a block.
-constexpr double kStepCycles = 250, kBlockCycles = 2500, kExchangeCycles = 900;
-constexpr double kResultsPerCycle = 8;
+constexpr double kUnpackCycles = 6.7, kWgmmaCycles = 0.16, kMmaCycles = 0.2;
+/// A step's barrier, where no other block fills the gap; a block's two ends; each part of a split.
+constexpr double kStepCycles = 360, kBlockCycles = 2100, kExchangeCycles = 800;
+constexpr double kResultsPerCycle = 3.5;
+/// The share of the multiprocessors that clusters of more than two blocks reach.
+constexpr double kClusterReach = 0.76;
 
 struct Tiling {
   int m, warps, slabs, split;
@@ -33,8 +35,9 @@ class CostModel {
         steps_(ceil_div(kernel.k, step_k_)) {}
 
   std::vector<TemplateChoice> candidates() {
-    for (const int m : {16, 32, 48, 64, 96, 128, 256}) {
-      for (const auto& [warps, slabs] : {std::pair{4, 1}, {8, 1}, {4, 2}, {8, 2}, {2, 1}}) {
+    for (const int m : {16, 32, 48, 64, 96, 128}) {
+      for (const auto& [warps, slabs] :
+           {std::pair{4, 1}, {8, 1}, {4, 2}, {8, 2}, {16, 1}, {2, 1}}) {
         for (const int split : {1, 2, 4, 8}) add({m, warps, slabs, split});
       }
       if (m >= kernel_.m) break;
@@ -53,7 +56,7 @@ class CostModel {
 
   void add(const Tiling& t) {
     const int sums = t.m * t.slabs / 2, total_bytes = t.m * (16 * t.tiles() + 4) * 4;
-    if ((wgmma_ ? t.warps < 4 : t.m > 128) || sums > (weights_.bits < 4 ? 64 : 128) ||
+    if ((wgmma_ && t.warps < 4) || sums > (weights_.bits < 4 ? 64 : 128) ||
         (t.split > 1 && (target_.architecture < 90 || 2 * t.split > steps_))) {
       return;
     }
@@ -61,8 +64,10 @@ class CostModel {
                            ceil_div(kernel_.n * kernel_.parts, int64_t{16} * t.tiles());
     if (t.split > 1 && blocks > int64_t{4} * target_.multiprocessors) return;
     // Blocks that share a multiprocessor hide each other's barriers.
+    const int registers = std::max(128, sums + t.slabs * step_k_ / 8 + 40);
     int resident = static_cast<int>(std::min<int64_t>(
-        sums <= 64 ? 16 / t.warps : 8 / t.warps, ceil_div(blocks, target_.multiprocessors) + 1));
+        2048 / (t.warps * registers), ceil_div(blocks, target_.multiprocessors) + 1));
+    if (resident == 0) return;
     const auto room = [&] { return (target_.shared_memory + 1024) / resident - 1024; };
     while (resident > 1 && room() < std::max(3 * stage_bytes(t), total_bytes)) --resident;
     const int stages = std::min(kMostStages, room() / stage_bytes(t));
@@ -78,7 +83,8 @@ class CostModel {
   }
 
   double cycles(const Tiling& t, int64_t blocks, int resident) const {
-    const auto rounds = static_cast<double>(ceil_div(blocks, target_.multiprocessors));
+    const double slots = target_.multiprocessors * (t.split > 2 ? kClusterReach : 1);
+    const double rounds = std::ceil(static_cast<double>(blocks) / slots);
     const double together = std::min<double>(rounds, resident);
     const double busy = std::min(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double slices = step_k_ / 16.0 * std::max(t.tiles(), 4 * t.slabs);
@@ -86,9 +92,9 @@ class CostModel {
     const double from_memory = t.tiles() * kTileBytes * busy / kSharedBytesPerCycle /
                                static_cast<double>(ceil_div(kernel_.m, t.m));
     const double from_cache = (t.m * step_k_ * 2.0 + t.tiles() * kTileBytes) / kOwnBytesPerCycle;
-    const double work = multiply + slices * kUnpackCycles / (wgmma_ ? 2 : 1);
+    const double work = multiply + slices * kUnpackCycles;
     const double step = std::max({work, from_memory, from_cache}) + kStepCycles / together;
-    const double ends = kBlockCycles + (t.split > 1 ? kExchangeCycles : 0) +
+    const double ends = kBlockCycles + (t.split > 1 ? t.split * kExchangeCycles : 0) +
                         t.m * 16.0 * t.tiles() / kResultsPerCycle;
     return rounds * (static_cast<double>(ceil_div(steps_, t.split)) * step + ends / together);
   }

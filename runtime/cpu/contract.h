@@ -51,7 +51,7 @@ void gather_row(const void* erased, int b, int row, int k, int count, void* to) 
   for (int i = 0; i < count; i += Step) {
     const void* from = nullptr;
     if constexpr (OperandA) {
-      from = functor.address_a(b, row, k + i);
+      if (functor.has_a(b, row, k + i)) from = functor.address_a(b, row, k + i);
     } else {
       from = functor.address_b(b, row, k + i);
     }

@@ -36,7 +36,7 @@ struct PaddedTile {
       const bool present = (Inside || first + row < end) && (Depth % 16 == 0 || d < Depth);
       const auto* from = address(Inside ? first + row : op_min(first + row, Total - 1),
                                  Depth % 16 == 0 ? d : op_min(d, Depth - 8));
-      copy_async_if(tile + row * Pitch + 2 * d, from, present);
+      copy_async(tile + row * Pitch + 2 * d, from, present);
     }
   }
 };
@@ -63,6 +63,8 @@ struct MmaAttention {
   static constexpr bool QueriesInRegisters = Stages > 1 && F::Depth + F::ValueDepth <= 256;
   static constexpr bool HasEdges =
       Range::Limited || Range::CutsLow || Range::CutsHigh || F::Keys % TileKeys != 0;
+  static constexpr bool Rounds = rounds_weights_v<F>;
+  static_assert(!Rounds || Splits == 1);
   static_assert(is_half_v<Element> && TileKeys % 16 == 0 && Threads <= 1024);
 
   // Under a causal band the last queries have the most keys, so they start first. A large grid
@@ -92,36 +94,45 @@ struct MmaAttention {
     TileQ::template copy<Threads, F::Queries, F::Queries % TileQueries == 0>(
         shared_memory(), block_query, F::Queries,
         [&](int q, int d) { return functor.address_q(b, q, d); });
-    copy_round(first, 0);
+    pass_over_keys<true>(first);
+    INGOT_UNROLL
+    for (float& total : totals) total = lanes_sum<1, 4>(total);
+    if constexpr (Rounds) pass_over_keys<false>(first);
+    if constexpr (Splits > 1) {
+      merge_and_store();
+    } else {
+      const float factors[2] = {Rounds ? 1 : Softmax::normaliser(totals[0]),
+                                Rounds ? 1 : Softmax::normaliser(totals[1])};
+      INGOT_UNROLL
+      for (int strip = 0; strip < Strips; ++strip) store(strip, sums[strip], factors);
+    }
+  }
+
+  /// If the weights are rounded, the first pass only finds each row's peak and total.
+  template <bool First>
+  INGOT_DEVICE void pass_over_keys(int first) {
+    constexpr bool Values = !Rounds || !First;
+    copy_round<Values>(first, 0);
     await_copies<1>();
     sync_block();
-    if constexpr (QueriesInRegisters) {
+    if constexpr (QueriesInRegisters && First) {
       INGOT_UNROLL
       for (int step = 0; step < TileQ::Steps; ++step) load_queries(step);
     }
     for (int round = first, stage = 0;; round += RoundKeys, stage ^= 1) {
       const bool more = Stages > 1 && round + RoundKeys < end;
-      if (more) copy_round(round + RoundKeys, stage ^ 1);
+      if (more) copy_round<Values>(round + RoundKeys, stage ^ 1);
       const int key = round + split * TileKeys;
       const bool visible = warp_query < F::Queries && key < range.end(warp_query + 15) &&
                            key + TileKeys > range.first(warp_query);
       uint32_t weights[TileKeys / 16][4];
-      if (visible) weigh(stage_memory(stage), key, weights);
+      if (visible) weigh<First>(stage_memory(stage), key, weights);
       more ? await_copies<2>() : await_copies<0>();
       sync_block();
-      if (visible) add_values(stage_memory(stage) + TileK::Bytes, weights);
+      if (Values && visible) add_values(stage_memory(stage) + TileK::Bytes, weights);
       if (!more) break;
       await_copies<1>();
       sync_block();
-    }
-    INGOT_UNROLL
-    for (float& total : totals) total = lanes_sum<1, 4>(total);
-    if constexpr (Splits > 1) {
-      merge_and_store();
-    } else {
-      const float factors[2] = {Softmax::normaliser(totals[0]), Softmax::normaliser(totals[1])};
-      INGOT_UNROLL
-      for (int strip = 0; strip < Strips; ++strip) store(strip, sums[strip], factors);
     }
   }
 
@@ -130,15 +141,18 @@ struct MmaAttention {
   }
 
   /// Keys and values are separate groups of copies: the scores need not wait for the values.
+  template <bool Values>
   INGOT_DEVICE void copy_round(int first, int stage) const {
     constexpr bool Inside = !Range::Limited && !Range::CutsLow && F::Keys % RoundKeys == 0;
     TileK::template copy<Threads, F::Keys, Inside>(
         stage_memory(stage), first, end,
         [&](int key, int d) { return functor.address_k(b, key, d); });
     commit_copies();
-    TileV::template copy<Threads, F::Keys, Inside>(
-        stage_memory(stage) + TileK::Bytes, first, end,
-        [&](int key, int d) { return functor.address_v(b, key, d); });
+    if constexpr (Values) {
+      TileV::template copy<Threads, F::Keys, Inside>(
+          stage_memory(stage) + TileK::Bytes, first, end,
+          [&](int key, int d) { return functor.address_v(b, key, d); });
+    }
     commit_copies();
   }
 
@@ -148,6 +162,7 @@ struct MmaAttention {
   }
 
   /// Scores a tile of keys, and gives their weights as the first operand of the second product.
+  template <bool First>
   INGOT_DEVICE void weigh(const char* tile, int key, uint32_t (&weights)[TileKeys / 16][4]) {
     float scores[TileKeys / 8][4] = {};
     const char* rows =
@@ -165,6 +180,24 @@ struct MmaAttention {
     }
     apply_score(scores, key);
     if constexpr (HasEdges) hide_outside_band(scores, key);
+    if constexpr (First) {
+      weigh_running(scores, weights);
+    } else {
+      INGOT_UNROLL
+      for (int i = 0; i < TileKeys / 4; ++i) {
+        const int j = i / 2, h = i % 2;
+        const auto rounded = [&](float score) {
+          return functor.rounded_weight(Softmax::weight(score, Softmax::origin(peaks[h])) *
+                                        Softmax::normaliser(totals[h]));
+        };
+        weights[j / 2][j % 2 * 2 + h] =
+            pack_pair<Element>(rounded(scores[j][2 * h]), rounded(scores[j][2 * h + 1]));
+      }
+    }
+  }
+
+  INGOT_DEVICE void weigh_running(const float (&scores)[TileKeys / 8][4],
+                                  uint32_t (&weights)[TileKeys / 16][4]) {
     INGOT_UNROLL
     for (int h = 0; h < 2; ++h) {
       float highest = peaks[h];
@@ -215,6 +248,7 @@ struct MmaAttention {
 
   INGOT_DEVICE void shrink_row(int h, float factor) {
     totals[h] *= factor;
+    if constexpr (Rounds) return;
     INGOT_UNROLL
     for (auto& strip : sums) {
       strip[2 * h] *= factor;

@@ -192,7 +192,8 @@ struct Gemv {
     return warp % Splits == 0 && lane < F::M * WarpColumns && n < F::N;
   }
 
-  /// Calls request(step, row, address) for each of this thread's packets of an item, if it exists.
+  /// Calls request(step, row, address, inside) for each of this thread's packets of an item, if it
+  /// exists.
   template <class Request>
   INGOT_DEVICE void for_each_packet(int item, Request request) const {
     if (item >= items) return;
@@ -203,20 +204,21 @@ struct Gemv {
       for (int row = 0; row < Rows; ++row) {
         const int column =
             clamp_column(first_column(item) + row / F::Parts) * F::Parts + row % F::Parts;
-        request(step, row, Ragged && k >= F::K ? nullptr : functor.address_b(0, column, k));
+        const bool inside = !Ragged || k < F::K;
+        request(step, row, functor.address_b(0, column, inside ? k : 0), inside);
       }
     }
   }
 
   INGOT_DEVICE void load(Batch& batch, int item) const {
-    for_each_packet(item, [&](int step, int row, const Element* from) {
-      batch[step][row] = load_streaming(from);
+    for_each_packet(item, [&](int step, int row, const Element* from, bool inside) {
+      batch[step][row] = Ragged ? load_streaming(from, inside) : load_streaming(from);
     });
   }
 
   INGOT_DEVICE void copy(int stage, int item) const {
-    for_each_packet(item, [&](int step, int row, const Element* from) {
-      copy_async(slot(stage, step, row), from);
+    for_each_packet(item, [&](int step, int row, const Element* from, bool inside) {
+      copy_async(slot(stage, step, row), from, inside);
     });
     commit_copies();
   }

@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/fragment_epilogue.cuh"
 #include "runtime/cuda/operand_ring.cuh"
+#include "runtime/cuda/tf32.cuh"
 
 namespace ingot::rt {
 
@@ -16,11 +17,6 @@ struct MmaConfig {
 };
 
 namespace portable {
-
-/// To nearest. What would round up to infinity is truncated instead, as NaN and infinity are.
-INGOT_DEVICE uint32_t round_to_tf32(uint32_t bits) {
-  return (fabsf(bit_cast<float>(bits)) < 0x1.FFEp127F ? bits + 0x1000U : bits) & 0xFFFFE000U;
-}
 
 template <class F, int TileM, int TileN, int WarpsM, int WarpsN, int Stages, bool SplitTf32>
 struct MmaProduct {
@@ -97,11 +93,7 @@ struct MmaProduct {
     const Fragments high =
         transform(exact, [](uint32_t bits) { return Tf32 ? round_to_tf32(bits) : bits; });
     if constexpr (Split) {
-      multiply_split(high, transform(exact, [](uint32_t bits) {
-                       const float rest =
-                           bit_cast<float>(bits) - bit_cast<float>(round_to_tf32(bits));
-                       return bit_cast<uint32_t>(rest);
-                     }));
+      multiply_split(high, transform(exact, [](uint32_t bits) { return below_tf32(bits); }));
     } else {
       INGOT_UNROLL
       for (int t = 0; t < Down * Across; ++t) {
@@ -145,11 +137,7 @@ struct MmaProduct {
       for (int e = 0; e < WarpN / 2; ++e) {
         strip[e] = sums[i][e / 4][e % 4];
         if constexpr (is_float8_v<Element>) strip[e] = spare[i][e / 4][e % 4];
-        if constexpr (Split) {
-          // An infinite operand spoils the correction, and the main product is then the answer.
-          const float correction = spare[i][e / 4][e % 4];
-          if (fabsf(correction) < __builtin_huge_valf()) strip[e] += correction;
-        }
+        if constexpr (Split) strip[e] = corrected(strip[e], spare[i][e / 4][e % 4]);
       }
       FragmentEpilogue<F, WarpN>(functor, ring.batch, ring.first_row + warp_row + 16 * i,
                                  ring.first_column + warp_column)

@@ -138,8 +138,8 @@ struct PackedProduct {
     for (int i = 0; i < BatchSteps; ++i) {
       const int ahead = Ragged ? op_min(i, Format::Steps - 1 - first) : i;
       typename Format::Step& step = batch[i];
-      step.words[0] = load_once(words + ahead * 256);
-      step.words[1] = load_once(words + ahead * 256 + 128);
+      step.words[0] = load_streaming(words + ahead * 256);
+      step.words[1] = load_streaming(words + ahead * 256 + 128);
       INGOT_UNROLL
       for (int group = 0; group < Format::Groups; ++group) {
         const int further = EvenBlocks ? (ahead * Format::StepK + group * GroupK) / Format::Block

@@ -66,8 +66,9 @@ struct UnpackingProduct {
   static constexpr int Pitch = 16 * Tiles + 4, TotalBytes = TileM * Pitch * 4;
   static constexpr int SharedBytes =
       Stages * Stage::Bytes > TotalBytes ? Stages* Stage::Bytes : TotalBytes;
-  /// Asking for 512 threads on a multiprocessor holds them to 128 registers.
-  static constexpr int Resident = Slabs * TileM <= 128 && Threads < 512 ? 512 / Threads : 1;
+  static constexpr int Registers = Slabs * (TileM / 2 + 8 * Stage::Slices) + 40;
+  static constexpr int Fit = 65536 / (Threads * (Registers > 128 ? Registers : 128));
+  static constexpr int Resident = Fit > 1 ? Fit : 1;
   static_assert(F::Batch == 1 && F::Lanes <= 8 && MaxStages >= 2 && Split <= Steps);
 
   const F& functor;

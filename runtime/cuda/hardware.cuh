@@ -54,10 +54,11 @@ INGOT_DEVICE void await_previous() {
 #endif
 }
 
-/// Starts a 16-byte copy to shared memory. A null source gives zeros.
-INGOT_DEVICE void copy_async(void* to, const void* from) {
+/// Starts a 16-byte copy to shared memory. Unless `present`, it reads nothing and gives zeros.
+/// Never use a null pointer for that: ptxas 13.0 can test a chosen pointer before it is cleared.
+INGOT_DEVICE void copy_async(void* to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(from ? 16 : 0)
+               "r"(present ? 16 : 0)
                : "memory");
 }
 
@@ -115,13 +116,6 @@ INGOT_DEVICE void mma(Sum<A> (&sums)[4], const uint32_t (&a)[4], uint32_t b0, ui
 #undef INGOT_MMA
 }
 
-/// As copy_async, but cheaper: `from` is always valid, and gives zeros unless `present`.
-INGOT_DEVICE void copy_async_if(void* to, const void* from, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(present ? 16 : 0)
-               : "memory");
-}
-
 /// A cache policy for what is read once, so that it does not push everything else out of L2.
 /// Not for cp.async, where some versions of ptxas turn it into an illegal instruction.
 INGOT_DEVICE uint64_t read_once_policy() {
@@ -130,25 +124,42 @@ INGOT_DEVICE uint64_t read_once_policy() {
   return policy;
 }
 
-/// Loads 16 bytes that are read once. Null gives zeros. The load is not marked .nc, because ptxas
-/// would then move it across await_previous().
-INGOT_DEVICE Packet<uint32_t, 4> load_streaming(const void* from) {
+/// Loads 16 bytes that are read once. Unless `present`, gives zeros. The load is not marked .nc,
+/// because ptxas would then move it across await_previous().
+INGOT_DEVICE Packet<uint32_t, 4> load_streaming(const void* from, bool present) {
   Packet<uint32_t, 4> words{};
   asm volatile(
-      "{ .reg .pred p; setp.ne.u64 p, %4, 0;"
+      "{ .reg .pred p; setp.ne.u32 p, %6, 0;"
       "  @p ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5; }"
       : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-      : "l"(from), "l"(read_once_policy()));
+      : "l"(from), "l"(read_once_policy()), "r"(int{present}));
   return words;
 }
 
-/// As load_streaming, but cheaper: `from` is never null.
-INGOT_DEVICE Packet<uint32_t, 4> load_once(const void* from) {
+INGOT_DEVICE Packet<uint32_t, 4> load_streaming(const void* from) {
   Packet<uint32_t, 4> words;
   asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(from), "l"(read_once_policy()));
   return words;
+}
+
+/// Loads 16 bytes that another block may be writing. Each element is old or new as a whole.
+INGOT_DEVICE Packet<uint32_t, 4> load_fresh(const void* from) {
+  Packet<uint32_t, 4> words;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(from)
+               : "memory");
+  return words;
+}
+
+INGOT_DEVICE void store_fresh(uint16_t* to, uint16_t bits) {
+  asm volatile("st.relaxed.gpu.global.u16 [%0], %1;" ::"l"(to), "h"(bits) : "memory");
+}
+
+INGOT_DEVICE void store_fresh(uint32_t* to, uint32_t bits) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(bits) : "memory");
 }
 
 /// Starts moving memory into the L2 cache, on sm_90 and later. Both are multiples of 16.
@@ -183,25 +194,55 @@ struct LaunchShape {
   int shared_bytes = 0;
   unsigned cluster_x = 1;  ///< sm_90 and later.
   bool cached = false;     ///< Leaves on-chip memory to the L1 cache, not to the next kernel.
+  bool together = false;   ///< All blocks run at once, and only after the previous kernel.
 };
+
+template <class Kernel>
+void allow_shared_memory(Kernel kernel, const LaunchShape& shape) {
+  if (shape.shared_bytes > 48 * 1024) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
+  }
+}
+
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0, value = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+/// Whether this GPU can run all the blocks at once.
+template <class Kernel>
+bool fits_together(Kernel kernel, const LaunchShape& shape) {
+  int resident = 0;
+  allow_shared_memory(kernel, shape);
+  cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, shape.threads,
+                                                shape.shared_bytes);
+  return device_attribute(cudaDevAttrCooperativeLaunch) != 0 &&
+         int(shape.blocks_x) <= resident * device_attribute(cudaDevAttrMultiProcessorCount);
+}
 
 /// Errors surface through cudaGetLastError(), which the executor reads after each step.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const LaunchShape& shape, const Context& context,
             const Arguments&... arguments) {
-  if (shape.shared_bytes > 48 * 1024) {
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
-  }
+  allow_shared_memory(kernel, shape);
   cudaLaunchAttribute attributes[2]{};
   unsigned count = 0;
+  if (shape.together) {
+    attributes[count].id = cudaLaunchAttributeCooperative;
+    attributes[count++].val.cooperative = 1;
+  }
 #if __CUDA_ARCH_LIST__ >= 900
   // Neighbours that split the on-chip memory differently cannot share a multiprocessor.
   if (!shape.cached) {
     cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                          cudaSharedmemCarveoutMaxShared);
   }
-  attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  if (!shape.together) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
   if (shape.cluster_x > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
     attributes[count++].val.clusterDim = {shape.cluster_x, 1, 1};

@@ -80,31 +80,38 @@ struct OperandRing {
   }
 
  private:
-  template <int Rows, class Address>
-  static INGOT_DEVICE void copy(char* tile, int slice, Address address) {
+  /// Calls request(place, row, k, inside) for each of this thread's packets.
+  template <int Rows, class Request>
+  static INGOT_DEVICE void copy(char* tile, int slice, Request request) {
     constexpr int Step = Threads / 8;
     const int packet = thread_index() % 8, first = thread_index() / 8;
     const int k = slice * TileK + packet * PacketSize;
+    const bool inside = F::K % TileK == 0 || k < F::K;
     INGOT_UNROLL
     for (int base = 0; base < Rows; base += Step) {
       if (base + Step > Rows && base + first >= Rows) break;
-      copy_async(tile + base / 8 * 1024 + offset(base % 8 + first, packet),
-                 F::K % TileK == 0 || k < F::K ? address(base + first, k) : nullptr);
+      request(tile + base / 8 * 1024 + offset(base % 8 + first, packet), base + first,
+              inside ? k : 0, inside);
     }
   }
 
   INGOT_DEVICE void copy_a(int slice, int to) const {
-    copy<TileM>(shared_memory() + to * StageBytes, slice, [&](int row, int k) {
-      const int m = first_row + row;
-      return functor.address_a(batch, F::M % TileM == 0 ? m : op_min(m, F::M - 1), k);
-    });
+    copy<TileM>(
+        shared_memory() + to * StageBytes, slice, [&](char* place, int row, int k, bool inside) {
+          const int m = F::M % TileM == 0 ? first_row + row : op_min(first_row + row, F::M - 1);
+          copy_async(place, functor.address_a(batch, m, k), inside && functor.has_a(batch, m, k));
+        });
   }
 
   INGOT_DEVICE void copy_b(int slice, int to) const {
-    copy<TileN>(shared_memory() + to * StageBytes + TileM * 128, slice, [&](int row, int k) {
-      const int n = first_column + Order::column(row);
-      return functor.address_b(batch, Columns % TileN == 0 ? n : op_min(n, Columns - 1), k);
-    });
+    copy<TileN>(
+        shared_memory() + to * StageBytes + TileM * 128, slice,
+        [&](char* place, int row, int k, bool inside) {
+          const int n = first_column + Order::column(row);
+          copy_async(place,
+                     functor.address_b(batch, Columns % TileN == 0 ? n : op_min(n, Columns - 1), k),
+                     inside);
+        });
   }
 };
 

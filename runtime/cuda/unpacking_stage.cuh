@@ -37,8 +37,9 @@ struct UnpackingStage {
     for_each<TileM * Packets>([&](unsigned i) {
       const int row = i / Packets, packet = i % Packets, k = step * StepK + packet * 8;
       const bool inside = F::K % StepK == 0 || k < F::K;
+      const int m = op_min(first_row + row, F::M - 1), at = inside ? k : 0;
       copy_async(memory + packet / 8 * PanelBytes + row * 128 + (packet % 8 ^ row % 8) * 16,
-                 inside ? functor.address_a(0, op_min(first_row + row, F::M - 1), k) : nullptr);
+                 functor.address_a(0, m, at), inside && functor.has_a(0, m, at));
     });
   }
 
@@ -48,7 +49,7 @@ struct UnpackingStage {
     const auto tile = [&](int i) -> Offset { return op_min(first_tile + i, AllTiles - 1); };
     for_each<Tiles * 64>([&](unsigned i) {
       const uint32_t* words = functor.words() + (tile(i / 64) * Format::Steps + step) * 256;
-      copy_async_if(memory + packet_offset(i / 4, i % 4), words + i % 64 * 4, true);
+      copy_async(memory + packet_offset(i / 4, i % 4), words + i % 64 * 4);
     });
     const auto copy_blocks = [&](int offset, const auto* values) {
       constexpr int Packets = sizeof(*values);
@@ -56,7 +57,7 @@ struct UnpackingStage {
         const int block =
             op_min<int>(first_block(step) + i / Packets % StepBlocks, Format::Blocks - 1);
         const auto* from = values + (tile(i / Packets / StepBlocks) * Format::Blocks + block) * 16;
-        copy_async_if(memory + offset + i * 16, from + i % Packets * (16 / Packets), true);
+        copy_async(memory + offset + i * 16, from + i % Packets * (16 / Packets));
       });
     };
     copy_blocks(ScalesOffset, functor.scales());

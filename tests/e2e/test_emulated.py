@@ -9,11 +9,19 @@ GROUPS = ("attention_masks", "attention_decode", "product_vectors", "convs_speci
 PROGRAMS = [
     *(
         Program(group, "fp16", "portable")
-        for group in (*GROUPS, "reductions", "mixed", "packed_weights", "float8_products")
+        for group in (
+            *GROUPS,
+            "reductions",
+            "mixed",
+            "packed_weights",
+            "float8_products",
+            "rounded_attention",
+            "recurrences",
+        )
     ),
     *(
         Program(group, "fp32", "portable")
-        for group in ("indexed", "lines", "suppression", "mixed", "byte_products")
+        for group in ("indexed", "lines", "suppression", "mixed", "byte_products", "recurrences")
     ),
 ]
 

@@ -1,9 +1,12 @@
 """How many kernels known blocks take on sm_90. Needs neither a GPU nor nvcc."""
 
+import onnx
 import pytest
 
 from models.harness.case import write
+from models.harness.sketch import Sketch
 from tests.support.kernels import Program
+from tests.support.kernels.attention import attention
 
 # The limits include a kernel for each change of layout at an input or an output.
 LIMITS = [
@@ -24,6 +27,7 @@ LIMITS = [
     ("attention_masks", "grouped_heads", 1),
     ("attention_masks", "self_attention", 4),
     ("attention_decode", "decode", 3),
+    ("rounded_attention", "int8_causal", 4),
 ]
 
 
@@ -35,6 +39,24 @@ def count_kernels(compiler, group, name, folder):
 @pytest.mark.parametrize(("group", "name", "limit"), LIMITS)
 def test_kernel_count(compiler, tmp_path, group, name, limit):
     assert 1 <= count_kernels(compiler, group, name, tmp_path) <= limit
+
+
+@pytest.mark.parametrize(("name", "directions"), [("lstm_full", 2), ("gru", 1), ("rnn", 1)])
+def test_a_recurrent_layer_needs_no_loop(compiler, tmp_path, name, directions):
+    count_kernels(compiler, "recurrences", name, tmp_path)
+    code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
+    assert code.count("launch_recurrence<") == directions
+    assert "launch_times" not in code
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])
+def test_the_deepest_heads_fit_every_gpu(compiler, tmp_path, target):
+    sketch = Sketch("deep", "fp16")
+    attention(sketch, 128, size=256, heads=4, mask="causal")
+    onnx.save(sketch.model(), tmp_path / "model.onnx")
+    assert (
+        compiler.for_target(target).emit(tmp_path / "model.onnx", tmp_path / "tree")["kernels"] == 1
+    )
 
 
 def test_O0_does_not_fuse(compiler, tmp_path):

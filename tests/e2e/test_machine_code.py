@@ -17,8 +17,10 @@ CASES = {
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided",
     ("attention_masks", "fp16"): "causal_odd",
-    ("packed_weights", "fp16"): "bits4_rows_300|bits8_prompt",
+    ("packed_weights", "fp16"): "bits4_rows_250|bits8_prompt",
     ("byte_products", "fp32"): "u8_half_stages|u8_s8",
+    ("rounded_attention", "fp16"): "int8_causal",
+    ("recurrences", "fp32"): "lstm",
     ("float8_products", "fp16"): "e4m3",
 }
 

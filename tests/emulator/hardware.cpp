@@ -292,16 +292,17 @@ char* shared_memory() { return self->block->shared.data(); }
 void await_previous() { self->awaited_previous = true; }
 void commit_copies() { ++self->committed_groups; }
 
-void copy_async(void* to, const void* from) {
+void copy_async(void* to, const void* from, bool present) {
   emulator::require_shared_packet(to);
   emulator::require_aligned(from);
+  if (from == nullptr) emulator::fail("a copy has a null source");
   memset(to, emulator::kPoison, 16);  // The copy may begin at once.
-  self->copies.push_back({to, from, self->committed_groups});
+  self->copies.push_back({to, present ? from : nullptr, self->committed_groups});
 }
 
-Packet<uint32_t, 4> load_streaming(const void* from) {
+Packet<uint32_t, 4> load_streaming(const void* from, bool present) {
   emulator::require_aligned(from);
-  return from ? load_packet<4>(static_cast<const uint32_t*>(from)) : Packet<uint32_t, 4>{};
+  return present ? load_packet<4>(static_cast<const uint32_t*>(from)) : Packet<uint32_t, 4>{};
 }
 
 }  // namespace ingot::rt

@@ -45,9 +45,10 @@ struct Product {
 
   static const T* address(const T* base, int rows, int batch, int row, int k, bool activation) {
     expect(batch < Batch && row >= 0 && row < rows && k < K && k * sizeof(T) % 16 == 0, activation);
-    return is_hole(row, k) ? nullptr : base + (batch * rows + row) * K + k;
+    return base + (batch * rows + row) * K + k;
   }
   const T* address_a(int batch, int m, int k) const { return address(a, M, batch, m, k, true); }
+  bool has_a(int /*batch*/, int m, int k) const { return !is_hole(m, k); }
   const T* address_b(int batch, int column, int k) const {
     return address(b, Columns, batch, column, k, !ConstantB);
   }
@@ -87,7 +88,7 @@ struct ProductCase {
   double dot(int batch, int m, int column) const {
     double sum = 0;
     for (int k = 0; k < F::K; ++k) {
-      if (F::is_hole(m, k) || F::is_hole(column, k)) continue;
+      if (F::is_hole(m, k)) continue;
       sum += convert<double>(a[(batch * F::M + m) * F::K + k]) *
              convert<double>(b[(batch * F::Columns + column) * F::K + k]);
     }

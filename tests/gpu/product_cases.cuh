@@ -44,6 +44,7 @@ struct Product {
   const T* base_a() const { return a; }
   const T* base_b() const { return weights; }
   INGOT_DEVICE const T* address_a(int b, int m, int k) const { return a + (b * M + m) * K + k; }
+  INGOT_DEVICE bool has_a(int, int, int) const { return true; }
   INGOT_DEVICE const T* address_b(int b, int column, int k) const {
     return weights + b * StrideB + column * K + k;
   }
@@ -117,16 +118,21 @@ struct Convolution : Product<T, Shape.product()> {
     }
   }();
 
-  INGOT_DEVICE const T* address_a(int, unsigned m, unsigned k) const {
+  /// Negative in the padding.
+  static INGOT_DEVICE int offset(unsigned m, unsigned k) {
     constexpr ImageOperand I = Image;
     const int tap = k / I.channels, image = m / (I.output_width * I.output_height);
     const int x =
         m % I.output_width * I.stride_x - I.pad_left + tap % I.window_width * I.dilation_x;
     const int y = m / I.output_width % I.output_height * I.stride_y - I.pad_top +
                   tap / I.window_width * I.dilation_y;
-    if (x < 0 || x >= I.width || y < 0 || y >= I.height) return nullptr;
-    return this->a +
-           (((image * I.height + y) * I.width + x) * int(I.pixel_stride) + k % I.channels);
+    if (x < 0 || x >= I.width || y < 0 || y >= I.height) return -1;
+    return ((image * I.height + y) * I.width + x) * int(I.pixel_stride) + k % I.channels;
+  }
+
+  INGOT_DEVICE bool has_a(int, int m, int k) const { return offset(m, k) >= 0; }
+  INGOT_DEVICE const T* address_a(int, int m, int k) const {
+    return this->a + hopper::greatest(offset(m, k), 0);
   }
 };
 
@@ -143,7 +149,7 @@ __global__ void plain_product(F functor, float* want) {
     INGOT_NO_UNROLL
     for (int k = 0; k < F::K; k += Step) {
       const auto* a = functor.address_a(b, m, k);
-      if (a == nullptr) continue;
+      if (!functor.has_a(b, m, k)) continue;
       const auto x = load_packet<Step>(a), y = load_packet<Step>(functor.address_b(b, column, k));
       for (int j = 0; j < Step; ++j) sums[part] += convert<float>(x[j]) * convert<float>(y[j]);
     }

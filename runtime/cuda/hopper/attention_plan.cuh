@@ -24,6 +24,7 @@ struct AttentionPlan {
   static constexpr int QueryTiles = divide_up(F::Queries, TileQueries),
                        KeyTiles = divide_up(F::Keys, TileKeys);
   static constexpr int Jobs = F::Batch * QueryTiles;
+  static constexpr bool Surveys = rounds_weights_v<F> && KeyTiles > 1;
   using Range = KeyRange<F>;
   static constexpr bool CutsLow = Range::CutsLow, CutsHigh = Range::CutsHigh;
 

@@ -19,9 +19,21 @@ class RunningSoftmax {
   INGOT_DEVICE RunningSoftmax(const F& functor, KeyRange<F> range, int batch, int first_query)
       : functor_(functor), range_(range), batch_(batch), first_query_(first_query) {}
 
-  /// Turns the dot products of a tile of keys into weights, relative to the largest score so far.
+  /// Turns the dot products of a tile of keys into weights.
   template <bool First>
   INGOT_DEVICE void weigh(Scores& scores, int first_key) {
+    if constexpr (Plan::Surveys) {
+      score(scores, first_key);
+      if (touches_edge(first_key)) hide(scores, first_key);
+    } else {
+      survey<First>(scores, first_key);
+    }
+    if constexpr (rounds_weights_v<F>) round<First>(scores);
+  }
+
+  /// Adds a tile to the rows' totals. Leaves weights relative to the largest score so far.
+  template <bool First>
+  INGOT_DEVICE void survey(Scores& scores, int first_key) {
     score(scores, first_key);
     if (touches_edge(first_key)) hide(scores, first_key);
     INGOT_UNROLL
@@ -33,7 +45,7 @@ class RunningSoftmax {
       if constexpr (!First) largest = fmaxf(largest, largest_[half]);
       largest = fmaxf(largest, shuffle_xor(largest, 1));
       largest = fmaxf(largest, shuffle_xor(largest, 2));
-      const float origin = largest == -INFINITY ? 0 : largest;
+      const float origin = origin_for(largest);
       if constexpr (!First) decay_[half] = weight(largest_[half], origin);
       largest_[half] = largest;
 
@@ -41,8 +53,7 @@ class RunningSoftmax {
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileKeys / 4; ++i) {
         float& value = scores[i / 2 * 4 + 2 * half + i % 2];
-        value = F::ScaleOnly ? fast_exp2(fmaf(value, Exponent, -origin * Exponent))
-                             : weight(value, origin);
+        value = scaled_weight(value, origin);
         totals[i % 2] = i < 2 ? value : totals[i % 2] + value;
       }
       total_[half] = totals[0] + (First ? totals[1] : fmaf(total_[half], decay_[half], totals[1]));
@@ -51,6 +62,7 @@ class RunningSoftmax {
 
   /// Brings the results of earlier tiles to the scale of the last weigh().
   INGOT_DEVICE void rescale(Results& results) const {
+    if constexpr (rounds_weights_v<F>) return;
     INGOT_UNROLL
     for (int i = 0; i < Plan::ValueWidth / 2; ++i) results[i] *= decay_[i / 2 % 2];
   }
@@ -58,9 +70,7 @@ class RunningSoftmax {
   INGOT_DEVICE void finish(const Results& results) const {
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      float total = total_[half] + shuffle_xor(total_[half], 1);
-      total += shuffle_xor(total, 2);
-      const float factor = F::ZeroHiddenRows && total == 0 ? 0 : fast_reciprocal(total);
+      const float factor = rounds_weights_v<F> ? 1 : normaliser(half);
       if (F::Queries % Plan::TileQueries != 0 && query(half) >= F::Queries) continue;
       INGOT_UNROLL
       for (int j = 0; j < F::ValueDepth / 8; ++j) {
@@ -79,6 +89,34 @@ class RunningSoftmax {
   /// Subtracts first: a mask of the lowest finite float would overflow in the product.
   static INGOT_DEVICE float weight(float score, float origin) {
     return fast_exp2((score - origin) * Exponent);
+  }
+
+  static INGOT_DEVICE float origin_for(float largest) { return largest == -INFINITY ? 0 : largest; }
+
+  static INGOT_DEVICE float scaled_weight(float score, float origin) {
+    return F::ScaleOnly ? fast_exp2(fmaf(score, Exponent, -origin * Exponent))
+                        : weight(score, origin);
+  }
+
+  INGOT_DEVICE float normaliser(int half) const {
+    float total = total_[half] + shuffle_xor(total_[half], 1);
+    total += shuffle_xor(total, 2);
+    return F::ZeroHiddenRows && total == 0 ? 0 : fast_reciprocal(total);
+  }
+
+  /// The totals are complete. From the first tile on, their reciprocals take their place.
+  template <bool First>
+  INGOT_DEVICE void round(Scores& scores) {
+    INGOT_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      if constexpr (First) total_[half] = normaliser(half);
+      INGOT_UNROLL
+      for (int i = 0; i < Plan::TileKeys / 4; ++i) {
+        float& value = scores[i / 2 * 4 + 2 * half + i % 2];
+        if constexpr (Plan::Surveys) value = scaled_weight(value, origin_for(largest_[half]));
+        value = functor_.rounded_weight(value * total_[half]);
+      }
+    }
   }
 
   static INGOT_DEVICE int first_column() { return lane_in_warp() % 4 * 2; }

@@ -41,6 +41,13 @@ INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
     const auto job = Plan::job(Plan::job_index(round), range);
     load_head<Plan::Panels, Plan::TileQueries>(rings.q, rings.buffer_q(), maps.q, Q, job.batch,
                                                job.query);
+    if constexpr (Plan::Surveys) {
+      INGOT_NO_UNROLL
+      for (int tile = 0; tile < job.tiles; ++tile) {
+        load_head<Plan::Panels, Plan::TileKeys>(rings.k, rings.buffer_k(), maps.k, K, job.batch,
+                                                job.key + tile * Plan::TileKeys);
+      }
+    }
     // K runs one tile ahead of V, as it does in the consumers.
     INGOT_NO_UNROLL
     for (int tile = 0; tile <= job.tiles; ++tile) {
@@ -89,14 +96,16 @@ class AttentionConsumer {
   INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, typename Plan::Job job) {
     Softmax softmax(functor, range, job.batch, job.query + 16 * warp_);
     Weights weights;
+    rings_.q.await_full();
+    if constexpr (Plan::Surveys) {
+      survey<true>(softmax, job.key);
+      INGOT_NO_UNROLL
+      for (int tile = 1; tile < job.tiles; ++tile)
+        survey<false>(softmax, job.key + tile * Plan::TileKeys);
+    }
     {
       Scores scores;
-      rings_.q.await_full();
-      rings_.k.await_full();
-      start_scores(scores);
-      await_wgmma<0>();
-      pin(scores);
-      release(rings_.k);
+      take_scores(scores);
       softmax.template weigh<true>(scores, job.key);
       round_weights(scores, weights);
     }
@@ -128,6 +137,21 @@ class AttentionConsumer {
     start_results(results, weights);
     await_results(results, weights);
     softmax.finish(results);
+  }
+
+  template <bool First>
+  INGOT_DEVICE void survey(Softmax& softmax, int key) {
+    Scores scores;
+    take_scores(scores);
+    softmax.template survey<First>(scores, key);
+  }
+
+  INGOT_DEVICE void take_scores(Scores& scores) {
+    rings_.k.await_full();
+    start_scores(scores);
+    await_wgmma<0>();
+    pin(scores);
+    release(rings_.k);
   }
 
   INGOT_DEVICE void start_scores(Scores& scores) const {
@@ -230,13 +254,6 @@ CUtensorMap heads_map(const typename F::Element* base, HeadsOperand layout, int 
                    box_rows);
 }
 
-inline int multiprocessor_count() {
-  int device = 0, count = 1;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
-  return count;
-}
-
 }  // namespace hopper
 
 template <class F, AttentionWgmmaConfig Config>
@@ -246,9 +263,9 @@ void launch_attention_wgmma(const F& functor, const Context& context) {
       hopper::heads_map<F>(functor.base_q(), F::LayoutQ, F::Queries, F::Depth, Plan::TileQueries),
       hopper::heads_map<F>(functor.base_k(), F::LayoutK, F::Keys, F::Depth, Plan::TileKeys),
       hopper::heads_map<F>(functor.base_v(), F::LayoutV, F::Keys, F::ValueDepth, Plan::TileKeys)};
-  const int blocks = Config.blocks > 0
-                         ? Config.blocks
-                         : hopper::multiprocessor_count() * Plan::Block::ResidentBlocks;
+  const int blocks = Config.blocks > 0 ? Config.blocks
+                                       : device_attribute(cudaDevAttrMultiProcessorCount) *
+                                             Plan::Block::ResidentBlocks;
   launch(hopper::attention_wgmma<Plan>,
          {.blocks_x = unsigned(hopper::least(blocks, Plan::Jobs)),
           .threads = Plan::Block::Threads,

@@ -124,10 +124,10 @@ struct ContractProducer {
     const uint32_t to = buffer(ring) + row * RowBytes + (packet ^ row % 8) * 16;
     INGOT_UNROLL
     for (int below = 0; below < Plan::TileM; below += 16) {
-      const void* from =
-          functor.address_a(batch, least(first_row + row + below, F::M - 1), inside ? k : 0);
+      const int m = least(first_row + row + below, F::M - 1), at = inside ? k : 0;
       asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to + below * RowBytes),
-                   "l"(from), "r"(inside && from ? 16 : 0)
+                   "l"(functor.address_a(batch, m, at)),
+                   "r"(inside && functor.has_a(batch, m, at) ? 16 : 0)
                    : "memory");
     }
     ring.full().arrive_after_copies();

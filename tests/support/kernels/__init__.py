@@ -17,6 +17,7 @@ from tests.support.kernels import (
     movement,
     products,
     quantized,
+    recurrences,
     reductions,
 )
 
@@ -36,10 +37,12 @@ OTHER: dict[str, Builders] = {
     "views": movement.VIEWS,
     "indexed": movement.INDEXED,
     "lines": lines.SUMS_AND_SCATTERS,
+    "recurrences": recurrences.LAYERS,
 }
 LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
     "large_packed": {**quantized.LARGE_PACKED, **levels.LARGE},
+    "large_recurrences": recurrences.LARGE,
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }
 SMALL = TENSOR_CORE | OTHER
@@ -57,6 +60,7 @@ GROUPS: dict[str, Builders] = {
     "packed_weights": quantized.PACKED,
     "byte_products": levels.BYTES,
     "float8_products": levels.FLOAT8,
+    "rounded_attention": levels.ATTENTION,
     "integers": {
         **products.INTEGERS,
         **convolutions.INTEGERS,
@@ -121,7 +125,10 @@ GPU_PROGRAMS = [
     Program("packed_weights", "fp16", "portable"),
     Program("byte_products", "fp32", "sm_80"),
     *(Program("float8_products", "fp16", variant) for variant in ("default", "sm_80", "sm_89")),
+    *(Program("rounded_attention", "fp16", variant) for variant in ("default", "portable")),
     Program("large_products", "fp32"),
+    Program("large_recurrences", "fp32"),
+    Program("recurrences", "fp16", "sm_80"),
     Program("mixed", "fp32", "portable"),
     Program("mixed", "fp16", "sm_80"),
     Program("mixed", "bf16", "portable"),

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from models.harness.sketch import Builders, Sketch
+from tests.support.kernels.attention import make_mask
 from tests.support.kernels.quantized import Byte, in_microsoft_opset, levels
 
 E4M3, E5M2 = (
@@ -150,6 +151,31 @@ def float8_rounding(c: Sketch, dtype: Any) -> None:
     c.out("DequantizeLinear", c.transpose(c.op("Identity", codes), 1, 0), *grid)
 
 
+def rounded_attention(
+    c: Sketch, dtype: Any, queries: int, keys: int, heads: int, mask: str = ""
+) -> None:
+    """Quantisers on Q, K, V and the softmax, so coarse that skipping one would show.
+
+    The scores are whole numbers and the same in each head, so that few weights differ, and none
+    lies on the boundary between two levels.
+    """
+    zero = np.zeros((), dtype)
+
+    def coarse(x: str, scale: float) -> str:
+        grid = c.const(scale), c.const(zero)
+        return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
+
+    q, k = (
+        coarse(c.feed(np.tile(np.round(c.normal(1, 1, rows, 16, scale=0.6)), (heads, 1, 1))), 1.0)
+        for rows in (queries, keys)
+    )
+    v = coarse(c.random(1, heads, keys, 16), 2**-2)
+    scores = c.op("Mul", c.op("MatMul", q, c.transpose(k, 0, 1, 3, 2)), c.const(0.75))
+    if mask:
+        scores = c.op("Add", scores, make_mask(c, mask, 1, heads, queries, keys))
+    c.out("MatMul", coarse(c.op("Softmax", scores), 2**-7), v)
+
+
 BYTES: Builders = {
     "u8_s8": partial(integer_matmul, a=np.uint8, b=np.int8, m=150, k=392, n=136),
     "s8_s8": partial(integer_matmul, a=np.int8, b=np.int8, m=67, k=131, n=45),
@@ -157,6 +183,9 @@ BYTES: Builders = {
     "u8_batches": integer_batches,
     "u8_extremes": integer_extremes,
     "u8_first_layer": partial(integer_conv, channels=3, size=7, pads=[3] * 4, strides=[2, 2]),
+    "u8_short_first_layer": partial(
+        integer_conv, channels=2, size=3, pads=[0, 1, 2, 0], strides=[3, 2]
+    ),
     "u8_dilated": partial(
         integer_conv, channels=32, size=3, groups=2, pads=[2, 0, 1, 3], dilations=[2, 1]
     ),
@@ -180,9 +209,24 @@ FLOAT8: Builders = {
     "e4m3_rounding": partial(float8_rounding, dtype=E4M3),
     "e5m2_rounding": partial(float8_rounding, dtype=E5M2),
 }
+ATTENTION: Builders = {
+    "int8_one_tile": partial(rounded_attention, dtype=np.int8, queries=40, keys=48, heads=2),
+    "int8_causal": partial(
+        rounded_attention, dtype=np.int8, queries=150, keys=150, heads=1, mask="causal"
+    ),
+    "e4m3_padded": partial(
+        rounded_attention, dtype=E4M3, queries=21, keys=141, heads=2, mask="padding"
+    ),
+}
 LARGE = in_microsoft_opset(
     {
         "u8_large": partial(integer_matmul, a=np.uint8, b=np.uint8, m=2100, k=1040, n=2056),
+        "int8_attention": partial(
+            rounded_attention, dtype=np.int8, queries=300, keys=300, heads=24, mask="padding"
+        ),
+        "int8_short_attention": partial(
+            rounded_attention, dtype=np.int8, queries=64, keys=64, heads=90
+        ),
         "e4m3_large": partial(float8_matmul, a=E4M3, b=E4M3, m=2100, k=1040, n=2056),
     }
 )

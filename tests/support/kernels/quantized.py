@@ -128,7 +128,8 @@ PACKED = in_microsoft_opset(
         "bits4_gate_up": partial(packed_gate_up, m=1, k=512, n=100),
         "bits4_gate_up_prompt": partial(packed_gate_up, m=33, k=256, n=136, block=64),
         "bits4_rows_16": partial(packed_linear, m=16, k=2112, n=72, block=256, zeros="real"),
-        "bits4_rows_300": partial(packed_linear, m=300, k=272, n=264, block=16),
+        "bits4_rows_250": partial(packed_linear, m=250, k=272, n=264, block=16),
+        "bits4_rows_300": partial(packed_gate_up, m=300, k=136, n=40),
         "bits2_prompt": partial(packed_linear, m=20, k=576, n=48, bits=2, block=64),
         "bits8_prompt": partial(packed_linear, m=40, k=200, n=70, bits=8, zeros="packed"),
         "int4_uneven_prompt": partial(

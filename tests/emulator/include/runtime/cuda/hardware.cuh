@@ -20,7 +20,14 @@ struct LaunchShape {
   int shared_bytes = 0;
   unsigned cluster_x = 1;
   bool cached = false;
+  bool together = false;
 };
+
+/// Blocks run one after another here.
+template <class Kernel>
+bool fits_together(Kernel /*kernel*/, const LaunchShape& /*shape*/) {
+  return false;
+}
 
 namespace emulator {
 
@@ -66,11 +73,9 @@ void sync_block();
 void sync_warp();
 char* shared_memory();
 void await_previous();
-void copy_async(void* to, const void* from);
+void copy_async(void* to, const void* from, bool present = true);
 void commit_copies();
-Packet<uint32_t, 4> load_streaming(const void* from);
-
-inline Packet<uint32_t, 4> load_once(const void* from) { return load_streaming(from); }
+Packet<uint32_t, 4> load_streaming(const void* from, bool present = true);
 
 inline void prefetch(const void* from, int bytes) {
   if (bytes <= 0) emulator::fail("a prefetch is empty");
@@ -78,11 +83,14 @@ inline void prefetch(const void* from, int bytes) {
   load_streaming(static_cast<const char*>(from) + bytes - 16);
 }
 
-inline void release_next() {}
+inline Packet<uint32_t, 4> load_fresh(const void* from) { return load_streaming(from); }
 
-inline void copy_async_if(void* to, const void* from, bool present) {
-  copy_async(to, present ? from : nullptr);
+template <class Bits>
+void store_fresh(Bits* to, Bits bits) {
+  *to = bits;
 }
+
+inline void release_next() {}
 
 template <bool Ordered = true>
 void sync_cluster_blocks() {
