@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/graph/random_key.h"
 #include "passes/fusion/plan.h"
@@ -24,10 +25,26 @@ Program lower_with_key(const Graph& graph, const PipelineOptions& options) {
   return program;
 }
 
+/// Also notes every candidate of every problem, as the lines of a tuning file.
+Program lower_listing_candidates(const Graph& graph, PipelineOptions options, std::string& lines) {
+  std::set<std::string> problems;
+  options.pick = [&, pick = options.pick](const std::string& problem,
+                                          const std::vector<TemplateChoice>& candidates) {
+    if (problems.insert(problem).second) {
+      for (const TemplateChoice& choice : candidates)
+        lines += problem + " -> " + to_string(choice) + "\n";
+    }
+    return pick ? pick(problem, candidates) : 0;
+  };
+  return lower_with_key(graph, options);
+}
+
 }  // namespace
 
 Program lower_graph(const Graph& graph, const PipelineOptions& options) {
-  Program program = lower_with_key(graph, options);
+  std::string candidates;
+  Program program = options.dump ? lower_listing_candidates(graph, options, candidates)
+                                 : lower_with_key(graph, options);
   if (!graph.varying.dimensions.empty()) {
     program.varying = graph.varying;
     program.true_sizes = program.inputs.back().buffer;
@@ -38,7 +55,7 @@ Program lower_graph(const Graph& graph, const PipelineOptions& options) {
   keep_states(program, options);
   plan_memory(program);
   find_index_limits(program);
-  if (options.dump) options.dump("kernels", to_text(program));
+  if (options.dump) options.dump("kernels", to_text(program) + "\n" + candidates);
   return program;
 }
 

@@ -1,0 +1,50 @@
+"""Every configuration that a cost model can choose, with a guarded allocation for each buffer."""
+
+import pytest
+
+from models.harness.ingot import ROOT, execute
+from tests.support.kernels.configurations import FAMILIES, PERSISTENT, Sweep
+
+pytestmark = [pytest.mark.gpu, pytest.mark.configurations]
+
+# Later GPUs' programs cannot run here. They get the portable kernels, with the shared memory of
+# sm_90 or of sm_89.
+TARGETS = {
+    "sm_90": ("sm_90",),
+    "portable": ("sm_90", "--portable-kernels"),
+    "sm_80": ("sm_80",),
+    "sm_86": ("sm_86",),
+    "sm_89": ("sm_89",),
+}
+MANY = ("products", "floats", "integers", "float8", "vectors", "packed_rows")
+
+
+def sweeps():
+    for target in TARGETS:
+        for name, family in (FAMILIES | (PERSISTENT if target == "sm_90" else {})).items():
+            if (target, name) == ("sm_90", "convolutions"):
+                continue  # The same configurations as for products.
+            parts = 8 if target == "sm_90" and name in MANY else 2 if name in PERSISTENT else 1
+            for part in range(parts):
+                yield pytest.param(target, family, part, parts, id=f"{target}-{name}-{part}")
+
+
+@pytest.mark.parametrize(("target", "family", "part", "parts"), list(sweeps()))
+def test_configurations(gpu_ingot, check_cases, tmp_path, target, family, part, parts):
+    name, *flags = TARGETS[target]
+    ingot = gpu_ingot.for_target(name).with_flags(*flags).with_env(INGOT_GUARD="end")
+    ingot, cases, choices = Sweep(ingot, family, tmp_path).part(part, parts)
+    assert choices
+    dump = tmp_path / "swept.ir"
+    check_cases(ingot.with_flags("--dump-ir", str(dump)), cases, "Configurations")
+    kernels = next(dump.glob("*kernels*")).read_text()
+    assert [choice for choice in choices if f" by {choice}\n" not in kernels] == []
+
+
+def test_hopper_templates(gpu):
+    """The templates with functors of their own, in shapes that the compiler seldom asks for."""
+    if "9.0" not in execute(
+        "nvidia-smi", ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv"], 30
+    ):
+        pytest.skip("needs an H100 or H200")
+    execute("hopper_templates.sh", [ROOT / "tests/gpu/hopper_templates.sh"], 600)

@@ -1,0 +1,132 @@
+"""Programs that together hold every configuration that the cost models offer for a kind of kernel.
+
+A tuning file gives each problem one choice, so a family has many problems that differ in one size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from models.harness.case import Case, write
+from models.harness.compare import ROUNDING
+from models.harness.ingot import Ingot
+from models.harness.sketch import Sketch
+from tests.support.kernels import (
+    attention,
+    convolutions,
+    levels,
+    movement,
+    quantized,
+    recurrences,
+    reductions,
+)
+from tests.support.kernels.products import gate_up
+
+
+@dataclass(frozen=True)
+class Family:
+    """`build` takes a number from 0 up. Only the problems that start with `problem` are swept."""
+
+    problem: str
+    build: Callable[[Sketch, int], None]
+    element: str = "fp16"
+    # With few multiprocessors, a small problem gets the configurations of a large one.
+    multiprocessors: int = 132
+
+
+def residual(c: Sketch, i: int) -> None:
+    c.out("Add", c.linear(c.random(300 + i, 712), 712, 272), c.random(300 + i, 272))
+
+
+def strided(c: Sketch, i: int) -> None:
+    convolutions.conv(c, (1, 256, 28, 28), 256 - 8 * i, (3, 3), strides=[2, 2])
+
+
+def integers(c: Sketch, i: int) -> None:
+    levels.integer_matmul(c, np.int8, np.int8, 300 + i, 1040, 272)
+
+
+def float8(c: Sketch, i: int) -> None:
+    levels.float8_matmul(c, levels.E4M3, levels.E4M3, 300 + i, 1040, 272)
+
+
+def packed(rows: int) -> Callable[[Sketch, int], None]:
+    return lambda c, i: quantized.packed_linear(c, rows, 2080, 72 + 8 * i, zeros="packed")
+
+
+FAMILIES = {
+    "products": Family("product", residual),
+    "convolutions": Family("product", strided),
+    "floats": Family("product", residual, "fp32"),
+    "integers": Family("product", integers, "fp32"),
+    "float8": Family("product", float8),
+    "vectors": Family("product", lambda c, i: gate_up(c, 1, 4104, 40 + i, normed=True)),
+    "packed_vectors": Family("product", packed(1)),
+    "packed_rows": Family("product", packed(140)),
+    "attention": Family(
+        "attention", lambda c, i: attention.attention(c, 70 + i, 300, mask="causal")
+    ),
+    "deep_attention": Family(
+        "attention", lambda c, i: attention.attention(c, 70 + i, 140, size=256)
+    ),
+    "decode": Family("attention", lambda c, i: attention.attention(c, 1, 300 + i)),
+    "recurrences": Family("recurrence", lambda c, i: recurrences.layer(c, "LSTM", 6, 30, 200 - i)),
+    "rows": Family("along", lambda c, i: reductions.layer_norm(c, (37 + i, 1000))),
+    "pointwise": Family("pointwise", lambda c, i: movement.pointwise(c, (37 + i, 1000))),
+}
+# Only wgmma has other configurations for large products and for short ones.
+PERSISTENT = {
+    "large_products": Family("product", residual, multiprocessors=2),
+    "large_floats": Family("product", residual, "fp32", multiprocessors=2),
+    "large_integers": Family("product", integers, "fp32", multiprocessors=2),
+    "large_float8": Family("product", float8, multiprocessors=2),
+}
+
+
+class Sweep:
+    def __init__(self, ingot: Ingot, family: Family, folder: Path) -> None:
+        self.ingot, self.family, self.folder = ingot, family, folder
+
+    def case(self, number: int) -> Case:
+        sketch = Sketch(f"copy_{number}", self.family.element)
+        sketch.opsets[quantized.MICROSOFT] = 1
+        self.family.build(sketch, number)
+        return sketch.finish(ROUNDING[self.family.element])
+
+    def tuned(self, lines: list[str]) -> Ingot:
+        header = f"target {self.ingot.target} multiprocessors={self.family.multiprocessors}"
+        path = self.folder / "choices.tuning"
+        path.write_text("\n".join(["ingot-tuning 1", header, *lines, ""]))
+        return self.ingot.with_flags("--tuning", str(path))
+
+    def candidates(self, case: Case) -> dict[str, str]:
+        """From each candidate for the case's kernel to the line that chooses it."""
+        write([case], self.folder)
+        dump = self.folder / f"{case.name}.ir"
+        self.tuned([]).emit(self.folder / "model.onnx", self.folder / "tree", "--dump-ir", dump)
+        lines = next(dump.glob("*kernels*")).read_text().splitlines()
+        return {
+            line.split(" -> ")[1]: line
+            for line in lines
+            if " -> " in line and line.startswith(self.family.problem)
+        }
+
+    def part(self, index: int, parts: int) -> tuple[Ingot, list[Case], list[str]]:
+        """A compiler, cases, and the candidates that it gives them: every `parts`-th of all."""
+        wanted = list(self.candidates(self.case(0)))[index::parts]
+        left, cases, lines = list(wanted), [], []
+        for number in range(2 * len(wanted)):
+            if not left:
+                break
+            case = self.case(number)
+            offered = self.candidates(case)
+            if choice := next((choice for choice in left if choice in offered), None):
+                left.remove(choice)
+                cases.append(case)
+                lines.append(offered[choice])
+        assert not left, f"no case took {left}"
+        return self.tuned(lines), cases, wanted
