@@ -39,6 +39,12 @@ double product_count(const Graph& graph) {
   return count;
 }
 
+bool takes_integers(const Graph& graph) {
+  return std::ranges::any_of(graph.inputs, [&](const GraphInput& input) {
+    return input.node >= 0 && !is_float(graph[input.node].dtype);
+  });
+}
+
 /// From kDistinctRows along `axis` to `rows`.
 rt::Array with_rows_repeated(rt::Array array, int axis, int64_t rows) {
   if (axis < 0 || rows == 0) return array;
@@ -121,6 +127,11 @@ class CaseRunner {
         product_count(shapes.graph) > kMostInterpretedProducts) {
       shapes.repeated_rows = std::exchange(rows->size, kDistinctRows);
       shapes.graph = loaded_.import(wanted_.import_at(fewer)).graph;
+    }
+    // A rung only knows the capacity of what an index points into.
+    if (wanted_.has_ranges() && wanted_.sample_folder.empty() && takes_integers(shapes.graph)) {
+      const Program alone = compile_graph(shapes.graph, {});
+      std::ranges::transform(alone.inputs, limits_.begin(), &Port::index_limit);
     }
     return shapes;
   }

@@ -16,6 +16,7 @@ from examples.python.ingot_model import Model
 from models.harness.commands import run
 from models.harness.deployment import binary_request, json_request, serving
 from models.harness.ingot import ROOT
+from models.ranges.networks import convolutional
 from tests.support.emulated import Emulated
 from tests.support.shapes import (
     ENCODER,
@@ -133,6 +134,19 @@ def test_the_server_takes_mixed_sizes(deployed, encoder):
                 assert_close(arrays, reference(ENCODER, inputs))
 
 
+def test_images_of_any_size_follow_a_larger_one(deployed, ingot, tmp_path):
+    model = convolutional(width=4)
+    for dim in model.graph.input[0].type.tensor_type.shape.dim:
+        dim.ClearField("dim_param")
+    flags = ["--minShapes=images:1x3x9x9", "--maxShapes=images:3x3x40x50", "--rungs=2"]
+    program, rng = build(ingot, tmp_path, model, *flags), np.random.default_rng(0)
+    largest = {"images": normal(0, 3, 3, 40, 50)}
+    with Model(program.with_name("libmodel.so")) as library:
+        for rows, height, width in [(1, 9, 9), *rng.integers([1, 9, 9], [4, 41, 51], (40, 3))]:
+            inputs = {"images": normal(width, rows, 3, height, width)}
+            run_after_poison(library, model, largest, inputs)
+
+
 def functors(tree):
     code = "".join(path.read_text() for path in tree.glob("kernels_*"))
     return set(re.findall(r"^struct \w+ (\{.*?^\});", code, re.DOTALL | re.MULTILINE))
@@ -184,6 +198,17 @@ def test_check_runs_the_ends_the_boundaries_and_random_sizes(ingot, tmp_path):
     checked = {int(size) for size in re.findall(r"ok +found \(chunk=(\d+), run 3", result.stdout)}
     lower = min(map(int, re.findall(r"optimizing .* chunk=2\.\.(\d+)", result.stderr)))
     assert checked > {2, lower, lower + 2, 40}
+
+
+def test_a_state_keeps_its_size_all_through_a_range(compiler, tmp_path):
+    for steps, verdict in [
+        ("all = Concat<axis = 0>(h, x) h_next = Slice(all, im2, i99)", "Ready to compile"),
+        ("h_next = Slice(x, i0, i2)", "changes with the range"),
+    ]:
+        graph = f"g (float[n] x, float[2] h) => (float[?] h_next) {{ {steps} }}"
+        model = saved(model_of(graph), tmp_path / "model.onnx")
+        flags = ["--dim", "n=1..8", "--state", "h=h_next"]
+        assert verdict in run(compiler.path, "inspect", model, *flags).stdout
 
 
 def test_a_state_with_a_range_gets_each_size(compiler, tmp_path):

@@ -2,11 +2,11 @@
    Reads x, ids and tag, and then the y that each model must give, from standard input. */
 #include <assert.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "allocations.h"
 #include "first.h"
 #include "second-v2.h"
 
@@ -18,19 +18,7 @@ static struct {
   float y[2][Size * Size];
 } sample;
 
-static atomic_int allocations;
 static pthread_barrier_t barrier;
-
-void* __libc_malloc(size_t);
-void* __libc_memalign(size_t, size_t);
-void* malloc(size_t bytes) {
-  ++allocations;
-  return __libc_malloc(bytes);
-}
-void* aligned_alloc(size_t to, size_t bytes) {
-  ++allocations;
-  return __libc_memalign(to, bytes);
-}
 
 static void* work(void* number) {
   const ingot_options options = {.threads = 1};

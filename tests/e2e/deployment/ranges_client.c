@@ -1,24 +1,11 @@
 /* Reads the encoder's ranges, runs it at every size in them, and counts allocations meanwhile. */
 #include <assert.h>
-#include <stdatomic.h>
 #include <string.h>
 
+#include "allocations.h"
 #include "model.h"
 
 enum { Batch = 9, Sequence = 24, Width = 16 };
-
-static atomic_int allocations;
-
-void* __libc_malloc(size_t);
-void* __libc_memalign(size_t, size_t);
-void* malloc(size_t bytes) {
-  ++allocations;
-  return __libc_malloc(bytes);
-}
-void* aligned_alloc(size_t to, size_t bytes) {
-  ++allocations;
-  return __libc_memalign(to, bytes);
-}
 
 static ingot_status run_at(model_context* context, int64_t batch, int64_t sequence) {
   static int64_t ids[Batch * Sequence];
