@@ -14,9 +14,15 @@ DType storage_for(Precision precision) {
 }
 
 Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& kept) {
+  // A pass that changes nothing gives back the very nodes that it took.
+  const Node* taken = nullptr;
+  const auto take = [&] {
+    taken = graph.nodes.data();
+    return std::move(graph);
+  };
   const auto step = [&](const char* pass, Graph result) {
     graph = std::move(result);
-    verify(graph);
+    if (graph.nodes.data() != taken) verify(graph);
     if (options.dump) options.dump(pass, to_text(graph));
   };
   const DType storage = storage_for(options.precision);
@@ -27,38 +33,39 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
                              [&](const Graph& body) { return run_passes(body, quiet, kept); });
   if (options.optimize) {
     // While zero points and scales are still as the importer wrote them.
-    step("byte_products", find_byte_products(graph, options.target, storage));
-    step("move_quantizers", move_quantizers(graph));
-    step("merge_scatters", merge_scatters(graph));
-    step("invert_scatters", invert_scatters(graph, state_updates(graph, options.states)));
-    step("shorten_sorts", shorten_sorts(graph));
+    step("byte_products", find_byte_products(take(), options.target, storage));
+    step("move_quantizers", move_quantizers(take()));
+    step("merge_scatters", merge_scatters(take()));
+    const NodeNames updates = state_updates(graph, options.states);
+    step("invert_scatters", invert_scatters(take(), updates));
+    step("shorten_sorts", shorten_sorts(take()));
     // Sinking broadcasts and recognising masks first leaves the folder only small tensors.
-    step("simplify", simplify(graph));
-    step("band_masks", find_band_masks(graph));
-    step("fold_constants", fold_constants(graph));
+    step("simplify", simplify(take()));
+    step("band_masks", find_band_masks(take()));
+    step("fold_constants", fold_constants(take()));
     // Folding uncovers ones, zeros, fixed conditions and masks that were computed some other way.
-    step("simplify", simplify(graph));
-    step("fold_constants", fold_constants(graph));
-    step("band_masks", find_band_masks(graph));
-    step("batch_branches", batch_branches(graph, kept));
-    step("pack_weights", pack_weights(graph));
+    step("simplify", simplify(take()));
+    step("fold_constants", fold_constants(take()));
+    step("band_masks", find_band_masks(take()));
+    step("batch_branches", batch_branches(take(), kept));
+    step("pack_weights", pack_weights(take()));
     // Before the precision drops, so that each weight is rounded once.
-    step("fold_scales", fold_scales(graph, storage, kept));
+    step("fold_scales", fold_scales(take(), storage, kept));
   }
   if (storage != DType::F32) {
-    step("precision", lower_precision(graph, storage, kept));
-    if (options.optimize) step("simplify", simplify(graph));
+    step("precision", lower_precision(take(), storage, kept));
+    if (options.optimize) step("simplify", simplify(take()));
   }
-  if (options.optimize) step("split_planes", split_planes(graph));
+  if (options.optimize) step("split_planes", split_planes(take()));
   if (options.optimize && options.target.is_gpu()) {
-    step("widen_groups", widen_groups(graph));
-    step("fold_strides", fold_strides(graph));
-    step("pad_heads", pad_heads(graph));
+    step("widen_groups", widen_groups(take()));
+    step("fold_strides", fold_strides(take()));
+    step("pad_heads", pad_heads(take()));
   }
-  if (options.optimize) step("split_reductions", split_reductions(graph));
-  if (options.optimize) step("split_scans", split_scans(graph, options.target.is_gpu()));
+  if (options.optimize) step("split_reductions", split_reductions(take()));
+  if (options.optimize) step("split_scans", split_scans(take(), options.target.is_gpu()));
   // Last, because it copies weights, which are now at their smallest.
-  if (options.optimize) step("merge_products", merge_products(graph));
+  if (options.optimize) step("merge_products", merge_products(take()));
   return graph;
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
@@ -78,6 +79,8 @@ class NodeTable {
     return std::nullopt;
   }
 
+  NodeId size() const { return static_cast<NodeId>(entries_.size()); }
+
   /// Nodes come in the order of their ids.
   void append(size_t hash) {
     entries_.push_back({hash});
@@ -112,9 +115,12 @@ class NodeTable {
 }  // namespace
 
 struct Builder::State {
-  std::deque<Node> nodes;
+  /// A rewrite's first nodes are those of the old graph, for as long as it makes the same ones.
+  std::span<Node> old_nodes;
+  NodeId borrowed = 0;
+  std::deque<Node> own_nodes;
   std::vector<bool> depends_on_input;
-  NodeTable by_hash;
+  NodeTable by_hash;  ///< It takes in borrowed nodes only when it is needed.
   std::unordered_map<NodeId, Tensor> values;
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
@@ -122,31 +128,53 @@ struct Builder::State {
   std::string origin;
   int64_t evaluation_limit = INT64_MAX;
 
+  NodeId size() const { return borrowed + static_cast<NodeId>(own_nodes.size()); }
+  Node& at(NodeId id) { return id < borrowed ? old_nodes[id] : own_nodes.at(id - borrowed); }
+  bool can_borrow() const { return own_nodes.empty() && borrowed < std::ssize(old_nodes); }
+
+  /// Takes note of the node that has just been appended or borrowed.
+  NodeId note_last() {
+    const Node& node = at(size() - 1);
+    bool depends = node.op == Op::Input || node.op == Op::Loop;
+    for (const NodeId input : node.inputs) depends |= depends_on_input[input];
+    depends_on_input.push_back(depends);
+    return size() - 1;
+  }
+
+  NodeId borrow() {
+    ++borrowed;
+    return note_last();
+  }
+
+  /// For each node, its number among those that are not dead, or -1.
+  std::vector<NodeId> live_ids() {
+    std::vector<NodeId> ids(size(), -1);
+    for (const GraphOutput& output : outputs) ids[output.node] = 0;
+    for (const GraphInput& input : inputs) {
+      if (!input.frozen) ids[input.node] = 0;
+    }
+    for (NodeId id = size(); id-- > 0;) {
+      if (ids[id] < 0) continue;
+      for (const NodeId input : at(id).inputs) ids[input] = 0;
+    }
+    NodeId count = 0;
+    for (NodeId& id : ids) id = id < 0 ? id : count++;
+    return ids;
+  }
+
   /// Of the live nodes, each as `take` gives it.
   template <class Take>
-  Graph graph(Take take) {
-    std::vector<bool> live(nodes.size());
-    for (const GraphOutput& output : outputs) live[output.node] = true;
-    for (const GraphInput& input : inputs) {
-      if (!input.frozen) live[input.node] = true;
-    }
-    for (size_t id = nodes.size(); id-- > 0;) {
-      if (!live[id]) continue;
-      for (const NodeId input : nodes[id].inputs) live[input] = true;
-    }
-
+  Graph graph(const std::vector<NodeId>& ids, Take take) {
     Graph graph{{}, inputs, outputs, varying};
-    graph.nodes.reserve(std::count(live.begin(), live.end(), true));
-    std::vector<NodeId> new_ids(nodes.size(), -1);
-    for (size_t id = 0; id < nodes.size(); ++id) {
-      if (!live[id]) continue;
-      new_ids[id] = graph.size();
-      for (NodeId& input : graph.nodes.emplace_back(take(nodes[id])).inputs) input = new_ids[input];
+    graph.nodes.reserve(ids.size() - std::ranges::count(ids, -1));
+    for (NodeId id = 0; id < size(); ++id) {
+      if (ids[id] < 0) continue;
+      for (NodeId& input : graph.nodes.emplace_back(take(at(id))).inputs) input = ids[input];
     }
     for (GraphInput& input : graph.inputs) {
-      if (!input.frozen) input.node = new_ids[input.node];
+      if (!input.frozen) input.node = ids[input.node];
     }
-    for (GraphOutput& output : graph.outputs) output.node = new_ids[output.node];
+    for (GraphOutput& output : graph.outputs) output.node = ids[output.node];
     return graph;
   }
 };
@@ -161,24 +189,26 @@ const Node& Value::node() const {
 
 int64_t Value::dim(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
 
-const Node& Builder::node(NodeId id) const { return state_->nodes.at(id); }
+const Node& Builder::node(NodeId id) const { return state_->at(id); }
 
 void Builder::set_origin(std::string origin) { state_->origin = std::move(origin); }
 
 Value Builder::add(Node node) {
   if (const std::optional<Value> simpler = canonicalize(*this, node)) return *simpler;
+  State& state = *state_;
+  while (state.by_hash.size() < state.size())
+    state.by_hash.append(hash_of(state.at(state.by_hash.size())));
   const size_t hash = hash_of(node);
-  const auto is_same = [&](NodeId id) { return same_node(state_->nodes[id], node); };
-  if (const std::optional<NodeId> known = state_->by_hash.find(hash, is_same))
-    return {this, *known};
-  bool depends_on_input = node.op == Op::Input || node.op == Op::Loop;
-  for (const NodeId input : node.inputs) depends_on_input |= state_->depends_on_input[input];
-  if (node.origin.empty() && node.op != Op::Input) node.origin = state_->origin;
-  const auto id = static_cast<NodeId>(state_->nodes.size());
-  state_->nodes.push_back(std::move(node));
-  state_->depends_on_input.push_back(depends_on_input);
-  state_->by_hash.append(hash);
-  return {this, id};
+  const auto is_same = [&](NodeId id) { return same_node(state.at(id), node); };
+  if (const std::optional<NodeId> known = state.by_hash.find(hash, is_same)) return {this, *known};
+  state.by_hash.append(hash);
+  if (node.origin.empty() && node.op != Op::Input) node.origin = state.origin;
+  if (state.can_borrow()) {
+    const Node& old = state.old_nodes[state.borrowed];
+    if (same_node(old, node) && old.origin == node.origin) return {this, state.borrow()};
+  }
+  state.own_nodes.push_back(std::move(node));
+  return {this, state.note_last()};
 }
 
 Value Builder::input(const std::string& name, DType dtype, Shape shape) {
@@ -186,9 +216,9 @@ Value Builder::input(const std::string& name, DType dtype, Shape shape) {
   node.dtype = dtype;
   node.shape = std::move(shape);
   node.origin = name;
-  const size_t known = state_->nodes.size();
+  const NodeId known = state_->size();
   const Value value = add(std::move(node));
-  if (state_->nodes.size() == known) throw InputError("two inputs are named '" + name + "'");
+  if (state_->size() == known) throw InputError("two inputs are named '" + name + "'");
   state_->inputs.push_back({name, value.id, std::nullopt});
   return value;
 }
@@ -214,13 +244,13 @@ Value Builder::check(Value condition, std::string complaint) {
 }
 
 Builder::Enclosure::Enclosure(Builder& builder)
-    : builder_(builder), first_(static_cast<NodeId>(builder.state_->nodes.size())) {}
+    : builder_(builder), first_(builder.state_->size()) {}
 
 Builder::Enclosure::~Enclosure() { builder_.state_->by_hash.forget_from(first_); }
 
 Value Builder::Enclosure::placeholder(DType dtype, Shape shape) const {
   Node node = make_node(Op::Input, dtype, std::move(shape), {});
-  node.axis = static_cast<int>(builder_.state_->nodes.size());  // Unlike any other Input.
+  node.axis = builder_.state_->size();  // Unlike any other Input.
   return builder_.add(std::move(node));
 }
 
@@ -228,12 +258,8 @@ bool Builder::Enclosure::comes_from_outside(NodeId id) const {
   return id < first_ && builder_.state_->depends_on_input[id];
 }
 
-Graph Builder::finish() & {
-  return state_->graph([](const Node& node) { return node; });
-}
-
-Graph Builder::finish() && {
-  return state_->graph([](Node& node) { return std::move(node); });
+Graph Builder::finish() {
+  return state_->graph(state_->live_ids(), [](const Node& node) { return node; });
 }
 
 std::optional<Tensor> Builder::evaluate(Value value) {
@@ -261,10 +287,12 @@ std::optional<Tensor> Builder::evaluate(Value value) {
 
 void Builder::limit_evaluation(int64_t count) { state_->evaluation_limit = count; }
 
-Graph rewrite(const Graph& graph, const RewriteRule& rule) {
+Graph rewrite(Graph&& graph, const RewriteRule& rule) {
   Builder builder;
+  Builder::State& state = *builder.state_;
+  state.old_nodes = graph.nodes;
   builder.varying() = graph.varying;
-  std::vector<std::string> input_names(graph.nodes.size());
+  std::unordered_map<NodeId, std::string> input_names;
   for (const GraphInput& input : graph.inputs) {
     if (input.frozen) {
       builder.frozen_input(input.name, *input.frozen);
@@ -274,17 +302,35 @@ Graph rewrite(const Graph& graph, const RewriteRule& rule) {
     }
   }
   std::vector<NodeId> new_ids(graph.nodes.size());
+  bool same_ids = true;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    Node node = graph[id];
-    if (node.op == Op::Input) node.origin = input_names[id];
-    for (NodeId& input : node.inputs) input = new_ids[input];
+    const bool is_input = graph[id].op == Op::Input && input_names.contains(id);
+    std::optional<Node> copy;
+    if (!same_ids || is_input) {
+      copy = graph[id];
+      if (is_input) copy->origin = input_names[id];
+      for (NodeId& input : copy->inputs) input = new_ids[input];
+    }
+    const Node& node = copy ? *copy : graph[id];
     builder.set_origin(node.origin);
-    const std::optional<Value> replacement = rule(builder, id, node);
-    new_ids[id] = replacement ? replacement->id : builder.add(std::move(node)).id;
+    if (const std::optional<Value> replacement = rule(builder, id, node)) {
+      new_ids[id] = replacement->id;
+    } else if (!copy && state.can_borrow() && state.borrowed == id) {
+      new_ids[id] = state.borrow();
+    } else {
+      new_ids[id] = builder.add(copy ? std::move(*copy) : Node(node)).id;
+    }
+    same_ids = same_ids && new_ids[id] == id;
   }
   for (const GraphOutput& output : graph.outputs)
     builder.output(output.name, {&builder, new_ids[output.node]}, output.shape_of);
-  return std::move(builder).finish();
+
+  const std::vector<NodeId> ids = state.live_ids();
+  if (state.borrowed == graph.size() && state.own_nodes.empty() && std::ranges::count(ids, -1) == 0)
+    return {std::move(graph.nodes), state.inputs, state.outputs, state.varying};
+  return state.graph(ids, [](Node& node) { return std::move(node); });
 }
+
+Graph rewrite(const Graph& graph, const RewriteRule& rule) { return rewrite(Graph(graph), rule); }
 
 }  // namespace ingot

@@ -26,6 +26,8 @@ struct Value {
   int64_t dim(int64_t axis) const;
 };
 
+using RewriteRule = std::function<std::optional<Value>(Builder&, NodeId old_id, const Node& node)>;
+
 class Builder {
  public:
   /// Appends a node, or finds an equal earlier one. A View of a View becomes one View where their
@@ -40,9 +42,7 @@ class Builder {
   void output(const std::string& name, Value value, int shape_of = -1);
   VaryingSizes& varying();
   /// The graph without dead nodes. Unused inputs stay.
-  Graph finish() &;
-  /// The same without copying the nodes, which the builder then lacks.
-  Graph finish() &&;
+  Graph finish();
   /// The value, if it depends on no input and no Loop. Results are remembered.
   std::optional<Tensor> evaluate(Value value);
   /// From now on evaluate() gives nothing if it would have to compute this many elements at once.
@@ -121,6 +121,8 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
 
  private:
+  friend Graph rewrite(Graph&& graph, const RewriteRule& rule);
+
   struct State;
   std::unique_ptr<State> state_;
 };
@@ -145,7 +147,9 @@ Value operator/(double a, Value b);
 
 /// The one way in which a pass makes a new graph. `rule` sees each old node in order, with its id
 /// and a copy whose inputs are already new ids; it returns the replacement, or nothing to keep it.
-using RewriteRule = std::function<std::optional<Value>(Builder&, NodeId old_id, const Node& node)>;
+/// The rule may read `graph`, which is only taken apart at the end. Up to the first change, no node
+/// is copied, so a pass that finds nothing to do costs little.
+Graph rewrite(Graph&& graph, const RewriteRule& rule);
 Graph rewrite(const Graph& graph, const RewriteRule& rule);
 
 }  // namespace ingot

@@ -14,6 +14,8 @@ namespace {
 
 /// A mask is compared at this many keys once, and then at a few for each other head and layer.
 constexpr int64_t kManyKeys = 4096, kFewKeys = 8;
+/// A small graph is compared at more places, as many as it fits into this many nodes.
+constexpr int64_t kSpareNodes = 3000;
 /// A key this far below the token's own has no weight.
 constexpr double kHidden = -5000;
 
@@ -63,8 +65,13 @@ void require_same_as_single_tokens(const Graph& chunk, const Graph& single, int6
   const DecoderFacts together(simplify(chunk)), alone(simplify(single));
   const int64_t tokens = chunk[chunk.inputs[0].node].shape[1], most = max_length - tokens;
   // The first and the last rows, an odd one and a middle one, after short and long pasts.
-  const std::pair<int64_t, int64_t> places[]{
+  std::vector<std::pair<int64_t, int64_t>> places{
       {0, tokens - 1}, {most, 0}, {most / 2 + 1, 1}, {std::min(tokens, most), tokens / 2}};
+  const std::vector<int64_t> lengths =
+      spread_sample(most + 1, kSpareNodes / together.graph.size(), 0);
+  const std::vector<int64_t> rows = spread_sample(tokens, std::ssize(lengths), 0);
+  for (size_t i = 0; i < lengths.size(); ++i)
+    places.emplace_back(lengths[i], rows[i % rows.size()]);
   uint64_t seed = 0;
   for (const auto& [length, row] : places) {
     Fingerprint ours(together, length, row, ++seed), theirs(alone, length + row, 0, seed);

@@ -108,14 +108,19 @@ std::vector<bool> Magnitudes::find_activations() const {
 Magnitudes::Estimate Magnitudes::estimate(NodeId id, bool is_activation) const {
   const Node& node = graph_[id];
   const DType from = is_map(node, Cast) ? graph_[node.inputs[0]].dtype : DType::Bool;
-  if (node.op == Op::Input || node.op == Op::Result || from == DType::F64)
+  if (node.op == Op::Input || node.op == Op::Result || from == DType::F64 || from == DType::BF16)
     return {.slack = kInputSlack, .unbounded = !is_activation};
   if (is_map(node, Cast))
     return {.slack = is_float(from) ? kInputSlack : kIntegerSlack,
-            .integer = !is_float(from) && size_of(from) >= 4};
+            .integer = !is_float(from) && size_of(from) > 1};
   switch (node.op) {
     case Op::Constant:
       return {.size = constants(id).largest};
+    case Op::Iota: {
+      const Index& index = node.maps[0].coords[0];
+      const auto size = static_cast<double>(std::max(index.max(), -index.min()));
+      return {.size = size, .large = size > largest};
+    }
     case Op::Contract:
       return of_product(node);
     case Op::Map:
@@ -134,7 +139,7 @@ Magnitudes::Estimate Magnitudes::estimate(NodeId id, bool is_activation) const {
       return own;
     }
     default:
-      return node.inputs.empty() ? Estimate{.slack = kInputSlack} : hull(node);
+      return hull(node);
   }
 }
 

@@ -13,6 +13,8 @@ using enum ScalarOp;
 
 /// A smaller constant hardly moves the last digit of an ordinary activation.
 constexpr double kSmallestRounder = 16;
+/// A sum this short is a dot product in geometry, whose terms may well cancel.
+constexpr int64_t kLongestVector = 4;
 
 bool is_any_map(const Node& node, std::initializer_list<ScalarOp> ops) {
   return node.op == Op::Map && std::ranges::count(ops, node.scalar) > 0;
@@ -141,6 +143,10 @@ std::vector<bool> needs_rounded_terms(const Graph& graph, const std::vector<bool
   std::vector<bool> flags(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    if (node.op == Op::Reduce && node.scalar == Add && !is_half(node.dtype)) {
+      flags[id] = product[node.inputs[0]] && !is_scaled(node.inputs[0]) &&
+                  element_count(node.reduced) <= kLongestVector;
+    }
     if (!is_float_sum(node)) continue;
     const NodeId a = node.inputs[0], b = node.inputs[1];
     if (!product[a] && !product[b]) {

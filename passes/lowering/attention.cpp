@@ -22,15 +22,15 @@ struct Line {
 };
 
 /// What a score is known to be. An offset of minus infinity swallows anything added to it.
-std::optional<Line> as_line(const Body& body, ValueId id) {
-  const Instruction& code = body.code[id];
+std::optional<Line> as_line(const Instruction& code,
+                            const std::vector<std::optional<Line>>& earlier) {
   if (code.kind == Instruction::Kind::Argument) return Line{1, 0};
   if (code.kind == Instruction::Kind::Literal) return Line{0, code.literal.as_double()};
   if (code.kind != Instruction::Kind::Apply || !is_float(code.dtype)) return {};
-  const auto a = as_line(body, code.operands[0]);
+  const auto a = earlier[code.operands[0]];
   if (code.op == ScalarOp::Cast) return a;
   if (code.op != ScalarOp::Add && code.op != ScalarOp::Mul && code.op != ScalarOp::Div) return {};
-  const auto b = as_line(body, code.operands[1]);
+  const auto b = earlier[code.operands[1]];
   if (code.op == ScalarOp::Add) {
     for (const auto& side : {a, b}) {
       if (side && side->offset == -HUGE_VAL) return side;
@@ -43,6 +43,13 @@ std::optional<Line> as_line(const Body& body, ValueId id) {
   if (b->slope != 0) return {};
   const double factor = code.op == ScalarOp::Mul ? b->offset : 1 / b->offset;
   return Line{a->slope * factor, a->offset * factor};
+}
+
+std::optional<Line> result_as_line(const Body& body) {
+  std::vector<std::optional<Line>> lines;
+  lines.reserve(body.code.size());
+  for (const Instruction& code : body.code) lines.push_back(as_line(code, lines));
+  return lines[body.result];
 }
 
 /// The strides of `start`, an offset over kBatch alone, if it has the two-level form.
@@ -220,7 +227,7 @@ class AttentionLowering {
   }
 
   static std::optional<double> plain_scale(const Body& body) {
-    const auto line = as_line(body, body.result);
+    const auto line = result_as_line(body);
     if (!line || line->offset != 0 || !(line->slope > 0) || !std::isfinite(line->slope)) return {};
     return line->slope;
   }
@@ -228,7 +235,7 @@ class AttentionLowering {
   /// A finite mask hides keys only if every row keeps one whose score nothing else lowers.
   bool hides_outside(const Guard& band) {
     const Body outside = score(1, band, false);
-    const auto line = as_line(outside, outside.result);
+    const auto line = result_as_line(outside);
     if (!line || !(line->offset <= kLowestHalf)) return false;
     return line->offset == -HUGE_VAL ||
            (plain_scale(score(1, band)) && visible_keys(0, band.low, band.high) > 0 &&

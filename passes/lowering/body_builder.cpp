@@ -252,12 +252,16 @@ ValueId BodyBuilder::with_new_row(const Node& node, const Coords& coords, ValueI
                {is_new, fresh, value(node.inputs[0], coords, predicate)});
 }
 
-ValueId BodyBuilder::folded_element(const Node& node, const Coords& coords, const Index& column) {
+ValueId BodyBuilder::folded_element(NodeId id, const Coords& coords, const Index& column) {
+  const Node& node = lowering_.graph[id];
   const Shape reduced =
       node.op == Op::ArgReduce ? Shape{lowering_.graph[node.inputs[0]].shape.back()} : node.reduced;
   Coords point = coords;
   for (Index& index : unflatten(column, reduced)) point.push_back(std::move(index));
-  if (node.op != Op::Contract) return value(node.inputs[0], point);
+  if (node.op != Op::Contract) {
+    const ValueId term = value(node.inputs[0], point);
+    return lowering_.plan.rounds_terms[id] ? settled(term) : term;
+  }
   std::vector<ValueId> factors;
   for (const int side : {0, 1}) {
     const DType dtype = lowering_.graph[node.inputs[side]].dtype;
@@ -268,12 +272,13 @@ ValueId BodyBuilder::folded_element(const Node& node, const Coords& coords, cons
   return apply(ScalarOp::Mul, node.dtype, std::move(factors));
 }
 
-ValueId BodyBuilder::reduction(const Node& node, const Coords& coords) {
+ValueId BodyBuilder::reduction(NodeId id, const Coords& coords) {
+  const Node& node = lowering_.graph[id];
   const ScalarOp op = node.op == Op::Contract ? ScalarOp::Add : node.scalar;
-  ValueId element = folded_element(node, coords, columns_.at(0));
+  ValueId element = folded_element(id, coords, columns_.at(0));
   if (node.op != Op::ArgReduce) {
     for (size_t i = 1; i < columns_.size(); ++i) {
-      element = apply(op, node.dtype, {element, folded_element(node, coords, columns_[i])});
+      element = apply(op, node.dtype, {element, folded_element(id, coords, columns_[i])});
     }
     return fold(Kind::Reduce, op, node.dtype, element);
   }
@@ -331,7 +336,7 @@ ValueId BodyBuilder::compute(NodeId id, const Coords& coords, ValueId predicate)
           })) {
         reductions_fit_ = false;
       }
-      return reduction(node, coords);
+      return reduction(id, coords);
     default:
       throw std::logic_error("node '" + node.origin + "' was read before it was stored");
   }

@@ -60,8 +60,8 @@ class BodyBuilder {
   ValueId concat(const Node& node, const Coords& coords, ValueId predicate);
   /// A Scatter of one row that CacheWrites has delayed.
   ValueId with_new_row(const Node& node, const Coords& coords, ValueId predicate);
-  ValueId folded_element(const Node& node, const Coords& coords, const Index& column);
-  ValueId reduction(const Node& node, const Coords& coords);
+  ValueId folded_element(NodeId id, const Coords& coords, const Index& column);
+  ValueId reduction(NodeId id, const Coords& coords);
 
   Lowering& lowering_;
   int group_;

@@ -197,20 +197,23 @@ class ByteProduct {
 
 }  // namespace
 
-Graph find_byte_products(const Graph& graph, const Target& target, DType storage) {
-  return rewrite(graph, [&](Builder& builder, NodeId, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Contract || node.dtype == DType::F64) return {};
-    const NodeLookup nodes = [&](NodeId id) -> const Node& { return builder.node(id); };
-    const std::optional<Dequantized> a = match_dequantized(nodes, node, 0);
-    const std::optional<Dequantized> b = match_dequantized(nodes, node, 1);
-    if (!a || !b) return {};
-    ByteProduct product(builder, node, {*a, *b});
-    if (product.has_float8() && !target.has_float8()) return {};
-    // Attention gains more from one 16-bit kernel than from two 8-bit products and their scores.
-    const bool is_narrow = is_half(node.dtype) || (node.dtype == DType::F32 && is_half(storage));
-    if (target.is_gpu() && is_narrow && product.has_no_weights()) return {};
-    return product.applies() ? std::optional(product.build()) : std::nullopt;
-  });
+Graph find_byte_products(Graph graph, const Target& target, DType storage) {
+  return rewrite(
+      std::move(graph), [&](Builder& builder, NodeId, const Node& node) -> std::optional<Value> {
+        if (node.op != Op::Contract || node.dtype == DType::F64) return {};
+        const NodeLookup nodes = [&](NodeId id) -> const Node& { return builder.node(id); };
+        const std::optional<Dequantized> a = match_dequantized(nodes, node, 0);
+        const std::optional<Dequantized> b = match_dequantized(nodes, node, 1);
+        if (!a || !b) return {};
+        ByteProduct product(builder, node, {*a, *b});
+        if (product.has_float8() && !target.has_float8()) return {};
+        // Attention gains more from one 16-bit kernel than from two 8-bit products and their
+        // scores.
+        const bool is_narrow =
+            is_half(node.dtype) || (node.dtype == DType::F32 && is_half(storage));
+        if (target.is_gpu() && is_narrow && product.has_no_weights()) return {};
+        return product.applies() ? std::optional(product.build()) : std::nullopt;
+      });
 }
 
 }  // namespace ingot

@@ -90,24 +90,26 @@ Value folded(Builder& builder, Node node, const std::vector<Slide>& slides, cons
 
 }  // namespace
 
-Graph fold_strides(const Graph& graph) {
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
-    if (!is_byte_product(graph, graph[id]) || node.dtype != DType::I32 || node.reduced.size() < 2 ||
-        weight_side(graph, graph[id]) != 1 || !product_axes(graph, graph[id]).batch.empty()) {
-      return {};
-    }
-    std::vector<Slide> slides;
-    Shape block{node.reduced[0]};
-    for (int i = 1; i < std::ssize(node.reduced); ++i) {
-      const std::optional<Slide> slide = slide_of(node, node.rank() + i);
-      if (!slide) return {};
-      slides.push_back(*slide);
-      block.push_back(slide->stride);
-    }
-    const int64_t depth = element_count(block);
-    if (depth >= kPacket || 2 * depth <= kPacket) return {};
-    return folded(builder, node, slides, block);
-  });
+Graph fold_strides(Graph graph) {
+  return rewrite(std::move(graph),
+                 [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
+                   if (!is_byte_product(graph, graph[id]) || node.dtype != DType::I32 ||
+                       node.reduced.size() < 2 || weight_side(graph, graph[id]) != 1 ||
+                       !product_axes(graph, graph[id]).batch.empty()) {
+                     return {};
+                   }
+                   std::vector<Slide> slides;
+                   Shape block{node.reduced[0]};
+                   for (int i = 1; i < std::ssize(node.reduced); ++i) {
+                     const std::optional<Slide> slide = slide_of(node, node.rank() + i);
+                     if (!slide) return {};
+                     slides.push_back(*slide);
+                     block.push_back(slide->stride);
+                   }
+                   const int64_t depth = element_count(block);
+                   if (depth >= kPacket || 2 * depth <= kPacket) return {};
+                   return folded(builder, node, slides, block);
+                 });
 }
 
 }  // namespace ingot

@@ -3,6 +3,7 @@
 
 #include "ir/graph/bit_packing.h"
 #include "ir/index/affine.h"
+#include "ir/index/length.h"
 #include "passes/analysis/patterns.h"
 #include "passes/quantization/quantized.h"
 #include "passes/rewrites/graph_passes.h"
@@ -10,16 +11,17 @@
 namespace ingot {
 namespace {
 
-Graph pack_matrices(const Graph& graph) {
+Graph pack_matrices(Graph graph) {
   // Layers that share their weights still do so afterwards.
   std::map<std::pair<NodeId, IndexMap>, std::optional<QuantizedMatrix>> matrices;
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Contract || node.reduced.size() != 1 || !column_axis(node)) return {};
-    const auto [entry, is_new] = matrices.try_emplace({graph[id].inputs[1], node.maps[1]});
-    if (is_new) entry->second = quantized_matrix(graph, graph[id]);
-    if (!entry->second) return {};
-    return with_weights(builder, node, *entry->second);
-  });
+  return rewrite(
+      std::move(graph), [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
+        if (node.op != Op::Contract || node.reduced.size() != 1 || !column_axis(node)) return {};
+        const auto [entry, is_new] = matrices.try_emplace({graph[id].inputs[1], node.maps[1]});
+        if (is_new) entry->second = quantized_matrix(graph, graph[id]);
+        if (!entry->second) return {};
+        return with_weights(builder, node, *entry->second);
+      });
 }
 
 /// A large constant of fewer than 8 bits, from words.
@@ -66,8 +68,10 @@ class GatherSinker {
   std::optional<Value> sink(NodeId id, const Coords& coords) {
     Node node = builder_.node(id);
     if (++visited_ > kMostVisited) return {};
-    if (is_unguarded_view(node))
-      return sink(node.inputs[0], substitute(node.maps[0].coords, coords));
+    if (is_unguarded_view(node)) {
+      const std::optional<Coords> inner = substitute_if_short(node.maps[0].coords, coords);
+      return inner ? sink(node.inputs[0], *inner) : std::nullopt;
+    }
     if (node.op == Op::Constant) return gather({&builder_, id}, coords);
     if (node.op == Op::Iota) {
       const Index index = node.maps[0].coords[0].substitute(coords);
@@ -130,20 +134,22 @@ class GatherSinker {
 
 }  // namespace
 
-Graph pack_weights(const Graph& original) {
-  const Graph graph = pack_matrices(original);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
-    if (node.op == Op::Gather && graph[behind_views(graph, graph[id].inputs[0])].op == Op::Map) {
-      return GatherSinker(builder, node).run();
-    }
-    const bool converts = is_map(node, ScalarOp::Cast) || is_map(node, ScalarOp::Bitcast);
-    if (!converts || builder.node(node.inputs[0]).op != Op::Constant) return {};
-    const std::optional<Value> levels = packed_constant(builder, builder.node(node.inputs[0]));
-    if (!levels) return {};
-    Node conversion = node;
-    conversion.inputs = {levels->id};
-    return builder.add(std::move(conversion));
-  });
+Graph pack_weights(Graph graph) {
+  graph = pack_matrices(std::move(graph));
+  return rewrite(
+      std::move(graph), [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
+        if (node.op == Op::Gather &&
+            graph[behind_views(graph, graph[id].inputs[0])].op == Op::Map) {
+          return GatherSinker(builder, node).run();
+        }
+        const bool converts = is_map(node, ScalarOp::Cast) || is_map(node, ScalarOp::Bitcast);
+        if (!converts || builder.node(node.inputs[0]).op != Op::Constant) return {};
+        const std::optional<Value> levels = packed_constant(builder, builder.node(node.inputs[0]));
+        if (!levels) return {};
+        Node conversion = node;
+        conversion.inputs = {levels->id};
+        return builder.add(std::move(conversion));
+      });
 }
 
 }  // namespace ingot

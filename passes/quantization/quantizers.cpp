@@ -245,11 +245,11 @@ class QuantizerMover {
 
 }  // namespace
 
-Graph move_quantizers(const Graph& graph) {
+Graph move_quantizers(Graph graph) {
   if (std::ranges::none_of(graph.nodes, [](const Node& node) { return is_map(node, Quantize); }))
     return graph;
   QuantizerMover mover(graph);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     return mover.visit(builder, id, node);
   });
 }

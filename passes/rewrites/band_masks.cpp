@@ -156,15 +156,16 @@ std::optional<Value> map_of_bands(Builder& builder, const Node& node) {
 
 }  // namespace
 
-Graph find_band_masks(const Graph& graph) {
+Graph find_band_masks(Graph graph) {
   const std::vector<bool> dense = product_operands(graph);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
-    if (dense[id]) return std::nullopt;
-    if (node.op == Op::Constant) return band_of_constant(builder, node.value);
-    if (node.op != Op::Map) return std::nullopt;
-    const std::optional<Value> band = map_of_bands(builder, node);
-    return band ? band : map_of_positions(builder, node);
-  });
+  return rewrite(std::move(graph),
+                 [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
+                   if (dense[id]) return std::nullopt;
+                   if (node.op == Op::Constant) return band_of_constant(builder, node.value);
+                   if (node.op != Op::Map) return std::nullopt;
+                   const std::optional<Value> band = map_of_bands(builder, node);
+                   return band ? band : map_of_positions(builder, node);
+                 });
 }
 
 }  // namespace ingot

@@ -163,11 +163,11 @@ class Batcher {
 
 }  // namespace
 
-Graph batch_branches(const Graph& graph, const NodeNames& except) {
+Graph batch_branches(Graph graph, const NodeNames& except) {
   std::vector<Family> families = find_branches(graph, except);
   if (families.empty()) return graph;
   Batcher batcher(graph, std::move(families));
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     return batcher.visit(builder, id, node);
   });
 }

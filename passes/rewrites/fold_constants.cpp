@@ -176,10 +176,11 @@ class Folder {
 
 }  // namespace
 
-Graph fold_constants(const Graph& graph) {
+Graph fold_constants(Graph graph) {
   Folder folder(graph);
-  return rewrite(
-      graph, [&](Builder& builder, NodeId id, const Node&) { return folder.visit(builder, id); });
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node&) {
+    return folder.visit(builder, id);
+  });
 }
 
 }  // namespace ingot

@@ -254,9 +254,9 @@ class ScaleFolder {
 
 }  // namespace
 
-Graph fold_scales(const Graph& graph, DType storage, const NodeNames& kept) {
+Graph fold_scales(Graph graph, DType storage, const NodeNames& kept) {
   ScaleFolder folder(graph, storage, kept);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     return folder.visit(builder, id, node);
   });
 }

@@ -8,62 +8,62 @@
 namespace ingot {
 
 /// Applies algebraic identities, and computes broadcast values once instead of at every copy.
-Graph simplify(const Graph& graph);
+Graph simplify(Graph graph);
 
 /// Computes what depends on no input, unless storing it would cost more than computing it.
 /// Constants that repeat themselves become broadcasts. Quantised weights stay so.
-Graph fold_constants(const Graph& graph);
+Graph fold_constants(Graph graph);
 
 /// Turns causal and sliding-window masks into a View of a scalar with one guard on `key - query`.
-Graph find_band_masks(const Graph& graph);
+Graph find_band_masks(Graph graph);
 
 /// Moves constant factors that follow a product into its weights, leaving one bias. New float32
 /// weights must also keep their range in `storage`, the type that they will end up in. Nodes in
 /// `kept` stay apart.
-Graph fold_scales(const Graph& graph, DType storage = DType::F32, const NodeNames& kept = {});
+Graph fold_scales(Graph graph, DType storage = DType::F32, const NodeNames& kept = {});
 
 /// Turns products of dequantised 8-bit operands into products of the bytes themselves. `storage` is
 /// the type that float32 values will end up in.
-Graph find_byte_products(const Graph& graph, const Target& target, DType storage);
+Graph find_byte_products(Graph graph, const Target& target, DType storage);
 
 /// Quantises as early as gives the same levels, and with as little arithmetic.
-Graph move_quantizers(const Graph& graph);
+Graph move_quantizers(Graph graph);
 
 /// Gives quantised weights the form that the kernels read: packed into words, a row for each of a
 /// product's columns, and gathered before they are dequantised.
-Graph pack_weights(const Graph& graph);
+Graph pack_weights(Graph graph);
 
 /// Makes one wide product of those that multiply the same activations by different weights.
-Graph merge_products(const Graph& graph);
+Graph merge_products(Graph graph);
 
 /// Joins the narrow groups of 16-bit convolutions, for tensor cores.
-Graph widen_groups(const Graph& graph);
+Graph widen_groups(Graph graph);
 
 /// Turns the strides of an 8-bit convolution with very few channels into channels.
-Graph fold_strides(const Graph& graph);
+Graph fold_strides(Graph graph);
 
 /// Rounds the depth of 16-bit attention up to one that its kernels take.
-Graph pad_heads(const Graph& graph);
+Graph pad_heads(Graph graph);
 
 /// Takes the sums and variances of a convolution's planes in two rounds, first for each channel.
-Graph split_planes(const Graph& graph);
+Graph split_planes(Graph graph);
 
 /// Folds a few very long rows in two rounds, so that the first can use the whole machine.
-Graph split_reductions(const Graph& graph);
+Graph split_reductions(Graph graph);
 
 /// Sums a few very long rows in pieces, side by side.
-Graph split_scans(const Graph& graph, bool for_gpu);
+Graph split_scans(Graph graph, bool for_gpu);
 
 /// Sorts a long row in pieces if only its first few positions are read.
-Graph shorten_sorts(const Graph& graph);
+Graph shorten_sorts(Graph graph);
 
 /// Runs many like branches as one, with an axis for them. Nodes in `except` stay apart.
-Graph batch_branches(const Graph& graph, const NodeNames& except = {});
+Graph batch_branches(Graph graph, const NodeNames& except = {});
 
 /// Makes one Scatter of a long chain of like ones.
-Graph merge_scatters(const Graph& graph);
+Graph merge_scatters(Graph graph);
 
 /// Turns a Scatter with constant indices into a selection between its data and its updates.
-Graph invert_scatters(const Graph& graph, const NodeNames& except = {});
+Graph invert_scatters(Graph graph, const NodeNames& except = {});
 
 }  // namespace ingot

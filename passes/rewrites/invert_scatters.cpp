@@ -84,29 +84,31 @@ int64_t updates_in_a_row(const Node& node, const Shape& updates) {
 
 }  // namespace
 
-Graph invert_scatters(const Graph& graph, const NodeNames& except) {
-  return rewrite(graph, [&](Builder& b, NodeId, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Scatter || is_narrow(node.dtype) || except.contains(node.origin)) return {};
-    const Value data{&b, node.inputs[0]}, updates{&b, node.inputs[1]};
-    const auto positions =
-        updates.node().count() <= kMostUpdates ? known_positions(b, node) : std::nullopt;
-    if (!positions) return {};
-    if (const std::optional<IndexMap> map = box_sources(node, updates.shape(), *positions)) {
-      const Value yes = b.constant(Tensor::of(Scalar::of(DType::Bool, 1)));
-      const Value moved = b.view(updates, node.shape, *map);
-      const Value combined =
-          node.scalar == ScalarOp::Select ? moved : b.map(node.scalar, {data, moved});
-      return b.select(b.view(yes, node.shape, {{}, map->guards}), combined, data);
-    }
-    if (node.scalar != ScalarOp::Select || node.count() > kLargestTable ||
-        updates_in_a_row(node, updates.shape()) < kFewestUpdatesForTable) {
-      return {};
-    }
-    const Value sources = b.constant(source_table(node, updates.shape(), *positions));
-    const Value moved =
-        b.gather(b.reshape(updates, {updates.node().count()}), node.shape, {0}, {0}, {sources});
-    return b.select(b.map(ScalarOp::Less, {sources, b.like(sources, 0)}), data, moved);
-  });
+Graph invert_scatters(Graph graph, const NodeNames& except) {
+  return rewrite(
+      std::move(graph), [&](Builder& b, NodeId, const Node& node) -> std::optional<Value> {
+        if (node.op != Op::Scatter || is_narrow(node.dtype) || except.contains(node.origin))
+          return {};
+        const Value data{&b, node.inputs[0]}, updates{&b, node.inputs[1]};
+        const auto positions =
+            updates.node().count() <= kMostUpdates ? known_positions(b, node) : std::nullopt;
+        if (!positions) return {};
+        if (const std::optional<IndexMap> map = box_sources(node, updates.shape(), *positions)) {
+          const Value yes = b.constant(Tensor::of(Scalar::of(DType::Bool, 1)));
+          const Value moved = b.view(updates, node.shape, *map);
+          const Value combined =
+              node.scalar == ScalarOp::Select ? moved : b.map(node.scalar, {data, moved});
+          return b.select(b.view(yes, node.shape, {{}, map->guards}), combined, data);
+        }
+        if (node.scalar != ScalarOp::Select || node.count() > kLargestTable ||
+            updates_in_a_row(node, updates.shape()) < kFewestUpdatesForTable) {
+          return {};
+        }
+        const Value sources = b.constant(source_table(node, updates.shape(), *positions));
+        const Value moved =
+            b.gather(b.reshape(updates, {updates.node().count()}), node.shape, {0}, {0}, {sources});
+        return b.select(b.map(ScalarOp::Less, {sources, b.like(sources, 0)}), data, moved);
+      });
 }
 
 }  // namespace ingot

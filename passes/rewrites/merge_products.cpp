@@ -247,9 +247,9 @@ class Merger {
 
 }  // namespace
 
-Graph merge_products(const Graph& graph) {
+Graph merge_products(Graph graph) {
   Merger merger(graph);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     return merger.visit(builder, id, node);
   });
 }

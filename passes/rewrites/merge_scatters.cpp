@@ -53,18 +53,19 @@ Value merged(Builder& builder, const std::vector<Node>& chain) {
 
 }  // namespace
 
-Graph merge_scatters(const Graph& graph) {
+Graph merge_scatters(Graph graph) {
   const std::vector<bool> links = find_links(graph);
   std::map<NodeId, std::vector<Node>> chains;  // By their last link so far.
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Scatter) return std::nullopt;
-    auto before = chains.extract(graph[id].inputs[0]);
-    std::vector<Node> chain = before ? std::move(before.mapped()) : std::vector<Node>{};
-    chain.push_back(node);
-    if (!links[id] && chain.size() >= kShortestChain) return merged(builder, chain);
-    if (links[id]) chains.emplace(id, std::move(chain));
-    return std::nullopt;
-  });
+  return rewrite(
+      std::move(graph), [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
+        if (node.op != Op::Scatter) return std::nullopt;
+        auto before = chains.extract(graph[id].inputs[0]);
+        std::vector<Node> chain = before ? std::move(before.mapped()) : std::vector<Node>{};
+        chain.push_back(node);
+        if (!links[id] && chain.size() >= kShortestChain) return merged(builder, chain);
+        if (links[id]) chains.emplace(id, std::move(chain));
+        return std::nullopt;
+      });
 }
 
 }  // namespace ingot

@@ -32,7 +32,7 @@ void extend(Builder& builder, Node& product, int side, int variable) {
 
 }  // namespace
 
-Graph pad_heads(const Graph& graph) {
+Graph pad_heads(Graph graph) {
   enum class Role : uint8_t { Scores, Result };
   const auto users = graph.users();
   const std::vector<bool> is_output = graph.output_flags();
@@ -47,19 +47,20 @@ Graph pad_heads(const Graph& graph) {
     if (lacking(graph[id].shape.back()) > 0) roles.emplace(id, Role::Result);
   }
   if (roles.empty()) return graph;
-  return rewrite(graph, [&](Builder& builder, NodeId id, Node node) -> std::optional<Value> {
-    const auto role = roles.find(id);
-    if (role == roles.end()) return {};
-    if (role->second == Role::Scores) {
-      for (const int side : {0, 1}) extend(builder, node, side, node.rank());
-      node.reduced[0] += lacking(node.reduced[0]);
-      return builder.add(std::move(node));
-    }
-    const int64_t depth = node.shape.back();
-    extend(builder, node, 1, node.rank() - 1);
-    node.shape.back() += lacking(depth);
-    return builder.slice(builder.add(std::move(node)), -1, 0, depth);
-  });
+  return rewrite(std::move(graph),
+                 [&](Builder& builder, NodeId id, Node node) -> std::optional<Value> {
+                   const auto role = roles.find(id);
+                   if (role == roles.end()) return {};
+                   if (role->second == Role::Scores) {
+                     for (const int side : {0, 1}) extend(builder, node, side, node.rank());
+                     node.reduced[0] += lacking(node.reduced[0]);
+                     return builder.add(std::move(node));
+                   }
+                   const int64_t depth = node.shape.back();
+                   extend(builder, node, 1, node.rank() - 1);
+                   node.shape.back() += lacking(depth);
+                   return builder.slice(builder.add(std::move(node)), -1, 0, depth);
+                 });
 }
 
 }  // namespace ingot

@@ -311,9 +311,9 @@ std::vector<float> measure_values(Graph graph, const std::vector<Tensor>& inputs
 
 }  // namespace
 
-Graph lower_precision(const Graph& graph, DType half, const NodeNames& kept) {
+Graph lower_precision(Graph graph, DType half, const NodeNames& kept) {
   Lowering lowering(graph, half, kept);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     return lowering.visit(builder, id, node);
   });
 }

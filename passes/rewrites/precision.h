@@ -23,7 +23,7 @@ std::string keep_flag(const std::string& name);
 
 /// Runs float32 products, and the activations between them, in `half`: F16 or BF16. The results of
 /// `kept` nodes stay in float32 up to the next product.
-Graph lower_precision(const Graph& graph, DType half, const NodeNames& kept = {});
+Graph lower_precision(Graph graph, DType half, const NodeNames& kept = {});
 
 /// What must be kept besides `kept` for float16 to hold the values that `inputs` give, in the
 /// graph's order. Empty if nothing overflows.

@@ -36,23 +36,24 @@ Value first_positions(ScalarOp order, Value x, int64_t wanted) {
 
 }  // namespace
 
-Graph shorten_sorts(const Graph& graph) {
+Graph shorten_sorts(Graph graph) {
   const auto users = graph.users();
   const std::vector<bool> is_output = graph.output_flags();
-  return rewrite(graph, [&](Builder& b, NodeId id, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Sort || is_output[id]) return {};
-    const int64_t length = node.shape.back();
-    int64_t wanted = 1;
-    for (const NodeId user : users[id]) {
-      if (graph[user].op != Op::View) return {};
-      wanted = std::max(wanted, graph[user].maps[0].coords.back().max() + 1);
-    }
-    if (length < 4 * std::max(kShortestPiece, 4 * wanted)) return {};
-    const Value rows = b.reshape({&b, node.inputs[0]}, {node.count() / length, length});
-    const Value first = first_positions(node.scalar, rows, wanted);
-    return b.reshape(b.pad(first, {0, 0}, {0, length - wanted}, Scalar::of(DType::I64, 0)),
-                     node.shape);
-  });
+  return rewrite(
+      std::move(graph), [&](Builder& b, NodeId id, const Node& node) -> std::optional<Value> {
+        if (node.op != Op::Sort || is_output[id]) return {};
+        const int64_t length = node.shape.back();
+        int64_t wanted = 1;
+        for (const NodeId user : users[id]) {
+          if (graph[user].op != Op::View) return {};
+          wanted = std::max(wanted, graph[user].maps[0].coords.back().max() + 1);
+        }
+        if (length < 4 * std::max(kShortestPiece, 4 * wanted)) return {};
+        const Value rows = b.reshape({&b, node.inputs[0]}, {node.count() / length, length});
+        const Value first = first_positions(node.scalar, rows, wanted);
+        return b.reshape(b.pad(first, {0, 0}, {0, length - wanted}, Scalar::of(DType::I64, 0)),
+                         node.shape);
+      });
 }
 
 }  // namespace ingot

@@ -292,10 +292,10 @@ class Simplifier {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
+Graph simplify(Graph graph) {
   const std::vector<bool> exact = feeds_step_function(graph),
                           signed_zeros = shows_sign_of_zero(graph);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     try {
       return Simplifier(builder, exact[id], signed_zeros[id]).add(node);
     } catch (const InputError& error) {

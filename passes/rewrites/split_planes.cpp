@@ -164,9 +164,9 @@ std::optional<Value> by_lines(Builder& b, const Node& node) {
 
 }  // namespace
 
-Graph split_planes(const Graph& graph) {
+Graph split_planes(Graph graph) {
   const PlaneSplitter splitter(graph);
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) {
+  return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     const std::optional<Value> split = splitter.visit(builder, id, node);
     return split ? split : by_lines(builder, node);
   });

@@ -47,7 +47,7 @@ Value in_two_rounds(Builder& b, const Node& node) {
 
 }  // namespace
 
-Graph split_reductions(const Graph& graph) {
+Graph split_reductions(Graph graph) {
   const auto users = graph.users();
   const std::vector<bool> is_output = graph.output_flags();
   std::vector<bool> in_attention(graph.size());
@@ -56,13 +56,14 @@ Graph split_reductions(const Graph& graph) {
       for (const NodeId inner : match->interior) in_attention[inner] = true;
     }
   }
-  return rewrite(graph, [&](Builder& b, NodeId id, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Reduce || in_attention[id] || node.count() > kMostRows) return {};
-    const int64_t columns = element_count(node.reduced);
-    const bool is_large = columns >= kShortestRow && columns * node.count() >= kFewestElements;
-    if (!is_large && columns < kAlwaysSplit) return {};
-    return in_two_rounds(b, node);
-  });
+  return rewrite(
+      std::move(graph), [&](Builder& b, NodeId id, const Node& node) -> std::optional<Value> {
+        if (node.op != Op::Reduce || in_attention[id] || node.count() > kMostRows) return {};
+        const int64_t columns = element_count(node.reduced);
+        const bool is_large = columns >= kShortestRow && columns * node.count() >= kFewestElements;
+        if (!is_large && columns < kAlwaysSplit) return {};
+        return in_two_rounds(b, node);
+      });
 }
 
 }  // namespace ingot

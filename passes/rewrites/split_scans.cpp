@@ -31,12 +31,13 @@ Value running_sum(Value x, const Splitting& splitting) {
 
 }  // namespace
 
-Graph split_scans(const Graph& graph, bool for_gpu) {
-  return rewrite(graph, [=](Builder& b, NodeId, const Node& node) -> std::optional<Value> {
-    if (node.op != Op::Scan || node.scalar != ScalarOp::Add) return {};
-    const Value terms = b.cast({&b, node.inputs[0]}, compute_type(node.dtype));
-    return b.cast(running_sum(terms, for_gpu ? kOnGpu : kOnCpu), node.dtype);
-  });
+Graph split_scans(Graph graph, bool for_gpu) {
+  return rewrite(std::move(graph),
+                 [=](Builder& b, NodeId, const Node& node) -> std::optional<Value> {
+                   if (node.op != Op::Scan || node.scalar != ScalarOp::Add) return {};
+                   const Value terms = b.cast({&b, node.inputs[0]}, compute_type(node.dtype));
+                   return b.cast(running_sum(terms, for_gpu ? kOnGpu : kOnCpu), node.dtype);
+                 });
 }
 
 }  // namespace ingot

@@ -43,16 +43,18 @@ Value widened(Builder& builder, Node node, int group_axis, int64_t count) {
 
 }  // namespace
 
-Graph widen_groups(const Graph& graph) {
-  return rewrite(graph, [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
-    if (weight_side(graph, graph[id]) != 1 || node.reduced.size() < 2 || !is_half(node.dtype))
-      return {};
-    const ProductAxes axes = product_axes(graph, graph[id]);
-    if (axes.batch.size() != 1 || axes.n != std::vector{axes.batch[0] + 1}) return {};
-    const int64_t count =
-        joined_count(node.shape[axes.batch[0]], node.reduced[0], node.shape[axes.n[0]]);
-    return count > 1 ? std::optional(widened(builder, node, axes.batch[0], count)) : std::nullopt;
-  });
+Graph widen_groups(Graph graph) {
+  return rewrite(
+      std::move(graph), [&](Builder& builder, NodeId id, const Node& node) -> std::optional<Value> {
+        if (weight_side(graph, graph[id]) != 1 || node.reduced.size() < 2 || !is_half(node.dtype))
+          return {};
+        const ProductAxes axes = product_axes(graph, graph[id]);
+        if (axes.batch.size() != 1 || axes.n != std::vector{axes.batch[0] + 1}) return {};
+        const int64_t count =
+            joined_count(node.shape[axes.batch[0]], node.reduced[0], node.shape[axes.n[0]]);
+        return count > 1 ? std::optional(widened(builder, node, axes.batch[0], count))
+                         : std::nullopt;
+      });
 }
 
 }  // namespace ingot

@@ -6,6 +6,7 @@ import pytest
 
 from models.harness.compare import ROUNDING
 from models.harness.sketch import Sketch
+from tests.support.random_branches import random_branches
 
 COUNT = 16
 
@@ -80,3 +81,9 @@ def test_their_values(ingot, check_cases):
 def test_they_share_their_kernels(compiler, tmp_path, build):
     onnx.save(sketched(build, 60).model(), tmp_path / "model.onnx")
     assert compiler.emit(tmp_path / "model.onnx", tmp_path / "tree")["kernels"] < 40
+
+
+def test_random_branches(pytestconfig, ingot, check_cases):
+    first, count = map(pytestconfig.getoption, ("random_seed", "random_graphs"))
+    cases = [random_branches(seed) for seed in range(first, first + max(1, count // 8))]
+    check_cases(ingot, cases, "Random unrolled branches")

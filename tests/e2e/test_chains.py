@@ -7,7 +7,7 @@ import pytest
 
 from models.harness.compare import ROUNDING
 from models.harness.ingot import CommandFailed
-from tests.support.chains import LINKS, chain, many_parts, nest
+from tests.support.chains import LINKS, chain, many_parts, nest, shared_scores
 
 NESTS = ("if", "for", "while", "scan")
 
@@ -28,6 +28,10 @@ def test_a_long_chain(compiler, tmp_path, name):
 
 def test_a_concat_of_many_parts(compiler, tmp_path):
     assert emitted_bytes(compiler, many_parts(1000), tmp_path) < 60_000
+
+
+def test_diamonds_inside_an_attention(compiler, tmp_path):
+    assert emitted_bytes(compiler.for_target("sm_90"), shared_scores(60), tmp_path) < 60_000
 
 
 @pytest.mark.parametrize("kind", NESTS)

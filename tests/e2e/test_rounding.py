@@ -27,6 +27,12 @@ def cross_product(c):
     c.out("Add", c.op("Neg", c.op("Pow", a, c.const(2.0))), c.op("Pow", b, c.const(2.0)))
 
 
+def perpendiculars(c):
+    v = c.normal(64, 2, scale=1e3)
+    turned = v[:, ::-1] * np.float32([1, -1])
+    c.out("ReduceSum", c.op("Mul", c.feed(v), c.feed(turned)), c.const([1]))
+
+
 def stored_product(c):
     a, b = c.normal(64, scale=1e3), c.normal(64, scale=1e3)
     c.out("Sub", c.op("Mul", c.feed(a), c.feed(b)), c.feed(a * b))
@@ -113,7 +119,7 @@ def half_squares(c):
 def test_float32(ingot, check_cases):
     builders = [equal_squares, cross_product, stored_product, squares_through_views, rounders]
     builders += [variance_of_equal_values, rounder_after_learned_weights, rounder_after_a_factor]
-    builders += [whole_quotients, factors_that_overflow, signs_of_zero]
+    builders += [whole_quotients, factors_that_overflow, signs_of_zero, perpendiculars]
     cases = [finished(build) for build in builders] + [finished(half_squares, "fp16")]
     cases.append(
         finished(half_rounder, "fp16", [np.rint(np.arange(-32, 32, dtype=np.float32) / 8)])

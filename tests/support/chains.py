@@ -68,8 +68,18 @@ def chain(name: str, links: int) -> Sketch:
     x = c.linear(c.random(6, 8), 8, 35)
     for i in range(links):
         x = LINKS[name](c, x, i)
-    c.out("Identity", x := c.reshape(x, 6, 35))
+    c.out("Gather", x := c.reshape(x, 6, 35), c.feed(np.arange(6)))
     c.out("MatMul", x, c.weight(35, 8, terms=35))
+    return c
+
+
+def shared_scores(links: int) -> Sketch:
+    """Each step between an attention's scores and its softmax reads the one before it twice."""
+    c = Sketch("shared_scores", "fp16")
+    scores = c.op("MatMul", c.random(32, 16), c.random(16, 32))
+    for i in range(links):
+        scores = c.op("Add" if i % 2 else "Mul", scores, scores)
+    c.out("MatMul", c.op("Softmax", scores), c.random(32, 16))
     return c
 
 

@@ -54,6 +54,10 @@ def large_constants(c: Sketch) -> None:
     c.out("Mul", c.op("Mul", layer(c), c.const(3000.0)), c.const(3000.0))
 
 
+def large_ranges(c: Sketch) -> None:
+    c.out("Add", layer(c), c.op("Range", c.const(70000.0), c.const(70008.0), c.const(1.0)))
+
+
 def fills(c: Sketch) -> None:
     for fill in (1e10, LOWEST / 8, 1e-12):
         padded = c.op("Pad", layer(c), c.const([1, 0, 0, 0]), c.const(fill))
@@ -103,7 +107,7 @@ def extreme_inputs(c: Sketch) -> None:
 def extreme_cases(relative: float) -> list[Case]:
     builders = [mask_inputs, large_constants, fills, markers, tiny_constants, epsilons]
     cases = []
-    for build in (*builders, extreme_weights, extreme_inputs):
+    for build in (*builders, extreme_weights, extreme_inputs, large_ranges):
         build(c := Sketch(build.__name__))
         cases.append(c.finish(Tolerance(relative=relative)))
     return cases
