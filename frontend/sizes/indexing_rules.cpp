@@ -21,11 +21,38 @@ Value resolved(const Sized& indices, const Extents& indexed) {
   return select((index >= 0.0) & (index < size), index, 0x1p62);
 }
 
+Prover prover_for(Value x) {
+  return Prover([builder = x.builder](NodeId id) -> const Node& { return builder->node(id); });
+}
+
+/// The index at `at` as a formula of those coordinates, if it has one that stays within `extent`.
+std::optional<Index> safe_formula(const Sized& indices, const Coords& at, const Extent& extent) {
+  Builder& builder = *indices.value.builder;
+  std::optional<Index> index = prover_for(indices.value).index_of(indices.value.id, at);
+  if (!index || !index->is_affine() || index->min() < 0 || index->max() >= extent.capacity) return std::nullopt;
+  Value largest = Extent{index->constant()}.size(builder);
+  for (const auto& [coefficient, atom] : index->terms()) {
+    if (coefficient < 0 || atom->id >= indices.value.rank() || indices.axes[atom->id].is_scattered()) return std::nullopt;
+    largest = largest + (indices.axes[atom->id].size(builder) - 1.0) * static_cast<double>(coefficient);
+  }
+  return is_proved(largest < extent.size(builder)) ? index : std::nullopt;
+}
+
 Value for_reading(const Sized& indices, const Extents& indexed) {
-  const bool fixed =
-      std::ranges::none_of(indexed, [](const Extent& e) { return e.count.has_value(); });
-  return fixed ? indices.filled(0)
-               : Sized(folded(resolved(indices, indexed)), indices.axes).filled(0);
+  Builder& builder = *indices.value.builder;
+  // Positions that only count along an axis need neither a mask nor a check, and make a View.
+  Shape shape = indices.value.shape();
+  if (indexed.size() > 1) shape.back() = 1;
+  Coords at = variables(shape);
+  std::vector<Value> formulas;
+  for (size_t i = 0; i < indexed.size() && indices.value.node().count() > 0; ++i) {
+    if (indexed.size() > 1) at.back() = static_cast<int64_t>(i);
+    if (const auto index = safe_formula(indices, at, indexed[i])) formulas.push_back(builder.iota(DType::I64, shape, *index));
+  }
+  if (formulas.size() == indexed.size()) return formulas.size() == 1 ? formulas[0] : builder.concat(formulas, -1);
+
+  const bool fixed = std::ranges::none_of(indexed, [](const Extent& e) { return e.count.has_value(); });
+  return fixed ? indices.filled(0) : Sized(resolved(indices, indexed), indices.axes).filled(0);
 }
 
 Outputs gather(const Call& call) {
@@ -102,7 +129,7 @@ Outputs scatter_with_spare(const Call& call, const Sized& data, Value room, int 
 
 /// Whether each true element's indices are its own position.
 bool are_own_positions(const Sized& indices) {
-  Prover prover([&](NodeId id) -> const Node& { return indices.value.builder->node(id); });
+  Prover prover = prover_for(indices.value);
   Coords at = variables(indices.value.shape());
   std::vector<Index> facts;
   for (size_t axis = 0; axis < at.size(); ++axis) {

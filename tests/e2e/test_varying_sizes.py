@@ -38,3 +38,30 @@ def test_a_sample_still_freezes_a_size(compiler, tmp_path):
     ]
     said = run(compiler.path, "compile", tmp_path / "model.onnx", *flags).stderr
     assert "the input 'size' is frozen" in said
+
+
+# One of each kind of mask, gather and loop. The interpreter's tests have all the steps.
+COMPILED_STEPS = [
+    "split_and_join",
+    "same_upper",
+    "transposed",
+    "max_pool_ceil",
+    "average_pool",
+    "instance_norm",
+    "down_and_back",
+    "reflect",
+    "levels",
+    "written_attention",
+    "causal_attention",
+    "embedding",
+    "scan",
+]
+
+
+def test_layers_with_three_ranges(ingot, tmp_path):
+    points = [{"n": 3, "h": 12, "w": 9}, {"n": 1, "h": 3, "w": 4}, {"n": 2, "h": 8, "w": 7}]
+    samples = [[varying.step(name, sizes) for name in COMPILED_STEPS] for sizes in points]
+    flags = ["--rungs", "1", "--exact-shapes"]
+    for name in COMPILED_STEPS:
+        flags += ["--dim", f"{name}/n=1..3", "--dim", f"{name}/h=3..12", "--dim", f"{name}/w=3..9"]
+    batch.require_none(failures_of_one_program(ingot, tmp_path, samples, *flags))

@@ -55,7 +55,8 @@ PIPELINES = {
         "y",
         flow.ROWS + "corners = Slice(rows, at0, at2, at1) most = Constant<value_float = 5.0>()"
         " extents = Mul(corners, most) whole = Cast<to = 7>(extents) boxes = Add(whole, at2)"
-        " shape = Shape(rows) count = Gather(shape, zero) none = Constant<value = float[0,8,8] {}>()"
+        " shape = Shape(rows) count = Gather(shape, zero)"
+        " none = Constant<value = float[0,8,8] {}>()"
         " y = Loop(count, yes, none) <body = paste (int64 i, bool go, float[?,8,8] done)"
         " => (bool on, float[?,8,8] more) { on = Identity(go) row = Gather(rows, i)"
         " box = Gather(boxes, i) square = Constant<value_ints = [1, 2, 2]>()"
