@@ -5,7 +5,7 @@
 
 #include "cli/driver/log.h"
 #include "frontend/importer/operators.h"
-#include "frontend/sizes/size_trace.h"
+#include "frontend/sizes/even_sizes.h"
 #include "ir/error.h"
 #include "passes/analysis/independent_rows.h"
 #include "runtime/host/text.h"
@@ -58,20 +58,19 @@ RowProof prove(const LoadedModel& model, ImportOptions options, const VariantGra
       options.consts.erase(given);
     }
   }
-  std::vector<SizeTrace> traces;
-  for (const int64_t size : kProbeSizes) {
-    options.dims[dimension] = size;
-    try {
-      traces.push_back(trace_import(model, options));
-    } catch (const InputError& error) {
-      const std::string reason = error.what();
-      return {rt::text("at size %ld, %s", size, reason.substr(0, reason.find('\n')).c_str())};
+  std::vector<Graph> probes;
+  try {
+    require_even_sizes(model, options, dimension);
+    for (const int64_t size : kProbeSizes) {
+      options.dims[dimension] = size;
+      probes.push_back(import_probe(model, options));
     }
+  } catch (const InputError& error) {
+    const std::string reason = error.what();
+    return {reason.substr(0, reason.find('\n'))};
   }
-  if (std::string obstacle = find_uneven_node(traces); !obstacle.empty()) return {obstacle};
-  const Graph& probe = traces[2].graph;
-  RowProof proof =
-      prove_independent_rows({probe, kProbeSizes[2]}, {traces[3].graph, kProbeSizes[3]});
+  const Graph& probe = probes[0];
+  RowProof proof = prove_independent_rows({probe, kProbeSizes[0]}, {probes[1], kProbeSizes[1]});
   if (!proof.obstacle.empty()) return proof;
   std::vector<int> axes;
   for (const GraphInput& input : variant.graph.inputs) {

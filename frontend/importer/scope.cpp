@@ -163,8 +163,8 @@ Outputs Scope::apply(const ModelNode& node, std::vector<Operand> operands) {
   const int64_t opset = opset_of(node);
   if (row->import != nullptr) {
     const Call call(*this, node, opset, std::move(operands));
-    Outputs outputs =
-        context_.intercept ? context_.intercept(call, import_operator) : import_operator(call);
+    Outputs outputs = import_operator(call);
+    if (context_.inspect_result) std::ranges::for_each(outputs, context_.inspect_result);
     call.refuse_unread();
     return outputs;
   }

@@ -43,8 +43,8 @@ struct Context {
   bool has_varying_sizes = !options.ranges.empty();
   /// Set while a decoder is imported. Joins two tensors along an axis, if the first is a cache.
   std::function<std::optional<Sized>(const Sized&, const Sized&, int axis)> extend_cache;
-  /// Takes the place of each operator's own function, which it is given.
-  std::function<Outputs(const Call&, Outputs (*import)(const Call&))> intercept;
+  /// Sees each result of each operator, and may refuse it.
+  std::function<void(const Operand&)> inspect_result;
   std::vector<std::string> notices;
   int64_t imported_nodes = 0;
 };

@@ -29,11 +29,15 @@ Prover prover_for(Value x) {
 std::optional<Index> safe_formula(const Sized& indices, const Coords& at, const Extent& extent) {
   Builder& builder = *indices.value.builder;
   std::optional<Index> index = prover_for(indices.value).index_of(indices.value.id, at);
-  if (!index || !index->is_affine() || index->min() < 0 || index->max() >= extent.capacity) return std::nullopt;
+  if (!index || !index->is_affine() || index->min() < 0 || index->max() >= extent.capacity)
+    return std::nullopt;
   Value largest = Extent{index->constant()}.size(builder);
   for (const auto& [coefficient, atom] : index->terms()) {
-    if (coefficient < 0 || atom->id >= indices.value.rank() || indices.axes[atom->id].is_scattered()) return std::nullopt;
-    largest = largest + (indices.axes[atom->id].size(builder) - 1.0) * static_cast<double>(coefficient);
+    if (coefficient < 0 || atom->id >= indices.value.rank() ||
+        indices.axes[atom->id].is_scattered())
+      return std::nullopt;
+    largest =
+        largest + (indices.axes[atom->id].size(builder) - 1.0) * static_cast<double>(coefficient);
   }
   return is_proved(largest < extent.size(builder)) ? index : std::nullopt;
 }
@@ -47,11 +51,14 @@ Value for_reading(const Sized& indices, const Extents& indexed) {
   std::vector<Value> formulas;
   for (size_t i = 0; i < indexed.size() && indices.value.node().count() > 0; ++i) {
     if (indexed.size() > 1) at.back() = static_cast<int64_t>(i);
-    if (const auto index = safe_formula(indices, at, indexed[i])) formulas.push_back(builder.iota(DType::I64, shape, *index));
+    if (const auto index = safe_formula(indices, at, indexed[i]))
+      formulas.push_back(builder.iota(DType::I64, shape, *index));
   }
-  if (formulas.size() == indexed.size()) return formulas.size() == 1 ? formulas[0] : builder.concat(formulas, -1);
+  if (formulas.size() == indexed.size())
+    return formulas.size() == 1 ? formulas[0] : builder.concat(formulas, -1);
 
-  const bool fixed = std::ranges::none_of(indexed, [](const Extent& e) { return e.count.has_value(); });
+  const bool fixed =
+      std::ranges::none_of(indexed, [](const Extent& e) { return e.count.has_value(); });
   return fixed ? indices.filled(0) : Sized(resolved(indices, indexed), indices.axes).filled(0);
 }
 

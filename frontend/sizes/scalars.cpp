@@ -184,7 +184,8 @@ std::optional<int64_t> constant_integer(Value scalar) {
 Value folded(Value x) {
   if (x.node().count() > kMostSizes || x.node().count() == 0) return x;
   Elements elements(*x.builder);
-  if (x.node().count() == 1 && x.dtype() == DType::I64) return reshape(elements.at(x, 0), x.shape());
+  if (x.node().count() == 1 && x.dtype() == DType::I64)
+    return reshape(elements.at(x, 0), x.shape());
   Tensor known = Tensor::zeros(x.dtype(), x.shape());
   for (int64_t i = 0; i < known.count(); ++i) {
     const std::optional<Tensor> element = x.builder->evaluate(elements.at(x, i));

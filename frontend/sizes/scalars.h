@@ -24,7 +24,8 @@ std::vector<Value> elements_of(Value x);
 Value integer_scalar(Value x);
 std::optional<int64_t> constant_integer(Value scalar);
 
-/// x, as a constant if it is small and the same in every run, or in canonical form if it is one int64.
+/// x, as a constant if it is small and the same in every run, or in canonical form if it is one
+/// int64.
 Value folded(Value x);
 /// Whether a Bool scalar is true in every run.
 bool is_proved(Value condition);

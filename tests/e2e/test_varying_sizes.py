@@ -1,8 +1,15 @@
 """Sizes that follow from data, from settings and from ranges, against ONNX Runtime."""
 
+import re
+from functools import partial
+
+import onnx
+import pytest
+
 from models.harness import batch
 from models.harness.case import write
 from models.harness.commands import run
+from models.ranges import networks
 from tests.support import flow, varying
 
 
@@ -62,6 +69,32 @@ def test_layers_with_three_ranges(ingot, tmp_path):
     points = [{"n": 3, "h": 12, "w": 9}, {"n": 1, "h": 3, "w": 4}, {"n": 2, "h": 8, "w": 7}]
     samples = [[varying.step(name, sizes) for name in COMPILED_STEPS] for sizes in points]
     flags = ["--rungs", "1", "--exact-shapes"]
+    flags += ["--dim", "n=1..3", "--dim", "h=3..12", "--dim", "w=3..9"]
     for name in COMPILED_STEPS:
-        flags += ["--dim", f"{name}/n=1..3", "--dim", f"{name}/h=3..12", "--dim", f"{name}/w=3..9"]
+        flags += ["--shape", f"{name}/x=n,4,h,w"]
     batch.require_none(failures_of_one_program(ingot, tmp_path, samples, *flags))
+
+
+@pytest.mark.parametrize(
+    ("network", "sizes"),
+    [
+        (partial(networks.encoder, 128, 3, 2), {"batch_size": "1..8", "sequence_length": "1..128"}),
+        (networks.convolutional, {"batch": "1..2", "height": "32..128", "width": "32..128"}),
+    ],
+    ids=["encoder", "convolutional"],
+)
+def test_a_rung_has_the_templates_of_a_static_build(compiler, tmp_path, network, sizes):
+    onnx.save(network(), tmp_path / "model.onnx")
+
+    def kernels(name, pick):
+        flags = [word for dim, span in sizes.items() for word in ("--dim", f"{dim}={pick(span)}")]
+        flags += ["--precision", "fp16", "--exact-shapes", "--dump-ir", tmp_path / f"{name}.ir"]
+        flags += ["--rungs", "1"] if name == "rung" else []
+        compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / name, *flags)
+        text = next((tmp_path / f"{name}.ir").rglob("*kernels.txt")).read_text()
+        return re.findall(r"(?m)^\S.*?(a=\w+)? ?(?:reads=\d+ work=\d+ )?by (\w+)", text)
+
+    fixed, rung = kernels("fixed", lambda span: span.split("..")[1]), kernels("rung", str)
+    tiled = [[k for k in each if k[1] not in ("pointwise", "rows")] for each in (fixed, rung)]
+    assert tiled[0] and tiled[0] == tiled[1]
+    assert len(rung) <= len(fixed) + 4
