@@ -145,6 +145,8 @@ class CompiledGraph:
         self._effects: dict[Any, Effects] = {}
         self._first_effects: Effects | None = None
         self._gave_up = False
+        # The last call's export and its weights' addresses, if only these can tell calls apart.
+        self._repeatable: tuple[Export, tuple[int, ...]] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
         if not self._gave_up:
@@ -156,6 +158,7 @@ class CompiledGraph:
             except IngotError as error:
                 self._gave_up = True
                 self._exports.clear()
+                self._repeatable = None
                 warn(error)
         return self.graph(*arguments)
 
@@ -172,6 +175,13 @@ class CompiledGraph:
         return self._effects[key]
 
     def _run(self, arguments: Sequence[Any]) -> Any:
+        # Modules of one class share a graph, and each has weights of its own.
+        addresses = tuple(map(torch.Tensor.data_ptr, self._weights(arguments)))
+        if self._repeatable and self._repeatable[1] == addresses:
+            if (outputs := self._repeatable[0].run(arguments)) is not None:
+                return tuple(outputs)
+            self._repeatable = None
+
         effects, kinds = self._effects_for(arguments), self.arguments
         if not effects.written and not effects.computed:
             return self.graph(*arguments)  # Views and sizes take no kernel.
@@ -180,12 +190,12 @@ class CompiledGraph:
             if any(memories.count(memory_of(arguments[i])) > 1 for i in effects.written):
                 raise ModelError("it changes an input that shares memory with another")
         numbers = (kinds.number_values(arguments), *effects.computed.items())
-        # Modules of one class share a graph, and each has weights of its own.
-        addresses = tuple(map(torch.Tensor.data_ptr, self._weights(arguments)))
         for key in ((numbers, addresses), (numbers, None)):
             exports = self._exports.get(key, [])
             if export := next((each for each in exports if each.takes(arguments)), None):
                 if (outputs := export.run(arguments)) is not None:
+                    if kinds.are_static and effects.is_plain and export.given:
+                        self._repeatable = export, addresses
                     return self._assembled(arguments, effects, outputs)
                 exports.remove(export)
 

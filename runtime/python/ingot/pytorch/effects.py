@@ -48,6 +48,12 @@ class Effects:
         return any(isinstance(r, Known) or (isinstance(r, View) and r.layout) for r in self.results)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether it only gives new, row-major tensors."""
+        row_major = [order for order in self.computed.values() if list(order) == sorted(order)]
+        return not self.written and len(row_major) == len(self.results)
+
+    @property
     def computed(self) -> dict[int, tuple[int, ...]]:
         return {i: r.order for i, r in enumerate(self.results) if isinstance(r, Computed)}
 

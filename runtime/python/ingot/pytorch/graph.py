@@ -64,6 +64,11 @@ class Arguments:
             else:
                 raise ModelError(f"it takes a {type(example).__name__}")
 
+    @property
+    def are_static(self) -> bool:
+        """Whether Dynamo's guards fix every size and number."""
+        return not (self.numbers or self.wrapped or any(self.open_axes.values()))
+
     def unwrapped(self, arguments: Sequence[Any]) -> list[Any]:
         values = list(arguments)
         for i in self.wrapped:

@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from ingot.tensors import TORCH
+
 SAMPLED_WORDS = 16
 WORD = 4
 version_of = operator.attrgetter("_version")
 
 
-def bytes_at(address: int, count: int, device: Any) -> Any:
+def words_at(address: int, count: int, device: Any) -> Any:
     """A tensor over memory that it does not own, and of which only parts need exist."""
     if device.type == "cpu":
-        return torch.frombuffer((ctypes.c_char * count).from_address(address), dtype=torch.uint8)
-    interface = {"shape": (count,), "typestr": "|u1", "data": (address, False), "version": 2}
+        return torch.frombuffer((ctypes.c_int32 * count).from_address(address), dtype=torch.int32)
+    interface = {"shape": (count,), "typestr": "<i4", "data": (address, False), "version": 2}
     return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface), device=device)
 
 
@@ -41,18 +43,17 @@ class WeightWatch:
             picks = sum(
                 (random.integers(0, n, SAMPLED_WORDS) * step for n, step in axes), np.zeros(1, int)
             )
-            last = np.arange(max(0, weight.element_size() - WORD), weight.element_size())
-            places.append(weight.data_ptr() + picks[:, None] * weight.element_size() + last)
+            size = weight.element_size()
+            places.append(weight.data_ptr() + picks * size + random.integers(0, size, len(picks)))
         if not places:
             return
-        addresses, device = np.concatenate(places, axis=None), weights[0].device
-        first = int(addresses.min())
+        words, device = np.unique(np.concatenate(places) // WORD), weights[0].device
         with torch.inference_mode(False):
-            self._memory = bytes_at(first, int(addresses.max()) - first + 1, device)
-            self._offsets = torch.from_numpy(addresses - first).to(device)
-            self._seen = torch.empty(
-                len(addresses), dtype=torch.uint8, pin_memory=weights[0].is_cuda
-            )
+            count = int(words[-1] - words[0]) + 1
+            self._memory = words_at(int(words[0]) * WORD, count, device)
+            self._offsets = torch.from_numpy(words - words[0]).to(device)
+            self._seen = torch.empty(len(words), dtype=torch.int32, pin_memory=weights[0].is_cuda)
+        self._streams: dict[int, Any] = {}
         self._values = self._seen.numpy()
         self._arrived = torch.cuda.Event() if weights[0].is_cuda else None
         self.start_sampling()
@@ -68,7 +69,15 @@ class WeightWatch:
         if self._memory is not None:
             self._seen.copy_(self._memory.take(self._offsets), non_blocking=True)
             if self._arrived is not None:
-                self._arrived.record(torch.cuda.current_stream(self._memory.device))
+                self._arrived.record(self._current_stream())
+
+    def _current_stream(self) -> Any:
+        """Asking PyTorch for the object takes longer than asking for its handle."""
+        gpu = self._memory.get_device()
+        handle = TORCH.stream(gpu)
+        if handle not in self._streams:
+            self._streams[handle] = torch.cuda.current_stream(gpu)
+        return self._streams[handle]
 
     def _await_sample(self) -> bytes:
         if self._arrived is not None:
