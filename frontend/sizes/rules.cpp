@@ -71,13 +71,14 @@ Outputs import_by_rule(const Call& call) {
     if (!call.has_input(i) || call.operands()[i].kind != Operand::Kind::Tensor) continue;
     const Value sizes = call.operands()[i].value;
     if (call.builder().evaluate(sizes)) continue;
-    if (context.extend_cache || depends_on_search(sizes)) {
-      varies = true;
-    } else if (context.inputs.has_samples_for(sizes)) {
-      // Freezing keeps later sizes fixed, unless data has made them vary already.
-      if (!is_sized || !context.options.ranges.empty() || rule.prefers_samples)
-        context.inputs.demand_constant(sizes, "a size");
-    } else if (depends_on_dimensions(sizes)) {
+    const bool is_found = context.extend_cache || depends_on_search(sizes);
+    // Freezing keeps later sizes fixed, unless data has made them vary already.
+    const bool freezes = rule.prefers_samples
+                             ? !depends_on_step(sizes)
+                             : !is_found && (!is_sized || !context.options.ranges.empty());
+    if (freezes && context.inputs.has_samples_for(sizes))
+      context.inputs.demand_constant(sizes, "a size");
+    if (is_found || depends_on_dimensions(sizes)) {
       varies = true;
     } else {
       open.push_back(sizes);

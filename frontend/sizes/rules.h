@@ -12,7 +12,7 @@ struct SizeRule {
   std::vector<size_t> size_inputs = {};
   /// Whether any values of those have a meaning, as a slice's bounds do but a new shape does not.
   bool takes_any_values = false;
-  /// Whether a sample freezes them even where the operands' sizes depend on data.
+  /// Whether a sample freezes them even where they, or the operands' sizes, depend on data.
   bool prefers_samples = false;
 };
 

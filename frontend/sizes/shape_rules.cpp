@@ -196,7 +196,7 @@ SizeRules shape_size_rules() {
       {{"Squeeze"}, squeeze},
       {{"Tile"}, tile, {1}},
       {{"Transpose"}, transpose_sized},
-      {{"Trilu"}, trilu, {1}, true},
+      {{"Trilu"}, trilu, {1}, true, true},
       {{"Unsqueeze"}, unsqueeze_sized},
   };
 }
