@@ -34,6 +34,8 @@ struct ImportOptions {
   std::map<std::string, SizeRange> ranges;
   /// --shape with names, by input. Each axis has a size, or a symbol for `dims` or `ranges`.
   std::map<std::string, std::vector<Dimension>> named_shapes;
+  /// Every expert of a mixture computes every token, however few the tokens are.
+  bool uses_every_expert = false;
 };
 
 struct ImportResult {

@@ -1,6 +1,7 @@
 // Mixtures of experts: products whose weights each token chooses.
 #include <cmath>
 
+#include "frontend/importer/scope.h"
 #include "frontend/ops/block_weights.h"
 
 namespace ingot::frontend {
@@ -11,8 +12,11 @@ namespace {
 class Routing {
  public:
   /// `chosen` is [tokens, choices].
-  Routing(Value chosen, int64_t experts)
-      : chosen_(chosen), experts_(experts), gathers_(chosen.node().count() <= experts) {}
+  Routing(const Call& call, Value chosen, int64_t experts)
+      : chosen_(chosen),
+        experts_(experts),
+        gathers_(chosen.node().count() <= experts &&
+                 !call.scope().context().options.uses_every_expert) {}
 
   /// The part that linear() needs of a tensor whose first axis is over the experts.
   Value of(Value x) const {
@@ -53,7 +57,7 @@ class Routing {
 Outputs grouped_matmul(const Call& call) {
   const Value x = call.input(0, 2), weights = call.input(1, 3), chosen = call.input(2, 2);
   require(chosen.dim(0) == x.dim(0), "it needs a row of groups for each row of its input");
-  const Routing routing(chosen, weights.dim(0));
+  const Routing routing(call, chosen, weights.dim(0));
   const Value rows = routing.of(call.flag("transB") ? weights : swap_last_axes(weights));
   return routing.collect(routing.linear(call, routing.spread(x), rows, 3));
 }
@@ -107,7 +111,7 @@ Value mix_experts(const Call& call, const Layers& layers) {
     shares = select(equal(total, 0.0), shares, shares / total);
   }
 
-  const Routing routing(chosen, experts);
+  const Routing routing(call, chosen, experts);
   const auto layer = [&](int i, Value x) {
     return widen(routing.linear(call, x, layers.weights(routing, i, x.dim(-1)), layers.bias[i]));
   };

@@ -227,8 +227,8 @@ class GroupedAttention {
     const auto padded = [&](Value x) { return pad_axis(x, 2, 0, capacity - x.dim(2), 0); };
     if (!call_.has_input(input) || call_.input(input, 4).dim(2) == 0) return padded(fresh);
     const Value past = padded(call_.input(input));
-    if (fresh.dim(2) == 0) return past;
     const Value row = along(arange(builder_, DType::I32, capacity), 2, 4) - filled;
+    if (fresh.dim(2) == 0) return select(row + filled <= last_, past, 0.0);
     const auto length = static_cast<double>(length_);
     return select(row < 0.0, past, select(row < length, rows_at(fresh, row), 0.0));
   }
@@ -258,7 +258,7 @@ class GroupedAttention {
       present = all = appended(past, fresh, filled_, std::max(keys_, past_rows()));
     }
     Value used = coding.decode(slice(all, 2, 0, keys_));
-    if (borrows || call_.has_input(kQueryLengths)) {
+    if (call_.has_input(kQueryLengths)) {
       // Rows beyond the last key may hold anything, and zero times NaN is NaN.
       const Value row = along(arange(builder_, DType::I32, keys_), 2, 4);
       used = select(row + first_key_ <= last_, used, 0.0);

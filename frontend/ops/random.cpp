@@ -134,7 +134,8 @@ Outputs multinomial(const Call& call) {
 Outputs dropout(const Call& call) {
   const Value x = call.input(0);
   // They concern only training, which before opset 12 no runtime does.
-  call.ignore({"is_test", "ratio", "seed"});
+  if (call.opset() < 12) call.ignore({"is_test", "ratio"});
+  call.ignore({"seed"});
   call.ignore_inputs({1});
   if (!call.has_input(2) || call.known_integer(2, "its 'training_mode'") == 0) {
     const DType mask_type = call.opset() < 10 ? x.dtype() : DType::Bool;

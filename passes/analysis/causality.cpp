@@ -120,13 +120,18 @@ class Tracker {
     }
 
     Reach all;
+    Coords in_part = at;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId input = node.inputs[i];
       Reach reach = read(input, variables(graph_[input].shape), id);
-      if (reach.kind == Kind::Row || reach.kind == Kind::Cache) {
+      if (reach.kind == Kind::Cache && node.op == Op::Concat) {
+        reach.row = reach.row.substitute(in_part);
+      } else if (reach.kind == Kind::Row || reach.kind == Kind::Cache) {
         const std::optional<Index> row = carried(node, i, reach.row);
         reach = row ? Reach{reach.kind, *row} : mixed(id);
       }
+      if (node.op == Op::Concat)
+        in_part[node.axis] = in_part[node.axis] - graph_[input].shape[node.axis];
       all = both(all, reach, id);
     }
     return all;
@@ -176,7 +181,10 @@ class Tracker {
     const Reach keys{Kind::Cache, Index::variable(node.rank(), match.keys)};
     const Index query = variables(node.shape)[node.rank() - 2];
     for (const Element& operand : {match.k, match.v}) {
-      Reach reach = both(keys, read(operand.node, operand.coords, id), id);
+      Reach reach = read(operand.node, operand.coords, id);
+      // Keys that are no token's, such as a sink, may come before the cache.
+      if (reach.row.constant() < 0) reach.row = reach.row - reach.row.constant();
+      reach = both(keys, reach, id);
       if (reach.kind == Kind::Mixed) return reach;
     }
     const VisibleKeys visible = find_visible_keys(graph_, id, match);
