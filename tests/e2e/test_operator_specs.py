@@ -15,10 +15,15 @@ from tests.support.operators.words import MICROSOFT, ints, microsoft, random_byt
 AN_HOUR = 3600 * 16000
 
 
-@pytest.mark.skipif(not IS_NEWEST_RUNTIME, reason="needs onnxruntime 1.32 as its reference")
 @pytest.mark.parametrize("family", operators.FAMILIES)
 def test_specified_results(ingot, check_cases, family):
-    cases = [operators.build(builder) for builder in operators.FAMILIES[family]]
+    """With an older ONNX Runtime, only the cases that have a formula."""
+    sketches = [operators.sketch_of(builder) for builder in operators.FAMILIES[family]]
+    cases = [
+        s.finish(operators.TOLERANCE, s.by_formula)
+        for s in sketches
+        if s.by_formula or IS_NEWEST_RUNTIME
+    ]
     check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, "Operator families")
 
 
@@ -63,7 +68,7 @@ UNREAD = {
     "'perm' must be a list of integers": lambda s, x: s.out("Transpose", x, perm=[1.0, 0.0]),
     "'gamma' is not supported": lambda s, x: s.out("HannWindow", s.const(4), gamma=1),
     "'beta' is not supported": lambda s, x: s.out("Abs", s.op("NonZero", x), beta=1),
-    "input 1, 't0', is not supported": lambda s, x: s.out("Abs", *[s.op("NonZero", x)] * 2),
+    "input 1, 'c0', is not supported": lambda s, x: s.out("Abs", s.op("NonZero", x), s.const(1)),
     "private order": lambda s, x: microsoft(
         s,
         "MatMulNBits",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from models.harness.case import Case
 from models.harness.compare import Tolerance
 from models.harness.sketch import Sketch
 from tests.support.operators import attention, layers, standard
@@ -18,9 +17,9 @@ FAMILIES = {
 }
 
 
-def build(builder: Callable[[Sketch], None]) -> Case:
+def sketch_of(builder: Callable[[Sketch], None]) -> Sketch:
     sketch = Sketch(builder.__name__, opset=25)
     sketch.opsets[MICROSOFT] = 1
     sketch.ir_version = 12
     builder(sketch)
-    return sketch.finish(TOLERANCE, sketch.by_formula)
+    return sketch

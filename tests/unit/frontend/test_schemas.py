@@ -11,7 +11,6 @@ from onnxruntime.capi._pybind_state import get_all_operator_schema
 
 from models.harness.ingot import ROOT
 from models.harness.reference import IS_NEWEST_RUNTIME
-from models.harness.sketch import Sketch
 from tests.support import conformance, operators
 from tests.support.operators import rare
 from tests.unit.frontend.test_operators import FAMILIES
@@ -63,12 +62,6 @@ def parts_of(nodes):
             yield from parts_of(attribute.g.node)
 
 
-def sketched(builder):
-    s = Sketch(builder.__name__)
-    builder(s)
-    return s
-
-
 def never_used():
     refused = {*conformance.expected_refusals()}
     files = conformance.FOLDER.parent.glob("*/*/model.onnx")
@@ -80,7 +73,12 @@ def never_used():
     families = (*FAMILIES.values(), *operators.FAMILIES.values())
     graphs += [rare.model_of(*entry).graph for entry in rare.NODES.items()]
     nodes = [node for graph in graphs for node in graph.node]
-    nodes += [node for family in families for builder in family for node in sketched(builder).nodes]
+    nodes += [
+        node
+        for family in families
+        for builder in family
+        for node in operators.sketch_of(builder).nodes
+    ]
     return {" ".join(map(str, part)).strip() for part in declared() - set(parts_of(nodes))}
 
 
