@@ -235,7 +235,10 @@ Outputs recurrent(const Call& call) {
     if (call.has_input(i)) x = x.packed(batch);
   }
   const Extent steps = x.axes[time], rows = x.axes[batch];
-  std::map<size_t, Operand> operands{{0, x.value}};
+  // One scale then serves all of the input, and one all of each step's hidden state.
+  const bool is_quantized = call.node().op_type == "DynamicQuantizeLSTM";
+  require(!is_quantized || !rows.count, "its batch cannot vary; give that --dim a list of sizes");
+  std::map<size_t, Operand> operands{{0, is_quantized ? x.filled(0) : x.value}};
   if (steps.count || call.has_input(4)) {
     Value lengths = cast(steps.size(builder), DType::I32);
     if (call.has_input(4)) lengths = min(lengths, conformed(call.operand(4), {rows}).value);
@@ -265,7 +268,7 @@ SizeRules window_size_rules() {
           {{"Conv", "com.microsoft.FusedConv"}, convolution<1>},
           {{"ConvInteger"}, convolution<1, 2>},
           {{"ConvTranspose"}, transposed_convolution},
-          {{"GRU", "LSTM", "RNN"}, recurrent},
+          {{"GRU", "LSTM", "RNN", "com.microsoft.DynamicQuantizeLSTM"}, recurrent},
           {{"QLinearConv"}, convolution<3, 2>},
           {{"STFT"}, stft}};
 }

@@ -294,6 +294,11 @@ def case(name: str, sample: int) -> Case:
     for value in model.graph.input:
         shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
         feeds[value.name] = given.get(value.name, rng.random(shape, np.float32))
+    return with_reference(name, model, feeds)
+
+
+def with_reference(name: str, model: onnx.ModelProto, feeds: dict[str, Array]) -> Case:
+    """Also gives the model's outputs their types, with open sizes."""
     expected = run_as_written(model, feeds)
     for value, array in zip(model.graph.output, expected, strict=True):
         element = helper.np_dtype_to_tensor_dtype(array.dtype)

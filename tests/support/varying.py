@@ -9,11 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from models.harness.case import Case
-from models.harness.compare import ROUNDING, Array
-from models.harness.reference import run_as_written
+from models.harness.compare import Array
 from tests.support import flow
 
 # Each is (inputs, outputs, nodes). Every input varies from sample to sample.
@@ -96,13 +94,7 @@ SETTINGS: dict[str, Array] = {
 def as_case(
     name: str, model: onnx.ModelProto, feed: Callable[[onnx.ValueInfoProto], Array]
 ) -> Case:
-    feeds = {value.name: feed(value) for value in model.graph.input}
-    expected = run_as_written(model, feeds)
-    for value, array in zip(model.graph.output, expected, strict=True):
-        element = helper.np_dtype_to_tensor_dtype(array.dtype)
-        value.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * array.ndim))
-    inputs = [numpy_helper.from_array(array, key) for key, array in feeds.items()]
-    return Case(name, model, inputs, expected, ROUNDING["fp32"])
+    return flow.with_reference(name, model, {each.name: feed(each) for each in model.graph.input})
 
 
 def pipeline(name: str, sample: int) -> Case:
