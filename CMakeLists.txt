@@ -22,6 +22,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
 find_library(XXHASH NAMES libxxhash.a xxhash REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
+find_library(PCRE2 pcre2-32 REQUIRED)
+find_library(UTF8PROC utf8proc REQUIRED)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
@@ -43,12 +45,12 @@ endfunction()
 
 # The excluded files only make sense in a compiled program.
 add_folder(runtime EXCLUDE runtime/host/program/ runtime/library/ runtime/server/
-                          runtime/guard/ executor.cpp)
+                          runtime/guard/ runtime/text/program/ executor.cpp)
 target_link_libraries(ingot_runtime PUBLIC Threads::Threads)
 
 # Never built here: this only tells clang-tidy how to read those files.
 file(GLOB program_sources CONFIGURE_DEPENDS runtime/host/program/*.cpp runtime/library/*.cpp
-     runtime/server/*.cpp runtime/guard/*.cpp runtime/*/executor.cpp)
+     runtime/server/*.cpp runtime/guard/*.cpp runtime/text/program/*.cpp runtime/*/executor.cpp)
 add_library(ingot_program OBJECT EXCLUDE_FROM_ALL ${program_sources})
 target_link_libraries(ingot_program PRIVATE nlohmann_json::nlohmann_json)
 
@@ -58,6 +60,7 @@ target_link_libraries(ingot_ir PUBLIC Threads::Threads PRIVATE ${XXHASH})
 
 add_folder(frontend)
 target_link_libraries(ingot_frontend PUBLIC ingot_ir PRIVATE ingot_runtime ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+target_link_libraries(ingot_frontend PRIVATE nlohmann_json::nlohmann_json ${PCRE2} ${UTF8PROC})
 
 add_folder(passes)
 target_link_libraries(ingot_passes PUBLIC ingot_ir PRIVATE ${XXHASH})

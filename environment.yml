@@ -14,6 +14,8 @@ dependencies:
   - xxhash
   - nlohmann_json
   - cpp-httplib>=0.43
+  - pcre2
+  - libutf8proc
   # Tests and models
   - catch2
   - python=3.11
@@ -33,4 +35,6 @@ dependencies:
       - onnx==1.24.*
       - onnxruntime==1.32.*
       - tritonclient[http]
+      - tokenizers
+      - openai
       - huggingface_hub

@@ -57,6 +57,7 @@ std::string makefile(const Bundle& bundle, const std::vector<SourceFile>& source
   }
   text += bundle.uses_cublaslt() ? "\nLIBRARIES := -lcublasLt" : "\nLIBRARIES :=";
   if (extras.server) text += "\nSERVER := yes";
+  if (!extras.tokenizer.empty()) text += "\nTOKENIZER := yes";
   if (extras.guarded != GuardedSide::None) text += "\nGUARDED := yes";
   if (!extras.library.empty()) {
     text +=
@@ -80,6 +81,7 @@ bool is_needed(std::string_view path, const Target& target, const TreeExtras& ex
   if (path.starts_with("runtime/library/")) return !extras.library.empty();
   if (path.starts_with("third_party/")) return extras.server;
   if (path.starts_with("runtime/server/")) return extras.server;
+  if (path.starts_with("runtime/text/")) return !extras.tokenizer.empty();
   if (path.starts_with("runtime/guard/")) return extras.guarded != GuardedSide::None;
   return !path.starts_with(target.is_gpu() ? "runtime/cpu/" : "runtime/cuda/");
 }
@@ -168,6 +170,7 @@ void write_sources(const fs::path& folder, const Bundle& bundle, const ModelIden
     if (is_needed(path, bundle.target(), extras))
       sources.emplace_back(std::string(path), std::string(text));
   }
+  if (!extras.tokenizer.empty()) sources.emplace_back("tokenizer.bin", extras.tokenizer);
   write_file(folder / "Makefile", makefile(bundle, sources, extras));
   for (const SourceFile& source : sources) write_file(folder / source.path, source.text);
 }
@@ -181,8 +184,8 @@ std::vector<std::string> files_of_tree(const fs::path& folder) {
   std::vector<std::string> files = setting(makefile, "FILES");
   if (files.empty()) files = unlisted_sources(makefile);
   // What runtime/rules.mk builds from them.
-  std::vector<std::string> objects{"host", "executor", "model", "contract",
-                                   "api",  "weights",  "whole", "guards"};
+  std::vector<std::string> objects{"host",    "executor", "model",  "contract", "api",
+                                   "weights", "whole",    "guards", "text",     "tokenizer"};
   for (const fs::path file : files) {
     if (file.string().starts_with("kernels_")) objects.push_back(file.stem());
     if (file.parent_path() == "runtime/server") objects.push_back("server_" + file.stem().string());

@@ -25,6 +25,7 @@ struct TreeExtras {
   std::string library;  ///< NAME, for library/libNAME.so, libNAME.a and NAME.h; or empty.
   bool server = false;
   GuardedSide guarded = GuardedSide::None;
+  std::string tokenizer;  ///< The bytes of tokenizer.bin, or empty.
 };
 
 /// What a library's functions start with. Throws InputError if C or make cannot spell the name.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,15 @@ def load_tokenizer(source: str) -> Any:
     from tokenizers import Tokenizer
 
     load = Tokenizer.from_file if Path(source).is_file() else Tokenizer.from_pretrained
-    tokenizer = load(source)
+    return usable(load(source))
+
+
+def tokenizer_from(description: dict[str, Any]) -> Any:
+    """From what a tokenizer.json holds."""
+    from tokenizers import Tokenizer
+
+    return usable(Tokenizer.from_str(json.dumps(description)))
+
+
+def usable(tokenizer: Any) -> Any:
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-
-
-def stream_decoder(tokenizer: Any) -> Callable[[int], str | None]:
-    """Gives the text that each token adds: a character may span several of them."""
-    from tokenizers.decoders import DecodeStream
-
-    if hasattr(tokenizer, "decode_stream"):
-        return partial(DecodeStream(tokenizer, skip_special_tokens=True).step)
-    return partial(DecodeStream(skip_special_tokens=True).step, tokenizer)

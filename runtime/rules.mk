@@ -1,5 +1,6 @@
 # Builds an emitted tree. Its Makefile sets TARGET, KERNELS, LIBRARIES and FILES, then includes this.
-# For --server it sets SERVER too, and for --lib, LIBRARY and SYMBOL_PREFIX. Tests set GUARDED.
+# For --server it sets SERVER too, for --tokenizer TOKENIZER, and for --lib, LIBRARY and
+# SYMBOL_PREFIX. Tests set GUARDED.
 # On make's command line or in the environment you may set:
 #   CXX, CXXFLAGS     the host compiler (g++ 12 or later), and more flags for it
 #   NVCC, NVCCFLAGS   the CUDA compiler, and more flags for it
@@ -29,6 +30,10 @@ all: model
 
 ifdef SERVER
 include runtime/server/server.mk
+endif
+
+ifdef TOKENIZER
+include runtime/text/text.mk
 endif
 
 # The weights start on a page boundary, so that the program can map them.

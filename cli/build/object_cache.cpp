@@ -91,10 +91,11 @@ std::vector<std::vector<std::string>> split_commands(const std::string& text) {
   return commands;
 }
 
-/// The weights' object is as large as they are, and takes no longer to make than to copy.
+/// The objects of the weights and the tokenizer take no longer to make than to copy, and no key
+/// covers the files that they hold.
 bool is_worth_keeping(const std::vector<std::string>& command) {
   return std::ranges::count(command, "-c") > 0 && command.back().starts_with("objects/") &&
-         command.back() != "objects/weights.o";
+         command.back() != "objects/weights.o" && command.back() != "objects/tokenizer.o";
 }
 
 void remove_least_used(const fs::path& folder, uintmax_t most_bytes) {

@@ -35,7 +35,7 @@ struct ComparisonArguments {
 struct CompileArguments {
   ModelArguments model;
   TuningOptions tuning;
-  std::string output, emit, report, report_profile;
+  std::string output, emit, report, report_profile, tokenizer;
   bool no_build = false, library = false, server = false, json = false;
 };
 

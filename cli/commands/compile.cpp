@@ -10,6 +10,7 @@
 #include "cli/report/report.h"
 #include "cli/tuner/command.h"
 #include "codegen/tree.h"
+#include "frontend/text/tokenizer.h"
 #include "ir/error.h"
 #include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
@@ -32,6 +33,11 @@ std::string output_path(const CompileArguments& arguments) {
 
 TreeExtras extras_of(const CompileArguments& arguments) {
   TreeExtras extras{.server = arguments.server};
+  if (!arguments.tokenizer.empty()) {
+    CompiledTokenizer tokenizer = read_tokenizer(arguments.tokenizer);
+    for (const std::string& notice : tokenizer.notices) rt::print_notice(notice);
+    extras.tokenizer = std::move(tokenizer.block);
+  }
   if (!arguments.library) return extras;
   if (!arguments.output.empty()) {
     extras.library = fs::path(arguments.output).filename();

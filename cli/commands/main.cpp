@@ -93,6 +93,8 @@ void add_deployment_options(CLI::App& command, CompileArguments& arguments) {
   command.add_flag("--lib", arguments.library,
                    "Also build libPROGRAM.so, libPROGRAM.a and PROGRAM.h");
   command.add_flag("--server", arguments.server, "Build the HTTP server into the program");
+  command.add_option("--tokenizer", arguments.tokenizer, "Build a tokenizer.json into the program")
+      ->type_name("FILE");
   CLI::Option* report = command
                             .add_option("--report", arguments.report,
                                         "Write a page about the kernels and their memory")

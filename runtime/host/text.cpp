@@ -1,5 +1,7 @@
 #include "runtime/host/text.h"
 
+#include <unistd.h>
+
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -75,6 +77,19 @@ void print_notice(const std::string& message) {
   fprintf(stderr, "note: %s\n", printable(message).c_str());
 }
 
+void print_text(const std::string& generated) {
+  static const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  for (size_t start = 0; start < generated.size();) {
+    const size_t tab = generated.find('\t', start);
+    std::string part = generated.substr(start, tab - start);
+    start += part.size() + 1;
+    if (on_terminal) part = printable(part, true);
+    if (tab != std::string::npos) part += '\t';
+    fwrite(part.data(), 1, part.size(), stdout);
+  }
+  if (fflush(stdout) != 0) fail(MachineLacks, "cannot write to standard output");
+}
+
 void JsonWriter::begin_value(const char* key) {
   if (text_.back() != '{' && text_.back() != '[') text_ += ", ";
   if (key == nullptr) return;
@@ -91,7 +106,14 @@ void JsonWriter::append_quoted(const std::string& value) {
   text_ += '"';
   for (size_t at = 0; at < value.size();) {
     const size_t length = visible_length(value, at);
+    if (value.compare(at, 3, "\uFFFE") == 0 || value.compare(at, 3, "\uFFFF") == 0) {
+      text_.append(value, at, 3);
+      at += 3;
+      continue;
+    }
     if (length == 0) {
+      // U+0080 to U+009F are controls of two bytes, the second of which is the code point.
+      if (value[at] == '\xc2' && (value[at + 1] & 0xe0) == 0x80) ++at;
       text_ += text("\\u%04x", static_cast<unsigned char>(value[at++]));
       continue;
     }

@@ -25,6 +25,9 @@ std::string size_text(double bytes);
 /// Prints "note: ..." on standard error.
 void print_notice(const std::string& message);
 
+/// Prints generated text at once. A terminal gets no control characters but newlines and tabs.
+void print_text(const std::string& generated);
+
 /// Writes one JSON object. A null key stands for an element of an array.
 class JsonWriter {
  public:

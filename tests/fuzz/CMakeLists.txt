@@ -9,4 +9,8 @@ add_executable(fuzz_request EXCLUDE_FROM_ALL request.cpp
                             ${PROJECT_SOURCE_DIR}/runtime/server/protocol.cpp)
 target_link_libraries(fuzz_request PRIVATE ingot_runtime nlohmann_json::nlohmann_json)
 
-set_property(TARGET fuzz_importer fuzz_tensor_files fuzz_request PROPERTY LINK_OPTIONS -fsanitize=fuzzer)
+add_executable(fuzz_tokenizer EXCLUDE_FROM_ALL tokenizer.cpp)
+target_link_libraries(fuzz_tokenizer PRIVATE ingot_frontend ingot_runtime)
+
+set_property(TARGET fuzz_importer fuzz_tensor_files fuzz_request fuzz_tokenizer
+             PROPERTY LINK_OPTIONS -fsanitize=fuzzer)

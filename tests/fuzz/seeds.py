@@ -1,5 +1,6 @@
 """Writes each fuzzer's first inputs into FOLDER/<fuzzer>_corpus."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import onnx
 from onnx import numpy_helper
 
 from models.harness.deployment import JSON_LENGTH, binary_request
+from tests.support.tokenizer_kinds import SAMPLE, tokenizer_kinds
 
 JSON_REQUEST = b"""{"id":"a","inputs":[
 {"name":"x","datatype":"FP16","shape":[2],"data":[[1.5],[2]]},
@@ -17,7 +19,7 @@ JSON_REQUEST = b"""{"id":"a","inputs":[
 "outputs":[{"name":"x"},{"name":"ids","parameters":{"binary_data":true}}]}"""
 
 
-def write_seeds(importer: Path, tensor_files: Path, request: Path) -> None:
+def write_seeds(importer: Path, tensor_files: Path, request: Path, tokenizer: Path) -> None:
     for model in Path(onnx.__path__[0], "backend/test/data/node").glob("*/model.onnx"):
         if model.stat().st_size < 2000:
             shutil.copy(model, importer / model.parent.name)
@@ -38,9 +40,12 @@ def write_seeds(importer: Path, tensor_files: Path, request: Path) -> None:
     head = body[:length].replace(b"FP32", b"FP16").replace(b"[1]", b"[2]")
     (request / "binary").write_bytes(head + b"\n" + body[length:])
 
+    for name, description in tokenizer_kinds(merges=10).items():
+        (tokenizer / name).write_text(f"{json.dumps(description)}\0{SAMPLE}")
+
 
 if __name__ == "__main__":
-    names = ("importer", "tensor_files", "request")
+    names = ("importer", "tensor_files", "request", "tokenizer")
     folders = [Path(sys.argv[1], f"{name}_corpus") for name in names]
     for folder in folders:
         folder.mkdir(exist_ok=True)

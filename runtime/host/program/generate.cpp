@@ -50,14 +50,18 @@ void check_ids(const Model& model, const std::vector<int64_t>& ids, const char* 
 std::vector<int64_t> read_prompt(const Model& model, const Options& options) {
   const TensorInfo& input = model.variants[0].inputs[0];
   std::vector<int64_t> prompt = options.generation.tokens;
-  const size_t sources = options.inputs.size() + !options.data.empty() + !prompt.empty();
+  const size_t sources =
+      options.inputs.size() + !options.data.empty() + !prompt.empty() + options.texts.size();
   if (sources > 1 || (sources == 0 && !options.bench && !options.profile)) {
-    fail(BadInput, "give one prompt, with --tokens ID,ID,... or --input %s=FILE", input.name);
+    fail(BadInput, "give one prompt, with %s--tokens ID,ID,... or --input %s=FILE",
+         encode_prompt != nullptr ? "--prompt TEXT, " : "", input.name);
   }
   if (sources == 0) prompt.resize(op_min(TimedPrompt, cache_capacity(model) / 2));
   const std::string path = prompt_path(input, options);
   if (!path.empty()) prompt = read_ids(input, path);
-  check_ids(model, prompt, path.empty() ? "--tokens" : path.c_str());
+  if (!options.texts.empty()) prompt = encode_prompt(options.texts);
+  const char* flag = options.texts.empty() ? "--tokens" : "the tokenized prompt";
+  check_ids(model, prompt, path.empty() ? flag : path.c_str());
   check_ids(model, options.generation.end_tokens, "--end-token");
   return prompt;
 }
@@ -84,22 +88,31 @@ struct Generated {
   std::vector<double> microseconds;
   double first_arrival = 0, last_arrival = 0;  ///< By the host's clock.
   bool ended = false;
+  std::string text;
 };
 
+enum class Printed { Nothing, Ids, Text };
+
 Generated generate(Generator& generator, const GenerationOptions& options, int64_t count,
-                   bool streams) {
+                   Printed printed, TextStream* stream = nullptr) {
   Generated made;
+  const auto add_text = [&](const std::string& more) {
+    made.text += more;
+    if (printed == Printed::Text) print_text(more);
+  };
   generator.start(sampling_rule(options), count);
   while (!made.ended && std::ssize(made.tokens) < count) {
     const int64_t token = made.tokens.emplace_back(generator.next());
     made.last_arrival = now_us();
     if (made.tokens.size() == 1) made.first_arrival = made.last_arrival;
-    if (streams && (printf("%ld\n", token) < 0 || fflush(stdout) != 0))
-      fail(MachineLacks, "cannot write to standard output");
+    if (printed == Printed::Ids) print_text(text("%ld\n", token));
     made.microseconds.push_back(generator.microseconds());
     for (const int64_t end : options.end_tokens) made.ended = made.ended || token == end;
+    if (stream != nullptr && !made.ended) add_text(stream->add(token));
   }
   generator.stop();
+  if (stream != nullptr) add_text(stream->flush());
+  if (printed == Printed::Text) print_text("\n");
   return made;
 }
 
@@ -107,6 +120,7 @@ void write_generated(JsonWriter& json, const Generated& made, const char* stop) 
   json.open("tokens", '[');
   for (const int64_t token : made.tokens) json.number(nullptr, static_cast<double>(token));
   json.close();
+  if (text_after != nullptr) json.string("text", made.text);
   json.string("stop", stop);
   json.open("token_us", '[');
   for (const double time : made.microseconds) json.number(nullptr, __builtin_round(time * 10) / 10);
@@ -172,7 +186,7 @@ PromptResult continue_prompt(Runner& runner, const std::vector<int64_t>& prompt,
   }
   if (options.bench) {
     generator.feed(prompt);
-    generate(generator, wanted, op_min<int64_t>(most, 2), false);
+    generate(generator, wanted, op_min<int64_t>(most, 2), Printed::Nothing);
     generator.rewind(fed - std::ssize(prompt));
   }
   if (json != nullptr) {
@@ -182,8 +196,10 @@ PromptResult continue_prompt(Runner& runner, const std::vector<int64_t>& prompt,
   generator.feed(prompt);
   if (count == 0) return {generator.logits()};
 
-  const Generated made =
-      generate(generator, wanted, op_min(count, most), json == nullptr && !options.bench);
+  Printed printed = options.texts.empty() ? Printed::Ids : Printed::Text;
+  if (json != nullptr || options.bench) printed = Printed::Nothing;
+  const std::unique_ptr<TextStream> stream = text_after != nullptr ? text_after(prompt) : nullptr;
+  const Generated made = generate(generator, wanted, op_min(count, most), printed, stream.get());
   const bool is_full = !made.ended && count > most;
   if (json != nullptr)
     write_generated(*json, made, made.ended ? "end_token" : is_full ? "cache_full" : "count");
@@ -196,7 +212,9 @@ PromptResult continue_prompt(Runner& runner, const std::vector<int64_t>& prompt,
 }  // namespace
 
 bool runs_prompt(const Model& model, const Options& options) {
-  const std::string& given = options.generation.first_given;
+  const std::string& first = options.generation.first_given;
+  const std::string& given =
+      first.empty() && !options.texts.empty() ? options.texts[0].flag : first;
   const bool as_tensors = options.sequence || !options.server.address.empty();
   if (given.empty()) return cache_capacity(model) > 0 && !as_tensors;
   if (cache_capacity(model) == 0) {
@@ -206,7 +224,7 @@ bool runs_prompt(const Model& model, const Options& options) {
          given.c_str());
   }
   if (as_tensors) fail(BadInput, "%s cannot go with --sequence or --serve", given.c_str());
-  if (given != "--tokens" && options.generation.count == 0 && !options.bench)
+  if (!first.empty() && first != "--tokens" && options.generation.count == 0 && !options.bench)
     fail(BadInput, "%s needs --generate N", given.c_str());
   return true;
 }

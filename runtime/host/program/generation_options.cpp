@@ -20,14 +20,6 @@ uint64_t whole_number(const std::string& name, const std::string& value, uint64_
   return number;
 }
 
-void add_ids(const std::string& name, const std::string& list, std::vector<int64_t>& ids) {
-  for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
-    end = list.find(',', start);
-    const std::string id = list.substr(start, end - start);
-    ids.push_back(static_cast<int64_t>(whole_number(name, id, 0, INT32_MAX)));
-  }
-}
-
 double real_number(const std::string& name, const std::string& value, double most) {
   char* end = nullptr;
   const double number = strtod(value.c_str(), &end);
@@ -38,6 +30,14 @@ double real_number(const std::string& name, const std::string& value, double mos
 }
 
 }  // namespace
+
+void add_ids(const std::string& name, const std::string& list, std::vector<int64_t>& ids) {
+  for (size_t start = 0, end = 0; end != std::string::npos; start = end + 1) {
+    end = list.find(',', start);
+    const std::string id = list.substr(start, end - start);
+    ids.push_back(static_cast<int64_t>(whole_number(name, id, 0, INT32_MAX)));
+  }
+}
 
 bool GenerationOptions::has_option(const std::string& name) {
   return name == "--generate" || name == "--tokens" || name == "--end-token" ||

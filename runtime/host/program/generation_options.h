@@ -7,6 +7,9 @@
 
 namespace ingot::rt {
 
+/// Appends those of the list ID,ID,... that the option `name` was given.
+void add_ids(const std::string& name, const std::string& list, std::vector<int64_t>& ids);
+
 struct GenerationOptions {
   int64_t count = 0;  ///< --generate
   std::vector<int64_t> tokens, end_tokens;

@@ -41,6 +41,26 @@ bool* flag_named(Options& options, const std::string& name) {
   return nullptr;
 }
 
+bool takes_text(const std::string& name) {
+  return name == "--prompt" || name == "--prompt-file" || name == "--tokenize" ||
+         name == "--tokenize-file" || name == "--detokenize";
+}
+
+void check_texts(const Options& options, int other_options) {
+  for (const TextArgument& given : options.texts) {
+    const char* flag = given.flag.c_str();
+    if (run_texts == nullptr) {
+      fail(BadInput, "%s needs a program that was compiled with --tokenizer FILE", flag);
+    }
+    if (other_options > 0 && !given.flag.starts_with("--prompt")) {
+      fail(BadInput, "%s runs no model, so it goes only with --json", flag);
+    }
+    if (options.sequence || !options.server.address.empty()) {
+      fail(BadInput, "%s cannot go with --sequence or --serve", flag);
+    }
+  }
+}
+
 void check_serving(const Options& options) {
   if (options.server.address.empty()) return;
   if (serve == nullptr) fail(BadInput, "this program has no server; compile it with --server");
@@ -58,6 +78,7 @@ void check_serving(const Options& options) {
 
 Options parse_options(int count, char** arguments) {
   Options options;
+  int model_options = 0;
   for (int i = 1; i < count; ++i) {
     const std::string argument = arguments[i];
     const size_t equals = argument.find('=');
@@ -72,8 +93,14 @@ Options parse_options(int count, char** arguments) {
       if (given.empty()) fail(BadInput, "%s needs a value; see --help", name.c_str());
       return given;
     };
+    if (name != "--json" && (!takes_text(name) || name.starts_with("--prompt"))) ++model_options;
     if (bool* flag = flag_named(options, argument)) {
       *flag = true;
+    } else if (takes_text(name)) {
+      const bool is_empty = equals != std::string::npos ? equals + 1 == argument.size()
+                                                        : i + 1 < count && *arguments[i + 1] == 0;
+      if (is_empty && equals == std::string::npos) ++i;
+      options.texts.push_back({name, is_empty ? "" : value()});
     } else if (name == "--input") {
       options.inputs.push_back(value());
     } else if (name == "--data") {
@@ -117,6 +144,7 @@ Options parse_options(int count, char** arguments) {
       fail(BadInput, "unknown option '%s'; see --help", argument.c_str());
     }
   }
+  check_texts(options, model_options);
   check_serving(options);
   options.only_verify = options.verify && count == (options.json ? 3 : 2);
   if (options.verify && !options.weights.empty()) {
@@ -157,6 +185,12 @@ If it was compiled with --max-length:
   --temperature X     Sample; 0, the default without --top-k and --top-p, is greedy
   --top-k N           Sample among the N likeliest tokens
   --top-p X           Sample among the likeliest tokens that make up this probability
+
+If it was compiled with --tokenizer:
+  --prompt TEXT       The prompt; --generate then prints text
+  --tokenize TEXT     Print the token ids, as ID,ID,...
+  --detokenize ID,... Print the text
+  --prompt-file FILE, --tokenize-file FILE   The same, for the text in a file
 
 If it was compiled with --server:
   --serve [HOST:]PORT Serve the Open Inference Protocol; HOST is 127.0.0.1 unless given

@@ -6,6 +6,7 @@
 
 #include "runtime/host/compare.h"
 #include "runtime/host/program/generation_options.h"
+#include "runtime/host/program/text_mode.h"
 #include "runtime/host/server.h"
 
 namespace ingot::rt {
@@ -18,6 +19,7 @@ struct Options {
   Tolerance tolerance;
   ServerOptions server;
   GenerationOptions generation;
+  std::vector<TextArgument> texts;  ///< All of them prompts, or none.
   int repeat = 1;
   double profile_seconds = 2.5;
   bool sequence = false, bench = false, profile = false, info = false, json = false, help = false;

@@ -1,0 +1,1 @@
+"""Tokenizers and embeddings, against their references."""

@@ -1,0 +1,99 @@
+#include "runtime/host/text.h"
+#include "runtime/text/characters.h"
+#include "runtime/text/steps.h"
+#include "runtime/text/tokenizer.h"
+#include "runtime/text/words.h"
+
+namespace ingot::rt {
+namespace {
+
+class TextEncoder {
+ public:
+  TextEncoder(TextBlock block, size_t bytes, std::vector<int64_t>& ids)
+      : block_(block), steps_(block, bytes), ids_(ids) {}
+
+  void encode(std::string_view text) {
+    around_added(block_->raw_added, text, true, [&](TextPiece raw) {
+      steps_.rewrite(block_->normalizer, raw);
+      around_added(block_->normalized_added, raw.text, raw.at_start, [&](TextPiece piece) {
+        encode_words(block_[block_->pre_tokenizer], std::move(piece));
+      });
+    });
+  }
+
+ private:
+  bool has(Table<CodeRange> characters, std::string_view text, size_t at) const {
+    return at < text.size() && find_range(block_[characters], character_at(text, at)) != nullptr;
+  }
+
+  bool has_before(Table<CodeRange> characters, std::string_view text, size_t at) const {
+    return at > 0 && has(characters, text, character_start(text, at));
+  }
+
+  /// Gives out the added tokens in a text, and hands what is between them to `between`.
+  template <class Between>
+  void around_added(Table<Word> tokens, std::string_view text, bool at_start, Between between) {
+    size_t done = 0;
+    const auto hand_over = [&](size_t end) {
+      if (end > done) between({std::string(text.substr(done, end - done)), at_start && done == 0});
+    };
+    const PrefixSearch search(block_, tokens);
+    size_t spaces_end = 0;  // Remembered, since a token that is a space may follow in the run.
+    for (size_t at = 0; at < text.size() && tokens.count > 0;) {
+      const PrefixSearch::Found found = search.longest(text.substr(at));
+      size_t start = at;
+      at += std::max<size_t>(found.length, 1);
+      if (found.id < 0) continue;
+      const AddedToken& token = block_[block_->added][found.id];
+      if (token.single_word != 0 && (has_before(block_->word_characters, text, start) ||
+                                     has(block_->word_characters, text, at))) {
+        continue;
+      }
+      while (token.strips_left != 0 && start > done && has_before(block_->spaces, text, start)) {
+        start = character_start(text, start);
+      }
+      hand_over(start);
+      ids_.push_back(token.id);
+      done = at;
+      if (token.strips_right == 0) continue;
+      done = std::max(done, spaces_end);
+      while (has(block_->spaces, text, done)) done = character_end(text, done);
+      spaces_end = done;
+    }
+    hand_over(text.size());
+  }
+
+  void encode_words(std::span<const TextStep> steps, TextPiece piece) {
+    for (; !steps.empty() && steps[0].kind != TextStep::Split; steps = steps.subspan(1)) {
+      steps_.rewrite(steps[0], piece);
+    }
+    if (piece.text.empty()) return;
+    if (steps.empty()) return encode_word(block_, piece.text, ids_);
+    for (const auto [start, end] : steps_.split(steps[0], piece.text)) {
+      encode_words(steps.subspan(1),
+                   {piece.text.substr(start, end - start), piece.at_start && start == 0});
+    }
+  }
+
+  TextBlock block_;
+  StepRunner steps_;
+  std::vector<int64_t>& ids_;
+};
+
+}  // namespace
+
+std::vector<int64_t> encode_text(TextBlock block, std::string_view text, const char* source) {
+  if (text.size() > MostTextBytes) {
+    fail(BadInput, "%s has %zu bytes, and the most is %zu", source, text.size(), MostTextBytes);
+  }
+  if (const size_t valid = valid_length(text); valid < text.size()) {
+    fail(BadInput, "%s is not valid UTF-8: it has 0x%02x at byte %zu; convert it to UTF-8", source,
+         static_cast<unsigned char>(text[valid]), valid);
+  }
+  std::vector<int64_t> ids(block[block->before].begin(), block[block->before].end());
+  TextEncoder(block, text.size(), ids).encode(text);
+  ids.insert(ids.end(), block[block->after].begin(), block[block->after].end());
+  return ids;
+}
+
+}  // namespace ingot::rt

@@ -1,0 +1,11 @@
+# Builds the tokenizer into the program.
+
+text_objects := objects/text.o objects/tokenizer.o
+objects += $(text_objects)
+text_sources := $(sort $(filter-out %/embedded.cpp,$(filter runtime/text/%.cpp,$(FILES))))
+
+objects/text.o: $(sources) | objects
+	printf '#include "%s"\n' $(text_sources) | $(CXX) $(host_flags) -O2 $(CXXFLAGS) -x c++ -c - -o $@
+
+objects/tokenizer.o: tokenizer.bin | objects
+	$(CXX) $(CXXFLAGS) -c runtime/text/program/embedded.cpp -o $@
