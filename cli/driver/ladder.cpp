@@ -1,10 +1,10 @@
 #include "cli/driver/ladder.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <queue>
-#include <random>
 #include <set>
 #include <utility>
 
@@ -17,7 +17,7 @@ constexpr size_t kSamples = 2048, kMostCandidates = 512;
 /// One sample in this many favours small sizes, as short texts and lone requests do.
 constexpr size_t kSmallEvery = 8;
 /// A rung must save this share of the average time.
-constexpr double kLeastGain = 1e-3;
+constexpr double kLeastGain = 5e-4;
 /// Once a piece takes this many times its fixed cost, more rows in it would only take memory.
 constexpr double kLongestPiece = 64;
 constexpr int kPolishingRounds = 4;
@@ -25,6 +25,13 @@ constexpr int kPolishingRounds = 4;
 constexpr double kNotHeld = 1e12;
 
 int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
+/// The number's digits in this base, reversed, after the point.
+double mirrored(size_t number, size_t base) {
+  if (number == 0) return 0;
+  return (static_cast<double>(number % base) + mirrored(number / base, base)) /
+         static_cast<double>(base);
+}
 
 /// The capacities worth trying, ascending: round numbers, which suit tiles and strides.
 std::vector<int64_t> capacities_in(const SizeRange& range, bool is_rows) {
@@ -54,9 +61,10 @@ class LadderSearch {
       top_.push_back(problem.ranges[dim].high);
     }
     add_sample(top_);  // So that the ladder always holds it.
-    std::mt19937_64 random(
-        0);  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp)
-    while (samples_.size() < kSamples) add_sample(draw(random, samples_.size() % kSmallEvery == 0));
+    for (size_t i = 1; i < kSamples; ++i) {
+      add_sample(i % kSmallEvery == 0 ? draw(i / kSmallEvery, true)
+                                      : draw(i - i / kSmallEvery, false));
+    }
   }
 
   Ladder run() {
@@ -80,10 +88,14 @@ class LadderSearch {
     std::vector<rt::PieceOption> options;
   };
 
-  Sizes draw(std::mt19937_64& random, bool small) const {
+  /// From Halton's sequence, which covers the ranges more evenly than random sizes would.
+  Sizes draw(size_t number, bool small) const {
+    constexpr std::array<size_t, rt::MostRanges> kPrimes{2,  3,  5,  7,  11, 13, 17, 19,
+                                                         23, 29, 31, 37, 41, 43, 47, 53};
+    const auto* base = kPrimes.begin();
     Sizes sizes;
     for (const SizeRange& range : problem_.ranges) {
-      const double share = std::ldexp(static_cast<double>(random() >> 11), -53);
+      const double share = range.low == range.high ? 0 : mirrored(number, *base++);
       const int64_t last = (range.high - range.low) / range.step;
       const auto count = static_cast<double>(last + 1);
       const double steps = small ? std::pow(count + 1, share) - 1 : count * share;

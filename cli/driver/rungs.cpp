@@ -17,8 +17,9 @@ namespace {
 
 /// A program's different kernels, counted in products. That many take nvcc two minutes on two
 /// cores. Other kernels take less.
-constexpr double kKernelBudget = 480, kPlainKernel = 0.3;
-constexpr size_t kMostRungs = 80;
+constexpr double kKernelBudget = 800, kPlainKernel = 0.3;
+/// On the CPU, a short wait for the compiler matters more than the last tenth.
+constexpr size_t kMostGpuRungs = 92, kMostCpuRungs = 24;
 constexpr double kEnoughWaste = 0.10;
 /// Microseconds for the call, the copies and the wait.
 constexpr double kRunOverhead = 50;
@@ -169,7 +170,8 @@ size_t affordable_rungs(const ModelGraphs& model, LoadedModel& loaded, const Mod
   }
   try {
     const Program program = compile_graph(loaded.import(wanted.import_for(rung)).graph, pipeline);
-    return std::min(static_cast<size_t>(kKernelBudget / price_of(program)), kMostRungs);
+    return std::min(static_cast<size_t>(kKernelBudget / price_of(program)),
+                    pipeline.target.is_gpu() ? kMostGpuRungs : kMostCpuRungs);
   } catch (const InputError&) {
     return 1;  // The error comes again, with its sizes, when the rungs are compiled.
   }

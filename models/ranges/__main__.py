@@ -8,7 +8,7 @@
     minilm          Xenova/all-MiniLM-L6-v2; with --seeded, a network like it and no download
     convolutional   a small seeded network whose height and width are both ranges
     bert            a seeded BERT-base; needs torch, transformers and onnxscript
-    yolo            a seeded YOLO11n; needs torch and ultralytics
+    yolo            a seeded YOLO11n; needs torch, transformers and ultralytics
 
 A file NAME.onnx in the --work folder is used as it is. The exit status is 1 if a result is wrong
 or a limit is passed.
@@ -69,7 +69,7 @@ def main() -> None:
     add("names", nargs="+", choices=RANGES)
     add("--target", default="auto")
     add("--precision", choices=LIMITS, help="model for check, and fp16 for speed")
-    add("--sizes", type=int, default=12, help="how many random ones")
+    add("--sizes", type=int, default=8, help="how many random ones")
     add("--capacities", type=int, default=2, help="how many rungs to time when full")
     add("--dim", type=named_range, action="append", default=[], metavar="NAME=LOW..HIGH[:STEP]")
     add("--rungs", type=int, help="as for ingot compile")

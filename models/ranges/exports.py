@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from models.real_weights.networks import Network, calibrate
 from models.scoreboard import workloads
 
 
@@ -36,6 +37,7 @@ def yolo(path: Path) -> None:
 
     model = DetectionModel("yolo11n.yaml", verbose=False)
     workloads.randomize_constants(model)
+    calibrate(Network(model, {"images": torch.rand(2, 3, 256, 256)}))
     model = model.eval().fuse(verbose=False)
     head = model.model[-1]
     head.export, head.format, head.dynamic = True, "onnx", True
