@@ -49,7 +49,7 @@ void run_tokens(const std::string& folder, const Tensor& tokens, bool continues)
 
 Verdict check_decoder(const CheckOptions& check) {
   const auto& [wanted, options, tolerance] = check;
-  ModelGraphs model = import_decoder_variants(wanted, options);
+  ModelGraphs model = import_graphs(wanted, options);
   const std::vector<int64_t> lengths = run_lengths(model, wanted.max_length);
   const ScratchFolder scratch;
   const std::string folder = scratch.path();
@@ -81,6 +81,7 @@ Verdict check_decoder(const CheckOptions& check) {
         rt::compare(expected, actual, tolerance, name_of(options.precision)));
     refuse_nan(actual, comparison);
     if (!comparison.passed()) {
+      if (wanted.quantization) break;
       adopt_diagnosis(check_graph(check, graph, inputs),
                       "This run passes when it is compiled without --max-length. Rounding in the "
                       "caches can do that; otherwise try --prompt-chunk 1, and report a bug.",

@@ -23,6 +23,9 @@ constexpr size_t RunsWithState = 3;
 constexpr double kMostInterpretedProducts = 1e9;
 constexpr int64_t kDistinctRows = 3;
 
+/// With --quantize, how far a value may be off, as a share of its output's largest.
+constexpr double kEightBitShare = 0.15, kFourBitShare = 0.3;
+
 /// One set of sizes, and the static graph that the interpreter takes for them.
 struct Case {
   std::vector<DimValue> dims;
@@ -266,13 +269,27 @@ Verdict check_all_runs(const CheckOptions& check) {
     if (failed == nullptr && !rt::all_passed(comparisons)) failed = &dims;
     verdict.comparisons.insert(verdict.comparisons.end(), comparisons.begin(), comparisons.end());
   }
-  if (failed != nullptr) diagnose_case(check, *failed, verdict);
+  if (failed != nullptr && !wanted.quantization) diagnose_case(check, *failed, verdict);
+  return verdict;
+}
+
+/// Against the float model. No single node goes wrong there: each is a little off.
+Verdict check_quantized(CheckOptions check) {
+  const bool is_int4 = check.model.quantization->type == QuantizedType::Int4;
+  check.tolerance.of_largest = is_int4 ? kFourBitShare : kEightBitShare;
+  Verdict verdict = check.model.is_decoder() ? check_decoder(check) : check_all_runs(check);
+  if (!rt::all_passed(verdict.comparisons)) {
+    verdict.diagnosis =
+        "If this passes without --quantize, the model is sensitive to it: check with --data, "
+        "calibrate on inputs like those, or leave layers in float with --keep-fp32.";
+  }
   return verdict;
 }
 
 }  // namespace
 
 Verdict check_model(const CheckOptions& check) {
+  if (check.model.quantization) return check_quantized(check);
   if (check.model.is_decoder()) return check_decoder(check);
   if (check.model.is_plain()) return check_one_run(check, check.model.first_sizes());
   return check_all_runs(check);

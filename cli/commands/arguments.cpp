@@ -88,6 +88,21 @@ Precision precision_named(const std::string& name) {
   throw InputError("unknown precision '" + name + "'; give --precision model, tf32, fp16 or bf16");
 }
 
+QuantizeOptions quantize_options(const ModelArguments& arguments) {
+  const bool has_ranges = !arguments.calibrate.empty() || !arguments.calibration.empty();
+  for (const auto type : {QuantizedType::Int8, QuantizedType::Fp8, QuantizedType::Int4}) {
+    if (arguments.quantize != name_of(type)) continue;
+    if (type == QuantizedType::Int4 && has_ranges)
+      throw InputError("--quantize int4 needs no ranges; leave out --calibrate and --calibration");
+    if (type != QuantizedType::Int4 && !has_ranges) {
+      throw InputError("--quantize " + arguments.quantize +
+                       " needs samples or their ranges; add --calibrate PATH or --calibration FILE");
+    }
+    return {type, arguments.calibrate, arguments.calibration, arguments.keep_fp32};
+  }
+  throw InputError("unknown type '" + arguments.quantize + "'; give --quantize int8, fp8 or int4");
+}
+
 void check_decoder_flags(const ModelArguments& arguments, const std::vector<DimSizes>& dims) {
   if (arguments.states.empty()) {
     throw InputError("--max-length needs the caches, as in --state 'past_key_values.*=present.*'");
@@ -112,6 +127,7 @@ ModelOptions stateless_options(const ModelArguments& arguments) {
                        .max_length = arguments.max_length,
                        .prompt_chunk = arguments.prompt_chunk,
                        .rungs = static_cast<size_t>(arguments.rungs)};
+  if (!arguments.quantize.empty()) options.quantization = quantize_options(arguments);
   std::optional<ModelInfo> read;
   const ModelReader model = [&]() -> const ModelInfo& {
     if (!read) read = inspect_model(arguments.path);
@@ -150,7 +166,8 @@ PipelineOptions pipeline_options(const ModelArguments& arguments) {
   PipelineOptions options;
   options.precision = precision_named(arguments.precision);
   options.target = arguments.target == "auto" ? detect_target() : target_named(arguments.target);
-  options.keep_fp32 = arguments.keep_fp32;
+  const bool is_half = options.precision == Precision::Fp16 || options.precision == Precision::Bf16;
+  if (is_half || arguments.quantize.empty()) options.keep_fp32 = arguments.keep_fp32;
   options.optimize = arguments.optimization > 0;
   options.cublaslt = arguments.cublaslt;
   options.portable_kernels = arguments.portable_kernels;

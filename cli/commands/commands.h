@@ -21,6 +21,7 @@ struct ModelArguments {
   SizeArguments sizes;
   std::vector<std::string> consts, keep_fp32, states, state_inits;
   std::string data, dump_ir, any_size;
+  std::string quantize, calibrate, calibration;
   int64_t capacity = 0, max_length = 0, prompt_chunk = 0, rungs = 0;
   int optimization = 1;
   bool cublaslt = false, portable_kernels = false, exact_shapes = false;

@@ -89,6 +89,23 @@ void add_decoder_options(CLI::App& command, ModelArguments& arguments) {
       ->type_name("N");
 }
 
+void add_quantization_options(CLI::App& command, ModelArguments& arguments) {
+  CLI::Option* quantize = command
+                              .add_option("--quantize", arguments.quantize,
+                                          "Quantise a float model; int4 is for weights alone")
+                              ->type_name("int8|fp8|int4");
+  command
+      .add_option("--calibrate", arguments.calibrate,
+                  "Samples for int8 and fp8: a folder of .npz files or of ONNX test data sets")
+      ->needs(quantize)
+      ->type_name("PATH");
+  command
+      .add_option("--calibration", arguments.calibration,
+                  "Write the ranges or, without --calibrate, read them or TensorRT's cache")
+      ->needs(quantize)
+      ->type_name("FILE");
+}
+
 void add_deployment_options(CLI::App& command, CompileArguments& arguments) {
   command.add_flag("--lib", arguments.library,
                    "Also build libPROGRAM.so, libPROGRAM.a and PROGRAM.h");
@@ -153,6 +170,7 @@ int run(int count, char** words) {
       ->type_name("PROGRAM");
   add_model_options(*compile, model);
   add_decoder_options(*compile, model);
+  add_quantization_options(*compile, model);
   CLI::Option* emit =
       compile->add_option("--emit", compiling.emit, "Keep the source tree")->type_name("DIR");
   compile->add_flag("--no-build", compiling.no_build, "Stop before building the tree")->needs(emit);
@@ -163,6 +181,7 @@ int run(int count, char** words) {
       app.add_subcommand("check", "Compile, run and compare; name the first node that goes wrong");
   add_model_options(*check, model);
   add_decoder_options(*check, model);
+  add_quantization_options(*check, model);
   add_comparison_options(*check, comparison);
 
   CLI::App* inspect =

@@ -8,6 +8,7 @@
 
 #include "frontend/importer/dimensions.h"
 #include "ir/program/bundle.h"
+#include "passes/quantization/calibration.h"
 
 namespace ingot {
 
@@ -38,6 +39,12 @@ struct StateOption {
   std::optional<std::variant<double, std::filesystem::path>> initial;
 };
 
+struct QuantizeOptions {
+  QuantizedType type = QuantizedType::Int8;
+  std::string samples, file;  ///< --calibrate and --calibration.
+  std::vector<std::string> keep_fp32;
+};
+
 struct ModelOptions {
   std::string path;
   ImportOptions import;  ///< Without `dims` and `ranges`; see import_at().
@@ -48,6 +55,7 @@ struct ModelOptions {
   bool exact_shapes = false;
   int64_t max_length = 0, prompt_chunk = 0;  ///< Zero if not given.
   size_t rungs = 0;  ///< The most for all ranges. Zero leaves it to the compiler.
+  std::optional<QuantizeOptions> quantization = {};
 
   bool is_decoder() const { return max_length > 0; }
   bool has_ranges() const;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "cli/calibration/quantize_model.h"
 #include "cli/driver/any_size.h"
 #include "cli/driver/decoder_variants.h"
 #include "cli/driver/log.h"
@@ -174,9 +175,11 @@ class VariantImporter {
 }  // namespace
 
 ModelGraphs import_graphs(const ModelOptions& wanted, const PipelineOptions& pipeline) {
-  if (wanted.is_decoder()) return import_decoder_variants(wanted, pipeline);
-  progress("reading " + wanted.path);
-  return VariantImporter(wanted, pipeline).run();
+  if (!wanted.is_decoder()) progress("reading " + wanted.path);
+  ModelGraphs model = wanted.is_decoder() ? import_decoder_variants(wanted, pipeline)
+                                          : VariantImporter(wanted, pipeline).run();
+  if (wanted.quantization) quantize_model(wanted, model);
+  return model;
 }
 
 Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner& tuner) {

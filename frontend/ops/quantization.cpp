@@ -60,6 +60,13 @@ Outputs dequantize_linear(const Call& call) {
               call.dtype("output_dtype", scale.dtype()));
 }
 
+/// Model Optimizer's float8 pair. Files declare the tensor between them as uint8.
+Outputs float8_quantize_linear(const Call& call) {
+  const Value x = call.input(0);
+  const Value scale = spread(call, as_float(call.input(1)), x);
+  return call.builder().quantize(as_float(x) / scale, DType::F8E4M3FN);
+}
+
 struct Quantized {
   Value values, scale, zero_point;
 };
@@ -257,6 +264,8 @@ Operators quantization_operators() {
       {"com.microsoft.QLinearSoftmax", qlinear_softmax},
       {"com.microsoft.QLinearWhere", qlinear_where},
       {"com.microsoft.QuantizeLinear", quantize_linear},
+      {"trt.TRT_FP8DequantizeLinear", dequantize_linear},
+      {"trt.TRT_FP8QuantizeLinear", float8_quantize_linear},
   };
   return joined(own, quantized_layer_operators());
 }

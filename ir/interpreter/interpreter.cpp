@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <stdexcept>
+#include <thread>
 
 #include "ir/error.h"
 #include "ir/graph/canonical.h"
@@ -11,10 +12,13 @@
 #include "ir/graph/random_key.h"
 #include "ir/graph/text.h"
 #include "ir/index/affine.h"
+#include "ir/interpreter/observer.h"
 #include "runtime/suppression.h"
 
 namespace ingot {
 namespace {
+
+constexpr int64_t kProductsWorthAThread = 1 << 22;
 
 /// Floats are summed in double, so that the reference is nearer the truth than any kernel.
 template <class T>
@@ -219,10 +223,19 @@ Tensor contract(const Node& node, const std::vector<Tensor>& inputs) {
     starts[side] = tabulate(row * length, node.shape).integers();
   }
   Tensor sums = Tensor::zeros(is_float(node.dtype) ? DType::F64 : DType::I64, node.shape);
-  for (int64_t i = 0; i < std::ssize(starts[0]); ++i) {
-    store_element(sums.mutable_data(), i,
-                  dot<T>(operands[0], starts[0][i], operands[1], starts[1][i], length));
-  }
+  const int64_t count = node.count();
+  const int64_t shares = std::clamp<int64_t>(count * length / kProductsWorthAThread, 1,
+                                             std::max(std::thread::hardware_concurrency(), 1U));
+  const auto sum_share = [&](int64_t share) {
+    for (int64_t i = count * share / shares; i < count * (share + 1) / shares; ++i) {
+      store_element(sums.mutable_data(), i,
+                    dot<T>(operands[0], starts[0][i], operands[1], starts[1][i], length));
+    }
+  };
+  std::vector<std::jthread> helpers;
+  for (int64_t share = 1; share < shares; ++share) helpers.emplace_back(sum_share, share);
+  sum_share(0);
+  helpers.clear();
   return cast_tensor(sums, node.dtype);
 }
 
@@ -270,6 +283,11 @@ Tensor evaluate_node(const Node& node, const std::vector<Tensor>& inputs) {
 }
 
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs) {
+  return interpret(graph, inputs, {});
+}
+
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs,
+                              const Observer& observe) {
   std::vector<Tensor> values(graph.nodes.size());
   size_t next = 0;
   for (const GraphInput& input : graph.inputs) {
@@ -297,6 +315,7 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
     } catch (const InputError& error) {
       throw InputError(describe_origin(node) + ": " + error.what());
     }
+    if (observe) observe(id, operands, values[id]);
     for (const NodeId input : node.inputs) {
       if (users[input].back() == id && !is_output[input]) values[input] = {};
     }

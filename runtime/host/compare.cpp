@@ -5,11 +5,23 @@
 namespace ingot::rt {
 namespace {
 
-Tolerance resolved(Tolerance given, DType expected, DType actual, const std::string& precision) {
+double largest_finite(const Array& array) {
+  long double largest = 0;
+  for (size_t i = 0; i < array.count(); ++i) {
+    const long double size = __builtin_fabsl(array.at(i));
+    if (size > largest && __builtin_isfinite(size) != 0) largest = size;
+  }
+  return static_cast<double>(largest);
+}
+
+Tolerance resolved(Tolerance given, const Array& reference, DType actual,
+                   const std::string& precision) {
+  const DType expected = reference.dtype;
   const auto either_is = [&](DType type) { return expected == type || actual == type; };
   Tolerance usual{1e-3, 1e-4};
   if (either_is(DType::F16) || precision != "model") usual = {1e-2, 1e-2};
   if (either_is(DType::BF16) || precision == "bf16") usual = {5e-2, 5e-2};
+  if (given.of_largest > 0) usual.absolute = given.of_largest * largest_finite(reference);
   if (!has_fractions(expected) || !has_fractions(actual)) {
     usual = {0, 0};
     given.relative = 0;
@@ -36,7 +48,7 @@ Comparison compare(const Array& expected, const Array& actual, Tolerance toleran
                    const std::string& precision) {
   Comparison result;
   result.name = actual.name;
-  result.tolerance = tolerance = resolved(tolerance, expected.dtype, actual.dtype, precision);
+  result.tolerance = tolerance = resolved(tolerance, expected, actual.dtype, precision);
   if (expected.shape != actual.shape) {
     result.mismatch = text("expected the shape %s, got %s", shape_text(expected.shape).c_str(),
                            shape_text(actual.shape).c_str());

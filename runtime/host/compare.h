@@ -13,6 +13,8 @@ namespace ingot::rt {
 /// the absolute part. A negative member stands for the default, which follows the types.
 struct Tolerance {
   double relative = -1, absolute = -1;
+  /// If above 0, the default absolute part is this share of the largest expected magnitude.
+  double of_largest = 0;
 };
 
 struct Comparison {
