@@ -29,10 +29,11 @@ from models.scoreboard.accuracy import relative_error
 
 PRODUCTS = [f"{kind}-8192-4096-4096" for kind in ("fp16", "fp8", "int8")]
 PRODUCTS += [f"{kind}-{rows}-2048-65536" for rows in (1, 16, 64) for kind in ("fp16", "int4")]
-# The scoreboard's workloads, quantised by ONNX Runtime as for TensorRT.
+# The scoreboard's workloads: int8 from ONNX Runtime as for TensorRT, and fp8 from --quantize.
 MODELS = [
     "resnet50-b64-int8",
     "bert-base-b32-s384-int8",
+    "bert-base-b32-s384-fp8",
     "resnet50-b1-int8",
     "bert-base-b1-s128-int8",
 ]
@@ -75,7 +76,8 @@ def write_model(name: str, path: Path) -> Feeds:
 
     from models.scoreboard.workloads import build
 
-    workload, plain = build(name.rsplit("-", 1)[0]), path.with_name("float.onnx")
+    workload = build(name.rsplit("-", 1)[0])
+    plain = path if name.endswith("fp8") else path.with_name("float.onnx")
     inputs = workload.draw_inputs()
     pair = tuple(torch.cat((x, x))[:2] for x in inputs)
     sizes = tuple({0: "batch"} for _ in inputs)
@@ -90,6 +92,8 @@ def write_model(name: str, path: Path) -> Feeds:
     )
     names = [value.name for value in onnx.load(plain, load_external_data=False).graph.input]
     feeds = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
+    if plain == path:
+        return feeds
     samples = iter([{name: x[:2] for name, x in feeds.items()}])
     reader: Any = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
     options: dict[str, Any] = {"ActivationSymmetric": True, "QuantizeBias": False}
@@ -109,7 +113,11 @@ def prepare(ingot: Ingot, name: str, folder: Path) -> float:
     feeds = write_product(name, path) if is_product(name) else write_model(name, path)
     np.savez(folder / "inputs.npz", **feeds)  # type: ignore[arg-type]
     rows = len(next(iter(feeds.values())))
-    ingot.compile(path, program, "--precision", "fp16", "--dim", f"batch={rows}")
+    flags = ["--precision", "fp16", "--dim", f"batch={rows}"]
+    if name.endswith("fp8"):
+        np.savez(folder / "sample.npz", allow_pickle=False, **{k: x[:1] for k, x in feeds.items()})
+        flags += ["--quantize", "fp8", "--calibrate", str(folder / "sample.npz")]
+    ingot.compile(path, program, *flags)
     ingot.run(program, "--input", folder / "inputs.npz", "--output", folder / "output.npy")
     last = slice(-CHECKED_ROWS if is_product(name) else -2, None)
     (expected,) = run_in_float32(onnx.load(path), {key: x[last] for key, x in feeds.items()})

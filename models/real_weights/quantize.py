@@ -121,9 +121,11 @@ def compare_errors(folder: Path, seen: list[Arrays], unseen: list[Arrays], flags
     (folder / "samples").mkdir(exist_ok=True)
     for index, feeds in enumerate(seen):
         np.savez(folder / "samples" / f"{index:03}.npz", allow_pickle=False, **feeds)
-    # Its default quantises every operator; products alone are the closer, and harder, comparison.
-    for label, operators in ("all", None), ("products", ["Conv", "Gemm", "MatMul"]):
-        options = {"per_channel": True, "op_types_to_quantize": operators}
+    # Its default quantises every tensor. Only the layers' operands is the harder one to match.
+    products = ["Conv", "Gemm", "MatMul"]
+    operands = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": products}
+    for label, operators, extra in ("default", None, {}), ("operands", products, operands):
+        options = {"per_channel": True, "op_types_to_quantize": operators, "extra_options": extra}
         quantization.quantize_static(source, theirs, Reader(seen), **options)
         error = relative_error(np.stack([reference(theirs, x)[0] for x in unseen]), expected)
         print(f"{folder.name}: ONNX Runtime int8, {label}: {error:.3f}", flush=True)
