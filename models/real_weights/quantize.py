@@ -79,7 +79,8 @@ def minilm(count: int) -> Setup:
 
 
 def smollm(count: int) -> Setup:
-    texts = passages(SMOLLM, 256, count)
+    mask = torch.ones(1, 256, dtype=torch.int64)
+    texts = [text | {"attention_mask": mask} for text in passages(SMOLLM, 256, count)]
     model = hf.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     return calling(model, texts[0], "logits", use_cache=False), [], texts
 

@@ -18,7 +18,7 @@ CASES = {
     ("convs", "fp16"): "strided",
     ("attention_masks", "fp16"): "causal_odd",
     ("packed_weights", "fp16"): "bits4_rows_250|bits8_prompt",
-    ("byte_products", "fp32"): "u8_half_stages|u8_s8",
+    ("byte_products", "fp32"): "u8_half_stages|u8_s8|rectified_levels",
     ("rounded_attention", "fp16"): "int8_causal",
     ("recurrences", "fp32"): "lstm",
     ("float8_products", "fp16"): "e4m3",
@@ -49,3 +49,6 @@ def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}
     # ptxas reports serialised wgmma instructions and an ignored setmaxnreg as mere notes.
     assert re.findall(r".*C75\d\d.*", log) == []
+    code = subprocess.check_output(["cuobjdump", "-sass", *objects], cwd=tree, text=True)
+    assert "F2IP.U8" in code
+    assert re.findall(r"F2IP.*UR\d+", code) == []  # An illegal instruction on the H100.

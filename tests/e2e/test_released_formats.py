@@ -1,10 +1,13 @@
-"""Files that Ingot 0.1.0 wrote, which every later version must read whole. Never rewrite them."""
+"""Files that released versions wrote, which every later version must read whole. Never rewrite them."""
 
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from models.harness.commands import run
+from models.harness.compare import Tolerance
+from models.harness.sketch import Sketch
 
 SAMPLES = Path(__file__).parent / "released"
 
@@ -20,6 +23,22 @@ def test_tuning_file_1(compiler, tmp_path):
     assert len(choices) == 7
     for choice in choices:
         assert choice.replace(" -> ", " by ") in kernels.read_text()
+
+
+def test_calibration_1(ingot, tmp_path):
+    """The range gives steps of 1/8, the smoothing halves the input, and the bias is 3."""
+    s = Sketch("calibrated")
+    x = s.input("x", np.arange(64, dtype=np.float32)[None] / 4 + 0.05)
+    for name in "layer", "other":
+        s.result(name, "MatMul", x, s.const(np.eye(64) * (1 if name == "layer" else 2)))
+    onnx.save(s.finish(Tolerance(0, 0)).model, tmp_path / "m.onnx")
+    flags = ["--quantize=int8", "--calibration", SAMPLES / "calibration_1.txt"]
+    ingot.compile(tmp_path / "m.onnx", tmp_path / "program", *flags)
+    np.save(tmp_path / "x.npy", s.feeds[x])
+    ingot.run(tmp_path / "program", "--input", tmp_path / "x.npy", "--output", tmp_path / "out.npz")
+    results = np.load(tmp_path / "out.npz")
+    np.testing.assert_allclose(results["layer"][0], np.arange(64) / 4 + 3, 1e-6)
+    np.testing.assert_allclose(results["other"], 2 * s.feeds[x], 1e-6)
 
 
 def test_saved_state_1(ingot, tmp_path):

@@ -55,7 +55,7 @@ def float8(c: Sketch, i: int) -> None:
 
 
 def packed(rows: int) -> Callable[[Sketch, int], None]:
-    return lambda c, i: quantized.packed_linear(c, rows, 2080, 72 + 8 * i, zeros="packed")
+    return lambda c, i: quantized.packed_linear(c, rows, 2080, 72 + i, zeros="packed")
 
 
 FAMILIES = {

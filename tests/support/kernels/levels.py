@@ -65,6 +65,13 @@ def quantized_block(c: Sketch) -> None:
     c.out("Identity", requantized(c, c.op("Add", x, y), 2**-5, np.uint8(128)))
 
 
+def rectified_levels(c: Sketch) -> None:
+    x = requantized(c, c.random(2, 32, 6, 6), 2**-5, np.int8(-7))
+    y = c.op("Conv", x, exact_weights(c, 32, 32, 3, 3, axis=0), pads=[1] * 4)
+    y = requantized(c, c.op("Relu", y), 2**-5, np.uint8(0))
+    c.out("Add", y, c.op("Conv", y, exact_weights(c, 32, 32, 3, 3, axis=0), pads=[1] * 4))
+
+
 def quantized_deconvolution(c: Sketch) -> None:
     x = requantized(c, c.random(1, 16, 20, 5), 2**-5, np.uint8(120))
     c.out("ConvTranspose", x, exact_weights(c, 16, 12, 3, 3, axis=1), strides=[2, 2])
@@ -190,6 +197,7 @@ BYTES: Builders = {
         integer_conv, channels=32, size=3, groups=2, pads=[2, 0, 1, 3], dilations=[2, 1]
     ),
     "qdq_block": quantized_block,
+    "rectified_levels": rectified_levels,
     "qdq_deconvolution": quantized_deconvolution,
     "qdq_gate_up": quantized_gate_up,
     "u8_half_stages": partial(integer_conv, channels=64, size=3, pads=[1] * 4),
