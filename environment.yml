@@ -24,6 +24,7 @@ dependencies:
   - pytest-xdist
   - huggingface_hub
   - scikit-build-core
+  - cuda-cuobjdump=13.0
   # Linters
   - clang-tools=22
   - clang-22  # For the built-in headers that clang-tidy needs

@@ -83,10 +83,10 @@ class Calibrator {
     add_headroom();
     correct_biases();
     spare_worst_layers();
-    rt::print_notice(std::format("with {}, the outputs of {} are {:.2g} from the float model's, in "
-                                 "relative L2 error",
-                                 name_of(type_), counted(measured_, "sample"),
-                                 error_of_all(measured_, true)));
+    rt::print_notice(
+        std::format("with {}, the outputs of {} are {:.2g} from the float model's, in "
+                    "relative L2 error",
+                    name_of(type_), counted(measured_, "sample"), error_of_all(measured_, true)));
     return std::move(layers_);
   }
 
@@ -168,7 +168,9 @@ class Calibrator {
       for (int axis = 0; axis < at.product.rank(); ++axis) {
         if (columns[axis] == 1) rows.push_back(axis);
       }
-      const auto wide = [&](const Tensor& x) { return builder.cast(builder.constant(x), DType::F32); };
+      const auto wide = [&](const Tensor& x) {
+        return builder.cast(builder.constant(x), DType::F32);
+      };
       const Value lost = builder.reduce(ScalarOp::Add, wide(at.result) - wide(result), rows, true);
       const std::vector<double> values = builder.evaluate(lost).value().doubles();
       auto& [total, count] = sums[at.layer.name];
@@ -208,7 +210,8 @@ class Calibrator {
   double error_of_all(size_t count, bool shows_progress) {
     std::vector<Distance> distances;
     for (size_t i = 0; i < count; ++i) {
-      if (shows_progress) progress(std::format("calibrating: error, sample {} of {}", i + 1, count));
+      if (shows_progress)
+        progress(std::format("calibrating: error, sample {} of {}", i + 1, count));
       const Sample sample = samples_.read(i);
       measure(sample, i, quantized_layers(sample.graph), distances);
     }

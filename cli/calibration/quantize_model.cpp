@@ -26,8 +26,9 @@ Calibration from_tensor_scales(const ModelOptions& wanted, const Graph& graph,
   Calibration layers;
   for (const Layer& layer : find_layers(graph)) {
     const frontend::ModelNode* node = nodes[layer.name];
-    const bool is_plain = node != nullptr && (node->op_type == "MatMul" || node->op_type == "Gemm" ||
-                                              node->op_type.starts_with("Conv"));
+    const bool is_plain =
+        node != nullptr &&
+        (node->op_type == "MatMul" || node->op_type == "Gemm" || node->op_type.starts_with("Conv"));
     const auto scale = is_plain ? scales.find(node->inputs[1 - layer.weights]) : scales.end();
     if (scale == scales.end()) {
       layers[layer.name].stays_float = true;
@@ -106,14 +107,13 @@ void quantize_model(const ModelOptions& wanted, ModelGraphs& model) {
       if (kept.contains(graph[layer.node].origin)) return true;
       if (is_int4) return !is_matrix_product(graph[layer.node], layer.weights);
       if (calibration.contains(layer.name)) return calibration[layer.name].stays_float;
-      throw InputError(std::format("{} has no range for '{}'; calibrate this model with --calibrate",
-                                   options.samples.empty() ? options.file : options.samples,
-                                   layer.name));
+      throw InputError(
+          std::format("{} has no range for '{}'; calibrate this model with --calibrate",
+                      options.samples.empty() ? options.file : options.samples, layer.name));
     });
     if (&variant == model.variants.data()) {
       rt::print_notice(std::format("{} of {} with weights are now {}", layers.size(),
-                                   counted(all, "large product"),
-                                   name_of(options.type)));
+                                   counted(all, "large product"), name_of(options.type)));
     }
     variant.graph = quantizer.quantize(graph, layers, calibration);
   }

@@ -69,7 +69,8 @@ Samples::Samples(const ModelOptions& model, LoadedModel& loaded)
 
 std::map<size_t, Tensor> Samples::tensors_in(const std::string& path) const {
   const bool is_folder = rt::is_folder(path);
-  const std::vector<rt::Array> arrays = is_folder ? std::vector<rt::Array>{} : rt::read_arrays(path);
+  const std::vector<rt::Array> arrays =
+      is_folder ? std::vector<rt::Array>{} : rt::read_arrays(path);
   const auto is_fed = [&](const ValueInfo& input) { return !import_.consts.contains(input.name); };
   const bool is_alone = arrays.size() == 1 && std::ranges::count_if(inputs_, is_fed) == 1;
   std::map<size_t, Tensor> tensors;
@@ -80,7 +81,8 @@ std::map<size_t, Tensor> Samples::tensors_in(const std::string& path) const {
     const rt::Array* named = is_alone ? arrays.data() : rt::find_array(arrays, input.name);
     if (file.empty() && named == nullptr)
       throw InputError(std::format("{} has nothing for the input '{}'", path, input.name));
-    tensors[i] = is_folder ? checked(rt::read_array(file), input, file) : checked(*named, input, path);
+    tensors[i] =
+        is_folder ? checked(rt::read_array(file), input, file) : checked(*named, input, path);
   }
   if (std::ranges::all_of(tensors, [](const auto& entry) { return entry.second.count() == 0; }))
     throw InputError(path + " holds no values; mend or remove the file");

@@ -35,7 +35,8 @@ bool Extremes::add(std::span<const float> rows, size_t columns) {
   low.resize(columns);
   high.resize(columns);
   bool is_finite = true;
-  for (size_t i = 0, column = 0; i < rows.size(); ++i, column = column + 1 == columns ? 0 : column + 1) {
+  for (size_t i = 0, column = 0; i < rows.size();
+       ++i, column = column + 1 == columns ? 0 : column + 1) {
     is_finite &= std::isfinite(rows[i]);
     low[column] = std::min(low[column], rows[i]);
     high[column] = std::max(high[column], rows[i]);

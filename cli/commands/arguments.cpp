@@ -95,8 +95,9 @@ QuantizeOptions quantize_options(const ModelArguments& arguments) {
     if (type == QuantizedType::Int4 && has_ranges)
       throw InputError("--quantize int4 needs no ranges; leave out --calibrate and --calibration");
     if (type != QuantizedType::Int4 && !has_ranges) {
-      throw InputError("--quantize " + arguments.quantize +
-                       " needs samples or their ranges; add --calibrate PATH or --calibration FILE");
+      throw InputError(
+          "--quantize " + arguments.quantize +
+          " needs samples or their ranges; add --calibrate PATH or --calibration FILE");
     }
     return {type, arguments.calibrate, arguments.calibration, arguments.keep_fp32};
   }

@@ -104,7 +104,9 @@ class Reader:
 
 def run_ingot(folder: Path, flags: list[str], inputs: list[Arrays]) -> list[Array]:
     program = folder / "program"
-    subprocess.run([INGOT, "compile", folder / "model.onnx", "-o", program, "-q", *flags], check=True)
+    subprocess.run(
+        [INGOT, "compile", folder / "model.onnx", "-o", program, "-q", *flags], check=True
+    )
     results = []
     for feeds in inputs:
         command = [str(program), "--output", str(folder / "out.npz")]
@@ -116,7 +118,9 @@ def run_ingot(folder: Path, flags: list[str], inputs: list[Arrays]) -> list[Arra
     return results
 
 
-def compare_errors(folder: Path, seen: list[Arrays], unseen: list[Arrays], flags: list[str]) -> None:
+def compare_errors(
+    folder: Path, seen: list[Arrays], unseen: list[Arrays], flags: list[str]
+) -> None:
     source, theirs = folder / "model.onnx", folder / "ort.onnx"
     expected = np.stack([reference(source, feeds)[0] for feeds in unseen])
     (folder / "samples").mkdir(exist_ok=True)

@@ -20,9 +20,9 @@ constexpr double kLeastScale = 1e-30;
 Tensor finite_weights(Value weights, const Layer& layer) {
   const std::optional<Tensor> known = weights.builder->evaluate(weights);
   const auto is_finite = [](float x) { return std::isfinite(x); };
-  if (!known || !std::ranges::all_of(
-                    std::span(reinterpret_cast<const float*>(known->data()), known->count()),
-                    is_finite)) {
+  if (!known ||
+      !std::ranges::all_of(std::span(reinterpret_cast<const float*>(known->data()), known->count()),
+                           is_finite)) {
     throw InputError("the weights of '" + layer.name +
                      "' are not all finite constants; name the node with --keep-fp32");
   }

@@ -49,7 +49,8 @@ std::string keep_flag(const std::string& name) {
 NodeNames nodes_to_keep(const Graph& graph, const std::vector<std::string>& patterns,
                         DType storage) {
   if (patterns.empty()) return {};
-  if (storage == DType::F32) throw InputError("--keep-fp32 needs --precision fp16 or bf16, or --quantize");
+  if (storage == DType::F32)
+    throw InputError("--keep-fp32 needs --precision fp16 or bf16, or --quantize");
   NodeNames names, kept;
   const Node* example = nullptr;
   for (const Node& node : graph.nodes) {

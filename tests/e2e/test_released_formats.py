@@ -1,4 +1,4 @@
-"""Files that released versions wrote, which every later version must read whole. Never rewrite them."""
+"""Files of released versions, which every later one must read whole. Never rewrite them."""
 
 from pathlib import Path
 
