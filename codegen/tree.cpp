@@ -80,6 +80,7 @@ std::string input_file_numbers_source(const std::vector<size_t>& numbers) {
 bool is_needed(std::string_view path, const Target& target, const TreeExtras& extras) {
   if (path.starts_with("runtime/library/")) return !extras.library.empty();
   if (path.starts_with("third_party/")) return extras.server;
+  if (path == "runtime/server/openai.cpp") return extras.server && !extras.tokenizer.empty();
   if (path.starts_with("runtime/server/")) return extras.server;
   if (path.starts_with("runtime/text/")) return !extras.tokenizer.empty();
   if (path.starts_with("runtime/guard/")) return extras.guarded != GuardedSide::None;

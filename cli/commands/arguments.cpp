@@ -139,6 +139,7 @@ ModelOptions stateless_options(const ModelArguments& arguments) {
     throw InputError("--rungs needs a range, as in --dim batch=1..8");
   }
   options.import.capacity = arguments.capacity;
+  options.import.pooling = arguments.pooling;
   if (options.is_decoder()) check_decoder_flags(arguments, options.dims);
   for (const std::string& flag : arguments.consts) add_constant(flag, model(), options.import);
   if (!arguments.data.empty()) add_sample(arguments.data, model(), options.import);

@@ -23,6 +23,8 @@ struct ModelArguments {
   std::string data, dump_ir, any_size;
   std::string quantize, calibrate, calibration;
   int64_t capacity = 0, max_length = 0, prompt_chunk = 0, rungs = 0;
+  std::string tokenizer, pooling;
+  std::string end_tokens;  ///< ID,ID,... Only a model's folder gives these.
   int optimization = 1;
   bool cublaslt = false, portable_kernels = false, exact_shapes = false;
 };
@@ -36,7 +38,7 @@ struct ComparisonArguments {
 struct CompileArguments {
   ModelArguments model;
   TuningOptions tuning;
-  std::string output, emit, report, report_profile, tokenizer;
+  std::string output, emit, report, report_profile;
   bool no_build = false, library = false, server = false, json = false;
 };
 

@@ -1,6 +1,8 @@
 // `ingot compile`.
 #include <cstdio>
 #include <optional>
+#include <set>
+#include <span>
 
 #include "cli/build/build.h"
 #include "cli/commands/arguments.h"
@@ -33,8 +35,8 @@ std::string output_path(const CompileArguments& arguments) {
 
 TreeExtras extras_of(const CompileArguments& arguments) {
   TreeExtras extras{.server = arguments.server};
-  if (!arguments.tokenizer.empty()) {
-    CompiledTokenizer tokenizer = read_tokenizer(arguments.tokenizer);
+  if (!arguments.model.tokenizer.empty()) {
+    CompiledTokenizer tokenizer = read_tokenizer(arguments.model.tokenizer);
     for (const std::string& notice : tokenizer.notices) rt::print_notice(notice);
     extras.tokenizer = std::move(tokenizer.block);
   }
@@ -63,6 +65,27 @@ void check_tuning_flags(const CompileArguments& arguments) {
   if (!tuning.file.empty()) rt::allow_update(tuning.file);
   reserve_file("--tuning", tuning.file, {});  // Reading it refuses any other kind of file.
   reserve_file("--tune-log", tuning.log, {.start = "problem\tcandidate\t", .extension = ".tsv"});
+}
+
+/// Tells the program what to do with text.
+void add_text_properties(const ModelArguments& arguments, ModelGraphs& model) {
+  if (!arguments.end_tokens.empty()) model.properties["end_tokens"] = arguments.end_tokens;
+  if (arguments.pooling.empty()) return;
+  model.properties["pooling"] = arguments.pooling;
+  if (arguments.tokenizer.empty()) return;
+  const Graph& graph = model.variants[0].graph;
+  std::set<std::string> needed{"input_ids", "attention_mask"};
+  // The input that holds the true sizes comes after the model's own.
+  for (const GraphInput& input :
+       std::span(graph.inputs).first(model.provenance.input_file_numbers.size())) {
+    if (input.frozen) continue;
+    const std::string& name = input.name;
+    const bool is_known =
+        needed.erase(name) > 0 || name == "token_type_ids" || name == "position_ids";
+    if (is_known && graph[input.node].shape.size() == 2) continue;
+    throw InputError("a tokenizer cannot supply the input '" + name + "'; give it with --const");
+  }
+  if (!needed.empty()) throw InputError("a tokenizer needs the input '" + *needed.begin() + "'");
 }
 
 void print_summary(const CompileArguments& arguments, const Bundle& bundle, const std::string& hash,
@@ -123,6 +146,7 @@ int compile_command(const CompileArguments& arguments) {
   check_tuning_flags(arguments);
   Choices choices = prepare_tuning(arguments.tuning, options.target);
   ModelGraphs model = import_graphs(model_options(arguments.model), options);
+  add_text_properties(arguments.model, model);
   std::optional<Toolchain> toolchain;
   if (!arguments.no_build) toolchain.emplace(options.target);
 

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/model_folder.h"
 #include "cli/commands/open_dimensions.h"
 #include "cli/driver/log.h"
 #include "ir/error.h"
@@ -19,7 +20,9 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
   const auto repeatable = [&](const char* name, auto& values, const char* form, const char* help) {
     command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
   };
-  command.add_option("model", arguments.path, "The ONNX file")->required()->type_name("FILE");
+  command.add_option("model", arguments.path, "The ONNX file, or an exported model's folder")
+      ->required()
+      ->type_name("FILE");
   command
       .add_option("--target", arguments.target,
                   "auto (the default), cpu, sm_80, sm_86, sm_89, sm_90, sm_100, sm_120, or a GPU "
@@ -64,6 +67,11 @@ void add_model_options(CLI::App& command, ModelArguments& arguments) {
                   "The most elements along an axis whose size depends on data")
       ->check(CLI::Range(int64_t{1}, int64_t{INT32_MAX}).description(""))
       ->type_name("N");
+  command
+      .add_option("--pooling", arguments.pooling,
+                  "Make a text encoder give one unit-length embedding for each text")
+      ->check(CLI::IsMember({"mean", "cls", "last"}).description(""))
+      ->type_name("mean|cls|last");
   command.add_flag("--cublaslt", arguments.cublaslt, "Let matrix products call cuBLASLt");
   command.add_flag("--portable-kernels", arguments.portable_kernels,
                    "On sm_90, use the mma.sync kernels of the other GPUs");
@@ -110,8 +118,6 @@ void add_deployment_options(CLI::App& command, CompileArguments& arguments) {
   command.add_flag("--lib", arguments.library,
                    "Also build libPROGRAM.so, libPROGRAM.a and PROGRAM.h");
   command.add_flag("--server", arguments.server, "Build the HTTP server into the program");
-  command.add_option("--tokenizer", arguments.tokenizer, "Build a tokenizer.json into the program")
-      ->type_name("FILE");
   CLI::Option* report = command
                             .add_option("--report", arguments.report,
                                         "Write a page about the kernels and their memory")
@@ -174,6 +180,8 @@ int run(int count, char** words) {
   CLI::Option* emit =
       compile->add_option("--emit", compiling.emit, "Keep the source tree")->type_name("DIR");
   compile->add_flag("--no-build", compiling.no_build, "Stop before building the tree")->needs(emit);
+  compile->add_option("--tokenizer", model.tokenizer, "Build a tokenizer.json into the program")
+      ->type_name("FILE");
   add_deployment_options(*compile, compiling);
   add_tuning_options(*compile, compiling.tuning);
 
@@ -209,6 +217,7 @@ int run(int count, char** words) {
 
   show_progress(!quiet);
   rt::note_input("/proc/self/exe");
+  complete_arguments(model);
   if (!model.path.empty()) rt::note_input(model.path);
   model.typed.assign(words, words + count);
   compiling.model = model;

@@ -6,6 +6,7 @@
 #include "frontend/importer/scope.h"
 #include "frontend/onnx/load.h"
 #include "frontend/sizes/ports.h"
+#include "frontend/text/pooling.h"
 
 namespace ingot {
 namespace frontend {
@@ -101,7 +102,9 @@ LoadedModel::LoadedModel(const std::filesystem::path& path)
       model_(std::make_shared<frontend::Model>(frontend::load_model(path))) {}
 
 ImportResult LoadedModel::import(const ImportOptions& options) {
-  ImportResult result = frontend::import_loaded(*model_, *files_, options);
+  std::optional<frontend::Model> pooled;
+  if (!options.pooling.empty()) pooled = frontend::with_pooling(*model_, options.pooling);
+  ImportResult result = frontend::import_loaded(pooled ? *pooled : *model_, *files_, options);
   result.model_hash = files_->hash();
   return result;
 }

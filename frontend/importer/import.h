@@ -36,6 +36,7 @@ struct ImportOptions {
   std::map<std::string, std::vector<Dimension>> named_shapes;
   /// Every expert of a mixture computes every token, however few the tokens are.
   bool uses_every_expert = false;
+  std::string pooling = {};  ///< --pooling, or empty; see frontend/text/pooling.h.
 };
 
 struct ImportResult {

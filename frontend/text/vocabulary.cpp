@@ -1,5 +1,7 @@
 // The `model` of tokenizer.json: BPE, WordPiece or Unigram.
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <map>
 
 #include "frontend/text/stages.h"
@@ -9,6 +11,17 @@ namespace ingot {
 namespace {
 
 using rt::TextTables;
+
+/// Its JSON parser rounds the digits and then divides, which may miss by a last bit. That bit
+/// decides between spellings that have the same tokens in another order.
+double as_hugging_face_reads(double score) {
+  char buffer[32];
+  std::string digits(buffer, std::to_chars(buffer, std::end(buffer), score).ptr);
+  const size_t point = digits.find('.');
+  if (point == std::string::npos || digits.find('e') != std::string::npos) return score;
+  digits.erase(point, 1);
+  return std::stod(digits) / std::pow(10.0, static_cast<double>(digits.size() - point));
+}
 
 class ModelReader {
  public:
@@ -129,11 +142,11 @@ class ModelReader {
       const Field entry = vocab.item(id);
       if (entry.size() != 2) entry.refuse("must be a token and its score");
       add_word(entry.item(0).text(), static_cast<int32_t>(id), vocab);
-      scores.push_back(entry.item(1).number());
+      scores.push_back(as_hugging_face_reads(entry.item(1).number()));
     }
     if (!unknown.is_null())
       tables_.unknown = unknown.whole(static_cast<int32_t>(scores.size()) - 1);
-    tables_.unknown_score = std::ranges::min(scores) - UnknownPenalty;
+    scores.push_back(std::ranges::min(scores) - UnknownPenalty);
     tables_.scores = block_.add(scores);
     read_byte_fallback();
   }

@@ -6,6 +6,7 @@
 #include "runtime/host/server.h"
 #include "runtime/host/text.h"
 #include "runtime/server/connections.h"
+#include "runtime/server/openai.h"
 #include "runtime/server/service.h"
 
 namespace ingot::rt {
@@ -46,9 +47,11 @@ size_t default_body_limit(const Model& model) {
   return Envelope + most_values * BytesPerValue;
 }
 
-void refuse(Response& response, int status, const std::string& message) {
+void refuse(const Request& request, Response& response, int status, const std::string& message) {
+  const bool as_openai = openai_error_body != nullptr && request.path.starts_with("/v1/");
   response.status = status;
-  response.set_content(error_body(message), JsonType);
+  response.set_content(as_openai ? openai_error_body(status, message) : error_body(message),
+                       JsonType);
 }
 
 void report_readiness(JsonWriter json, Response& response) {
@@ -157,14 +160,41 @@ class HttpServer {
       http_.Post(path + "/infer", [this](const Request& request, Response& response,
                                          const httplib::ContentReader& reader) {
         const double start = now_us();
-        if (names_our_model(request, response)) answer(request, reader, response);
+        if (names_our_model(request, response)) {
+          answer(request, reader, response,
+                 [&](const Message& sent) { return service_.infer(sent); });
+        }
         service_.record(response.status, (now_us() - start) / 1e6);
       });
     }
-    http_.set_error_handler([this](const Request&, Response& response) {
+    if (answer_embeddings != nullptr) add_openai_routes();
+    http_.set_error_handler([this](const Request& request, Response& response) {
       if (!response.body.empty()) return;
       const Refusal refusal = explained(response.status);
-      refuse(response, refusal.status, refusal.message);
+      refuse(request, response, refusal.status, refusal.message);
+    });
+  }
+
+  void add_openai_routes() {
+    http_.Get("/health",
+              [](const Request&, Response& response) { report_readiness({}, response); });
+    http_.Get("/v1/models", [this](const Request&, Response& response) {
+      response.set_content(model_list(service_), JsonType);
+    });
+    http_.Get("/v1/models/:name", [this](const Request& request, Response& response) {
+      try {
+        response.set_content(model_entry(service_, request.path_params.at("name")), JsonType);
+      } catch (const Refusal& refusal) {
+        refuse(request, response, refusal.status, refusal.message);
+      }
+    });
+    http_.Post("/v1/embeddings", [this](const Request& request, Response& response,
+                                        const httplib::ContentReader& reader) {
+      const double start = now_us();
+      answer(request, reader, response, [&](const Message& sent) {
+        return Message{answer_embeddings(service_, sent.body), {}};
+      });
+      service_.record(response.status, (now_us() - start) / 1e6);
     });
   }
 
@@ -182,7 +212,7 @@ class HttpServer {
         (version == request.path_params.end() || version->second == ModelVersion)) {
       return true;
     }
-    refuse(response, 404,
+    refuse(request, response, 404,
            text("this server has only the model '%s', version %s", service_.name().c_str(),
                 ModelVersion));
     return false;
@@ -211,25 +241,26 @@ class HttpServer {
     throw Refusal{400, "the body ended early"};
   }
 
-  void answer(const Request& request, const httplib::ContentReader& reader, Response& response) {
+  void answer(const Request& request, const httplib::ContentReader& reader, Response& response,
+              const std::function<Message(const Message&)>& reply_to) {
     try {
       const Service::Place place(service_);
       if (!place.granted()) {
         response.set_header("Retry-After", "1");
         throw Refusal{503, "the queue is full"};
       }
-      Message reply = service_.infer(read_message(request, reader, response));
+      Message reply = reply_to(read_message(request, reader, response));
       if (reply.json_bytes)
         response.set_header(JsonLengthHeader, std::to_string(*reply.json_bytes));
       response.status = 200;
       response.set_content(std::move(reply.body),
                            reply.json_bytes ? "application/octet-stream" : JsonType);
     } catch (const Refusal& refusal) {
-      refuse(response, refusal.status, refusal.message);
+      refuse(request, response, refusal.status, refusal.message);
     } catch (const std::bad_alloc&) {
-      refuse(response, 503, "out of memory");
+      refuse(request, response, 503, "out of memory");
     } catch (const Failure& failure) {
-      refuse(response, failure.status == BadInput ? 400 : 500, failure.message);
+      refuse(request, response, failure.status == BadInput ? 400 : 500, failure.message);
       // A GPU that has failed stays failed, so the best that can follow is a restart.
       if (failure.status != BadInput && !stop_requested.exchange(true)) {
         device_failure_ = failure.message;

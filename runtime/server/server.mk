@@ -1,6 +1,6 @@
 # Builds the HTTP server into the program.
 
-server_objects := $(patsubst %,objects/server_%.o,http protocol service engine)
+server_objects := $(patsubst %,objects/server_%.o,http protocol service engine $(if $(TOKENIZER),openai))
 objects += $(server_objects)
 
 # cpp-httplib is the slowest thing in the tree to compile, so it starts first.

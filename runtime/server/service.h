@@ -33,12 +33,15 @@ class Service {
 
   /// Any number of threads may call this. Throws Failure or Refusal.
   Message infer(const Message& message);
+  /// The same for a request that is decoded already.
+  std::vector<Array> run(const InferRequest& request);
 
   void record(int http_status, double seconds);
   /// In Prometheus's text format.
   std::string metrics() const;
 
   const std::string& name() const { return name_; }
+  const Model& model() const { return model_; }
 
  private:
   struct Waiter;
@@ -46,7 +49,6 @@ class Service {
   static constexpr double Buckets[]{0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025,
                                     0.05,    0.1,    0.25,  0.5,    1,     2.5,  10};
 
-  std::vector<Array> run(const InferRequest& request);
   /// Moves to batch_ the first in line, and those behind it that can share its run.
   void take_batch();
 

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <type_traits>
 
 namespace ingot::rt {
 
@@ -90,14 +91,13 @@ struct TextTables {
   Table<TextStep> normalizer, pre_tokenizer;
 
   Model model = Bpe;
-  Table<Word> words;    ///< Sorted by text.
-  Table<Merge> merges;  ///< Sorted by pair.
-  Table<double> scores;
+  Table<Word> words;        ///< Sorted by text.
+  Table<Merge> merges;      ///< Sorted by pair.
+  Table<double> scores;     ///< By id, and last that of an unknown character.
   Table<int32_t> byte_ids;  ///< With byte fallback, each byte's token or -1.
   Table<char> continuing_prefix, word_suffix;
   int32_t unknown = -1;
   uint32_t fuses_unknown = 0, ignores_merges = 0, longest_word = 0;
-  double unknown_score = 0;
 
   Table<int32_t> before, after;  ///< What the post-processor puts around a text.
 
@@ -107,6 +107,10 @@ struct TextTables {
   Table<char> stripped;  ///< The decoded text loses up to `strip_count` of these at its start.
   uint32_t strip_count = 0;
 };
+
+// Padding would put stray bytes in the block, and two builds would differ.
+static_assert(std::has_unique_object_representations_v<TextTables> &&
+              std::has_unique_object_representations_v<TextStep>);
 
 /// Reads a block that is aligned to 8 bytes.
 class TextBlock {

@@ -136,7 +136,7 @@ void encode_unigram(TextBlock block, std::string_view word, std::vector<int64_t>
       offer(end, search.id(), block[block->scores][search.id()]);
       is_known = is_known || end == after;
     }
-    if (!is_known) offer(after, unknown_id(block, word.substr(at)), block->unknown_score);
+    if (!is_known) offer(after, unknown_id(block, word.substr(at)), block[block->scores].back());
   }
   std::vector<size_t> ends;  // From the last, with runs of unknown tokens joined.
   for (size_t end = word.size(); end > 0; end = best[end].start) {

@@ -13,7 +13,7 @@ from models.harness.commands import run, save_model
 from models.text.compare import ANY_MODEL, differences
 from models.tokenizer import tokenizer_from
 from tests.support.decoders import CACHE_FLAGS, EVERY_FORM, Decoder
-from tests.support.tokenizer_kinds import part, replace, split, tokenizer_kinds
+from tests.support.tokenizer_kinds import described, part, replace, split, tokenizer_kinds
 
 KINDS = tokenizer_kinds()
 
@@ -64,6 +64,15 @@ def test_a_pattern_that_backtracks_takes_linear_time(program_with, tmp_path):
     program = program_with(KINDS["splits"] | {"pre_tokenizer": split("(a+)+b|a", "Isolated")})
     (tmp_path / "run").write_text("a" * 200_000)
     assert cpu_seconds(program, "--tokenize-file", tmp_path / "run") < 3
+
+
+def test_scores_that_tie_but_for_their_last_bit(program_with):
+    scores = {"<unk>": 0.0, "<s>": 0.0, "</s>": 0.0, "▁": -2.0122928619384766}
+    scores |= {"TM": -10.273768424987793, "000": -10.275951385498047, "0000": -12.496124267578125}
+    description = described(part("Unigram", unk_id=0, vocab=list(scores.items())))
+    text = "▁TM" + "0" * 15
+    printed = json.loads(run(program_with(description), "--tokenize", text, "--json").stdout)
+    assert printed["tokens"] == list(tokenizer_from(description).encode(text).ids)
 
 
 def test_the_command_line(program_with, tmp_path):

@@ -174,7 +174,12 @@ void profile_token(const Model& model, const char* weights, int64_t length, cons
 
 PromptResult continue_prompt(Runner& runner, const std::vector<int64_t>& prompt,
                              const Options& options, JsonWriter* json) {
-  const GenerationOptions& wanted = options.generation;
+  GenerationOptions wanted = options.generation;
+  for (const auto& [key, value] : runner.model().properties) {
+    if (key == std::string_view("end_tokens") && wanted.end_tokens.empty() && !options.bench) {
+      add_ids(key, value, wanted.end_tokens);
+    }
+  }
   Generator generator(runner);
   const int64_t fed = generator.length() + std::ssize(prompt);
   // The last token is given out, but never put in the cache.

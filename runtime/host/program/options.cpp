@@ -187,7 +187,7 @@ If it was compiled with --max-length:
   --top-p X           Sample among the likeliest tokens that make up this probability
 
 If it was compiled with --tokenizer:
-  --prompt TEXT       The prompt; --generate then prints text
+  --prompt TEXT       The prompt; --generate then prints text. With --pooling, a text to embed
   --tokenize TEXT     Print the token ids, as ID,ID,...
   --detokenize ID,... Print the text
   --prompt-file FILE, --tokenize-file FILE   The same, for the text in a file

@@ -4,7 +4,10 @@
 
 #include "runtime/host/files.h"
 #include "runtime/host/program/options.h"
+#include "runtime/host/run_arrays.h"
+#include "runtime/host/tensor_file.h"
 #include "runtime/text/program/embedded.h"
+#include "runtime/text/program/embeddings.h"
 
 namespace ingot::rt {
 namespace {
@@ -70,12 +73,55 @@ void print_tokens(const std::vector<TextArgument>& texts, JsonWriter* json) {
   }
 }
 
+void print_embeddings(const Array& rows, JsonWriter* json) {
+  const int64_t width = rows.shape[1];
+  if (json != nullptr) {
+    json->open("embeddings", '[');
+    for (int64_t row = 0; row < rows.shape[0]; ++row) write_embedding(*json, nullptr, rows, row);
+    return json->close();
+  }
+  for (int64_t at = 0; at < rows.shape[0] * width; ++at) {
+    printf("%.9Lg%c", rows.at(at), (at + 1) % width == 0 ? '\n' : ',');
+  }
+}
+
+void embed_prompts(const char* weights, const Options& options, JsonWriter* json) {
+  if (!options.inputs.empty() || !options.dim_names.empty() || options.bench || options.profile ||
+      options.repeat > 1 ||
+      !(options.data + options.expect + options.generation.first_given).empty()) {
+    fail(BadInput,
+         "with --pooling, --prompt goes only with --output and --json: not with --generate, other "
+         "inputs or timings");
+  }
+  std::vector<std::vector<int64_t>> texts;
+  texts.reserve(options.texts.size());
+  for (const TextArgument& given : options.texts) texts.push_back(ids_of(given));
+  if (!options.output.empty()) reserve_arrays("--output", options.output, "output", 1);
+  Runner runner(model(), weights);
+  const Array rows = embed(model(), texts, [&](const Plan& plan, const std::vector<Array>& inputs) {
+    std::vector<const void*> pointers(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].bytes.empty()) pointers[i] = inputs[i].bytes.data();
+    }
+    RunResult result = run_to_arrays(runner, plan, pointers, "\1");
+    if (result.fault != 0) fail(BadInput, "%s", fault_message(model(), result.fault));
+    return std::move(result.outputs[0]);
+  });
+  if (!options.output.empty()) write_arrays(options.output, "output", {rows});
+  if (json != nullptr || options.output.empty()) print_embeddings(rows, json);
+}
+
 }  // namespace
 
-bool run_texts(const char* /*weights*/, const Options& options, JsonWriter* json) {
+bool run_texts(const char* weights, const Options& options, JsonWriter* json) {
   const std::vector<TextArgument>& texts = options.texts;
-  if (is_prompt(texts[0])) return false;
-  print_tokens(texts, json);
+  if (!is_prompt(texts[0])) {
+    print_tokens(texts, json);
+  } else if (gives_embeddings(model())) {
+    embed_prompts(weights, options, json);
+  } else {
+    return false;
+  }
   return true;
 }
 

@@ -1,0 +1,89 @@
+#include "cli/commands/model_folder.h"
+
+#include <algorithm>
+#include <format>
+
+#include "frontend/importer/dimensions.h"
+#include "frontend/text/model_folder.h"
+#include "runtime/host/files.h"
+#include "runtime/host/text.h"
+
+namespace ingot {
+namespace {
+
+/// A model's own limit may need more memory, or more rungs, than most users want.
+constexpr int64_t UsualContext = 4096, UsualText = 512, UsualBatch = 32;
+
+int64_t within(int64_t usual, int64_t limit) { return limit > 0 ? std::min(usual, limit) : usual; }
+
+/// Gives ranges to the open axes of `input_ids` that no flag mentions.
+void add_text_ranges(const ModelInfo& model, int64_t longest, SizeArguments& sizes,
+                     std::string& added) {
+  const auto ids = std::ranges::find(model.inputs, "input_ids", &ValueInfo::name);
+  if (ids == model.inputs.end() || !ids->shape || ids->shape->size() != 2) return;
+  if (!sizes.shapes.empty() || !sizes.max_shapes.empty() || !sizes.opt_shapes.empty()) return;
+  for (const size_t axis : {0, 1}) {
+    const Dimension& dim = (*ids->shape)[axis];
+    const auto names_it = [&](const std::string& flag) {
+      return flag.starts_with(dim.symbol + "=");
+    };
+    if (dim.size >= 0 || !is_named(dim) || std::ranges::any_of(sizes.dims, names_it)) continue;
+    sizes.dims.push_back(std::format("{}=1..{}", dim.symbol, axis == 0 ? UsualBatch : longest));
+    added += " --dim " + sizes.dims.back();
+  }
+}
+
+void add_decoder_flags(const ModelFolder& folder, ModelArguments& arguments, std::string& added) {
+  if (arguments.states.empty()) {
+    arguments.states = folder.cache_pairs;
+    for (const std::string& pair : arguments.states) added += " --state '" + pair + "'";
+  }
+  if (arguments.max_length == 0) {
+    arguments.max_length = within(UsualContext, folder.longest);
+    added += std::format(" --max-length {}", arguments.max_length);
+  }
+  for (const int64_t token : folder.end_tokens) {
+    arguments.end_tokens += (arguments.end_tokens.empty() ? "" : ",") + std::to_string(token);
+  }
+  if (!arguments.end_tokens.empty()) added += "; generation ends at " + arguments.end_tokens;
+}
+
+void complete_from_folder(ModelArguments& arguments) {
+  const ModelFolder folder = read_model_folder(arguments.path);
+  arguments.path = folder.graph;
+  std::string added;
+  if (arguments.tokenizer.empty() && !folder.tokenizer.empty()) {
+    arguments.tokenizer = folder.tokenizer;
+    added += " --tokenizer " + folder.tokenizer;
+  }
+  if (!folder.cache_pairs.empty()) {
+    add_decoder_flags(folder, arguments, added);
+  } else if (arguments.states.empty()) {
+    if (arguments.pooling.empty()) {
+      arguments.pooling = pooling_of_folder(folder.path);
+      if (!arguments.pooling.empty()) added += " --pooling " + arguments.pooling;
+    }
+    add_text_ranges(folder.model, within(UsualText, folder.longest), arguments.sizes, added);
+  }
+  rt::print_notice("the folder gives " + folder.graph + added);
+  if (folder.tokenizer.empty() && arguments.tokenizer.empty() && !folder.cache_pairs.empty()) {
+    rt::print_notice("it has no tokenizer.json, so the program takes only token ids");
+  }
+}
+
+}  // namespace
+
+void complete_arguments(ModelArguments& arguments) {
+  if (rt::is_folder(arguments.path)) {
+    complete_from_folder(arguments);
+  } else if (!arguments.pooling.empty()) {
+    std::string added;
+    add_text_ranges(inspect_model(arguments.path), UsualText, arguments.sizes, added);
+    if (!added.empty()) rt::print_notice("--pooling assumes" + added);
+  }
+  if (!arguments.pooling.empty() && !arguments.states.empty()) {
+    throw InputError("--pooling cannot go with --state; export the model without its caches");
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,168 @@
+#include "frontend/text/model_folder.h"
+
+#include <algorithm>
+
+#include "frontend/text/fields.h"
+#include "ir/error.h"
+#include "runtime/host/files.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+/// A file of settings, which may be absent.
+class Settings {
+ public:
+  explicit Settings(const fs::path& file) : file_(file) {
+    if (!fs::exists(file)) return;
+    std::string text = rt::read_file(file);
+    // Python writes infinity as a word that JSON lacks. None of the settings read here has it.
+    constexpr std::string_view Infinity = "Infinity";
+    for (size_t at = 0; (at = text.find(Infinity, at)) != std::string::npos;) {
+      text.replace(at, Infinity.size(), "1.00e300");
+    }
+    try {
+      json_ = parse_json(text);
+    } catch (const InputError& error) {
+      throw InputError(file_ + ": " + error.what());
+    }
+  }
+
+  /// By a path like "/model/decoder". Null if it is absent.
+  Field operator[](const std::string& path) const {
+    static const Json absent;
+    const Json::json_pointer pointer(path);
+    return {json_.contains(pointer) ? json_.at(pointer) : absent, file_ + ": " + path};
+  }
+
+ private:
+  std::string file_;
+  Json json_;
+};
+
+[[noreturn]] void refuse_encoder_decoder(const fs::path& folder) {
+  throw InputError(folder.string() +
+                   " holds an encoder and a decoder, which cannot be compiled together; name one "
+                   ".onnx file in it");
+}
+
+fs::path find_graph(const fs::path& folder) {
+  std::vector<fs::path> graphs;
+  for (const fs::path& place : {folder, folder / "onnx"}) {
+    if (!graphs.empty() || !fs::is_directory(place)) continue;
+    for (const fs::directory_entry& entry : fs::directory_iterator(place)) {
+      const fs::path& file = entry.path();
+      if (file.extension() == ".onnx" && !file.stem().string().starts_with('.'))
+        graphs.push_back(file);
+    }
+  }
+  std::ranges::sort(graphs);
+  const auto named = [&](const char* name) {
+    return std::ranges::find(graphs, name, &fs::path::stem);
+  };
+  if (named("encoder_model") != graphs.end()) refuse_encoder_decoder(folder);
+  for (const char* name : {"model", "decoder_model_merged", "decoder_with_past_model"}) {
+    if (named(name) != graphs.end()) return *named(name);
+  }
+  if (graphs.size() == 1) return graphs[0];
+  if (graphs.empty()) {
+    throw InputError(folder.string() +
+                     " is a folder with no .onnx file; export the model to ONNX first");
+  }
+  std::string names;
+  for (const fs::path& graph : graphs) names += " " + graph.string();
+  throw InputError(folder.string() + " has several graphs; name one of" + names);
+}
+
+std::vector<std::string> find_cache_pairs(const ModelInfo& model, const Settings& genai) {
+  const auto starred = [](const Field& field) {
+    std::string name = field.text();
+    const size_t number = name.find("%d");
+    if (number == std::string::npos) field.refuse("has no %d for the layer's number");
+    return name.replace(number, 2, "*");
+  };
+  std::vector<std::string> pairs;
+  for (const std::string kind : {"_names", "_key_names", "_value_names"}) {
+    const Field past = genai["/model/decoder/inputs/past" + kind];
+    if (past.is_null()) continue;
+    pairs.push_back(starred(past) + "=" + starred(genai["/model/decoder/outputs/present" + kind]));
+  }
+  const auto is_past = [](const ValueInfo& input) {
+    return input.name.starts_with("past_key_values.");
+  };
+  if (pairs.empty() && std::ranges::any_of(model.inputs, is_past)) {
+    pairs.emplace_back("past_key_values.*=present.*");
+  }
+  return pairs;
+}
+
+std::vector<int64_t> first_tokens(std::initializer_list<Field> candidates) {
+  for (const Field& field : candidates) {
+    if (field.is_null()) continue;
+    if (!field.json().is_array()) return {field.whole(INT32_MAX)};
+    std::vector<int64_t> tokens(field.size());
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = field.item(i).whole(INT32_MAX);
+    return tokens;
+  }
+  return {};
+}
+
+/// Zero if there is none. transformers writes 1e30 for no limit.
+int64_t least_limit(std::initializer_list<Field> limits) {
+  int64_t least = 0;
+  for (const Field& field : limits) {
+    if (field.is_null() || field.number() < 1 || field.number() > INT32_MAX) continue;
+    const auto limit = static_cast<int64_t>(field.number());
+    least = least == 0 ? limit : std::min(least, limit);
+  }
+  return least;
+}
+
+}  // namespace
+
+ModelFolder read_model_folder(const fs::path& path) {
+  const Settings genai(path / "genai_config.json"), config(path / "config.json");
+  const Settings generation(path / "generation_config.json");
+  if (!genai["/model/encoder"].is_null()) refuse_encoder_decoder(path);
+  const Field file = genai["/model/decoder/filename"];
+  ModelFolder folder{path, file.is_null() ? find_graph(path) : path / file.text()};
+  folder.model = inspect_model(folder.graph);
+  if (fs::exists(path / "tokenizer.json")) folder.tokenizer = path / "tokenizer.json";
+  folder.cache_pairs = find_cache_pairs(folder.model, genai);
+  folder.end_tokens = first_tokens(
+      {genai["/model/eos_token_id"], generation["/eos_token_id"], config["/eos_token_id"]});
+  const Settings tokenizer(path / "tokenizer_config.json");
+  folder.longest = least_limit({genai["/model/context_length"], config["/max_position_embeddings"],
+                                config["/n_positions"], tokenizer["/model_max_length"]});
+  return folder;
+}
+
+std::string pooling_of_folder(const fs::path& path) {
+  const fs::path file = path / "1_Pooling/config.json";
+  if (!fs::exists(file)) return "";
+  const auto refuse = [&](const std::string& what) {
+    throw InputError(path.string() + " has " + what +
+                     ", which is not supported; --pooling mean, cls or last sets that aside");
+  };
+  const Settings modules(path / "modules.json"), settings(file);
+  for (size_t i = 0; i < modules[""].size(); ++i) {
+    const std::string type = modules[""].item(i)["type"].text();
+    const std::string name = type.substr(type.rfind('.') + 1);
+    if (name != "Transformer" && name != "Pooling" && name != "Normalize")
+      refuse("a module " + type);
+  }
+  constexpr std::string_view Prefix = "pooling_mode_";
+  std::string modes = settings["/pooling_mode"].text_or("");
+  for (const std::string& key : settings[""].keys()) {
+    if (!key.starts_with(Prefix) || !settings[""][key].flag(false)) continue;
+    modes += (modes.empty() ? "" : " and ") + key.substr(Prefix.size());
+  }
+  if (modes == "mean" || modes == "mean_tokens") return "mean";
+  if (modes == "cls" || modes == "cls_token") return "cls";
+  if (modes != "lasttoken") refuse("the pooling mode '" + modes + "'");
+  return "last";
+}
+
+}  // namespace ingot

@@ -1,0 +1,193 @@
+"""--pooling, OpenAI's routes and model folders, against ONNX Runtime and `tokenizers`."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import openai
+import pytest
+from onnx import numpy_helper
+
+from models.harness.commands import run, save_model
+from models.harness.deployment import serving
+from models.text.embeddings import reference_embeddings
+from models.text.strings import PROSE
+from models.tokenizer import tokenizer_from
+from tests.support.decoders import EVERY_FORM, Decoder
+from tests.support.tokenizer_kinds import tokenizer_kinds
+
+TOKENIZER = tokenizer_kinds()["bert"]
+ORACLE = tokenizer_from(TOKENIZER)
+LONGEST, WIDTH = 48, 10
+TEXTS = [" ".join(PROSE.split()[count : 2 * count]) for count in (3, 9, 0, 1, 8, 2, 2, 4, 3, 1)]
+ENCODER = """
+encoder (int64[batch, length] input_ids, int64[batch, length] attention_mask,
+         int64[batch, length] token_type_ids) => (float[batch, length, 10] last_hidden_state)
+<float one = {1}, float hidden = {-10000}, int64[1] middle = {1}> {
+    word = Gather(words, input_ids)
+    kind = Gather(kinds, token_type_ids)
+    embedding = Add(word, kind)
+    keys = Transpose <perm = [0, 2, 1]> (embedding)
+    scores = MatMul(embedding, keys)
+    kept = Cast <to = 1> (attention_mask)
+    padding = Sub(one, kept)
+    penalty = Mul(padding, hidden)
+    bias = Unsqueeze(penalty, middle)
+    masked = Add(scores, bias)
+    weights = Softmax(masked)
+    last_hidden_state = MatMul(weights, embedding)
+}"""
+
+
+def write_folder(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, onnx.ModelProto):
+            onnx.save(content, folder / name)
+        else:
+            (folder / name).write_text(json.dumps(content))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """As sentence-transformers saves an ONNX export."""
+    folder = tmp_path_factory.mktemp("encoder")
+    model = onnx.load(save_model(tmp_path_factory.mktemp("graph") / "graph.onnx", ENCODER))
+    rng = np.random.default_rng(0)
+    for name, rows in (("words", ORACLE.get_vocab_size()), ("kinds", 2)):
+        table = rng.normal(0, 0.4, (rows, WIDTH)).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(table, name))
+    modes = {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}
+    files = {"onnx/model.onnx": model, "tokenizer.json": TOKENIZER, "1_Pooling/config.json": modes}
+    return write_folder(folder, files | {"config.json": {"max_position_embeddings": LONGEST}})
+
+
+@pytest.fixture(scope="module")
+def program(ingot, folder):
+    ingot.compile(folder, folder / "program", "--server", "--dim", "batch=1..4", "--rungs", "2")
+    return folder / "program"
+
+
+def assert_embeds(found, folder, texts=TEXTS, pooling="mean"):
+    expected = reference_embeddings(folder / "onnx/model.onnx", ORACLE, texts, pooling)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def prompts(texts):
+    return [f"--prompt={text}" for text in texts]
+
+
+def test_each_prompt_gives_an_embedding(program, folder, tmp_path):
+    lines = run(program, *prompts(TEXTS)).stdout.splitlines()
+    assert_embeds([[float(value) for value in line.split(",")] for line in lines], folder)
+    run(program, *prompts(TEXTS), "--output", tmp_path / "out.npz")
+    assert_embeds(np.load(tmp_path / "out.npz")["embedding"], folder)
+    error = run(program, *prompts(["a", "a " * 60]), status=2).stderr
+    assert f"text 2 has 62 tokens, but this program takes at most {LONGEST}" in error
+    assert "--generate" in run(program, "--prompt=a", "--generate=2", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("pooling", "sizes"),
+    [("cls", ["batch=3", "length=48"]), ("last", ["batch=1", "length=8..48:8"])],
+)
+def test_other_poolings_and_sizes(ingot, folder, tmp_path, pooling, sizes):
+    flags = ["--pooling", pooling, "--rungs=1" if pooling == "last" else "--exact-shapes"]
+    ingot.compile(folder, tmp_path / "program", *flags, *(f"--dim={size}" for size in sizes))
+    printed = json.loads(run(tmp_path / "program", *prompts(TEXTS), "--json").stdout)
+    assert_embeds(printed["embeddings"], folder, pooling=pooling)
+
+
+def test_openais_client(program, folder):
+    with serving(program, "--model-name", "tiny") as server:
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        client = openai.OpenAI(
+            base_url=f"http://127.0.0.1:{server.port}/v1", api_key="unused", http_client=direct
+        )
+
+        def embed(given, **more):
+            reply = client.embeddings.create(**{"model": "tiny", "input": given, **more})
+            return [row.embedding for row in reply.data], reply.usage.prompt_tokens
+
+        assert server.get("/health").status == 200
+        assert [model.id for model in client.models.list()] == ["tiny"]
+        assert client.models.retrieve("tiny").id == "tiny"
+        ids = [list(ORACLE.encode(text).ids) for text in TEXTS]
+        for rows, tokens in (embed(TEXTS), embed(ids, encoding_format="float", dimensions=WIDTH)):
+            assert_embeds(rows, folder)
+            assert tokens == sum(map(len, ids))
+        with ThreadPoolExecutor(8) as pool:
+            assert_embeds([rows[0] for rows, _ in pool.map(embed, TEXTS * 3)], folder, TEXTS * 3)
+
+        for given, more, message in (
+            ("a " * 60, {}, f"62 tokens.* at most {LONGEST}"),
+            ([], {}, "no tokens"),
+            ([1, 99999], {}, "tokens from 0 to"),
+            (["a"] * 2049, {}, "2049 texts"),
+            ([[[1]]], {}, "nests too deeply"),
+            ("a", {"dimensions": 3}, "can only be 10"),
+            ("a", {"extra_body": {"truncate": True}}, "'truncate' is not supported"),
+        ):
+            with pytest.raises(openai.BadRequestError) as refusal:
+                embed(given, **more)
+            assert re.search(message, refusal.value.body["message"])
+        with pytest.raises(openai.NotFoundError, match="only the model 'tiny'"):
+            embed("a", model="other")
+        with pytest.raises(openai.NotFoundError) as refusal:
+            client.chat.completions.create(model="tiny", messages=[])
+        assert refusal.value.type == "invalid_request_error"
+
+
+def test_a_decoders_folder_needs_no_flags(ingot, tmp_path):
+    decoder, prompt = Decoder(EVERY_FORM[:1]), "the quick fox"
+    tokens = list(ORACLE.encode(prompt).ids)
+    for _ in range(3):
+        tokens.append(int(decoder.logits(tokens)[-1].argmax()))
+    made, model = tokens[-3:], decoder.declared_model()
+    optimum = {
+        "decoder_model_merged.onnx": model,
+        "decoder_model.onnx": {},
+        "config.json": {"n_positions": 160, "eos_token_id": made[0], "limit": float("inf")},
+        "generation_config.json": {"eos_token_id": [0, made[-1]]},
+        "tokenizer_config.json": {"model_max_length": int(1e30)},
+    }
+    names = {
+        "inputs": {"past_names": "past_key_values.%d"},
+        "outputs": {"present_names": "present.%d"},
+    }
+    settings = {"context_length": 160, "eos_token_id": made[-1]}
+    genai = {
+        "graph.onnx": model,
+        "model.onnx": {},
+        "genai_config.json": {"model": settings | {"decoder": names | {"filename": "graph.onnx"}}},
+    }
+    for name, files in (("optimum", optimum), ("genai", genai)):
+        folder = write_folder(tmp_path / name, files | {"tokenizer.json": TOKENIZER})
+        ingot.compile(folder, folder / "program")
+        command = [folder / "program", "--prompt", prompt, "--generate", "9", "--json"]
+        result = json.loads(run(*command).stdout)
+        assert result["tokens"] == made[: made.index(made[-1]) + 1]
+        assert result["stop"] == "end_token"
+    note = run(ingot.path, "inspect", folder, "--max-length", "64").stderr
+    assert "graph.onnx" in note
+    assert "--max-length" not in note
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"config.json": {}}, "no .onnx file"),
+        ({"a.onnx": {}, "b.onnx": {}}, "several graphs"),
+        ({"encoder_model.onnx": {}, "decoder_model_merged.onnx": {}}, "an encoder and a decoder"),
+        ({"genai_config.json": {"model": {"decoder": {"filename": 1}}}}, "must be a string"),
+        ({"1_Pooling/config.json": {"pooling_mode_max_tokens": True}}, "mode 'max_tokens'"),
+        ({"1_Pooling/config.json": {}, "modules.json": [{"type": "m.Dense"}]}, "module m.Dense"),
+    ],
+)
+def test_folders_that_are_refused(compiler, folder, tmp_path, files, message):
+    if "1_Pooling/config.json" in files:
+        (tmp_path / "onnx").symlink_to(folder / "onnx")
+    assert message in run(compiler.path, "inspect", write_folder(tmp_path, files), status=2).stderr
