@@ -68,7 +68,7 @@ class StepList {
   rt::Table<TextStep> finish() { return block_.add(steps_); }
 
   void add_normalizer(Field& part) {
-    const std::string& type = part["type"].text();
+    const std::string type = part["type"].text();
     if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
       normal_form(type[2] == 'K', type.back() == 'C');
     } else if (type == "Lowercase") {
@@ -97,7 +97,7 @@ class StepList {
   }
 
   void add_pre_tokenizer(Field& part) {
-    const std::string& type = part["type"].text();
+    const std::string type = part["type"].text();
     if (type == "ByteLevel") {
       if (part["add_prefix_space"].flag(true)) put_before(TextStep::Introduce, " ");
       if (part["use_regex"].flag(true)) split(ByteLevelWords, Delimiter::Isolated);
@@ -130,7 +130,7 @@ class StepList {
 
   /// A decoder that changes each token by itself.
   void add_decoder(Field& part) {
-    const std::string& type = part["type"].text();
+    const std::string type = part["type"].text();
     if (type == "Replace") {
       replace(part);
     } else if (type == "Metaspace") {
@@ -292,7 +292,7 @@ void compile_decoder(BlockWriter& block, const Field& decoder, rt::TextTables& t
   StepList steps(block);
   if (decoder.is_null()) steps.space_tokens();
   for (Field& part : flattened(decoder, "decoders")) {
-    const std::string& type = part["type"].text();
+    const std::string type = part["type"].text();
     if (type == "Fuse") {
       stage = std::max(stage, Fused);
     } else if (type == "Strip" && stage == Fused) {

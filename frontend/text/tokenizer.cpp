@@ -87,7 +87,7 @@ Frame template_frame(Field& part) {
     const bool is_text = item.json().contains("Sequence");
     Field piece = item[is_text ? "Sequence" : "SpecialToken"];
     if (piece["type_id"].whole(INT32_MAX) != 0) piece["type_id"].refuse_value();
-    const std::string& name = piece["id"].text();
+    const std::string name = piece["id"].text();
     piece.finish();
     item.finish();
     if (is_text) {
@@ -108,7 +108,7 @@ Frame template_frame(Field& part) {
 void compile_post_processor(BlockWriter& block, const Field& processor, TextTables& tables) {
   std::optional<Frame> frame;
   for (Field& part : flattened(processor, "processors")) {
-    const std::string& type = part["type"].text();
+    const std::string type = part["type"].text();
     if (type == "ByteLevel") {
       part.skip({"add_prefix_space", "trim_offsets", "use_regex"});
     } else if (frame) {
