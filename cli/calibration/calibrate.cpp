@@ -80,7 +80,6 @@ class Calibrator {
 
   Calibration run() {
     find_ranges();
-    add_headroom();
     correct_biases();
     spare_worst_layers();
     rt::print_notice(
@@ -137,21 +136,24 @@ class Calibrator {
         layers_[name].smoothing = smoothing_for(extremes, *weights_of[name]);
       histograms.try_emplace(name, extremes, layers_[name]);
     }
-    if (type_ != QuantizedType::Int8) return;
-    visit_layers("histograms", samples_.size(), [&](const Visit& at) {
-      histograms.at(at.layer.name).add(floats_of(at.operand(1 - at.layer.weights)));
-    });
-    for (auto& [name, histogram] : histograms) histogram.narrow_range();
+    if (type_ == QuantizedType::Int8) {
+      visit_layers("histograms", samples_.size(), [&](const Visit& at) {
+        histograms.at(at.layer.name).add(floats_of(at.operand(1 - at.layer.weights)));
+      });
+      for (auto& [name, histogram] : histograms) histogram.narrow_range(samples_.size());
+    }
+    for (auto& [name, layer] : layers_) {
+      layer.low *= headroom(activations[name].row_count);
+      layer.high *= headroom(activations[name].row_count);
+    }
   }
 
-  /// Other inputs exceed the samples, the more so the fewer those are. Float8 loses nothing by it.
-  void add_headroom() {
-    const float factor =
-        type_ == QuantizedType::Fp8 ? 4 : 1 + 1 / std::sqrt(static_cast<float>(samples_.size()));
-    for (auto& [name, layer] : layers_) {
-      layer.low *= factor;
-      layer.high *= factor;
-    }
+  /// Other inputs exceed the samples, the more so the fewer those are; a classifier has just one
+  /// row for each. Float8 loses nothing by headroom.
+  float headroom(size_t rows) const {
+    if (type_ == QuantizedType::Fp8) return 4;
+    const auto rarity = [](size_t count) { return 1 / std::sqrt(static_cast<float>(count)); };
+    return 1 + rarity(samples_.size()) + 4 * rarity(std::max<size_t>(rows, 1));
   }
 
   void correct_biases() {

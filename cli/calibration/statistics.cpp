@@ -16,6 +16,8 @@ constexpr size_t kBins = 2048;
 constexpr double kByteSteps = 255;
 /// Large values are rare but telling, so clipping counts for more than rounding.
 constexpr double kClippingWeight = 8;
+/// What few samples show once, other inputs have often. The weight is double for this many.
+constexpr double kFewSamples = 128;
 /// Each end is tried at so many fractions of its extreme.
 constexpr int kFractions = 64;
 
@@ -34,6 +36,7 @@ std::vector<float> floored_magnitudes(const Extremes& extremes, float floor, flo
 bool Extremes::add(std::span<const float> rows, size_t columns) {
   low.resize(columns);
   high.resize(columns);
+  row_count += rows.size() / columns;
   bool is_finite = true;
   for (size_t i = 0, column = 0; i < rows.size();
        ++i, column = column + 1 == columns ? 0 : column + 1) {
@@ -75,25 +78,26 @@ void Histogram::add(std::span<const float> rows) {
   }
 }
 
-double Histogram::error_within(double low, double high) const {
+double Histogram::error_within(double low, double high, double clipping_weight) const {
   const double step = (high - low) / kByteSteps;
   double error = 0;
   for (size_t bin = 0; bin < kBins; ++bin) {
     const double value = start_ + (static_cast<double>(bin) + 0.5) * bin_width_;
     const double clipped = value - std::clamp(value, low, high);
-    error += counts_[bin] * (kClippingWeight * clipped * clipped + step * step / 12);
+    error += counts_[bin] * (clipping_weight * clipped * clipped + step * step / 12);
   }
   return error;
 }
 
-void Histogram::narrow_range() {
+void Histogram::narrow_range(size_t samples) {
+  const double weight = kClippingWeight * (1 + kFewSamples / static_cast<double>(samples));
   for (float* end : {&layer_.high, &layer_.low}) {
     const float extreme = *end;
     float best = extreme;
-    double least = error_within(layer_.low, layer_.high);
+    double least = error_within(layer_.low, layer_.high, weight);
     for (int i = 1; i < kFractions; ++i) {
       *end = extreme * static_cast<float>(i) / kFractions;
-      const double error = error_within(layer_.low, layer_.high);
+      const double error = error_within(layer_.low, layer_.high, weight);
       if (error >= least) continue;
       least = error;
       best = *end;

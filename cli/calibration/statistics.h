@@ -11,6 +11,7 @@ namespace ingot {
 /// Of each column of the rows that it has seen. Zero counts as seen.
 struct Extremes {
   std::vector<float> low, high;
+  size_t row_count = 0;
 
   /// Returns false if a value is not finite.
   bool add(std::span<const float> rows, size_t columns);
@@ -27,10 +28,10 @@ class Histogram {
   Histogram(const Extremes& activations, LayerCalibration& layer);
 
   void add(std::span<const float> rows);
-  void narrow_range();
+  void narrow_range(size_t samples);
 
  private:
-  double error_within(double low, double high) const;
+  double error_within(double low, double high, double clipping_weight) const;
 
   LayerCalibration& layer_;
   double start_, bin_width_;

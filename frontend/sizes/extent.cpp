@@ -63,6 +63,21 @@ std::optional<Extent> take_factors(Builder& builder, Extents& factors, Value siz
   return merged(builder, taken);
 }
 
+Value sizes_of(Builder& builder, const Extents& pieces) {
+  std::vector<Value> counts;
+  for (const Extent& piece : pieces) counts.push_back(piece.size(builder));
+  return stack(counts, 0);
+}
+
+/// An element lies further on than its rank by the padding of the pieces that end before it.
+Value place_among_many(const Extents& pieces, Value rank) {
+  Builder& builder = *rank.builder;
+  const Value sizes = cast(sizes_of(builder, pieces), rank.dtype());
+  const Value gaps = cast(integer_constant(builder, capacities(pieces)), rank.dtype()) - sizes;
+  const Value is_before = builder.scan(ScalarOp::Add, sizes, 0) <= unsqueeze(rank, rank.rank());
+  return rank + builder.reduce(ScalarOp::Add, select(is_before, gaps, 0.0), {-1}, false);
+}
+
 }  // namespace
 
 Value Extent::size(Builder& builder) const {
@@ -111,6 +126,10 @@ Extent end_to_end(Builder& builder, const Extents& pieces) {
     all.count = integer_scalar(*all.count + piece.size(builder));
   }
   if (all.parts.size() <= 1) return all.parts.empty() ? Extent{0} : all.parts[0];
+  if (all.has_many_pieces() && !follows_from_dimensions(*all.count)) {
+    const Value sum = builder.reduce(ScalarOp::Add, sizes_of(builder, all.parts), {0}, false);
+    all.count = integer_scalar(min(sum, static_cast<double>(all.capacity)));
+  }
   return all;
 }
 
@@ -168,6 +187,9 @@ std::vector<Value> presence(Builder& builder, const Extent& extent, const Shape&
 Value place_of(const Extent& extent, Value rank) {
   Builder& builder = *rank.builder;
   if (!extent.is_scattered()) return min(rank, static_cast<double>(extent.capacity - 1));
+  if (extent.has_many_pieces() && std::ranges::none_of(extent.parts, &Extent::is_scattered)) {
+    return min(place_among_many(extent.parts, rank), static_cast<double>(extent.capacity - 1));
+  }
   std::optional<Value> place;
   if (extent.lies_in_pieces) {
     Value before = Extent{0}.size(builder);

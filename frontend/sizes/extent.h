@@ -21,6 +21,8 @@ struct Extent {
   Value size(Builder& builder) const;
   bool is_one() const { return !count && capacity == 1; }
   bool is_scattered() const { return !parts.empty(); }
+  /// Formulas with a term for each piece fuse, but beyond this they are too long.
+  bool has_many_pieces() const { return lies_in_pieces && parts.size() > 8; }
   Extent packed() const { return {capacity, count}; }
   bool same_size(const Extent& other) const;
   /// The same size, with each true element in the same place. A packed axis's capacity may differ.

@@ -332,7 +332,8 @@ Sized concatenated(const Call& call, std::vector<Sized> pieces, int axis) {
   axes[axis] = end_to_end(builder, along);
   Sized all(builder.concat(values, axis), axes);
   const Extent room = extent_for(call, axes[axis].size(builder), axes[axis].capacity);
-  if (room.same_size(axes[axis]) && room.capacity == axes[axis].capacity) return all;
+  if (room.same_size(axes[axis]) && room.capacity == axes[axis].capacity)
+    return axes[axis].has_many_pieces() ? all.packed(axis) : all;
   axes[axis] = room;
   return {with_capacity(all.packed(axis).value, axis, room.capacity), axes};
 }

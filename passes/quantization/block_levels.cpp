@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kBlock = 32;
 constexpr float kHighest = 15;
 /// Of a block's whole range.
-constexpr float kSpans[] = {1.0F, 0.98F, 0.96F, 0.94F, 0.92F, 0.89F};
+constexpr float kSpans[] = {1.06F, 1.04F, 1.02F, 1.0F, 0.98F, 0.96F, 0.94F, 0.92F};
 
 struct Grid {
   float scale = 0, zero = 0;
@@ -23,11 +23,12 @@ struct Grid {
     return static_cast<float>(static_cast<int>(std::clamp(shifted, 0.0F, kHighest)));
   }
 
-  float error(std::span<const float> weights) const {
+  /// Large weights count for more: clipping them for the sake of the rest harms a language model.
+  float error(std::span<const float> weights, float mean_square) const {
     float sum = 0;
     for (const float weight : weights) {
       const float off = (level(weight) - zero) * scale - weight;
-      sum += off * off;
+      sum += off * off * (weight * weight + mean_square);
     }
     return sum;
   }
@@ -36,13 +37,15 @@ struct Grid {
 Grid best_grid(std::span<const float> weights, DType scale_type) {
   const float low = std::min(std::ranges::min(weights), 0.0F);
   const float high = std::max(std::ranges::max(weights), 0.0F);
+  float mean_square = 0;
+  for (const float weight : weights) mean_square += weight * weight / kBlock;
   Grid best;
   float least = INFINITY;
   for (const float span : kSpans) {
     if (low == high) break;
     const Grid grid{static_cast<float>(Scalar::of(scale_type, (high - low) * span / kHighest).real),
                     std::round(-low / (high - low) * kHighest)};
-    const float error = grid.error(weights);
+    const float error = grid.error(weights, mean_square);
     if (error >= least && span != kSpans[0]) continue;
     least = error;
     best = grid;

@@ -25,6 +25,19 @@ def best_of_each_class(c, count):
         c.out("Concat", *each, axis=0)
 
 
+def branch_on_all_classes(c, count):
+    """As torchvision's batched_nms does nothing if no box is left."""
+    best_of_each_class(c, count)
+    scores = c.outputs[0]
+    bodies = {
+        "then_branch": f"a () => (float[n] same) {{ same = Identity({scores}) }}",
+        "else_branch": f"b () => (float[n] best) {{ at = ArgMax({scores})  "
+        f"best = Gather({scores}, at) }}",
+    }
+    is_empty = c.op("Equal", c.op("Size", scores), c.const(0))
+    c.out("If", is_empty, **{key: onnx.parser.parse_graph(text) for key, text in bodies.items()})
+
+
 def suppression_of_each_class(c, count):
     scores, boxes = c.random(1, count, 30), c.random(1, 30, 4)
     for label in range(count):
@@ -64,7 +77,7 @@ def not_quite_alike(c, count):
     c.out("Concat", *results, axis=0)
 
 
-ALIKE = [best_of_each_class, suppression_of_each_class, heads, thresholds]
+ALIKE = [branch_on_all_classes, suppression_of_each_class, heads, thresholds]
 
 
 def sketched(build, count=COUNT):
@@ -77,7 +90,7 @@ def test_their_values(ingot, check_cases):
     check_cases(ingot, cases, "Unrolled branches")
 
 
-@pytest.mark.parametrize("build", [best_of_each_class, heads, thresholds])
+@pytest.mark.parametrize("build", [branch_on_all_classes, heads, thresholds])
 def test_they_share_their_kernels(compiler, tmp_path, build):
     onnx.save(sketched(build, 60).model(), tmp_path / "model.onnx")
     assert compiler.emit(tmp_path / "model.onnx", tmp_path / "tree")["kernels"] < 40

@@ -70,6 +70,15 @@ def tensors(array: Any, count: int) -> list[Tensor]:
     return [Tensor(text(t.name), text(t.dtype), tuple(t.shape[: t.rank])) for t in array[:count]]
 
 
+def memory_file() -> int:
+    """From the C library, since a Python built for old systems, as conda's is, lacks the call."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"ingot-library", 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    os.set_inheritable(descriptor, False)
+    return descriptor
+
+
 def find_prefix(file: BinaryIO, path: Path) -> str:
     """What the library's functions start with. Loading a truncated one could end the process."""
     header = file.read(64)
@@ -105,7 +114,7 @@ class Library:
         self._prefix = find_prefix(file, path)
         # The loader gives back what it once loaded under a name, so each file gets a name of its
         # own: that of a descriptor, which stays open.
-        descriptor = os.memfd_create("ingot-library") if copy else os.dup(file.fileno())
+        descriptor = memory_file() if copy else os.dup(file.fileno())
         if copy:
             file.seek(0)
             with open(descriptor, "wb", closefd=False) as private:
