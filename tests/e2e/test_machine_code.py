@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from models.harness.case import write
+from models.harness.commands import run
 from tests.support.kernels import Program
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
@@ -49,6 +50,6 @@ def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}
     # ptxas reports serialised wgmma instructions and an ignored setmaxnreg as mere notes.
     assert re.findall(r".*C75\d\d.*", log) == []
-    code = subprocess.check_output(["cuobjdump", "-sass", *objects], cwd=tree, text=True)
+    code = "".join(run("cuobjdump", "-sass", tree / name).stdout for name in objects)
     assert "F2IP.U8" in code
     assert re.findall(r"F2IP.*UR\d+", code) == []  # An illegal instruction on the H100.
