@@ -112,8 +112,6 @@ INGOT_FN Packet<Level, N> quantized(const float (&values)[N]) {
     uint32_t words[(N + 3) / 4];
     INGOT_UNROLL
     for (int i = 0; i < N; i += 4) {
-      // The zero must be a literal. If ptxas 13.0 computes it, it may pass it to F2IP in a uniform
-      // register, which Hopper takes for an illegal instruction.
       const uint32_t above = i + 2 < N ? quantize_pair<Level>(values[i + 2], values[i + 3], 0) : 0;
       words[i / 4] = quantize_pair<Level>(values[i], values[i + 1], above);
     }

@@ -55,6 +55,12 @@ __device__ __forceinline__ uint32_t quantize_pair(float low, float high, uint32_
   if constexpr (is_float8_v<Level>) {
     return detail::float8_pair<Level::ExponentBits>(low, high) | above << 16;
   } else {
+    if constexpr (!std::is_signed_v<Level>) {
+      // Without these, ptxas 13.0 folds a ReLU before them into F2IP.U8.RELU, which an H100 refuses
+      // as an illegal instruction.
+      low = __fadd_rn(low, 0.0F);
+      high = __fadd_rn(high, 0.0F);
+    }
     // ptxas makes one instruction of the two roundings and the packing.
     const int first = __float2int_rn(low), second = __float2int_rn(high);
     uint32_t word;

@@ -52,4 +52,4 @@ def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     assert re.findall(r".*C75\d\d.*", log) == []
     code = "".join(run("cuobjdump", "-sass", tree / name).stdout for name in objects)
     assert "F2IP.U8" in code
-    assert re.findall(r"F2IP.*UR\d+", code) == []  # An illegal instruction on the H100.
+    assert re.findall(r"F2IP.U8.*RELU", code) == []  # An illegal instruction on the H100.
