@@ -101,7 +101,9 @@ def test_info_bench_and_profile(encoder):
     info = json.loads(run(encoder, "--info", "--json").stdout)
     assert info["ranges"]["batch"] == {"low": 1, "high": 9, "step": 1, "listed": [2]}
     assert info["inputs"][0]["axes"] == ["batch", "sequence"]
-    assert len(info["variants"]) == 5 and info["variants"][0]["dims"] == {"batch": 2, "sequence": 5}
+    # A GPU may gain nothing from all the rungs that are allowed.
+    assert len(info["variants"]) in ((5,) if info["target"] == "cpu" else (2, 3, 4, 5))
+    assert info["variants"][0]["dims"] == {"batch": 2, "sequence": 5}
 
     flags = ["--dim", "batch=9", "--dim", "sequence=23", "--profile-seconds", "0.01", "--json"]
     report = json.loads(run(encoder, "--bench", *flags).stdout)
@@ -196,8 +198,9 @@ def test_check_runs_the_ends_the_boundaries_and_random_sizes(ingot, tmp_path):
     target = "cpu" if isinstance(ingot, Emulated) else ingot.target
     result = run(ingot.path, "check", model, "--target", target, *STREAM_FLAGS)
     checked = {int(size) for size in re.findall(r"ok +found \(chunk=(\d+), run 3", result.stdout)}
-    lower = min(map(int, re.findall(r"optimizing .* chunk=2\.\.(\d+)", result.stderr)))
-    assert checked > {2, lower, lower + 2, 40}
+    lower = set(map(int, re.findall(r"optimizing .* chunk=2\.\.(\d+)", result.stderr))) - {40}
+    assert lower or target != "cpu"
+    assert checked > {2, 40} | lower | {size + 2 for size in lower}
 
 
 def test_a_state_keeps_its_size_all_through_a_range(compiler, tmp_path):
