@@ -53,8 +53,9 @@ Outputs branch_at_run_time(const Call& call, Value condition) {
   const auto same_shape = [](const Operand& a, const Operand& b) {
     return a.value.shape() == b.value.shape() || !a.sizes.empty() || !b.sizes.empty();
   };
-  // An input that chooses between shapes is better frozen: every later size stays fixed.
-  require(std::ranges::equal(trials[0], trials[1], same_shape) || depends_on_data(condition),
+  // An input that chooses between shapes is frozen if it can be: later sizes then stay fixed.
+  require(std::ranges::equal(trials[0], trials[1], same_shape) || depends_on_data(condition) ||
+              call.scope().context().options.sample.empty(),
           "its branches give different shapes");
   if (harmless) return select_between(call, condition, trials[true], trials[false]);
   return branch_on_device(call, condition, trial, trials[true], trials[false]);

@@ -18,6 +18,8 @@ def yolo(name: str, batch: int) -> Workload:
         for index, layer in enumerate(parts["layers"]):
             given = saved[layer.f] if isinstance(layer.f, int) else [saved[i] for i in layer.f]
             saved[index] = saved[-1] = layer(given)
+        # The head keeps its anchors, and those of an export are not real tensors.
+        layer.anchors = layer.strides = None
         return saved[-1]
 
     model = DetectionModel(f"{name}.yaml", verbose=False)
