@@ -59,7 +59,3 @@ def test_random_flow(request, ingot, case_pattern, tmp_path, seeds):
     passed = len(streams) - len(failures)
     request.node.user_properties.append(("Random graphs with control flow that pass", passed))
     batch.require_none(failures)
-
-
-def test_an_input_chooses_between_shapes(ingot, tmp_path):
-    batch.require_none(check(ingot, [random_stream(seed) for seed in (3792, 4825)], tmp_path))

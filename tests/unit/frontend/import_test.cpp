@@ -166,7 +166,11 @@ TEST_CASE("a branch that is not taken cannot fault") {
   CHECK(interpret(lookup, {no, floats({-1, 2}), integers({1, 0})})[0].doubles() == Reals{2, -1});
   CHECK(interpret(lookup, {yes, floats({-1, 2}), integers({7, 0})})[0].doubles() == Reals{1, -2});
   CHECK_THROWS(interpret(lookup, {no, floats({-1, 2}), integers({7, 0})}));
-  CHECK_THAT(refusal(choice("Concat<axis = 0>(x, x)")), ContainsSubstring("--const c=NUMBER"));
+  const Graph longer = imported(choice("Concat<axis = 0>(x, x)")).graph;
+  CHECK(interpret(longer, {yes, floats({-1, 2}), integers({0, 0})})[0].doubles() == Reals{1, -2});
+  CHECK(interpret(longer, {no, floats({-1, 2}), integers({0, 0})})[0].doubles() ==
+        Reals{-1, 2, -1, 2});
+  CHECK_THAT(refusal(choice("ReduceSum<keepdims = 0>(x)")), ContainsSubstring("--const c=NUMBER"));
 }
 
 TEST_CASE("a long loop is not unrolled, and an endless one is refused") {
