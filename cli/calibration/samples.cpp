@@ -43,10 +43,7 @@ std::vector<std::string> sample_paths(const std::string& given) {
 }
 
 Tensor checked(rt::Array array, const ValueInfo& input, const std::string& path) {
-  const auto fits = [](const Dimension& dim, int64_t size) {
-    return dim.size < 0 || dim.size == size;
-  };
-  if (input.shape && !std::ranges::equal(*input.shape, array.shape, fits)) {
+  if (input.shape && !std::ranges::equal(*input.shape, array.shape, &Dimension::admits)) {
     throw InputError(std::format("{}: '{}' has the shape {}, but the model takes {}", path,
                                  input.name, to_string(array.shape), shape_text(input)));
   }

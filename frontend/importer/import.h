@@ -21,6 +21,8 @@ using ConstantValue = std::variant<Tensor, double, int64_t>;
 struct Dimension {
   int64_t size = -1;   ///< -1 if open.
   std::string symbol;  ///< May be empty even if open.
+
+  bool admits(int64_t given) const { return size < 0 || size == given; }
 };
 
 struct ImportOptions {

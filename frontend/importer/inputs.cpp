@@ -67,10 +67,7 @@ void check_option_names(const ModelGraph& graph, const std::vector<ValueInfo>& i
 
 void check_fit(const ValueInfo& input, const Shape& shape, std::string_view flag) {
   if (!input.shape) return;
-  const auto fits = [](const Dimension& dim, int64_t size) {
-    return dim.size < 0 || dim.size == size;
-  };
-  require(std::ranges::equal(*input.shape, shape, fits), flag, " gives the input ",
+  require(std::ranges::equal(*input.shape, shape, &Dimension::admits), flag, " gives the input ",
           quote(input.name), " the shape ", shape, ", but the model declares ",
           printable(shape_text(input)));
 }
