@@ -37,6 +37,7 @@ std::vector<int> chosen_gpus(const std::string& choice) {
 
 struct Service::Waiter {
   Job job;
+  std::function<void(Replica&)> work = {};  ///< If set, it takes the job's place and runs alone.
   double arrived = now_us();
   std::condition_variable called;
   Replica* leads = nullptr;
@@ -57,6 +58,7 @@ Service::Place::~Place() {
 Service::Service(const Model& model, const char* weights, uint64_t seed,
                  const ServerOptions& options)
     : model_(model),
+      weights_(weights),
       name_(options.model_name.empty() ? model_.name : options.model_name),
       max_queue_(options.max_queue),
       batching_(!options.no_batching && has_rows(model_)),
@@ -82,7 +84,24 @@ Message Service::infer(const Message& message) {
     throw Refusal{400, "this model takes text, at /v1/; for tensors, compile it with no tokenizer"};
   }
   const InferRequest request = decode_request(model_, message);
-  return encode_response(name_, request, run(request));
+  Waiter self{{request}};
+  await_turn(self);
+  return encode_response(name_, request, self.job.outputs);
+}
+
+void Service::take_turn(const Work& work) {
+  InferRequest counted;
+  Waiter self{{counted}};
+  self.work = [&](Replica& replica) {
+    size_t number = 0;
+    while (&replicas_[number] != &replica) ++number;
+    try {
+      counted.plan.rows = work(number, replica.runner);
+    } catch (...) {
+      self.job.error = std::current_exception();
+    }
+  };
+  await_turn(self);
 }
 
 Service::Replica& Service::replica_for(const InferRequest& request) {
@@ -110,12 +129,13 @@ void Service::dispatch() {
 
 void Service::take_batch(Replica& replica, const Waiter& first) {
   const InferRequest& leading = first.job.request;
-  int64_t room = batching_ ? replica.engine.room_for(leading) : 0;
+  const bool shares = batching_ && !first.work;
+  int64_t room = shares ? replica.engine.room_for(leading) : 0;
   std::erase_if(line_, [&](Waiter* waiter) {
     const InferRequest& request = waiter->job.request;
-    const bool joins =
-        waiter == &first || (batching_ && !replica.batch.empty() && request.plan.rows <= room &&
-                             replica.engine.can_join(leading, request));
+    const bool joins = waiter == &first ||
+                       (shares && !waiter->work && !replica.batch.empty() &&
+                        request.plan.rows <= room && replica.engine.can_join(leading, request));
     if (!joins) return false;
     room -= request.plan.rows;
     replica.batch.push_back(waiter);
@@ -124,8 +144,7 @@ void Service::take_batch(Replica& replica, const Waiter& first) {
 }
 
 // The thread that is first in line does the run, which saves two hand-overs.
-std::vector<Array> Service::run(const InferRequest& request) {
-  Waiter self{{request}};
+void Service::await_turn(Waiter& self) {
   std::vector<Job*> jobs;
   jobs.reserve(max_queue_);
   std::unique_lock lock(mutex_);
@@ -137,7 +156,7 @@ std::vector<Array> Service::run(const InferRequest& request) {
     const double started = now_us();
     for (Waiter* waiter : replica.batch) jobs.push_back(&waiter->job);
     lock.unlock();
-    replica.engine.run(jobs);
+    self.work ? self.work(replica) : replica.engine.run(jobs);
     lock.lock();
     ++replica.runs;
     count_run(replica, started);
@@ -150,7 +169,6 @@ std::vector<Array> Service::run(const InferRequest& request) {
   }
   lock.unlock();
   if (self.job.error) std::rethrow_exception(self.job.error);
-  return std::move(self.job.outputs);
 }
 
 void Service::count_run(const Replica& replica, double started_us) {

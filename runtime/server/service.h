@@ -4,6 +4,7 @@
 #include <array>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -55,8 +56,10 @@ class Service {
 
   /// Any number of threads may call this. Throws Failure or Refusal.
   Message infer(const Message& message);
-  /// The same for a request that is decoded already.
-  std::vector<Array> run(const InferRequest& request);
+  /// Is given a replica's number and its runner, and returns how many rows it ran.
+  using Work = std::function<int64_t(size_t replica, Runner& runner)>;
+  /// Calls `work` in its turn among the requests, and throws what it throws.
+  void take_turn(const Work& work);
 
   void record(int http_status, double seconds);
   /// In Prometheus's text format.
@@ -65,6 +68,7 @@ class Service {
 
   const std::string& name() const { return name_; }
   const Model& model() const { return model_; }
+  const char* weights() const { return weights_; }
   bool joins_requests() const { return batching_; }
   /// Empty on the CPU.
   const std::vector<int>& gpus() const { return gpus_; }
@@ -85,6 +89,8 @@ class Service {
     size_t runs = 0;
   };
 
+  /// Returns once the waiter's job has its outputs, or throws its error.
+  void await_turn(Waiter& self);
   /// The only one for a request with state. Otherwise the idle one that has run least, if any.
   Replica& replica_for(const InferRequest& request);
   /// Gives each idle replica the first in line that it can take.
@@ -94,6 +100,7 @@ class Service {
   void count_run(const Replica& replica, double started_us);
 
   const Model& model_;
+  const char* const weights_;
   const std::string name_;
   const size_t max_queue_;
   const bool batching_;

@@ -1,5 +1,6 @@
 #include "runtime/server/openai/routes.h"
 
+#include "runtime/host/run_arrays.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -19,8 +20,16 @@ Array run_encoder(TextServer& server, const RouteCall& call,
                   const std::vector<TypedTokens>& texts) {
   const auto run = [&](const Plan& plan, std::vector<Array> inputs) {
     if (call.has_hung_up()) throw Refusal{ClientLeft, "the client has left"};
-    return std::move(
-        server.service.run({.plan = plan, .inputs = std::move(inputs), .outputs = {{}}})[0]);
+    std::vector<const void*> pointers;
+    for (const Array& input : inputs)
+      pointers.push_back(input.bytes.empty() ? nullptr : input.bytes.data());
+    RunResult result;
+    server.service.take_turn([&](size_t /*replica*/, Runner& runner) {
+      result = run_to_arrays(runner, plan, pointers, "\1");
+      if (result.fault != 0) fail_on_fault(runner.model(), result.fault);
+      return plan.rows;
+    });
+    return std::move(result.outputs[0]);
   };
   return run_in_batches(server.service.model(), texts, run);
 }
