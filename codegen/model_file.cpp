@@ -36,6 +36,14 @@ std::vector<std::vector<SizeFormula>> input_shapes(const VaryingSizes& varying) 
   return shapes;
 }
 
+bool checks(const Step& step) {
+  if (const auto* loop = std::get_if<LoopKernel>(&step.kernel))
+    return std::ranges::any_of(loop->steps, checks);
+  return std::ranges::any_of(step.bodies(), [](const Body* body) {
+    return std::ranges::count(body->code, Instruction::Kind::CheckIndex, &Instruction::kind) > 0;
+  });
+}
+
 class ModelPrinter {
  public:
   ModelPrinter(const Bundle& bundle, const std::vector<std::string>& kernel_names)
@@ -151,10 +159,10 @@ class ModelPrinter {
     std::vector<std::string> items;
     for (const Step& step : program.steps) {
       declarations_ += std::format("void step_{}(const Context&);\n", steps_);
-      items.push_back(std::format("{{\"{}\", {}, {:.1f}, {:.1f}, step_{}, {}{}}}",
-                                  kernel_names_[steps_], string_literal(joined(step.origins)),
-                                  bytes_moved(program, step), step.operations, steps_,
-                                  operations_per_cycle(program.target, step), awaited(step)));
+      items.push_back(std::format(
+          "{{\"{}\", {}, {:.1f}, {:.1f}, step_{}, {}, {}{}}}", kernel_names_[steps_],
+          string_literal(joined(step.origins)), bytes_moved(program, step), step.operations, steps_,
+          operations_per_cycle(program.target, step), checks(step), awaited(step)));
       ++steps_;
     }
     return list("StepInfo", items);

@@ -14,8 +14,21 @@ struct LineCopy {
   size_t bytes, count;
 };
 
-/// Queues many copies within a GPU's memory as one kernel. Every address and size is a multiple of
-/// 16. Weak, since only a GPU's program that was compiled with --max-length has it.
+/// A word in the target's memory, and the value that it should still have.
+struct WatchedWord {
+  const uint32_t* place;
+  uint32_t value;
+};
+
+struct Watch {
+  List<WatchedWord> words;  ///< In the target's memory.
+  int* changed = nullptr;   ///< In Executor::host_memory(). Becomes 1 if a word differs.
+};
+
+/// Queues many copies, between places that a GPU can reach, as one kernel. The second also looks at
+/// the watched words. Weak, since only a GPU's library or decoder has them.
 __attribute__((weak)) void launch_line_copies(List<LineCopy> copies, const Context& context);
+__attribute__((weak)) void launch_copies_and_watch(List<LineCopy> copies, const Watch& watch,
+                                                   const Context& context);
 
 }  // namespace ingot::rt

@@ -101,6 +101,7 @@ struct StepInfo {
   /// The most operations that one multiprocessor can do in a cycle, on the units that the step
   /// uses.
   double operations_per_cycle = 0;
+  bool checks = false;  ///< Whether it may set the fault word.
   /// The steps that it waits for, with -1 for the start of the run. Empty for just the one before.
   List<int> awaited = {};
 };

@@ -124,6 +124,19 @@ inline CUcontext context_on(int ordinal) {
   return context;
 }
 
+/// Owns one object of the CUDA runtime.
+template <class T, cudaError_t (*Release)(T)>
+struct Owned {
+  T handle = nullptr;
+
+  Owned() = default;
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() {
+    if (handle != nullptr) Release(handle);
+  }
+};
+
 /// Makes a context the calling thread's for a while. cudaSetDevice() cannot do that: to a thread
 /// that had no device it gives back GPU 0, and starts a context there.
 class ContextScope {

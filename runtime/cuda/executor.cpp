@@ -8,27 +8,13 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/cuda/capture.h"
 #include "runtime/cuda/device.h"
-#include "runtime/cuda/launch_failure.h"
+#include "runtime/cuda/step_graphs.h"
 #include "runtime/host/guards.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
 namespace {
-
-/// Owns one object of the CUDA runtime.
-template <class T, cudaError_t (*Release)(T)>
-struct Owned {
-  T handle = nullptr;
-
-  Owned() = default;
-  Owned(const Owned&) = delete;
-  Owned& operator=(const Owned&) = delete;
-  ~Owned() {
-    if (handle != nullptr) Release(handle);
-  }
-};
 
 using DeviceMemory = Owned<void*, cudaFree>;
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
@@ -40,6 +26,17 @@ double microseconds_between(const Event& start, const Event& end) {
   check(cudaEventSynchronize(end.handle), "running the model");
   check(cudaEventElapsedTime(&milliseconds, start.handle, end.handle), "reading the time");
   return 1e3 * milliseconds;
+}
+
+/// One kernel for all of a run's tensors starts sooner than the driver's copies, one after another.
+/// Past this size that no longer counts.
+constexpr size_t MostKernelCopyBytes = size_t{2} << 20;
+
+/// How many of the steps it takes to include all that may fail.
+size_t steps_until_checked(List<StepInfo> steps) {
+  size_t count = steps.size();
+  while (count > 0 && !steps[count - 1].checks) --count;
+  return count;
 }
 
 class CudaExecutor final : public Executor {
@@ -54,7 +51,9 @@ class CudaExecutor final : public Executor {
     check(cudaStreamCreateWithFlags(&own_stream_.handle, cudaStreamNonBlocking), "starting");
     stream_ = own_stream_.handle;
     for (Event& event : marks_) create(event);
-    check(cudaEventCreateWithFlags(&returned_.handle, cudaEventDisableTiming), "starting");
+    for (Event* event : {&returned_, &checkpoint_})
+      check(cudaEventCreateWithFlags(&event->handle, cudaEventDisableTiming), "starting");
+    by_kernel_.reserve(model.variants[0].inputs.size() + model.variants[0].outputs.size());
     context_.queue = own_stream_.handle;
     context_.fault = reinterpret_cast<int*>(allocate(fault_, sizeof(int)));
     if (open_guards != nullptr) {
@@ -70,6 +69,10 @@ class CudaExecutor final : public Executor {
     *seen_fault_ = 0;
     check(cudaMemset(fault_.handle, 0, sizeof(int)), "clearing the fault word");
     check(cudaDeviceSynchronize(), "copying the weights");
+    if (const LineCopy word = fault_copy(); launch_copies_and_watch != nullptr) {
+      launch_copying_kernel({&word, 1}, {});  // Loads it, which a run should not wait for.
+      check(cudaStreamSynchronize(stream_), "starting");
+    }
     members_scope_.reset();
   }
   ~CudaExecutor() override { members_scope_.emplace(cuda_); }
@@ -109,19 +112,25 @@ class CudaExecutor final : public Executor {
   size_t prepare(size_t variant) override {
     const ContextScope scope(cuda_);
     const size_t steps = model_.runnable(variant).steps.size();
-    return step_by_step_ ? steps : captured(variant, steps).launches;
+    return step_by_step_ ? steps : graphs_.captured(variant, 0, steps).launches;
   }
 
   void launch(size_t variant, size_t steps) override {
     const ContextScope scope(cuda_);
     const List<StepInfo> all = model_.runnable(variant).steps;
     if (steps > all.size()) steps = all.size();
-    if (!step_by_step_) {
-      check(cudaGraphLaunch(captured(variant, steps).graph.handle, stream_), "running the model");
-      return;
+    if (step_by_step_) {
+      check(cudaStreamSynchronize(stream_), "copying the inputs");
+      for (size_t i = 0; i < steps; ++i) graphs_.launch_step(all, i, true);
+    } else if (has_checkpoints_) {
+      const size_t checked = steps_until_checked({all.items, steps});
+      replay(variant, 0, checked);
+      if (checked > 0) fetch_fault();
+      record(checkpoint_);
+      replay(variant, checked, steps);
+    } else {
+      replay(variant, 0, steps);
     }
-    check(cudaStreamSynchronize(stream_), "copying the inputs");
-    for (size_t i = 0; i < steps; ++i) launch_step(all, i, true);
   }
 
   void launch_kernels(void (*function)(const void*, const Context&),
@@ -146,6 +155,22 @@ class CudaExecutor final : public Executor {
                             lines.bytes, cudaMemcpyDefault, stream_),
             "copying a tensor");
     }
+  }
+
+  void copy_all(List<LineCopy> copies, const Watch& watch) override {
+    if (!has_copying_kernel()) return Executor::copy_all(copies, watch);
+    const ContextScope scope(cuda_);
+    by_kernel_.clear();
+    for (const LineCopy& lines : copies) {
+      const size_t bytes = lines.bytes * lines.count;
+      if (bytes > 0 && bytes <= MostKernelCopyBytes && is_on_device(lines.to) &&
+          is_on_device(lines.from)) {
+        by_kernel_.push_back(lines);
+      } else {
+        copy_lines(lines);
+      }
+    }
+    launch_copying_kernel({by_kernel_.data(), by_kernel_.size()}, watch);
   }
 
   void zero(char* in_arena, size_t bytes) override {
@@ -184,6 +209,26 @@ class CudaExecutor final : public Executor {
     return !borrows_ || __atomic_load_n(seen_fault_, __ATOMIC_RELAXED) != 0;
   }
 
+  void add_checkpoints() override {
+    if (step_by_step_) return;
+    const ContextScope scope(cuda_);
+    for (size_t variant = 0; variant < model_.variants.size(); ++variant) {
+      const List<StepInfo> steps = model_.variants[variant].steps;
+      const size_t checked = steps_until_checked(steps);
+      if (checked > 0) graphs_.captured(variant, 0, checked);
+      if (checked < steps.size()) graphs_.captured(variant, checked, steps.size());
+    }
+    check(cudaStreamSynchronize(own_stream_.handle), "loading the graphs");
+    has_checkpoints_ = true;
+  }
+
+  int await_checkpoint() override {
+    if (!has_checkpoints_) return wait();
+    const ContextScope scope(cuda_);
+    check(cudaEventSynchronize(checkpoint_.handle), "running the model");
+    return may_have_failed() ? wait() : 0;
+  }
+
   void borrow_stream(void* stream) override {
     const ContextScope scope(cuda_);
     if (!borrows_) check(cudaStreamSynchronize(own_stream_.handle), "starting");
@@ -194,7 +239,7 @@ class CudaExecutor final : public Executor {
   }
 
   void return_stream() override {
-    fetch_fault();
+    if (!has_checkpoints_) fetch_fault();
     record(returned_);
     stream_ = own_stream_.handle;
   }
@@ -210,7 +255,7 @@ class CudaExecutor final : public Executor {
     for (int i = 0; i < 3; ++i) launch(variant, steps.size());
     record(events[0]);
     for (size_t i = 0; i < steps.size(); ++i) {
-      launch_step(steps, i, false);
+      graphs_.launch_step(steps, i, false);
       record(events[i + 1]);
     }
     for (size_t i = 0; i < steps.size(); ++i) {
@@ -219,11 +264,6 @@ class CudaExecutor final : public Executor {
   }
 
  private:
-  struct Captured {
-    Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
-    size_t launches = 0;
-  };
-
   char* allocate(DeviceMemory& memory, size_t bytes) const {
     const cudaError_t error = cudaMalloc(&memory.handle, bytes > 0 ? bytes : 1);
     if (error == cudaErrorMemoryAllocation) {
@@ -248,8 +288,21 @@ class CudaExecutor final : public Executor {
     return static_cast<const char*>(weights_->handle);
   }
 
+  LineCopy fault_copy() const {
+    return {reinterpret_cast<char*>(seen_fault_),
+            0,
+            static_cast<char*>(fault_.handle),
+            0,
+            sizeof(int),
+            1};
+  }
+
   void fetch_fault() {
-    if (model_.fault_sites.size() > 0) copy(seen_fault_, fault_.handle, sizeof(int));
+    if (model_.fault_sites.size() == 0) return;
+    const ContextScope scope(cuda_);
+    const LineCopy word = fault_copy();
+    if (has_copying_kernel()) return launch_copying_kernel({&word, 1}, {});
+    copy_lines(word);
   }
 
   void record(const Event& event) const {
@@ -257,58 +310,31 @@ class CudaExecutor final : public Executor {
     check(cudaEventRecord(event.handle, stream_), "recording an event");
   }
 
-  void launch_step(List<StepInfo> steps, size_t index, bool wait) const {
-    const StepInfo& step = steps[index];
-    const auto doing = [&] {
-      return text("launching step %zu, %s (%s), compiled for %s, on the %s", index, step.kernel,
-                  step.nodes, model_.target, name_.c_str());
-    };
-    try {
-      step.launch(context_);
-    } catch (const LaunchFailure& failure) {
-      fail(MachineLacks, "%s failed with status %d while %s: %s", failure.function, failure.status,
-           doing().c_str(), failure.cause);
+  /// Whether the copying kernel can reach it. Only a library's caller brings such memory.
+  bool is_on_device(const void* pointer) const {
+    if (static_cast<size_t>(static_cast<const char*>(pointer) - context_.arena) <
+        model_.arena_bytes) {
+      return true;
     }
-    cudaError_t error = cudaGetLastError();
-    if (error == cudaSuccess && wait) error = cudaStreamSynchronize(own_stream_.handle);
-    if (error != cudaSuccess) check(error, doing().c_str());
+    cudaPointerAttributes found{};
+    if (cudaPointerGetAttributes(&found, pointer) != cudaSuccess) cudaGetLastError();
+    return found.type == cudaMemoryTypeDevice && found.device == device_ &&
+           found.devicePointer == pointer;
   }
 
-  /// Each step follows the last nodes of those that it waits for, and of no others.
-  void capture_steps(List<StepInfo> steps) const {
-    std::vector<std::vector<cudaGraphNode_t>> ends(1);
-    for (size_t i = 0; i < steps.size(); ++i) {
-      if (steps[i].awaited.size() > 0) {
-        std::vector<cudaGraphNode_t> nodes;
-        for (const int other : steps[i].awaited)
-          nodes.insert(nodes.end(), ends[other + 1].begin(), ends[other + 1].end());
-        set_captured_end(own_stream_.handle, nodes);
-      }
-      launch_step(steps, i, false);
-      ends.push_back(captured_end(own_stream_.handle));
-    }
+  bool has_copying_kernel() const { return launch_copies_and_watch != nullptr && borrows_; }
+
+  void launch_copying_kernel(List<LineCopy> copies, const Watch& watch) const {
+    Context on_stream = context_;
+    on_stream.queue = stream_;
+    launch_copies_and_watch(copies, watch, on_stream);
+    check(cudaGetLastError(), "copying tensors");
   }
 
-  /// A variant's first `steps` steps as one graph, captured on first use.
-  const Captured& captured(size_t variant, size_t steps) {
-    Captured& ready = graphs_[{variant, steps}];
-    if (ready.graph.handle != nullptr) return ready;
-    cudaStream_t stream = own_stream_.handle;
-    // Relaxed, because a step's first launch may set up a library.
-    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "starting a graph");
-    Owned<cudaGraph_t, cudaGraphDestroy> graph;
-    try {
-      capture_steps({model_.runnable(variant).steps.items, steps});
-    } catch (const Failure&) {
-      cudaStreamEndCapture(stream, &graph.handle);  // Or the caller could not synchronise again.
-      throw;
-    }
-    check(cudaStreamEndCapture(stream, &graph.handle), "capturing the graph");
-    check(cudaGraphGetNodes(graph.handle, nullptr, &ready.launches), "counting kernels");
-    check(cudaGraphInstantiate(&ready.graph.handle, graph.handle, 0), "preparing the graph");
-    // Otherwise the first launch would allocate.
-    if (ready.launches > 0) check(cudaGraphUpload(ready.graph.handle, stream), "loading the graph");
-    return ready;
+  void replay(size_t variant, size_t first, size_t end) {
+    if (first == end) return;
+    check(cudaGraphLaunch(graphs_.captured(variant, first, end).graph.handle, stream_),
+          "running the model");
   }
 
   const Model& model_;
@@ -320,16 +346,17 @@ class CudaExecutor final : public Executor {
   std::optional<ContextScope> members_scope_;
   Owned<cudaStream_t, cudaStreamDestroy> own_stream_;
   cudaStream_t stream_ = nullptr;  ///< Its own, or the one that is borrowed.
-  bool borrows_ = false;
-  Event marks_[Marks], returned_;
+  bool borrows_ = false, has_checkpoints_ = false;
+  Event marks_[Marks], returned_, checkpoint_;
   DeviceMemory arena_, fault_;
   std::shared_ptr<DeviceMemory> weights_;
   std::unique_ptr<Guards> guards_;
   std::deque<Owned<void*, cudaFreeHost>> pinned_;
   std::deque<DeviceMemory> scratch_;
   int* seen_fault_ = nullptr;
-  std::map<std::pair<size_t, size_t>, Captured> graphs_;
+  std::vector<LineCopy> by_kernel_;
   Context context_{};
+  StepGraphs graphs_{model_, context_, name_};
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 
 namespace ingot::rt {
 
-/// A queue of copies and runs, which happen in order. On a GPU only wait() and await_mark() wait.
+/// A queue of copies and runs, which happen in order. On a GPU only wait() and await_*() wait.
 /// Pointers may be to the host's memory or the target's. Runner is the easier way to run a model.
 class Executor {
  public:
@@ -51,6 +51,13 @@ class Executor {
   void copy(void* to, const void* from, size_t bytes) {
     copy_lines({static_cast<char*>(to), bytes, static_cast<const char*>(from), bytes, bytes, 1});
   }
+  /// Copies that may happen in any order. The watched words are read with them.
+  virtual void copy_all(List<LineCopy> copies, const Watch& watch) {
+    for (const LineCopy& lines : copies) copy_lines(lines);
+    for (const WatchedWord& word : watch.words) {
+      if (__builtin_memcmp(word.place, &word.value, sizeof(word.value)) != 0) *watch.changed = 1;
+    }
+  }
   virtual void zero(char* in_arena, size_t bytes) = 0;
 
   /// Marks the queue's present end. `slot` is below Marks.
@@ -62,6 +69,11 @@ class Executor {
   virtual int wait() = 0;
   /// False if wait() is not needed to learn of a fault in the runs that have ended.
   virtual bool may_have_failed() const { return true; }
+
+  /// Gives later runs on a borrowed stream a checkpoint, after their last step that may fail.
+  virtual void add_checkpoints() {}
+  /// Like wait(), but may return as soon as the last run has passed its checkpoint.
+  virtual int await_checkpoint() { return wait(); }
 
   /// Work between these two goes to the caller's cudaStream_t, after all earlier work. A caller
   /// that borrows a stream once does so for all later work.

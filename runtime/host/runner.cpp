@@ -67,11 +67,9 @@ struct RowShare {
     }
   }
 
-  void copy_out(const TensorInfo& shape, const TensorInfo& place, char* tensor) const {
-    if (shape.row_axis < 0 && first > 0) return;
+  LineCopy outward(const TensorInfo& shape, const TensorInfo& place, char* tensor) const {
     const LineCopy in = inward(shape, place, tensor);
-    executor.copy_lines(
-        {tensor + (in.from - tensor), in.from_pitch, in.to, in.to_pitch, in.bytes, in.count});
+    return {tensor + (in.from - tensor), in.from_pitch, in.to, in.to_pitch, in.bytes, in.count};
   }
 };
 
@@ -100,6 +98,7 @@ Runner::Runner(const Model& model, const char* weights, Placement placement)
     }
   }
   try {
+    copies_.reserve(model.variants[0].inputs.size() + model.variants[0].outputs.size());
     if (const size_t bytes = model.variants[0].outputs.size() * most_axes_ * sizeof(int64_t)) {
       true_shapes_ = static_cast<int64_t*>(memset(executor_->host_memory(bytes), 0, bytes));
     }
@@ -125,25 +124,46 @@ void Runner::enqueue(const Plan& plan, const void* const* inputs, void* const* o
     const RowShare share{model_, plan, *executor_, first, count, variant.rows};
     if (variant.sizes_offset >= 0 && index != previous) write_true_sizes(*executor_, variant, plan);
     previous = index;
+    const auto is_given = [&](size_t i) {
+      return inputs[i] != nullptr && variant.inputs[i].frozen == nullptr;
+    };
+    copies_.clear();
     for (size_t i = 0; i < variant.inputs.size(); ++i) {
-      if (inputs[i] == nullptr || variant.inputs[i].frozen != nullptr) continue;
-      executor_->copy_lines(
+      if (!is_given(i)) continue;
+      copies_.push_back(
           share.inward(shapes.inputs[i], variant.inputs[i], static_cast<const char*>(inputs[i])));
-      if (variant.reads_spare_rows) share.fill_spare_rows(shapes.inputs[i], variant.inputs[i]);
+    }
+    queue_copies(first == 0 ? watch_ : Watch{});
+    for (size_t i = 0; i < variant.inputs.size() && variant.reads_spare_rows; ++i) {
+      if (is_given(i)) share.fill_spare_rows(shapes.inputs[i], variant.inputs[i]);
     }
     write_random_key(variant);
     replay(index, count);
     for (size_t i = 0; i < variant.outputs.size(); ++i) {
       const TensorInfo& info = variant.outputs[i];
-      if (outputs[i] != nullptr) {
-        share.copy_out(shapes.outputs[i], info, static_cast<char*>(outputs[i]));
-      }
+      if (outputs[i] != nullptr && (shapes.outputs[i].row_axis >= 0 || first == 0))
+        copies_.push_back(share.outward(shapes.outputs[i], info, static_cast<char*>(outputs[i])));
       if (info.size_offset < 0) continue;
       executor_->copy(true_shapes_ + i * most_axes_, arena + info.size_offset,
                       info.shape.size() * sizeof(int64_t));
     }
+    queue_copies({});
   });
   ++runs_;
+}
+
+void Runner::queue_copies(const Watch& watch) {
+  executor_->copy_all({copies_.data(), copies_.size()}, watch);
+  copies_.clear();
+}
+
+void Runner::watch(List<WatchedWord> words) {
+  const size_t bytes = words.size() * sizeof(WatchedWord);
+  char* const table = executor_->device_memory(bytes);
+  executor_->copy(table, words.items, bytes);
+  executor_->add_checkpoints();
+  void* const changed = memset(executor_->host_memory(sizeof(int)), 0, sizeof(int));
+  watch_ = {{reinterpret_cast<WatchedWord*>(table), words.size()}, static_cast<int*>(changed)};
 }
 
 void Runner::launch(size_t variant, size_t steps) {

@@ -1,6 +1,8 @@
 // Runs a model on a caller's tensors: pads and splits their rows, and keeps the state.
 #pragma once
 
+#include <vector>
+
 #include "runtime/host/executor.h"
 #include "runtime/host/plan.h"
 
@@ -24,6 +26,11 @@ class Runner {
   /// planned_bytes(). A null one is skipped, as those of frozen inputs are and those of state
   /// usually are.
   void enqueue(const Plan& plan, const void* const* inputs, void* const* outputs);
+  /// Later runs compare these words, which are in the target's memory, and have a checkpoint.
+  void watch(List<WatchedWord> words);
+  bool is_watching() const { return watch_.changed != nullptr; }
+  /// Whether any run that has passed its checkpoint found a word with another value.
+  bool saw_change() const { return is_watching() && *watch_.changed != 0; }
   /// Queues a run of one variant, or of its first steps, on what the arena holds.
   void launch(size_t variant, size_t steps = SIZE_MAX);
   /// Queues a piece of a plan likewise, or its first `steps` steps.
@@ -43,10 +50,13 @@ class Runner {
 
  private:
   void write_random_key(const Variant& variant);
+  void queue_copies(const Watch& watch);
 
   const Model& model_;
   Executor* executor_;
   Plan last_;
+  std::vector<LineCopy> copies_;  ///< Not yet queued.
+  Watch watch_;
   uint64_t seed_ = 0, runs_ = 0;
   int32_t live_rows_[MostVariants]{};  ///< What each variant was last told.
   /// For each output, room for the true shape of one whose size depends on data.

@@ -89,7 +89,7 @@ void enqueue(ingot_model_context& context, const void* const* inputs, void* cons
 }
 
 template <class F>
-void change_state(ingot_model_context* context, F work) {
+void work_and_wait(ingot_model_context* context, F work) {
   Runner& runner = checked(context).runner;
   on_stream(runner, runner.executor().thread_stream(), [&] { work(runner); });
   await(runner);
@@ -202,6 +202,32 @@ ingot_status ingot_model_poll(ingot_model_context* context) {
   });
 }
 
+ingot_status ingot_model_watch(ingot_model_context* context, const void* const* places,
+                               const uint32_t* values, size_t count) {
+  return guarded([&] {
+    if (checked(context).runner.is_watching()) fail(BadInput, "this context already has a watch");
+    if (count > 0 && (places == nullptr || values == nullptr))
+      fail(BadInput, "the places or the values to watch are NULL");
+    std::vector<WatchedWord> words(count);
+    for (size_t i = 0; i < count; ++i) {
+      if (places[i] == nullptr || reinterpret_cast<uintptr_t>(places[i]) % sizeof(uint32_t) != 0)
+        fail(BadInput, "watched place %zu is NULL, or not a multiple of 4", i);
+      words[i] = {static_cast<const uint32_t*>(places[i]), values[i]};
+    }
+    const std::lock_guard lock(setup_mutex);
+    work_and_wait(context, [&](Runner& runner) { runner.watch({words.data(), count}); });
+  });
+}
+
+ingot_status ingot_model_confirm(ingot_model_context* context, int* changed) {
+  return guarded([&] {
+    const Runner& runner = checked(context).runner;
+    const int fault = runner.executor().await_checkpoint();
+    if (changed != nullptr) *changed = runner.saw_change() ? 1 : 0;
+    if (fault != 0) fail_on_fault(model(), fault);
+  });
+}
+
 ingot_status ingot_model_output_shape(ingot_model_context* context, size_t output, int64_t* sizes) {
   return guarded([&] {
     const Runner& runner = checked(context).runner;
@@ -223,20 +249,20 @@ ingot_status ingot_model_seed(ingot_model_context* context, uint64_t seed) {
 }
 
 ingot_status ingot_model_reset(ingot_model_context* context) {
-  return guarded([&] { change_state(context, [](Runner& runner) { runner.reset_state(); }); });
+  return guarded([&] { work_and_wait(context, [](Runner& runner) { runner.reset_state(); }); });
 }
 
 ingot_status ingot_model_get_state(ingot_model_context* context, size_t state, void* values) {
   return guarded([&] {
     check_state(state, values);
-    change_state(context, [&](Runner& runner) { runner.read_state(state, values); });
+    work_and_wait(context, [&](Runner& runner) { runner.read_state(state, values); });
   });
 }
 
 ingot_status ingot_model_set_state(ingot_model_context* context, size_t state, const void* values) {
   return guarded([&] {
     check_state(state, values);
-    change_state(context, [&](Runner& runner) { runner.write_state(state, values); });
+    work_and_wait(context, [&](Runner& runner) { runner.write_state(state, values); });
   });
 }
 

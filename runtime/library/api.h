@@ -136,6 +136,20 @@ ingot_status ingot_model_wait(ingot_model_context* context);
 /* Reports the same of the runs that have ended, and waits only if there is something to report. */
 ingot_status ingot_model_poll(ingot_model_context* context);
 
+/* For a caller that must know that a run is sound before it uses the outputs, and cannot afford to
+   wait for its end. Call watch once, and confirm after each enqueue.
+
+   With its inputs, each later run reads the `count` 32-bit words at `places`, which are aligned and
+   in the target's memory, and compares them with `values`. So a caller learns that what the model
+   was compiled from has changed. Both arrays are on the host, and are copied. `count` may be 0. */
+ingot_status ingot_model_watch(ingot_model_context* context, const void* const* places,
+                               const uint32_t* values, size_t count);
+
+/* Reports what wait would, but after watch it waits only until the last run has passed its last
+   check of an index. Even then it sets *changed, unless that is NULL: to 1 if any run so far has
+   found a watched word with another value, or else to 0. */
+ingot_status ingot_model_confirm(ingot_model_context* context, int* changed);
+
 /* Writes an output's shape in the last run, which has been waited for, to `sizes`. It is the
    described one, unless the output's size depends on data: the values then lie dense at the front.
  */

@@ -3,8 +3,8 @@
 
 OBJCOPY ?= $(shell $(CXX) -print-prog-name=objcopy)
 archiver := $(shell $(CXX) -print-prog-name=ar)
-functions := describe offer ranges verify create destroy set_shapes run enqueue wait poll output_shape \
-  seed reset get_state set_state last_error
+functions := describe offer ranges verify create destroy set_shapes run enqueue wait poll watch \
+  confirm output_shape seed reset get_state set_state last_error
 library_objects := $(filter-out objects/host.o $(server_objects) $(text_objects),$(objects)) objects/api.o objects/weights.o
 
 all: library/lib$(LIBRARY).so library/lib$(LIBRARY).a library/$(LIBRARY).h

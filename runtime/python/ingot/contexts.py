@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from ctypes import POINTER, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ingot.errors import ModelError
 from ingot.library import SETUP, CDescription, CShape, Library, Shape, Tensor, tensors
 
@@ -62,6 +65,21 @@ class Context:
             status = self._enqueue(self._handle, self._inputs, self._outputs, c_void_p(stream))
         self._library.check(status)
 
+    def watch(self, places: NDArray[np.int64], values: NDArray[np.int32]) -> None:
+        """Later runs compare the words at these addresses with `values`."""
+        with SETUP:
+            arrays = (c_void_p(each.ctypes.data) for each in (places, values))
+            self.call("watch", *arrays, c_size_t(len(places)))
+        self._confirm, self._changed = self._library.function("confirm"), (c_int * 1)()
+
+    def confirm(self) -> bool:
+        """Waits until the last run can no longer fail. False if a watched word has changed."""
+        status = self._confirm(self._handle, self._changed)
+        if self._changed[0]:
+            return False
+        self._library.check(status)
+        return True
+
     def output_shape(self, index: int) -> Shape:
         sizes = (c_int64 * len(self._rooms[index].shape))()
         self.call("output_shape", c_size_t(index), sizes)
@@ -93,6 +111,12 @@ class ContextPool:
         except BaseException:
             self._turns.put(None)
             raise
+
+    def withdraw(self) -> Context:
+        """A context that is the caller's for good."""
+        context = self.lend().context
+        self._turns.put(None)
+        return context
 
     def take_back(self, context: Context) -> None:
         self._idle.append(context)

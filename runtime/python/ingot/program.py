@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ingot.contexts import ContextPool
+from ingot.contexts import Context, ContextPool
 from ingot.errors import InputError
 from ingot.library import Library, Tensor
 from ingot.tensors import NUMPY, Operand, leader, operand_for
@@ -135,6 +135,10 @@ class Program:
         """Raises what `wait` would for the runs that have ended, without waiting for others."""
         with self._contexts.lend() as context:
             context.call("poll")
+
+    def own_context(self) -> Context:
+        """The memory for one run at a time, for a caller that keeps it."""
+        return self._contexts.withdraw()
 
     def _check_places(self, operands: Sequence[Operand]) -> None:
         for operand, tensor in zip(operands, self.library.inputs, strict=True):

@@ -84,11 +84,14 @@ class Torch(Numpy):
         gpu = dense.get_device() if dense.is_cuda else None
         return Operand(dense, dense.data_ptr(), name_of(dense.dtype), tuple(dense.shape), gpu, self)
 
-    def empty(self, room: Tensor, gpu: int | None) -> tuple[Any, int]:
+    def dtype(self, room: Tensor) -> Any:
         torch = sys.modules["torch"]
         name = MINIFLOATS.get(room.dtype) or NARROW_INTEGERS.get(room.dtype, room.dtype)
+        return getattr(torch, name, torch.uint8)
+
+    def empty(self, room: Tensor, gpu: int | None) -> tuple[Any, int]:
         device = "cpu" if gpu is None else gpu
-        tensor = torch.empty(room.shape, dtype=getattr(torch, name, torch.uint8), device=device)
+        tensor = sys.modules["torch"].empty(room.shape, dtype=self.dtype(room), device=device)
         return tensor, tensor.data_ptr()
 
     def finished(self, output: Any, dtype: str) -> Any:

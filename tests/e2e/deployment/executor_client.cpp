@@ -41,7 +41,10 @@ void use_executor(int device) {
   executor->wait();
   executor->borrow_stream(executor->thread_stream());
   executor->zero(executor->device_memory(4), 4);
+  executor->add_checkpoints();
+  executor->launch(0);
   executor->return_stream();
+  executor->await_checkpoint();
   executor->wait();
 }
 

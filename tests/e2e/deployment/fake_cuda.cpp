@@ -118,6 +118,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) { return make(memory, bytes)
 cudaError_t cudaMallocHost(void** memory, size_t bytes) { return make(memory, bytes); }
 cudaError_t cudaFree(void* memory) { return destroy(memory); }
 cudaError_t cudaFreeHost(void* memory) { return destroy(memory); }
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes*, const void*) { return use_context(); }
 cudaError_t cudaMemset(void* to, int byte, size_t bytes) {
   return memset(to, byte, bytes), use_context();
 }

@@ -76,6 +76,29 @@ static void make_mistakes(void) {
   first_destroy(NULL);
 }
 
+static void confirm_runs(void) {
+  first_context* context;
+  uint32_t words[] = {7, 8};
+  const void* places[] = {&words[0], &words[1]};
+  const int64_t far[Size] = {Size};
+  const void* good[] = {sample.x, sample.ids, &sample.tag};
+  const void* out_of_range[] = {sample.x, far, &sample.tag};
+  void* outputs[3] = {NULL};
+  int changed = -1;
+  assert(first_create(NULL, &context) == INGOT_OK);
+  assert(refused(first_watch(context, NULL, words, 2), "NULL"));
+  assert(refused(first_watch(context, (const void*[]){(char*)words + 1}, words, 1), "of 4"));
+  assert(first_watch(context, places, words, 2) == INGOT_OK);
+  assert(refused(first_watch(context, NULL, NULL, 0), "already"));
+  assert(first_enqueue(context, good, outputs, NULL) == INGOT_OK);
+  assert(first_confirm(context, &changed) == INGOT_OK && changed == 0);
+  ++words[1];
+  assert(first_enqueue(context, out_of_range, outputs, NULL) == INGOT_OK);
+  assert(refused(first_confirm(context, &changed), "'lookup'") && changed == 1);
+  assert(first_confirm(context, NULL) == INGOT_OK);
+  first_destroy(context);
+}
+
 int main(void) {
   assert(fread(&sample, sizeof(sample), 1, stdin) == 1);
   assert(strcmp(first_describe()->hash, second_v2_describe()->hash) != 0);
@@ -84,5 +107,6 @@ int main(void) {
   for (intptr_t i = 0; i < Threads; ++i) pthread_create(&threads[i], NULL, work, (void*)i);
   for (int i = 0; i < Threads; ++i) pthread_join(threads[i], NULL);
   make_mistakes();
+  confirm_runs();
   return 0;
 }

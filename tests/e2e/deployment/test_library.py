@@ -43,7 +43,7 @@ def test_only_the_interface_is_exported(folder):
     for options in (["-D", folder / "libfirst.so"], ["-g", folder / "libfirst.a"]):
         lines = run(nm, "--defined-only", *options).stdout.splitlines()
         names = [line.split()[2] for line in lines if len(line.split()) == 3]
-        assert len(names) == 17 and all(name.startswith("first_") for name in names), names
+        assert len(names) == 19 and all(name.startswith("first_") for name in names), names
 
 
 def test_the_program_beside_the_library_works_and_has_no_server(folder):

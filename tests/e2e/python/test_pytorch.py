@@ -144,14 +144,13 @@ def test_autocast_other_types_and_graphs_that_compute_nothing(device):
     assert_alike(rest, others)
 
 
-def test_a_bad_index_is_an_error_by_the_next_call(device):
-    table = nn.Embedding(4, 2).to(device)
+def test_a_bad_index_is_an_error_in_its_own_call(device):
+    table = nn.Sequential(nn.Embedding(4, 64), nn.Linear(64, 64), nn.Linear(64, 2)).to(device)
     fast, ids = compiled(table), torch.tensor([0, 3], device=device)
     with torch.inference_mode():
         assert_alike(fast(ids), table(ids))
         with pytest.raises(ingot.InputError, match="out of range"):
             fast(ids + 1)
-            fast(ids)
         assert_alike(fast(ids), table(ids))
 
 

@@ -17,12 +17,14 @@ from typing import Any
 
 import torch
 
+from ingot.contexts import Context
 from ingot.errors import FallbackWarning, IngotError, InputError, ModelError
 from ingot.library import Shape
 from ingot.program import NodeArg, Program
 from ingot.pytorch.effects import Computed, Effects, Known, View, find_effects, memory_of
 from ingot.pytorch.exporting import write_onnx
 from ingot.pytorch.graph import Arguments, PureModule
+from ingot.pytorch.replay import Replay
 from ingot.pytorch.weights import WeightWatch
 from ingot.session import InferenceSession
 from ingot.tensors import TORCH, name_of
@@ -40,6 +42,10 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
     return lambda values: [values[i] for i in positions]
 
 
+def addresses_of(weights: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(map(torch.Tensor.data_ptr, weights))
+
+
 class Export:
     """A graph as an ONNX model, with the weights that are not among the inputs, `given`."""
 
@@ -49,16 +55,16 @@ class Export:
         kinds = owner.arguments
         self.given, self.effects = given, effects
         self._held = picker([i for i in kinds.weights if i not in given])
-        self.watch = WeightWatch(self._held(arguments))
+        self.watch = WeightWatch(self._held(arguments), owner.device)
         self._folder = tempfile.TemporaryDirectory(prefix="ingot-")  # Wider ranges read it again.
-        path = Path(self._folder.name, "graph.onnx")
+        self.path = Path(self._folder.name, "graph.onnx")
         module = PureModule(owner.graph, kinds.unwrapped(arguments), given, kinds.sizes, effects)
         open_axes = [dict.fromkeys(kinds.open_axes[i], torch.export.Dim.AUTO) for i in given]
         self._has_open_axes = any(open_axes)
         exported = write_onnx(
             module,
             ([arguments[i].detach().clone() for i in given],),
-            path,
+            self.path,
             dynamic_shapes=(open_axes,) if any(open_axes) else None,
         )
         if any(
@@ -68,12 +74,12 @@ class Export:
         device = owner.device
         place = {"target": "cpu"} if device.type == "cpu" else {"device": device.index}
         options = {"threads": torch.get_num_threads(), **place, **owner.options}
-        self.session = InferenceSession(path, **options)
+        self.session = InferenceSession(self.path, **options)
         self._check_types(arguments)
-        self._has_indices = any(not arguments[i].is_floating_point() for i in given)
-        self._on_gpu = device.type == "cuda" and bool(given)
+        self._given, self._device = picker(given), device
+        self._contexts: weakref.WeakKeyDictionary[Program, Context] = weakref.WeakKeyDictionary()
         # For shapes that have run, and whose outputs filled their room.
-        self._settled: dict[tuple[Shape, ...], weakref.ref[Program]] = {}
+        self.settled: dict[tuple[Shape, ...], Replay] = {}
 
     def _check_types(self, arguments: Sequence[Any]) -> None:
         """The exporter turns complex numbers into pairs, for example."""
@@ -99,31 +105,35 @@ class Export:
 
     def run(self, arguments: Sequence[Any]) -> list[Any] | None:
         """None if the weights have changed."""
-        self.watch.start_sampling()
-        given = [TORCH.operand(arguments[i]) for i in self.given]
-        shapes = tuple([operand.shape for operand in given])
-        known = self._settled[shapes]() if shapes in self._settled else None
-        if known is None and not self._has_same_weights(arguments):
-            return None  # Before anything is compiled for them.
-        program, operands = (known, given) if known else self.session.program_for(given)
-        wait = known is None or not self._on_gpu
-        outputs = program.execute(operands, wait=wait)
-        if known is None and len(operands) == len(given) and all(map(is_whole, outputs)):
-            if len(self._settled) == MOST_REMEMBERED_SHAPES:
-                self._settled.clear()
-            self._settled[shapes] = weakref.ref(program)
+        tensors = [each.resolve_neg().contiguous() for each in self._given(arguments)]
+        replay = self.settled.get(tuple([tensor.shape for tensor in tensors]))
+        if replay is None:
+            return self._run_unsettled(arguments, tensors)
+        outputs = replay.start(tensors)
         # A GPU is at work by now, so looking costs it no time.
-        is_current = self._has_same_weights(arguments)
-        if not wait and self._has_indices:
-            program.poll()  # As with PyTorch's own kernels, a bad index shows in a later call.
-        return outputs if is_current else None
+        has_same_versions = self.watch.has_same_versions(self._held(arguments))
+        return outputs if has_same_versions and replay.context.confirm() else None
 
-    def _has_same_weights(self, arguments: Sequence[Any]) -> bool:
-        return self.watch.has_same_versions(self._held(arguments)) and self.watch.has_same_sample()
-
-
-def is_whole(output: Any) -> bool:
-    return isinstance(output, torch.Tensor) and output._base is None
+    def _run_unsettled(self, arguments: Sequence[Any], tensors: list[Any]) -> list[Any] | None:
+        if (
+            not self.watch.has_same_versions(self._held(arguments))
+            or not self.watch.has_same_sample()
+        ):
+            return None  # Before anything is compiled for them.
+        program, operands = self.session.program_for([TORCH.operand(each) for each in tensors])
+        if program not in self._contexts:
+            self.settled.clear()  # The session may have dropped narrower programs.
+            self._contexts[program] = program.own_context()
+            self._contexts[program].watch(self.watch.places, self.watch.values)
+        shapes = tuple(operand.shape for operand in operands)
+        replay = Replay(self._contexts[program], shapes, self._device)
+        whole = replay.start([operand.owner for operand in operands])
+        outputs = replay.trimmed(whole)
+        if len(operands) == len(tensors) and all(map(operator.is_, outputs, whole)):
+            if len(self.settled) == MOST_REMEMBERED_SHAPES:
+                self.settled.clear()
+            self.settled[shapes] = replay
+        return outputs
 
 
 class CompiledGraph:
@@ -143,7 +153,7 @@ class CompiledGraph:
         self._first_effects: Effects | None = None
         self._gave_up = False
         # The last call's export and its weights' addresses, if only these can tell calls apart.
-        self._repeatable: tuple[Export, tuple[int, ...]] | None = None
+        self.repeatable: tuple[Export, tuple[int, ...]] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
         if not self._gave_up:
@@ -155,7 +165,7 @@ class CompiledGraph:
             except IngotError as error:
                 self._gave_up = True
                 self._exports.clear()
-                self._repeatable = None
+                self.repeatable = None
                 warn(error)
         return self.graph(*arguments)
 
@@ -173,11 +183,11 @@ class CompiledGraph:
 
     def _run(self, arguments: Sequence[Any]) -> Any:
         # Modules of one class share a graph, and each has weights of its own.
-        addresses = tuple(map(torch.Tensor.data_ptr, self._weights(arguments)))
-        if self._repeatable and self._repeatable[1] == addresses:
-            if (outputs := self._repeatable[0].run(arguments)) is not None:
+        addresses = addresses_of(self._weights(arguments))
+        if self.repeatable and self.repeatable[1] == addresses:
+            if (outputs := self.repeatable[0].run(arguments)) is not None:
                 return tuple(outputs)
-            self._repeatable = None
+            self.repeatable = None
 
         effects, kinds = self._effects_for(arguments), self.arguments
         if not effects.written and not effects.computed:
@@ -191,8 +201,8 @@ class CompiledGraph:
             exports = self._exports.get(key, [])
             if export := next((each for each in exports if each.takes(arguments)), None):
                 if (outputs := export.run(arguments)) is not None:
-                    if kinds.are_static and effects.is_plain and export.given:
-                        self._repeatable = export, addresses
+                    if kinds.are_static and effects.is_plain:
+                        self.repeatable = export, addresses
                     return self._assembled(arguments, effects, outputs)
                 exports.remove(export)
 
@@ -209,10 +219,6 @@ class CompiledGraph:
 
     def _assembled(self, arguments: Sequence[Any], effects: Effects, outputs: list[Any]) -> Any:
         """Gives the results the strides and the sharing that they have in PyTorch."""
-        if outputs and not (
-            isinstance(outputs[0], torch.Tensor) and outputs[0].device == self.device
-        ):
-            outputs = [torch.as_tensor(each, device=self.device) for each in outputs]  # No inputs.
         fresh = iter(outputs)
         results: list[Any] = []
         for result in effects.results:

@@ -1,0 +1,91 @@
+// Launches a model's steps on the context's stream: one by one, or into graphs that can be
+// replayed.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/cuda/capture.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/launch_failure.h"
+#include "runtime/model.h"
+
+namespace ingot::rt {
+
+class StepGraphs {
+ public:
+  struct Captured {
+    Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
+    size_t launches = 0;
+  };
+
+  StepGraphs(const Model& model, const Context& context, const std::string& gpu_name)
+      : model_(model), context_(context), gpu_name_(gpu_name) {}
+
+  void launch_step(List<StepInfo> steps, size_t index, bool wait) const {
+    const StepInfo& step = steps[index];
+    const auto doing = [&] {
+      return text("launching step %zu, %s (%s), compiled for %s, on the %s", index, step.kernel,
+                  step.nodes, model_.target, gpu_name_.c_str());
+    };
+    try {
+      step.launch(context_);
+    } catch (const LaunchFailure& failure) {
+      fail(MachineLacks, "%s failed with status %d while %s: %s", failure.function, failure.status,
+           doing().c_str(), failure.cause);
+    }
+    cudaError_t error = cudaGetLastError();
+    if (error == cudaSuccess && wait) error = cudaStreamSynchronize(stream());
+    if (error != cudaSuccess) check(error, doing().c_str());
+  }
+
+  /// A variant's steps [first, end) as one graph, captured on first use.
+  const Captured& captured(size_t variant, size_t first, size_t end) {
+    Captured& ready = graphs_[{variant, first, end}];
+    if (ready.graph.handle != nullptr) return ready;
+    // Relaxed, because a step's first launch may set up a library.
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "starting a graph");
+    Owned<cudaGraph_t, cudaGraphDestroy> graph;
+    try {
+      capture_steps({model_.runnable(variant).steps.items, end}, first);
+    } catch (const Failure&) {
+      cudaStreamEndCapture(stream(), &graph.handle);  // Or the caller could not synchronise again.
+      throw;
+    }
+    check(cudaStreamEndCapture(stream(), &graph.handle), "capturing the graph");
+    check(cudaGraphGetNodes(graph.handle, nullptr, &ready.launches), "counting kernels");
+    check(cudaGraphInstantiate(&ready.graph.handle, graph.handle, 0), "preparing the graph");
+    // Otherwise the first launch would allocate.
+    if (ready.launches > 0)
+      check(cudaGraphUpload(ready.graph.handle, stream()), "loading the graph");
+    return ready;
+  }
+
+ private:
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(context_.queue); }
+
+  /// Each step follows the last nodes of those that it waits for, and of no others. The steps
+  /// before `first` have ended when the graph starts.
+  void capture_steps(List<StepInfo> steps, size_t first) const {
+    std::vector<std::vector<cudaGraphNode_t>> ends(first + 1);
+    for (size_t i = first; i < steps.size(); ++i) {
+      if (steps[i].awaited.size() > 0) {
+        std::vector<cudaGraphNode_t> nodes;
+        for (const int other : steps[i].awaited)
+          nodes.insert(nodes.end(), ends[other + 1].begin(), ends[other + 1].end());
+        set_captured_end(stream(), nodes);
+      }
+      launch_step(steps, i, false);
+      ends.push_back(captured_end(stream()));
+    }
+  }
+
+  const Model& model_;
+  const Context& context_;
+  const std::string& gpu_name_;
+  std::map<std::array<size_t, 3>, Captured> graphs_;
+};
+
+}  // namespace ingot::rt
