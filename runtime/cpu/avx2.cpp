@@ -21,13 +21,6 @@ struct Avx2 : vectors::X86<32> {
     return _mm256_fmadd_ps(a, b, c);
   }
   static INGOT_FN Floats to_floats(Words x) { return _mm256_cvtepi32_ps(__m256i(x)); }
-  /// Without the prefix, this would be AVX-512's form of the instruction.
-  template <bool SignedB>
-  static INGOT_FN void add_dots(Words& sum, Words a, Words b) {
-    Words total = sum;
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(SignedB ? a : b), "x"(SignedB ? b : a));
-    sum = total;
-  }
 };
 
 }  // namespace

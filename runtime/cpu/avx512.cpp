@@ -25,13 +25,6 @@ struct Avx512 : vectors::X86<64> {
   static INGOT_FN Floats look_up(Floats table, Words indices) {
     return _mm512_maskz_permutexvar_ps(All, __m512i(indices), table);
   }
-  /// With the intrinsic, g++ 12 copies every sum before and after.
-  template <bool SignedB>
-  static INGOT_FN void add_dots(Words& sum, Words a, Words b) {
-    Words total = sum;
-    asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(SignedB ? a : b), "v"(SignedB ? b : a));
-    sum = total;
-  }
 };
 
 }  // namespace

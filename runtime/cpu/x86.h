@@ -21,6 +21,17 @@ struct X86 {
     asm("vpmaddwd %3, %2, %1\nvpaddd %1, %0, %0" : "+v"(total), "=&v"(pairs) : "v"(a), "v"(b));
     sum = total;
   }
+  /// With the intrinsic, g++ 12 copies every sum before and after.
+  template <bool SignedB>
+  static INGOT_FN void add_dots(Words& sum, Words a, Words b) {
+    Words total = sum, plain = SignedB ? a : b, with_sign = SignedB ? b : a;
+    if constexpr (Bytes == 64) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(plain), "v"(with_sign));
+    } else {  // Without the prefix, this would be AVX-512's form of the instruction.
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(total) : "x"(plain), "x"(with_sign));
+    }
+    sum = total;
+  }
   static INGOT_FN void widen_eight(const Half* from, float* to) {
     _mm256_storeu_ps(to, _mm256_cvtph_ps(load<__m128i>(from)));
   }
