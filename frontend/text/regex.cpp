@@ -256,6 +256,13 @@ rt::Table<Instruction> compile_regex(BlockWriter& block, std::string_view patter
   if (pattern.size() > 16 * MostInstructions) throw InputError("is too long");
   Fragment all = RegexParser(block, pattern).whole();
   all.code.push_back({.kind = Instruction::Accept});
+  for (Instruction& instruction : all.code) {
+    const auto characters = block.view()[instruction.characters];
+    for (char32_t code = 0; code < 0x80; ++code) {
+      if (rt::find_range(characters, code) != nullptr)
+        instruction.ascii[code / 32] |= 1U << code % 32;
+    }
+  }
   return block.add(all.code);
 }
 

@@ -2,6 +2,7 @@
 #include "runtime/text/characters.h"
 #include "runtime/text/steps.h"
 #include "runtime/text/tokenizer.h"
+#include "runtime/text/word_cache.h"
 #include "runtime/text/words.h"
 
 namespace ingot::rt {
@@ -16,7 +17,7 @@ class TextEncoder {
     around_added(block_->raw_added, text, true, [&](TextPiece raw) {
       steps_.rewrite(block_->normalizer, raw);
       around_added(block_->normalized_added, raw.text, raw.at_start, [&](TextPiece piece) {
-        encode_words(block_[block_->pre_tokenizer], std::move(piece));
+        encode_words(block_[block_->pre_tokenizer], std::move(piece), block_.cache());
       });
     });
   }
@@ -37,9 +38,18 @@ class TextEncoder {
     const auto hand_over = [&](size_t end) {
       if (end > done) between({std::string(text.substr(done, end - done)), at_start && done == 0});
     };
+    if (tokens.count == 0) return hand_over(text.size());
     const PrefixSearch search(block_, tokens);
+    // Added tokens usually all start with one bracket, which spares most places a search.
+    const auto first_byte = [](std::string_view of) { return of.empty() ? 0 : of[0] & 0xff; };
+    const int lowest = first_byte(block_[block_[tokens].front().text]);
+    const int highest = first_byte(block_[block_[tokens].back().text]);
     size_t spaces_end = 0;  // Remembered, since a token that is a space may follow in the run.
-    for (size_t at = 0; at < text.size() && tokens.count > 0;) {
+    for (size_t at = 0; at < text.size();) {
+      if (const int byte = text[at] & 0xff; byte < lowest || byte > highest) {
+        ++at;
+        continue;
+      }
       const PrefixSearch::Found found = search.longest(text.substr(at));
       size_t start = at;
       at += std::max<size_t>(found.length, 1);
@@ -63,16 +73,29 @@ class TextEncoder {
     hand_over(text.size());
   }
 
-  void encode_words(std::span<const TextStep> steps, TextPiece piece) {
+  void encode_words(std::span<const TextStep> steps, TextPiece piece, WordCache* cache) {
     for (; !steps.empty() && steps[0].kind != TextStep::Split; steps = steps.subspan(1)) {
       steps_.rewrite(steps[0], piece);
     }
     if (piece.text.empty()) return;
     if (steps.empty()) return encode_word(block_, piece.text, ids_);
     for (const auto [start, end] : steps_.split(steps[0], piece.text)) {
-      encode_words(steps.subspan(1),
-                   {piece.text.substr(start, end - start), piece.at_start && start == 0});
+      encode_part(steps.subspan(1), std::string_view(piece.text).substr(start, end - start),
+                  piece.at_start && start == 0, cache);
     }
+  }
+
+  void encode_part(std::span<const TextStep> steps, std::string_view part, bool at_start,
+                   WordCache* cache) {
+    if (cache == nullptr || at_start || part.size() > WordCache::LongestWord ||
+        steps.size() > UINT8_MAX) {
+      return encode_words(steps, {std::string(part), at_start}, cache);
+    }
+    const auto stage = static_cast<uint8_t>(steps.size());
+    if (cache->recall(part, stage, ids_)) return;
+    const size_t known = ids_.size();
+    encode_words(steps, {std::string(part)}, nullptr);
+    cache->remember(part, stage, std::span(ids_).subspan(known));
   }
 
   TextBlock block_;

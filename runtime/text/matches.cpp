@@ -1,5 +1,7 @@
 #include "runtime/text/matches.h"
 
+#include <utility>
+
 #include "runtime/text/characters.h"
 
 namespace ingot::rt {
@@ -9,26 +11,26 @@ namespace {
 class Matcher {
  public:
   Matcher(TextBlock block, Table<RegexInstruction> regex, std::string_view text)
-      : block_(block), code_(block[regex]), text_(text) {}
+      : block_(block), code_(block[regex]), text_(text), words_each_((code_.size() + 63) / 64) {}
 
   /// Where the match that starts here ends, or 0.
   size_t match(size_t start) {
+    if (code_[0].kind == RegexInstruction::Take && !holds(code_[0], start)) return 0;
     // No later match looks back at these, so the memory is that of the longest attempt.
     if (start >= horizon_) {
       tried_.clear();
-      base_ = start;
+      base_ = horizon_ = start;
     }
-    pending_.assign(1, {0, static_cast<uint32_t>(start)});
-    while (!pending_.empty()) {
+    pending_.clear();
+    size_t end = follow({0, static_cast<uint32_t>(start)});
+    while (end == 0 && !pending_.empty()) {
       const Thread thread = pending_.back();
       pending_.pop_back();
-      const size_t end = follow(thread);
-      if (end == 0) continue;
-      // The forks on the way to a match did not fail, and the next match starts at its end.
-      for (uint32_t i = 0; i < code_.size() && end < horizon_; ++i) tried_[slot(i, end)] = false;
-      return end;
+      end = follow(thread);
     }
-    return 0;
+    // The forks on the way to a match did not fail, and the next match starts at its end.
+    if (end > 0 && end < horizon_) std::fill_n(tried_at(end), words_each_, 0);
+    return end;
   }
 
  private:
@@ -36,23 +38,22 @@ class Matcher {
     uint32_t instruction, at;
   };
 
-  size_t slot(uint32_t instruction, size_t at) const {
-    return (at - base_) * code_.size() + instruction;
-  }
+  uint64_t* tried_at(size_t at) { return &tried_[(at - base_) * words_each_]; }
 
   bool is_first_try(uint32_t instruction, size_t at) {
-    if (at >= horizon_) {
-      horizon_ = at + 1;
-      tried_.resize(slot(0, horizon_));
+    for (; horizon_ <= at; ++horizon_) {
+      for (size_t i = 0; i < words_each_; ++i) tried_.push_back(0);
     }
-    if (tried_[slot(instruction, at)]) return false;
-    tried_[slot(instruction, at)] = true;
-    return true;
+    uint64_t& word = tried_at(at)[instruction / 64];
+    const uint64_t bit = uint64_t{1} << instruction % 64;
+    return (std::exchange(word, word | bit) & bit) == 0;
   }
 
   bool holds(const RegexInstruction& instruction, size_t at) const {
-    return at < text_.size() &&
-           find_range(block_[instruction.characters], character_at(text_, at)) != nullptr;
+    if (at >= text_.size()) return false;
+    const char32_t code = character_at(text_, at);
+    if (code < 0x80) return (instruction.ascii[code / 32] >> code % 32 & 1) != 0;
+    return find_range(block_[instruction.characters], code) != nullptr;
   }
 
   size_t follow(Thread thread) {
@@ -91,8 +92,10 @@ class Matcher {
   TextBlock block_;
   std::span<const RegexInstruction> code_;
   std::string_view text_;
+  size_t words_each_;
   std::vector<Thread> pending_;
-  std::vector<bool> tried_;  ///< For the places from base_ up to horizon_.
+  /// A bit for each instruction, at the places from base_ up to horizon_.
+  std::vector<uint64_t> tried_;
   size_t base_ = 0, horizon_ = 0;
 };
 

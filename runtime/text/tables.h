@@ -26,6 +26,7 @@ struct RegexInstruction {
   Kind kind;
   Table<CodeRange> characters = {};
   uint32_t first = 0, second = 0;  ///< Where a Jump goes; what a Fork tries, in order.
+  uint32_t ascii[4] = {};          ///< A bit for each of the first 128 of `characters`.
 };
 
 struct Composition {
@@ -172,10 +173,15 @@ static_assert(std::has_unique_object_representations_v<TextTables> &&
               std::has_unique_object_representations_v<TextStep> &&
               std::has_unique_object_representations_v<TemplateNode>);
 
-/// Reads a block that is aligned to 8 bytes.
+class WordCache;
+
+/// Reads a block that is aligned to 8 bytes. A cache serves only one block.
 class TextBlock {
  public:
-  explicit TextBlock(const char* bytes) : bytes_(bytes) {}
+  explicit TextBlock(const char* bytes, WordCache* cache = nullptr)
+      : bytes_(bytes), cache_(cache) {}
+
+  WordCache* cache() const { return cache_; }
 
   const TextTables* operator->() const { return reinterpret_cast<const TextTables*>(bytes_); }
   template <class T>
@@ -188,6 +194,7 @@ class TextBlock {
 
  private:
   const char* bytes_;
+  WordCache* cache_;
 };
 
 }  // namespace ingot::rt
