@@ -1,6 +1,7 @@
 #include "runtime/host/files.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +25,30 @@ struct Descriptor {
   }
 };
 
+/// Of an input that was just opened, or could not be. A pipe's is zero.
+size_t checked_size(const Descriptor& file, const std::string& path) {
+  struct stat status{};
+  if (file.number < 0 || fstat(file.number, &status) != 0) {
+    fail(BadInput, "cannot read %s: %s", path.c_str(), strerror(errno));
+  }
+  if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode)) {
+    fail(BadInput, "cannot read %s: it is not a file", path.c_str());
+  }
+  note_input(path);
+  return status.st_size;
+}
+
+std::string read_to_end(const Descriptor& file, const std::string& path, size_t expected) {
+  std::string bytes;
+  bytes.reserve(expected);
+  char buffer[1 << 16];
+  while (const ssize_t count = read(file.number, buffer, sizeof(buffer))) {
+    if (count < 0) fail(BadInput, "cannot read %s: %s", path.c_str(), strerror(errno));
+    bytes.append(buffer, count);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 bool path_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
@@ -35,22 +60,22 @@ bool is_folder(const std::string& path) {
 
 std::string read_file(const std::string& path) {
   const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  struct stat status{};
-  if (file.number < 0 || fstat(file.number, &status) != 0) {
-    fail(BadInput, "cannot read %s: %s", path.c_str(), strerror(errno));
+  return read_to_end(file, path, checked_size(file, path));
+}
+
+MappedFile::MappedFile(const std::string& path) {
+  const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  const size_t size = checked_size(file, path);
+  const void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (start == MAP_FAILED) {
+    read_ = read_to_end(file, path, size);
+  } else {
+    mapped_ = {static_cast<const char*>(start), size};
   }
-  if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode)) {
-    fail(BadInput, "cannot read %s: it is not a file", path.c_str());
-  }
-  note_input(path);
-  std::string bytes;
-  bytes.reserve(status.st_size);
-  char buffer[1 << 16];
-  while (const ssize_t count = read(file.number, buffer, sizeof(buffer))) {
-    if (count < 0) fail(BadInput, "cannot read %s: %s", path.c_str(), strerror(errno));
-    bytes.append(buffer, count);
-  }
-  return bytes;
+}
+
+MappedFile::~MappedFile() {
+  if (!mapped_.empty()) munmap(const_cast<char*>(mapped_.data()), mapped_.size());
 }
 
 void make_folder(const std::string& path) {

@@ -17,6 +17,21 @@ void make_folder(const std::string& path);
 /// Fails if anything that was printed was lost.
 void finish_standard_output();
 
+/// A file's bytes, which the system reads when they are needed. A pipe's are read at once.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return mapped_.empty() ? read_ : mapped_; }
+
+ private:
+  std::string_view mapped_;
+  std::string read_;
+};
+
 /// While one exists, SIGINT, SIGTERM and SIGHUP wait, so that temporary files can be removed first.
 class DeferredSignals {
  public:

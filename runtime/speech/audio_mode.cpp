@@ -65,8 +65,8 @@ void transcribe_file(const char* weights, const Options& options, JsonWriter* js
   if (options.generation.count > 0) request.most_tokens = options.generation.count;
   request.is_timed = !given.subtitles.empty();
   check_speech_request(model(), request);
-  Audio audio = read_wav(read_file(given.file), given.file.c_str());
-  const Audio timed = options.bench ? audio : Audio{};
+  const MappedFile file(given.file);
+  const Audio audio = read_wav(file.bytes(), given.file.c_str());
 
   Runner runner(model(), weights);
   if (json != nullptr) json->string("device", runner.executor().device_name());
@@ -74,11 +74,11 @@ void transcribe_file(const char* weights, const Options& options, JsonWriter* js
   const Listener print = [&](const std::string& more) {
     if (json == nullptr && !request.is_timed && !more.empty()) print_text(more);
   };
-  report(transcribe(model(), scheduler, std::move(audio), request, print), given.subtitles, json);
+  report(transcribe(model(), scheduler, audio, request, print), given.subtitles, json);
   if (!options.bench) return;
-  const double time = microseconds_for(scheduler, timed, request);
+  const double time = microseconds_for(scheduler, audio, request);
   if (json != nullptr) return json->number("end_to_end_us", __builtin_round(time));
-  printf("median      %.0f us for the whole recording, from its samples\n", time);
+  printf("median      %.0f us for the whole recording, from its bytes\n", time);
 }
 
 void profile_encoder(const char* weights, const Options& options, JsonWriter* json) {

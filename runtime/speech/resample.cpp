@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <vector>
 
 #include "runtime/speech/audio.h"
 
@@ -48,26 +49,55 @@ float weighted_sum(const float* samples, const float* weights, int64_t taps) {
   return std::accumulate(sums, sums + SumLanes, 0.0F);
 }
 
+class Resampler {
+ public:
+  Resampler(Audio audio, int64_t rate) : audio_(std::move(audio)) {
+    const int64_t common = std::gcd(audio_.rate, rate);
+    up_ = rate / common;
+    down_ = audio_.rate / common;
+    const double ratio = std::min(1.0, static_cast<double>(up_) / static_cast<double>(down_));
+    taps_ = std::lround(std::ceil(2 * ZeroCrossings / ratio / SumLanes)) * SumLanes;
+    rows_ = std::min(up_, MostWeights / taps_);
+    weights_ = filter_rows(rows_, taps_, Cutoff * ratio);
+  }
+
+  int64_t count() const { return (audio_.count * up_ + down_ - 1) / down_; }
+
+  void operator()(int64_t first, std::span<float> samples) const {
+    constexpr size_t Stretch = 8192;
+    for (size_t done = 0; done < samples.size(); done += Stretch) {
+      convert(first + static_cast<int64_t>(done),
+              samples.subspan(done, std::min(Stretch, samples.size() - done)));
+    }
+  }
+
+ private:
+  void convert(int64_t first, std::span<float> samples) const {
+    const auto first_tap = [&](int64_t sample) { return sample * down_ / up_ - taps_ / 2 + 1; };
+    const int64_t start = first_tap(first),
+                  end = first_tap(first + std::ssize(samples) - 1) + taps_;
+    // Silence lies around the recording.
+    std::vector<float> input(end - start);
+    const int64_t heard = std::max<int64_t>(start, 0);
+    audio_.read(heard,
+                std::span(input).subspan(heard - start, std::min(end, audio_.count) - heard));
+    for (int64_t i = first; float& sample : samples) {
+      const int64_t row = i * down_ % up_ * rows_ / up_;
+      sample = weighted_sum(&input[first_tap(i++) - start], &weights_[row * taps_], taps_);
+    }
+  }
+
+  Audio audio_;
+  int64_t up_, down_, taps_, rows_;
+  std::vector<float> weights_;
+};
+
 }  // namespace
 
-std::vector<float> resampled(Audio audio, int64_t rate) {
-  if (audio.rate == rate) return std::move(audio.samples);
-  const int64_t common = std::gcd(audio.rate, rate), up = rate / common, down = audio.rate / common;
-  const double ratio = std::min(1.0, static_cast<double>(up) / static_cast<double>(down));
-  const int64_t taps = std::lround(std::ceil(2 * ZeroCrossings / ratio / SumLanes)) * SumLanes;
-  const int64_t rows = std::min(up, MostWeights / taps);
-  const std::vector<float> weights = filter_rows(rows, taps, Cutoff * ratio);
-
-  std::vector<float>& input = audio.samples;
-  std::vector<float> output((std::ssize(input) * up + down - 1) / down);
-  input.reserve(input.size() + taps);
-  input.insert(input.begin(), taps / 2 - 1, 0);
-  input.insert(input.end(), taps / 2, 0);
-  for (int64_t i = 0; i < std::ssize(output); ++i) {
-    const int64_t row = i * down % up * rows / up;
-    output[i] = weighted_sum(&input[i * down / up], &weights[row * taps], taps);
-  }
-  return output;
+Audio resampled(Audio audio, int64_t rate) {
+  if (audio.rate == rate) return audio;
+  Resampler resampler(std::move(audio), rate);
+  return {rate, resampler.count(), std::move(resampler)};
 }
 
 }  // namespace ingot::rt

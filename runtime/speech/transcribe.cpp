@@ -21,30 +21,33 @@ class Recording {
   Recording(const Model& model, Audio audio) {
     const std::vector<int64_t> sizes = listed_numbers(model, "speech");
     rate_ = sizes.at(0), window_ = sizes.at(1), frame_ = sizes.at(2), hop_ = sizes.at(3);
-    samples_ = resampled(std::move(audio), rate_);
-    heard_frames_ = std::ssize(samples_) / hop_;
-    if (std::ssize(samples_) < window_) samples_.resize(window_);
+    audio_ = resampled(std::move(audio), rate_);
+    count_ = std::max(audio_.count, window_);
+    kept_.reserve(std::min(audio_.count, KeptWindows * window_));
   }
 
   int64_t window_frames() const { return window_ / hop_; }
   /// Without, and with, the silence that fills a short recording's window.
-  int64_t heard_frames() const { return heard_frames_; }
-  int64_t frames() const { return std::ssize(samples_) / hop_; }
+  int64_t heard_frames() const { return audio_.count / hop_; }
+  int64_t frames() const { return count_ / hop_; }
   int64_t frames_from(int64_t first) const { return std::min(window_frames(), frames() - first); }
   double seconds(int64_t frames) const {
     return static_cast<double>(frames * hop_) / static_cast<double>(rate_);
   }
 
   /// See Spectrogram in frontend/decoder/log_mel.h. The recording is mirrored at its ends.
-  std::vector<Array> inputs(int64_t first_frame, float other_peak) const {
-    const int64_t first = first_frame * hop_ - frame_ / 2, last = std::ssize(samples_) - 1;
+  std::vector<Array> inputs(int64_t first_frame, float other_peak) {
+    const int64_t first = first_frame * hop_ - frame_ / 2, last = count_ - 1;
     const int64_t length = window_ + frame_;
     std::vector<Array> all(1, {"", DType::F32, {length}});
     all[0].bytes.resize(length * sizeof(float));
     auto* const window = reinterpret_cast<float*>(all[0].bytes.data());
     const int64_t end = std::min(length, last + frame_ - first);
+    // What is mirrored at the end may lie before the window.
+    const int64_t start = std::max<int64_t>(first - frame_, 0);
+    const std::vector<float> samples = stretch(start, std::min(first + length, count_));
     for (int64_t i = 0; i < end; ++i)
-      window[i] = samples_[last - std::abs(last - std::abs(first + i))];
+      window[i] = samples.at(last - std::abs(last - std::abs(first + i)) - start);
     const auto count = static_cast<int32_t>(frames_from(first_frame));
     all.push_back(input_of(DType::I32, &count, 1));
     all.push_back(input_of(DType::F32, &other_peak, 1));
@@ -52,13 +55,32 @@ class Recording {
   }
 
  private:
-  int64_t rate_, window_, frame_, hop_, heard_frames_;
-  std::vector<float> samples_;
+  /// A long recording is read twice. So much of its start is converted only once.
+  static constexpr int64_t KeptWindows = 16;
+
+  std::vector<float> stretch(int64_t start, int64_t end) {
+    std::vector<float> samples(end - start);
+    end = std::min(end, audio_.count);
+    const int64_t known = std::ssize(kept_), kept = std::min(end, KeptWindows * window_);
+    if (kept > known) {
+      kept_.resize(kept);
+      audio_.read(known, std::span(kept_).subspan(known));
+    }
+    if (kept > start) std::copy(kept_.begin() + start, kept_.begin() + kept, samples.begin());
+    const int64_t rest = std::max(start, kept);
+    if (end > rest) audio_.read(rest, std::span(samples).subspan(rest - start, end - rest));
+    return samples;
+  }
+
+  Audio audio_;
+  int64_t rate_, window_, frame_, hop_;
+  int64_t count_;  ///< With the silence.
+  std::vector<float> kept_;
 };
 
 class Transcriber {
  public:
-  Transcriber(const Model& model, Scheduler& scheduler, const Recording& recording,
+  Transcriber(const Model& model, Scheduler& scheduler, Recording& recording,
               const SpeechRequest& request, const Listener& listener)
       : model_(model),
         scheduler_(scheduler),
@@ -195,7 +217,7 @@ class Transcriber {
 
   const Model& model_;
   Scheduler& scheduler_;
-  const Recording& recording_;
+  Recording& recording_;
   const SpeechRequest& request_;
   const Listener& listener_;
   bool is_long_;
@@ -214,9 +236,8 @@ void check_speech_request(const Model& model, const SpeechRequest& request) {
 
 Transcript transcribe(const Model& model, Scheduler& scheduler, Audio audio,
                       const SpeechRequest& request, const Listener& listener) {
-  const double seconds =
-      static_cast<double>(audio.samples.size()) / static_cast<double>(audio.rate);
-  const Recording recording(model, std::move(audio));
+  const double seconds = static_cast<double>(audio.count) / static_cast<double>(audio.rate);
+  Recording recording(model, std::move(audio));
   return Transcriber(model, scheduler, recording, request, listener).run(seconds);
 }
 

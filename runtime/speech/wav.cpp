@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <optional>
+#include <vector>
 
 #include "runtime/host/text.h"
 #include "runtime/speech/audio.h"
@@ -72,13 +73,21 @@ class WavReader {
     if (!format_) fail(BadInput, "%s has no 'fmt ' chunk; it is damaged or cut short", source_);
     const WavFormat format = *format_;
     const bool is_adpcm = format.coding == Coding::ImaAdpcm;
-    const size_t frames =
-        is_adpcm ? data_.size() * 2 / format.channels : data_.size() / format.block_bytes;
-    if (static_cast<int64_t>(frames) > MostAudioHours * 3600 * format.rate)
+    const size_t blocks = data_.size() / format.block_bytes;
+    const auto count =
+        static_cast<int64_t>(is_adpcm ? blocks * adpcm_count(format, format.block_bytes) +
+                                            adpcm_count(format, data_.size() % format.block_bytes)
+                                      : blocks);
+    if (count > MostAudioHours * 3600 * format.rate)
       fail(BadInput, "%s lasts over %ld hours, which is the most", source_, MostAudioHours);
-    Audio audio{format.rate, is_adpcm ? adpcm_samples(format) : plain_samples(format, frames)};
-    if (audio.samples.empty()) fail(BadInput, "%s has no samples", source_);
-    return audio;
+    if (count == 0) fail(BadInput, "%s has no samples", source_);
+    if (format.coding == Coding::Float) check_floats(format, blocks);
+    return {format.rate, count, [reader = *this, format](size_t first, std::span<float> samples) {
+              if (format.coding == Coding::ImaAdpcm)
+                return reader.read_adpcm(format, first, samples);
+              for (float& sample : samples)
+                sample = static_cast<float>(reader.mean_at(format, first++));
+            }};
   }
 
  private:
@@ -164,46 +173,56 @@ class WavReader {
     return static_cast<double>(static_cast<int64_t>(bits << (64 - 8 * width))) * 0x1p-63;
   }
 
-  std::vector<float> plain_samples(const WavFormat& format, size_t frames) const {
+  double mean_at(const WavFormat& format, size_t frame) const {
+    const size_t width = format.block_bytes / format.channels;
+    double total = 0;
+    for (size_t channel = 0; channel < format.channels; ++channel)
+      total += sample_at(format.coding, frame * format.block_bytes + channel * width, width);
+    return total / static_cast<double>(format.channels);
+  }
+
+  void check_floats(const WavFormat& format, size_t frames) const {
     // Some programs write floats on the scale of integers. Far beyond that, a power overflows.
     constexpr double Loudest = 0x1p32;
-    const size_t width = format.block_bytes / format.channels;
-    std::vector<float> samples(frames);
     for (size_t frame = 0; frame < frames; ++frame) {
-      double total = 0;
-      for (size_t channel = 0; channel < format.channels; ++channel)
-        total += sample_at(format.coding, frame * format.block_bytes + channel * width, width);
-      const double mean = total / static_cast<double>(format.channels);
-      if (std::isnan(mean) || std::abs(mean) > Loudest)
-        fail(BadInput, "%s has the value %g at sample %zu, which is no sound", source_, mean,
-             frame);
-      samples[frame] = static_cast<float>(mean);
+      const double mean = mean_at(format, frame);
+      if (std::abs(mean) <= Loudest) continue;
+      fail(BadInput, "%s has the value %g at sample %zu, which is no sound", source_, mean, frame);
+    }
+  }
+
+  /// A block has words of 4 bytes for each channel in turn: a first sample, and then 8 codes each.
+  static size_t adpcm_count(const WavFormat& format, size_t block_bytes) {
+    const size_t words = block_bytes / (4 * format.channels);
+    return words == 0 ? 0 : 1 + (words - 1) * 8;
+  }
+
+  std::vector<float> adpcm_block(const WavFormat& format, size_t index) const {
+    const std::string_view block = data_.substr(index * format.block_bytes, format.block_bytes);
+    const size_t turn = 4 * format.channels;
+    const float scale = 0x1p-15F / static_cast<float>(format.channels);
+    std::vector<float> samples(adpcm_count(format, block.size()));
+    for (size_t start = 0; start < turn; start += 4) {
+      AdpcmChannel channel{
+          static_cast<int16_t>(number(block, start, 2)),
+          std::min(static_cast<int>(number(block, start + 2, 1)), AdpcmChannel::LastStep)};
+      samples[0] += static_cast<float>(channel.value) * scale;
+      for (size_t i = 0; i + 1 < samples.size(); ++i) {
+        const uint64_t byte = number(block, (1 + i / 8) * turn + start + i % 8 / 2, 1);
+        const int value = channel.next(static_cast<int>(byte >> i % 2 * 4 & 15));
+        samples[i + 1] += static_cast<float>(value) * scale;
+      }
     }
     return samples;
   }
 
-  /// A block has words of 4 bytes for each channel in turn: a first sample, and then 8 codes each.
-  std::vector<float> adpcm_samples(const WavFormat& format) const {
-    const size_t turn = 4 * format.channels;
-    const float scale = 0x1p-15F / static_cast<float>(format.channels);
-    std::vector<float> samples;
-    for (size_t at = 0; at + turn <= data_.size(); at += format.block_bytes) {
-      const std::string_view block = data_.substr(at, format.block_bytes);
-      const size_t first = samples.size(), words = block.size() / turn;
-      samples.resize(first + 1 + (words - 1) * 8);
-      for (size_t start = 0; start < turn; start += 4) {
-        AdpcmChannel channel{
-            static_cast<int16_t>(number(block, start, 2)),
-            std::min(static_cast<int>(number(block, start + 2, 1)), AdpcmChannel::LastStep)};
-        samples[first] += static_cast<float>(channel.value) * scale;
-        for (size_t i = 0; first + 1 + i < samples.size(); ++i) {
-          const uint64_t byte = number(block, (1 + i / 8) * turn + start + i % 8 / 2, 1);
-          const int value = channel.next(static_cast<int>(byte >> i % 2 * 4 & 15));
-          samples[first + 1 + i] += static_cast<float>(value) * scale;
-        }
-      }
+  void read_adpcm(const WavFormat& format, size_t first, std::span<float> samples) const {
+    const size_t each = adpcm_count(format, format.block_bytes);
+    for (size_t done = 0; done < samples.size();) {
+      const std::vector<float> block = adpcm_block(format, (first + done) / each);
+      for (size_t at = (first + done) % each; at < block.size() && done < samples.size();)
+        samples[done++] = block[at++];
     }
-    return samples;
   }
 
   std::string_view bytes_, data_;

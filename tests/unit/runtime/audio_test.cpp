@@ -19,19 +19,30 @@ std::string saved(const std::string& name) {
 }
 
 Audio tone(double hertz, int64_t rate, int64_t count) {
-  Audio audio{rate, std::vector<float>(count)};
-  for (int64_t i = 0; i < count; ++i) {
-    const double turns = hertz * static_cast<double>(i) / static_cast<double>(rate);
-    audio.samples[i] = static_cast<float>(std::sin(2 * std::numbers::pi * turns) / 2);
-  }
-  return audio;
+  return {rate, count, [=](int64_t first, std::span<float> samples) {
+            REQUIRE((first >= 0 && first + std::ssize(samples) <= count));
+            for (float& sample : samples) {
+              const double turns = hertz * static_cast<double>(first++) / static_cast<double>(rate);
+              sample = static_cast<float>(std::sin(2 * std::numbers::pi * turns) / 2);
+            }
+          }};
+}
+
+/// Reads it in stretches that fit no block.
+std::vector<float> samples_of(const Audio& audio) {
+  constexpr int64_t Stretch = 101;
+  std::vector<float> samples(audio.count);
+  for (int64_t first = 0; first < audio.count; first += Stretch)
+    audio.read(first, std::span(samples).subspan(first, std::min(Stretch, audio.count - first)));
+  return samples;
 }
 
 /// Leaves out `margin` samples at each end of `expected`.
-float largest_error(const std::vector<float>& found, const Audio& expected, size_t margin) {
+float largest_error(const Audio& found, const Audio& expected, size_t margin) {
+  const std::vector<float> ours = samples_of(found), theirs = samples_of(expected);
   float error = 0;
-  for (size_t i = margin; i + margin < expected.samples.size(); ++i)
-    error = std::max(error, std::abs(found.at(i) - expected.samples[i]));
+  for (size_t i = margin; i + margin < theirs.size(); ++i)
+    error = std::max(error, std::abs(ours.at(i) - theirs[i]));
   return error;
 }
 
@@ -53,24 +64,24 @@ TEST_CASE("WAV files from sox and ffmpeg give their tone") {
       {"ffmpeg_adpcm", 0x1p-6}, {"ffmpeg_piped", 0x1p-15}};
   for (const auto& [name, step] : steps) {
     CAPTURE(name);
-    const Audio audio = read_wav(saved(name), "it");
+    const std::string bytes = saved(name);
+    const Audio audio = read_wav(bytes, "it");
     // ADPCM needs some samples to find its step, and fills its last block.
     const bool is_adpcm = name.ends_with("adpcm");
-    CHECK((is_adpcm || std::ssize(audio.samples) == audio.rate / 25));
-    CHECK(largest_error(audio.samples, tone(440, audio.rate, audio.rate / 25), is_adpcm ? 16 : 0) <=
-          step);
+    CHECK((is_adpcm || audio.count == audio.rate / 25));
+    CHECK(largest_error(audio, tone(440, audio.rate, audio.rate / 25), is_adpcm ? 16 : 0) <= step);
   }
 }
 
 TEST_CASE("A recording that was stopped, or has more chunks, keeps its samples") {
   const std::string whole = saved("sox_s16");
-  const std::vector<float> samples = read_wav(whole, "it").samples;
+  const std::vector<float> samples = samples_of(read_wav(whole, "it"));
   const std::string unsized = std::string(whole).replace(4, 4, 4, '\0').replace(40, 4, 4, '\0');
   const std::string odd_chunk = "JUNK\3\0\0\0abc\0"s;
   for (const std::string& bytes :
        {unsized, whole + odd_chunk, std::string(whole).insert(12, odd_chunk)})
-    CHECK(read_wav(bytes, "it").samples == samples);
-  CHECK(read_wav(whole.substr(0, whole.size() - 3), "it").samples.size() == samples.size() - 2);
+    CHECK(samples_of(read_wav(bytes, "it")) == samples);
+  CHECK(read_wav(whole.substr(0, whole.size() - 3), "it").count == std::ssize(samples) - 2);
 }
 
 TEST_CASE("What is no usable WAV file is refused with the cause") {
@@ -104,11 +115,20 @@ TEST_CASE("Resampling keeps the tones that both rates hold, and no others") {
       return resampled(tone(hertz, rate, rate / 25), Rate);
     };
     const double highest = 0.45 * static_cast<double>(std::min(rate, Rate));
-    const int64_t count = std::ssize(converted(highest));
+    const int64_t count = converted(highest).count;
     CHECK(std::abs(count - Rate / 25) <= 1);
     CHECK(largest_error(converted(highest), tone(highest, Rate, count), Margin) < 1e-4);
     if (rate > Rate) CHECK(largest_error(converted(8100), tone(0, Rate, count), Margin) < 1e-4);
   }
+}
+
+TEST_CASE("The end of twelve hours is converted without what comes before it") {
+  constexpr int64_t Seconds = MostAudioHours * 3600, Rate = 16000;
+  std::vector<float> found(Rate), expected(Rate);
+  resampled(tone(440, 44100, 44100 * Seconds), Rate).read(Rate * (Seconds - 2), found);
+  tone(440, Rate, Rate * Seconds).read(Rate * (Seconds - 2), expected);
+  CHECK(
+      std::ranges::equal(found, expected, [](float a, float b) { return std::abs(a - b) < 1e-4; }));
 }
 
 }  // namespace
