@@ -168,9 +168,18 @@ int Batcher::choose_slot(const History& history) const {
   return best;
 }
 
+/// A whole chunk must fit in the cache, so the last one starts early and computes some rows again.
+int64_t Batcher::chunk_start(const Sequence& sequence) const {
+  return std::min(sequence.fed, capacity_ - chunk_);
+}
+
+bool Batcher::suits_chunk(const Sequence& sequence) const {
+  return chunk_ > 1 && sequence.prompt_left() > MostLoneTokens &&
+         chunk_start(sequence) >= static_cast<int64_t>(sequence.request.placeholders);
+}
+
 bool Batcher::needs_chunk(const Sequence& sequence) const {
-  return chunk_ > 1 && sequence.prompt_left() > std::max(chunk_ / ChunkParts, MostLoneTokens) &&
-         capacity_ - sequence.fed >= chunk_;
+  return suits_chunk(sequence) && sequence.prompt_left() > chunk_ / ChunkParts;
 }
 
 void Batcher::clear_front() {
@@ -195,9 +204,10 @@ void Batcher::write_length(int64_t length, int mark) {
 
 void Batcher::run_in_front(const Handle& sequence, Round& round, bool joins_step) {
   move_to_front(sequence);
+  const bool is_chunk = suits_chunk(*sequence);
+  if (is_chunk) sequence->fed = chunk_start(*sequence);
   const int64_t fed = sequence->fed, left = sequence->prompt_left();
   if (front_length_ != fed) write_length(fed, round.mark);
-  const bool is_chunk = chunk_ > 1 && left > MostLoneTokens && capacity_ - fed >= chunk_;
   front_variant_ = is_chunk ? model_.variants.size() - 1 : 0;
   const TensorInfo& input = model_.variants[front_variant_].inputs[0];
   const int64_t taken = is_chunk ? std::min(joins_step ? left - 1 : left, chunk_) : 1;

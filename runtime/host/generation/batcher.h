@@ -54,6 +54,8 @@ class Batcher {
   bool queue_round();
   void admit();
   int choose_slot(const History& history) const;
+  int64_t chunk_start(const Sequence& sequence) const;
+  bool suits_chunk(const Sequence& sequence) const;
   bool needs_chunk(const Sequence& sequence) const;
   void clear_front();
   void move_to_front(const Handle& sequence);
