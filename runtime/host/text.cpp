@@ -105,6 +105,10 @@ void JsonWriter::string(const char* key, const std::string& value) {
 void JsonWriter::append_quoted(const std::string& value) {
   text_ += '"';
   for (size_t at = 0; at < value.size();) {
+    if (const char byte = value[at]; byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\') {
+      text_ += value[at++];
+      continue;
+    }
     const size_t length = visible_length(value, at);
     if (value.compare(at, 3, "\uFFFE") == 0 || value.compare(at, 3, "\uFFFF") == 0) {
       text_.append(value, at, 3);
@@ -126,7 +130,9 @@ void JsonWriter::append_quoted(const std::string& value) {
 
 void JsonWriter::number(const char* key, double value) {
   begin_value(key);
-  if (__builtin_fabs(value) >= 1e15 && __builtin_fabs(value) < 0x1p63) {
+  if (value > 0 && value < 1e15 && value == __builtin_trunc(value)) {
+    text_ += std::to_string(static_cast<long>(value));  // Far quicker, and most are counts.
+  } else if (__builtin_fabs(value) >= 1e15 && __builtin_fabs(value) < 0x1p63) {
     text_ += text("%.0f", value);  // Readers of counters take no exponent.
   } else {
     text_ += __builtin_isfinite(value) != 0 ? text("%.15g", value) : "null";

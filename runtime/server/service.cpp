@@ -96,7 +96,7 @@ void Service::take_turn(const Work& work) {
     size_t number = 0;
     while (&replicas_[number] != &replica) ++number;
     try {
-      counted.plan.rows = work(number, replica.runner);
+      counted.plan.rows = work(number);
     } catch (...) {
       self.job.error = std::current_exception();
     }

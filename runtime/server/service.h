@@ -56,10 +56,12 @@ class Service {
 
   /// Any number of threads may call this. Throws Failure or Refusal.
   Message infer(const Message& message);
-  /// Is given a replica's number and its runner, and returns how many rows it ran.
-  using Work = std::function<int64_t(size_t replica, Runner& runner)>;
+  /// Is given a replica's number, and returns how many rows it ran.
+  using Work = std::function<int64_t(size_t replica)>;
   /// Calls `work` in its turn among the requests, and throws what it throws.
   void take_turn(const Work& work);
+  /// Only work that has its turn may use it, once requests come.
+  Runner& runner(size_t replica) { return replicas_[replica].runner; }
 
   void record(int http_status, double seconds);
   /// In Prometheus's text format.

@@ -38,9 +38,6 @@ Value Value::string(std::string chars, Kind kind) {
 }
 
 Value Value::of(Kind kind, Items items) {
-  if (kind == Kind::Dict && items.size() > 2 * MostKeys) {
-    fail(BadInput, "an object has more than %zu keys", MostKeys);
-  }
   Value value = numbered(kind, 0);
   for (const Value& item : items) {
     value.weight_ = checked_weight(size_t{value.weight_} + item.weight_);

@@ -32,8 +32,6 @@ class Value {
 
   /// Walks through a value recurse this deep at most, and visit no more than its weight.
   static constexpr size_t DeepestNesting = 64, MostWeight = 128 << 20;
-  /// Keys are found by looking at each.
-  static constexpr size_t MostKeys = 1024;
   /// What an item weighs, where a byte of text weighs 1.
   static constexpr size_t ItemWeight = 32;
 
@@ -63,7 +61,7 @@ class Value {
   std::span<const Value> items() const;
   size_t weight() const { return weight_; }
 
-  /// A dict's value for this key, or null.
+  /// A dict's value for this key, or null. It looks at each key.
   const Value* find(std::string_view key) const;
   /// Takes up to `most` items from a generator, and from all its copies.
   Items draw(size_t most) const;
@@ -78,7 +76,7 @@ class Value {
   std::shared_ptr<void> contents_;  ///< A std::string or Items.
 };
 
-/// Gives a key of a dict's items this value, adding it if it is new.
+/// Gives a key of a dict's items this value, adding it if it is new. It looks at each key.
 void set_member(Value::Items& members, std::string_view key, Value value);
 
 }  // namespace ingot::rt

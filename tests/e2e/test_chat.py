@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase as ChatParameters
+from openai.types.completion_create_params import CompletionCreateParamsBase as TextParameters
 
 from models.harness.commands import run
 from models.harness.deployment import openai_client, serving
@@ -81,6 +83,49 @@ def test_messages_as_clients_send_them(chat):
         len(prompt),
         MODEL.text(MODEL.greedy(prompt, 3)),
     )
+
+
+def test_a_developer_is_the_system_to_a_template_that_knows_none(chat):
+    system, developer = ([{"role": role, "content": "Hm."}] for role in ("system", "developer"))
+    assert said(chat(messages=developer)) == MODEL.text(MODEL.greedy(MODEL.prompt(system), 12))
+
+
+def test_a_turn_that_nearly_fills_the_cache(server):
+    """Its chunk has no room after what is cached, so it starts earlier."""
+    prompt = [(7 * place) % 200 + 3 for place in range(CONTEXT - 2)]
+    for length, cached in ((CONTEXT - 14, 0), (CONTEXT - 2, CONTEXT - 14)):
+        request = {"prompt": prompt[:length], "max_tokens": 2, "temperature": 0, "logprobs": 0}
+        reply = server.post("/v1/completions", request).json()
+        made = MODEL.greedy(prompt[:length], 2)
+        expected = MODEL.logprobs(prompt[:length] + made)[-3:-1].max(axis=1)
+        found = reply["choices"][0]["logprobs"]["token_logprobs"]
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+        assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] >= cached
+
+
+def test_an_object_of_many_keys(chat, server):
+    bias = dict.fromkeys(range(2500), -100) | {300: 100}
+    assert said(chat(logit_bias=bias, max_tokens=2)) == MODEL.text([300, 300])
+    labels = "".join(f'"{number:07}": "",' for number in range(100_000))
+    body = f'{{"n": 3, "metadata": {{{labels} "a": ""}}, "prompt": "a", "n": 2}}'
+    assert len(server.post("/v1/completions", body.encode()).json()["choices"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "declared", "needed"),
+    [
+        ("/v1/chat/completions", ChatParameters, {"messages": HELLO}),
+        ("/v1/completions", TextParameters, {"prompt": "a"}),
+    ],
+)
+def test_no_parameter_of_openais_client_goes_unread(server, path, declared, needed):
+    assert len(declared.__annotations__) > 15
+    for name in declared.__annotations__:
+        reply = server.post(path, needed | {name: [[[]]]})
+        assert reply.status == 400, name
+        assert reply.json()["error"]["param"].startswith(name)
+    harmless = {"user": "a", "service_tier": "auto", "metadata": {"a": "b"}, "max_tokens": 1}
+    assert server.post(path, needed | harmless).status == 200
 
 
 def test_a_stream_never_splits_a_character(chat):
@@ -177,6 +222,7 @@ def test_offsets_count_text_that_is_held_back(server):
 def test_refusals(chat, server):
     too_long = len(MODEL.prompt([user("a " * 200)]))
     image = [{"type": "image_url", "image_url": {"url": "data:,"}}]
+    part, obfuscated = {"type": "text", "text": "a"}, {"include_obfuscation": True}
     for given, parameter, message in (
         (
             {"messages": [user("a " * 200)]},
@@ -187,7 +233,13 @@ def test_refusals(chat, server):
         ({"messages": []}, "messages", "at least one"),
         ({"messages": [{"role": "user"}]}, "messages[0].content", "must be a text"),
         ({"messages": [user(image)]}, "messages[0].content[0].type", "only be 'text'"),
-        ({"messages": [{"role": "x", "content": ""}]}, None, "conversation: no role x"),
+        ({"messages": [{"role": "x", "content": ""}]}, "messages[0].role", "does not know"),
+        ({"messages": [{"role": "tool", "content": ""}]}, None, "conversation: no role tool"),
+        ({"messages": [user("") | {"audio": {"id": "a"}}]}, "messages[0].audio", "not supported"),
+        ({"messages": [user([part | {"x": 1}])]}, "messages[0].content[0].x", "not supported"),
+        ({"service_tier": "flex"}, "service_tier", "only be 'auto' or 'default'"),
+        ({"modalities": ["text", "audio"]}, "modalities", "only be ..text"),
+        ({"stream_options": obfuscated}, "stream_options.include_obfuscation", "only be false"),
         ({"tools": [{"type": "function"}]}, "tools", "not supported"),
         ({"response_format": {"type": "json_object"}}, "response_format.type", "only be 'text'"),
         ({"reasoning_effort": "low"}, "reasoning_effort", "not supported"),

@@ -127,6 +127,7 @@ def test_openais_client(program, folder):
             (["a"] * 2049, {}, "2049 texts"),
             ([[[1]]], {}, "tokens from 0 to"),
             (json.loads("[" * 70 + "]" * 70), {}, "nests too deeply"),
+            ("a", {"user": 3}, "'user' must be a string"),
             ("a", {"dimensions": 3}, "can only be 10"),
             ("a", {"extra_body": {"truncate": True}}, "'truncate' is not supported"),
         ):
@@ -138,6 +139,39 @@ def test_openais_client(program, folder):
         with pytest.raises(openai.NotFoundError) as refusal:
             client.chat.completions.create(model="tiny", messages=[])
         assert refusal.value.type == "invalid_request_error"
+
+
+def test_large_requests_at_once(program, folder):
+    """Each takes several turns, and shares them."""
+    expected = reference_embeddings(folder / "onnx/model.onnx", ORACLE, TEXTS, "mean")
+
+    def check(seed):
+        picks = np.random.default_rng(seed).integers(len(TEXTS), size=2048)
+        texts = [TEXTS[pick] + " " * 20 for pick in picks]
+        if seed == 0:
+            texts[1500] = "a " * 60
+            reply = server.post("/v1/embeddings", {"input": texts})
+            assert reply.json()["error"]["message"].startswith("text 1501 has 62 tokens")
+            return
+        rows = server.post("/v1/embeddings", {"input": texts}).json()["data"]
+        assert [row["index"] for row in rows] == list(range(len(texts)))
+        np.testing.assert_allclose([row["embedding"] for row in rows], expected[picks], atol=1e-5)
+
+    with serving(program) as server, ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(4)))
+
+
+def test_a_fault_fails_only_its_own_request(ingot, folder, tmp_path):
+    model = onnx.load(folder / "onnx/model.onnx")
+    words = next(tensor for tensor in model.graph.initializer if tensor.name == "words")
+    words.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(words)[:-1], "words"))
+    write_folder(tmp_path, {"model.onnx": model, "tokenizer.json": TOKENIZER})
+    flags = ("--server", "--pooling=mean", "--dim=batch=1..4", "--dim=length=1..8", "--rungs=1")
+    ingot.compile(tmp_path, tmp_path / "program", *flags)
+    good, bad = [[5, 6]] * 500, [[ORACLE.get_vocab_size() - 1]]
+    with serving(tmp_path / "program") as server, ThreadPoolExecutor(6) as pool:
+        replies = pool.map(lambda x: server.post("/v1/embeddings", {"input": x}), [good, bad] * 30)
+        assert [reply.status for reply in replies] == [200, 400] * 30
 
 
 def test_reranking(ingot, folder, tmp_path):

@@ -19,7 +19,7 @@ from tests.support.tokenizer_kinds import BYTE_LEVEL, tokenizer_kinds
 CONTEXT = 160
 TEMPLATE = """{{ bos_token }}Infinity
 {% for message in messages %}
-  {% if message.role not in ['system', 'user', 'assistant'] %}
+  {% if message.role == 'tool' %}
     {{ raise_exception('no role ' ~ message.role) }}
   {% endif %}
 {{ message.role[0] }}:{{ message.content | trim + eos_token }}

@@ -44,7 +44,8 @@ AudioCall read_call(const Service& service, const RouteCall& call) {
     refuse_parameter(Granularities, "needs the response_format 'verbose_json'");
   if (asked.is_streamed && request.is_timed)
     refuse_parameter("stream", "needs the response_format 'json' or 'text'");
-  given.ignore({"file", "user"});
+  given.string("file");
+  given.string("user");
   given.finish();
   if (file == nullptr) refuse_parameter("file", "is missing");
   check_speech_request(service.model(), request);

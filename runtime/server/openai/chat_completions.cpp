@@ -1,11 +1,14 @@
 // POST /v1/chat/completions.
 #include "runtime/server/openai/completion.h"
 #include "runtime/server/openai/json_reader.h"
+#include "runtime/text/chat/render.h"
 #include "runtime/text/program/chat.h"
 #include "runtime/text/program/embedded.h"
 
 namespace ingot::rt {
 namespace {
+
+constexpr size_t MostSettings = 256;
 
 void write_message(JsonWriter& json, const ChoicePart& part, bool is_chunk) {
   json.open(is_chunk ? "delta" : "message", '{');
@@ -53,6 +56,7 @@ Value content_of(const Value& given, const std::string& name) {
     part.choice("type", {"text"});
     const std::optional<std::string> line = part.string("text");
     if (!line) refuse_parameter(part_name + ".text", "is missing");
+    part.finish();
     lines += (i > 0 ? "\n" : "") + *line;
   }
   return Value::string(std::move(lines));
@@ -82,15 +86,34 @@ Value with_parsed_arguments(const Value& calls, const std::string& name) {
   return Value::of(Value::Kind::List, std::move(parsed));
 }
 
+/// A template may drop a message whose role it does not know.
+Value role_of(Parameters& fields, const std::string& name) {
+  const std::optional<std::string> role = fields.string("role");
+  if (!role) refuse_parameter(name + ".role", "is missing");
+  const bool is_usual = role == "user" || role == "assistant" || role == "system";
+  if (is_usual || template_mentions(own_tokenizer(), *role)) return Value::string(*role);
+  if (role == "developer") return Value::string("system");
+  refuse_parameter(name + ".role", "is '" + printable(role->substr(0, 50)) +
+                                       "', which the model's chat template does not know");
+}
+
 /// Clients send an answer back with its empty fields, which a template would take for given.
 Value read_message(const Value& given, const std::string& name) {
   Parameters fields(given, name);
-  if (!fields.string("role")) refuse_parameter(name + ".role", "is missing");
+  const Value role = role_of(fields, name);
   Value::Items members;
   for (size_t at = 0; at < given.items().size(); at += 2) {
     const Value &key = given.items()[at], &value = given.items()[at + 1];
     if (value.is_absent() || (value.is_list() && value.items().empty())) continue;
     members.insert(members.end(), {key, value});
+  }
+  set_member(members, "role", role);
+  // What the assistant did or said must reach the model.
+  for (const char* key : {"tool_calls", "function_call", "refusal", "audio"}) {
+    const Value& said = fields[key];
+    if ((said.items().empty() && said.chars().empty()) || template_mentions(own_tokenizer(), key))
+      continue;
+    refuse_parameter(name + "." + key, "is not supported by the model's chat template");
   }
   const bool has_calls = !fields["tool_calls"].items().empty();
   if (has_calls) {
@@ -117,12 +140,13 @@ Value::Items read_messages(const Value& given) {
 
 /// Lets through only the values that ask for nothing.
 void refuse_tools_and_formats(Parameters& request) {
-  const Value& tools = request["tools"];
-  if (!tools.is_absent() && !(tools.is_list() && tools.items().empty())) {
-    refuse_parameter("tools", "is not supported");
-  }
+  request.require_empty("tools");
+  request.require_empty("functions");
+  request.require_empty("modalities", "text");
+  // With no tools, these leave the model nothing to choose.
   request.choice("tool_choice", {"none", "auto"});
-  request.ignore({"parallel_tool_calls"});
+  request.choice("function_call", {"none", "auto"});
+  request.flag("parallel_tool_calls");
   Parameters format(request["response_format"], "response_format");
   format.choice("type", {"text"});
   format.finish();
@@ -146,9 +170,13 @@ RouteReply answer_chat(TextServer& server, const RouteCall& call) {
   }
   refuse_tools_and_formats(request);
   Value settings = request["chat_template_kwargs"];
-  if (!settings.is_absent() && !settings.is(Value::Kind::Dict)) {
-    refuse_parameter("chat_template_kwargs", "must be an object");
+  if ((!settings.is_absent() && !settings.is(Value::Kind::Dict)) ||
+      settings.items().size() > 2 * MostSettings) {
+    refuse_parameter("chat_template_kwargs",
+                     text("must be an object of up to %zu keys", MostSettings));
   }
+  if (!has_chat_template(own_tokenizer()) && !settings.items().empty())
+    refuse_parameter("chat_template_kwargs", "needs a model with a chat template");
   if (!request.flag("add_generation_prompt", true)) {
     settings = with_member(settings, "add_generation_prompt", Value::boolean(false));
   }

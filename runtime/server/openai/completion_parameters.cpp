@@ -47,7 +47,7 @@ std::vector<TokenValue> read_bias(const Model& model, const Value& bias) {
     int32_t token = -1;
     std::from_chars(key.data(), key.data() + key.size(), token);
     if (key != std::to_string(token) || token < 0 || token >= vocabulary_size(model) ||
-        !value.is_number() || std::abs(value.number()) > 100) {
+        !value.is_number() || value.is(Value::Kind::Boolean) || std::abs(value.number()) > 100) {
       refuse();
     }
     values.push_back({token, static_cast<float>(value.number())});
@@ -107,10 +107,14 @@ Completion read_completion(TextServer& server, Parameters& request, const Comple
   Parameters streaming(request["stream_options"], "stream_options");
   completion.ends_with_usage = streaming.flag("include_usage");
   completion.repeats_usage = streaming.flag("continuous_usage_stats");
-  streaming.ignore({"include_obfuscation"});
+  streaming.require_flag("include_obfuscation", false);
   streaming.finish();
   request.require_flag("skip_special_tokens", true);
-  request.ignore({"user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier"});
+  request.choice("service_tier", {"auto", "default"});
+  request.choice("prompt_cache_retention", {"in_memory"});
+  // These only label a request. Every prompt is looked for in the caches, whatever its key.
+  for (const char* label : {"user", "safety_identifier", "prompt_cache_key"}) request.string(label);
+  const Parameters labels(request["metadata"], "metadata");
   return completion;
 }
 

@@ -1,5 +1,6 @@
 #include "runtime/server/openai/json_reader.h"
 
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "runtime/host/text.h"
@@ -26,8 +27,10 @@ class ValueBuilder {
   bool end_object() { return close(); }
 
   bool key(std::string& name) {
-    if (open_.back().items.size() > 2 * Value::MostKeys) return close();  // Which refuses it.
-    open_.back().key = name;
+    Container& object = open_.back();
+    const auto [known, is_new] = object.places.try_emplace(name, object.items.size() + 1);
+    if (is_new) object.items.insert(object.items.end(), {Value::string(name), {}});
+    object.place = known->second;
     return true;
   }
 
@@ -44,13 +47,15 @@ class ValueBuilder {
   struct Container {
     Value::Kind kind;
     Value::Items items;
-    std::string key;
+    /// Where each key's value is among the items, and the last key's.
+    std::map<std::string, size_t> places;
+    size_t place = 0;
   };
 
   bool add(Value value) {
     Container& into = open_.back();
     if (into.kind == Value::Kind::Dict) {
-      set_member(into.items, into.key, std::move(value));
+      into.items[into.place] = std::move(value);
     } else {
       into.items.push_back(std::move(value));
     }

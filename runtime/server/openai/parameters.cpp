@@ -1,8 +1,6 @@
 #include "runtime/server/openai/parameters.h"
 
 #include <algorithm>
-#include <future>
-#include <thread>
 
 #include "runtime/host/text.h"
 #include "runtime/server/openai/json_reader.h"
@@ -101,8 +99,15 @@ void Parameters::require_flag(const char* key, bool supported) {
   refuse_parameter(prefix_ + key, supported ? "can only be true" : "can only be false");
 }
 
-void Parameters::ignore(std::initializer_list<const char*> keys) {
-  read_.insert(read_.end(), keys.begin(), keys.end());
+void Parameters::require_empty(const char* key, const char* supported) {
+  const Value& list = (*this)[key];
+  const auto is_supported = [&](const Value& item) {
+    return supported != nullptr && item.chars() == supported;
+  };
+  if (list.is_absent() || (list.is_list() && std::ranges::all_of(list.items(), is_supported)))
+    return;
+  refuse_parameter(prefix_ + key, supported != nullptr ? text("can only be ['%s']", supported)
+                                                       : "is not supported");
 }
 
 void Parameters::finish() const {
@@ -124,27 +129,6 @@ void check_model_name(const Service& service, const std::optional<std::string>& 
                  "model_not_found"};
 }
 
-std::vector<std::vector<int64_t>> tokenize_each(
-    std::span<const Value> inputs,
-    const std::function<std::vector<int64_t>(const Value&)>& tokenize) {
-  constexpr size_t BytesEach = 4096, MostThreads = 16;
-  static const size_t cores =
-      std::clamp<size_t>(std::thread::hardware_concurrency(), 1, MostThreads);
-  size_t bytes = 0;
-  for (const Value& input : inputs) bytes += input.chars().size();
-  const size_t threads = std::min({cores, inputs.size(), 1 + bytes / BytesEach});
-  std::vector<std::vector<int64_t>> all(inputs.size());
-  std::atomic<size_t> next{0};
-  const auto work = [&] {
-    for (size_t i = 0; (i = next++) < inputs.size();) all[i] = tokenize(inputs[i]);
-  };
-  std::vector<std::future<void>> helpers;
-  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(work));
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-  return all;
-}
-
 std::vector<int64_t> tokens_of(const Value& input, const char* name) {
   if (input.is_text()) return encode_text(own_tokenizer(), input.chars(), name);
   const uint32_t count = own_tokenizer()->spellings.count;
@@ -161,14 +145,13 @@ std::vector<int64_t> tokens_of(const Value& input, const char* name) {
   return tokens;
 }
 
-std::vector<std::vector<int64_t>> tokens_of_each(const Value& inputs, const char* name,
-                                                 size_t most) {
-  const std::span<const Value> items = inputs.items();
-  if (!inputs.is_list() || items.empty() || items[0].is_number()) return {tokens_of(inputs, name)};
+std::span<const Value> inputs_of(const Value& given, const char* name, size_t most) {
+  const std::span<const Value> items = given.items();
+  if (!given.is_list() || items.empty() || items[0].is_number()) return {&given, 1};
   if (items.size() > most) {
     refuse_parameter(name, text("has %zu texts, and the most is %zu", items.size(), most));
   }
-  return tokenize_each(items, [&](const Value& input) { return tokens_of(input, name); });
+  return items;
 }
 
 }  // namespace ingot::rt

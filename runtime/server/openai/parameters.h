@@ -35,9 +35,9 @@ class Parameters {
 
   /// For a flag of which only one value is supported.
   void require_flag(const char* key, bool supported);
-  /// For those that cannot change the answer.
-  void ignore(std::initializer_list<const char*> keys);
-  /// Refuses a parameter that was neither read nor ignored.
+  /// For a list that may hold nothing, or nothing but the text `supported`.
+  void require_empty(const char* key, const char* supported = nullptr);
+  /// Refuses a parameter that was not read.
   void finish() const;
 
  private:
@@ -52,16 +52,9 @@ class Parameters {
 /// Answers 404 unless it is the served model's name.
 void check_model_name(const Service& service, const std::optional<std::string>& name);
 
-/// `tokenize` of each input, on several threads if there is much text: a GPU encodes tokens ten
-/// times as fast as one core makes them.
-std::vector<std::vector<int64_t>> tokenize_each(
-    std::span<const Value> inputs,
-    const std::function<std::vector<int64_t>(const Value&)>& tokenize);
-
 /// The tokens of a text, or a list of them as it was given. `name` is the parameter's.
 std::vector<int64_t> tokens_of(const Value& input, const char* name);
-/// The same for one such input, or for a list of up to `most`.
-std::vector<std::vector<int64_t>> tokens_of_each(const Value& inputs, const char* name,
-                                                 size_t most);
+/// One such input, or those of a list of up to `most`.
+std::span<const Value> inputs_of(const Value& given, const char* name, size_t most);
 
 }  // namespace ingot::rt

@@ -48,11 +48,9 @@ RouteReply answer_rerank(TextServer& server, const RouteCall& call) {
 
   const std::vector<int64_t> asked = encode_bare_text(own_tokenizer(), *query, "'query'");
   const int64_t frame = own_tokenizer()->pair.count - 2, longest = longest_text(model);
-  std::vector<TypedTokens> pairs;
-  const auto tokenize = [](const Value& given) {
-    return encode_bare_text(own_tokenizer(), given.chars(), "'texts'");
-  };
-  for (const std::vector<int64_t>& offered : tokenize_each(texts, tokenize)) {
+  const auto pair_of = [&](size_t index) {
+    const std::vector<int64_t> offered =
+        encode_bare_text(own_tokenizer(), texts[index].chars(), "'texts'");
     std::span<const int64_t> first = asked, second = offered;
     if (truncates)
       fit_pair(first, second, std::max<int64_t>(longest - frame, 0), side.ends_with("eft"));
@@ -60,18 +58,15 @@ RouteReply answer_rerank(TextServer& server, const RouteCall& call) {
       fail(BadInput,
            "the query and text %zu have %ld tokens, but this program takes at most %ld; shorten "
            "them, or set 'truncate'",
-           pairs.size() + 1, count, longest);
+           index + 1, count, longest);
     }
-    pairs.push_back(join_pair(own_tokenizer(), first, second));
-  }
-  const Array logits = run_encoder(server, call, pairs);
+    return join_pair(own_tokenizer(), first, second);
+  };
+  const std::vector<float> logits = server.encoders.run(call, texts, pair_of, query->size()).rows;
 
   std::vector<int64_t> order(texts.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto logit = [&](int64_t index) { return static_cast<double>(logits.at(index)); };
-  if (std::ranges::any_of(order, [&](int64_t index) { return std::isnan(logit(index)); })) {
-    throw Refusal{500, "a score is NaN; compile with a wider --precision"};
-  }
+  const auto logit = [&](int64_t index) { return static_cast<double>(logits[index]); };
   std::ranges::stable_sort(order, std::greater{}, logit);
   std::string body;
   for (const int64_t index : order) {

@@ -1,6 +1,5 @@
 #include "runtime/server/openai/routes.h"
 
-#include "runtime/host/run_arrays.h"
 #include "runtime/host/text.h"
 
 namespace ingot::rt {
@@ -15,24 +14,6 @@ RouteReply answer_audio_if_any(TextServer& server, const RouteCall& call) {
 }
 
 }  // namespace
-
-Array run_encoder(TextServer& server, const RouteCall& call,
-                  const std::vector<TypedTokens>& texts) {
-  const auto run = [&](const Plan& plan, std::vector<Array> inputs) {
-    if (call.has_hung_up()) throw Refusal{ClientLeft, "the client has left"};
-    std::vector<const void*> pointers;
-    for (const Array& input : inputs)
-      pointers.push_back(input.bytes.empty() ? nullptr : input.bytes.data());
-    RunResult result;
-    server.service.take_turn([&](size_t /*replica*/, Runner& runner) {
-      result = run_to_arrays(runner, plan, pointers, "\1");
-      if (result.fault != 0) fail_on_fault(runner.model(), result.fault);
-      return plan.rows;
-    });
-    return std::move(result.outputs[0]);
-  };
-  return run_in_batches(server.service.model(), texts, run);
-}
 
 std::string openai_error_body(const ApiError& error) {
   JsonWriter json;

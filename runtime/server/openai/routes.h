@@ -1,17 +1,18 @@
 // What the routes share, and a function for each. routes.cpp gives them their paths.
 #pragma once
 
+#include "runtime/server/openai/encoders.h"
 #include "runtime/server/openai/generators.h"
 #include "runtime/server/openai/parameters.h"
-#include "runtime/text/program/text_batches.h"
 
 namespace ingot::rt {
 
 struct TextServer {
-  explicit TextServer(Service& served) : service(served), generators(served) {}
+  explicit TextServer(Service& served) : service(served), generators(served), encoders(served) {}
 
   Service& service;
   Generators generators;
+  Encoders encoders;
 };
 
 /// In one request to an encoder, as at OpenAI.
@@ -26,9 +27,6 @@ RouteReply answer_chat(TextServer& server, const RouteCall& call);
 RouteReply answer_rerank(TextServer& server, const RouteCall& call);
 /// Weak, since only a speech model's program has it.
 __attribute__((weak)) RouteReply answer_audio(TextServer& server, const RouteCall& call);
-
-/// A row for each text. Its runs take turns with those of other requests.
-Array run_encoder(TextServer& server, const RouteCall& call, const std::vector<TypedTokens>& texts);
 
 std::string openai_error_body(const ApiError& error);
 

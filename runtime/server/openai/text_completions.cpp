@@ -70,7 +70,8 @@ RouteReply answer_completion(TextServer& server, const RouteCall& call) {
   const bool echoes = request.flag("echo");
   const Value& prompt = request["prompt"];
   request.finish();
-  completion.prompts = tokens_of_each(prompt, "prompt", MostChoices);
+  for (const Value& one : inputs_of(prompt, "prompt", MostChoices))
+    completion.prompts.push_back(tokens_of(one, "prompt"));
   if (echoes) completion.echoes = echoes_of(prompt, completion);
   return complete(server, call, std::move(completion));
 }

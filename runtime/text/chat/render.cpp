@@ -335,6 +335,18 @@ class Renderer {
 
 }  // namespace
 
+bool template_mentions(TextBlock block, std::string_view word) {
+  for (std::vector left{block->chat.statements}; !left.empty() && !word.empty();) {
+    const std::span<const Node> nodes = block[left.back()];
+    left.pop_back();
+    for (const Node& node : nodes) {
+      if (block[node.text] == word) return true;
+      if (node.parts.count > 0) left.push_back(node.parts);
+    }
+  }
+  return false;
+}
+
 std::string render_template(TextBlock block, const Value& variables, size_t budget) {
   return Renderer(block, variables, budget).render();
 }

@@ -8,6 +8,9 @@ namespace ingot::rt {
 
 inline bool has_chat_template(TextBlock block) { return block->chat.statements.offset != 0; }
 
+/// Whether it has this word as a whole text, a name or an attribute.
+bool template_mentions(TextBlock block, std::string_view word);
+
 /// In bytes read or written. A step, or an item of a list, counts as Value::ItemWeight.
 constexpr size_t TemplateBudget = size_t{1} << 30;
 

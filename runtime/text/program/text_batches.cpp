@@ -1,14 +1,16 @@
 #include "runtime/text/program/text_batches.h"
 
 #include <algorithm>
-#include <map>
+#include <cstring>
 #include <numeric>
-#include <span>
+#include <utility>
 
 namespace ingot::rt {
 namespace {
 
-using Texts = std::span<const TypedTokens* const>;
+constexpr int64_t MostRowsAtOnce = 256;
+/// The share of a run's fixed time that passes while other streams' kernels work.
+constexpr double HiddenShare = 0.6;
 
 const TensorInfo& ids_input(const Variant& variant) {
   return *std::ranges::find(variant.inputs, std::string_view("input_ids"), &TensorInfo::name);
@@ -33,26 +35,20 @@ int64_t best_fit(const Model& model, size_t axis, int64_t wanted, int64_t length
   return best;
 }
 
-void check_text(const TypedTokens& text, size_t number, int64_t most) {
-  if (text.ids.empty()) fail(BadInput, "text %zu gives no tokens", number);
-  if (std::ssize(text.ids) > most) {
-    fail(BadInput, "text %zu has %zu tokens, but this program takes at most %ld; shorten it",
-         number, text.ids.size(), most);
-  }
-}
-
 /// Rows beyond the texts repeat the last, since a row that is all padding might give NaN.
-Array input_for(const TensorInfo& info, Texts texts, const std::vector<int64_t>& shape) {
+void write_input(const TensorInfo& info, std::span<const TextRow> texts,
+                 const std::vector<int64_t>& shape, void* to) {
   Array array{info.name, DType::I64, shape, std::string(byte_count(DType::I64, shape), '\0')};
   auto* row = reinterpret_cast<int64_t*>(array.bytes.data());
   for (int64_t index = 0; index < shape[0]; ++index, row += shape[1]) {
-    const TypedTokens& text = *texts[std::min(index, std::ssize(texts) - 1)];
+    const TypedTokens& text = *texts[std::min(index, std::ssize(texts) - 1)].text;
     if (array.name == "input_ids") std::ranges::copy(text.ids, row);
     if (array.name == "token_type_ids") std::ranges::copy(text.types, row);
     if (array.name == "attention_mask") std::fill_n(row, text.ids.size(), 1);
     if (array.name == "position_ids") std::iota(row, row + text.ids.size(), 0);
   }
-  return info.dtype == DType::I64 ? array : converted(array, info.dtype);
+  if (info.dtype != DType::I64) array = converted(array, info.dtype);
+  memcpy(to, array.bytes.data(), array.bytes.size());
 }
 
 /// The smallest that holds so many texts of this length, if any does.
@@ -70,51 +66,7 @@ Plan plan_for(const Model& model, const std::vector<int64_t>& shape) {
   return find_plan(model, shapes.data());
 }
 
-Array run_batch(const Model& model, Texts texts, const EncoderRun& run) {
-  const std::vector<int64_t> shape = shape_for(model, std::ssize(texts), std::ssize(texts[0]->ids));
-  std::vector<Array> inputs;
-  for (const TensorInfo& info : model.variants[0].inputs) {
-    inputs.push_back(is_given_each_run(info) ? input_for(info, texts, shape) : Array{});
-  }
-  return converted(run(plan_for(model, shape), std::move(inputs)), DType::F32);
-}
-
-/// For each length that is a variant's capacity, the estimated times of 1, 2, ... texts in a run.
-std::map<int64_t, std::vector<double>> cost_table(const Model& model) {
-  constexpr int64_t MostRowsAtOnce = 256;
-  std::map<int64_t, std::vector<double>> table;
-  for (const Variant& variant : model.variants) table[fitted(variant, 1, INT32_MAX)];
-  for (auto& [length, costs] : table) {
-    for (int64_t rows = 1; rows <= MostRowsAtOnce; ++rows) {
-      const std::vector<int64_t> shape = shape_for(model, rows, length);
-      if (shape[0] < rows) break;
-      costs.push_back(planned_cost(model, plan_for(model, shape)));
-    }
-  }
-  return table;
-}
-
-/// For each text, how many make up a run that starts with it, so that all from there on take the
-/// least time. A run takes as long as the capacity that holds its first text.
-std::vector<size_t> cheapest_batches(const Model& model, Texts longest_first) {
-  const size_t count = longest_first.size();
-  if (count == 1) return {1};
-  static const auto costs = cost_table(model);  // A program has one model.
-  std::vector<double> least(count + 1);
-  std::vector<size_t> sizes(count);
-  for (size_t start = count; start-- > 0;) {
-    const int64_t length = std::ssize(longest_first[start]->ids);
-    const std::vector<double>& by_rows = costs.lower_bound(length)->second;
-    for (size_t rows = 1; rows <= std::min(by_rows.size(), count - start); ++rows) {
-      // The host's part of a run is not in the estimates.
-      const double cost = by_rows[rows - 1] + by_rows[0] / 16 + least[start + rows];
-      if (rows > 1 && cost > least[start]) continue;
-      least[start] = cost;
-      sizes[start] = rows;
-    }
-  }
-  return sizes;
-}
+int64_t length_of(const TextRow& row) { return std::ssize(row.text->ids); }
 
 }  // namespace
 
@@ -142,41 +94,108 @@ int64_t row_width(const Model& model) { return model.variants[0].outputs[0].shap
 
 int64_t longest_text(const Model& model) { return best_fit(model, 1, INT32_MAX); }
 
-Array run_in_batches(const Model& model, const std::vector<TypedTokens>& texts,
-                     const EncoderRun& run) {
-  std::vector<const TypedTokens*> longest_first;
-  const int64_t most = longest_text(model);
-  for (const TypedTokens& text : texts) {
-    longest_first.push_back(&text);
-    check_text(text, longest_first.size(), most);
+void check_text(const TypedTokens& text, size_t number, int64_t longest) {
+  if (text.ids.empty()) fail(BadInput, "text %zu gives no tokens", number);
+  if (std::ssize(text.ids) > longest) {
+    fail(BadInput, "text %zu has %zu tokens, but this program takes at most %ld; shorten it",
+         number, text.ids.size(), longest);
   }
-  std::ranges::stable_sort(longest_first, std::greater{},
-                           [](const TypedTokens* text) { return text->ids.size(); });
-
-  const size_t row_bytes = row_width(model) * sizeof(float);
-  Array all{"embedding", DType::F32, {std::ssize(texts), row_width(model)}, ""};
-  all.bytes.resize(texts.size() * row_bytes);
-  const std::vector<size_t> sizes = cheapest_batches(model, longest_first);
-  for (size_t start = 0; start < texts.size();) {
-    // Two lengths under one capacity may have variants with different rows.
-    const int64_t wanted = static_cast<int64_t>(sizes[start]);
-    const int64_t rows = shape_for(model, wanted, std::ssize(longest_first[start]->ids))[0];
-    const Texts batch = Texts(longest_first).subspan(start, std::min(wanted, rows));
-    const Array found = run_batch(model, batch, run);
-    for (size_t i = 0; i < batch.size(); ++i) {
-      found.bytes.copy(&all.bytes[(batch[i] - texts.data()) * row_bytes], row_bytes, i * row_bytes);
-    }
-    start += batch.size();
-  }
-  return all;
 }
 
-void write_embedding(JsonWriter& json, const char* key, const Array& rows, int64_t row) {
-  json.open(key, '[');
-  for (int64_t at = row * rows.shape[1]; at < (row + 1) * rows.shape[1]; ++at) {
-    json.number(nullptr, static_cast<double>(rows.at(at)));
+TextBatches::TextBatches(const std::vector<Runner*>& runners) : model_(runners[0]->model()) {
+  for (const Variant& variant : model_.variants) costs_[fitted(variant, 1, INT32_MAX)];
+  for (auto& [length, costs] : costs_) {
+    for (int64_t rows = 1; rows <= MostRowsAtOnce; ++rows) {
+      const std::vector<int64_t> shape = shape_for(model_, rows, length);
+      if (shape[0] < rows) break;
+      costs.push_back(planned_cost(model_, plan_for(model_, shape)));
+    }
   }
-  json.close();
+  int64_t most_rows = 0, most_tokens = 0;
+  for (const Variant& variant : model_.variants) {
+    const int64_t rows = fitted(variant, 0, MostRowsAtOnce);
+    most_rows = std::max(most_rows, rows);
+    most_tokens = std::max(most_tokens, rows * fitted(variant, 1, INT32_MAX));
+  }
+  const Variant& any = model_.variants[0];
+  for (Runner* runner : runners) {
+    const auto room = [&](const TensorInfo& info, int64_t count) {
+      return runner->executor().host_memory(count * size_of(info.dtype));
+    };
+    Stream& stream = streams_.emplace_back(Stream{*runner, {}, {}});
+    for (const TensorInfo& info : any.inputs)
+      stream.inputs.push_back(is_given_each_run(info) ? room(info, most_tokens) : nullptr);
+    stream.outputs.resize(any.outputs.size());
+    stream.outputs[0] = room(any.outputs[0], most_rows * row_width(model_));
+  }
+}
+
+/// For each text, how many make up a run that starts with it, so that all from there on take the
+/// least time. A run takes as long as the capacity that holds its first text.
+std::vector<size_t> TextBatches::cheapest_batches(Batch longest_first) const {
+  const size_t count = longest_first.size();
+  const double hidden = streams_.size() > 1 ? HiddenShare * costs_.begin()->second[0] : 0;
+  std::vector<double> least(count + 1);
+  std::vector<size_t> sizes(count);
+  for (size_t start = count; start-- > 0;) {
+    const std::vector<double>& by_rows =
+        costs_.lower_bound(length_of(longest_first[start]))->second;
+    // The host's part of a run is not in the estimates.
+    const double besides = by_rows[0] / 16 - hidden;
+    for (size_t rows = 1; rows <= std::min(by_rows.size(), count - start); ++rows) {
+      const double cost = by_rows[rows - 1] + besides + least[start + rows];
+      if (rows > 1 && cost > least[start]) continue;
+      least[start] = cost;
+      sizes[start] = rows;
+    }
+  }
+  return sizes;
+}
+
+void TextBatches::enqueue(Stream& stream, Batch batch) const {
+  const std::vector<int64_t> shape = shape_for(model_, std::ssize(batch), length_of(batch[0]));
+  const List<TensorInfo> inputs = model_.variants[0].inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (stream.inputs[i] != nullptr) write_input(inputs[i], batch, shape, stream.inputs[i]);
+  }
+  stream.queued = batch;
+  stream.runner.enqueue(plan_for(model_, shape), stream.inputs.data(), stream.outputs.data());
+}
+
+void TextBatches::collect(Stream& stream) const {
+  const Batch batch = std::exchange(stream.queued, {});
+  if (batch.empty()) return;
+  if (const int fault = stream.runner.wait(); fault != 0) fail_on_fault(model_, fault);
+  const int64_t width = row_width(model_);
+  Array found{"", model_.variants[0].outputs[0].dtype, {std::ssize(batch), width}, ""};
+  found.bytes.assign(static_cast<char*>(stream.outputs[0]), byte_count(found.dtype, found.shape));
+  if (found.dtype != DType::F32) found = converted(found, DType::F32);
+  const size_t row_bytes = width * sizeof(float);
+  for (size_t i = 0; i < batch.size(); ++i)
+    memcpy(batch[i].results, &found.bytes[i * row_bytes], row_bytes);
+}
+
+void TextBatches::run(std::vector<TextRow> rows) {
+  std::ranges::stable_sort(rows, std::greater{}, length_of);
+  const std::vector<size_t> sizes = cheapest_batches(rows);
+  try {
+    size_t turn = 0;
+    for (size_t start = 0; start < rows.size(); ++turn) {
+      // Two lengths under one capacity may have variants with different rows.
+      const auto wanted = static_cast<int64_t>(sizes[start]);
+      const int64_t count = std::min(wanted, shape_for(model_, wanted, length_of(rows[start]))[0]);
+      Stream& stream = streams_[turn % streams_.size()];
+      collect(stream);
+      enqueue(stream, Batch(rows).subspan(start, count));
+      start += count;
+    }
+    for (size_t i = 0; i < streams_.size(); ++i) collect(streams_[(turn + i) % streams_.size()]);
+  } catch (...) {
+    for (Stream& stream : streams_) {
+      if (!std::exchange(stream.queued, {}).empty()) stream.runner.wait();
+    }
+    throw;
+  }
 }
 
 }  // namespace ingot::rt

@@ -1,16 +1,12 @@
 // Runs texts through an encoder that gives a row for each: an embedding, or a pair's score.
 #pragma once
 
-#include <functional>
+#include <map>
 
-#include "runtime/host/plan.h"
-#include "runtime/host/text.h"
+#include "runtime/host/runner.h"
 #include "runtime/text/tokenizer.h"
 
 namespace ingot::rt {
-
-/// Runs the model once, on an array for each of its inputs, and returns its only output.
-using EncoderRun = std::function<Array(const Plan&, std::vector<Array>)>;
 
 /// Whether it was compiled with --pooling.
 bool gives_embeddings(const Model& model);
@@ -18,13 +14,42 @@ bool gives_embeddings(const Model& model);
 bool scores_pairs(const Model& model);
 int64_t row_width(const Model& model);
 int64_t longest_text(const Model& model);
+/// Fails unless it has 1 to `longest` tokens. `number` counts from 1.
+void check_text(const TypedTokens& text, size_t number, int64_t longest);
 
-/// A row of float32 for each text, in their order. Fails, before any run, if one is empty or too
-/// long.
-Array run_in_batches(const Model& model, const std::vector<TypedTokens>& texts,
-                     const EncoderRun& run);
+/// A text that has passed check_text(), and where its row_width() results go.
+struct TextRow {
+  const TypedTokens* text;
+  float* results;
+};
 
-/// As a list of numbers.
-void write_embedding(JsonWriter& json, const char* key, const Array& rows, int64_t row);
+/// Cuts texts into the runs that take the least time. One thread at a time may use it.
+class TextBatches {
+ public:
+  /// Runs go side by side, one on each runner, so that a GPU never waits for a small run's kernels
+  /// to start, or for the host.
+  explicit TextBatches(const std::vector<Runner*>& runners);
+
+  /// Throws Failure, and then leaves nothing queued.
+  void run(std::vector<TextRow> rows);
+
+ private:
+  using Batch = std::span<const TextRow>;
+
+  struct Stream {
+    Runner& runner;
+    std::vector<void*> inputs, outputs;  ///< In memory that copies reach without waiting.
+    Batch queued = {};
+  };
+
+  std::vector<size_t> cheapest_batches(Batch longest_first) const;
+  void enqueue(Stream& stream, Batch batch) const;
+  void collect(Stream& stream) const;
+
+  const Model& model_;
+  /// For each length that is a variant's capacity, the estimated times of 1, 2, ... texts in a run.
+  std::map<int64_t, std::vector<double>> costs_;
+  std::vector<Stream> streams_;
+};
 
 }  // namespace ingot::rt

@@ -4,7 +4,6 @@
 
 #include "runtime/host/files.h"
 #include "runtime/host/program/options.h"
-#include "runtime/host/run_arrays.h"
 #include "runtime/host/tensor_file.h"
 #include "runtime/text/program/chat.h"
 #include "runtime/text/program/embedded.h"
@@ -85,7 +84,12 @@ void print_embeddings(const Array& rows, JsonWriter* json) {
   const int64_t width = rows.shape[1];
   if (json != nullptr) {
     json->open("embeddings", '[');
-    for (int64_t row = 0; row < rows.shape[0]; ++row) write_embedding(*json, nullptr, rows, row);
+    for (int64_t row = 0; row < rows.shape[0]; ++row) {
+      json->open(nullptr, '[');
+      for (int64_t at = row * width; at < (row + 1) * width; ++at)
+        json->number(nullptr, static_cast<double>(rows.at(at)));
+      json->close();
+    }
     return json->close();
   }
   for (int64_t at = 0; at < rows.shape[0] * width; ++at) {
@@ -103,19 +107,19 @@ void embed_prompts(const char* weights, const Options& options, JsonWriter* json
   }
   std::vector<TypedTokens> texts;
   texts.reserve(options.texts.size());
-  for (const TextArgument& given : options.texts) texts.push_back({ids_of(given, options)});
+  for (const TextArgument& given : options.texts) {
+    texts.push_back({ids_of(given, options)});
+    check_text(texts.back(), texts.size(), longest_text(model()));
+  }
   if (!options.output.empty()) reserve_arrays("--output", options.output, "output", 1);
+  const int64_t width = row_width(model());
+  Array rows{"embedding", DType::F32, {std::ssize(texts), width}, ""};
+  rows.bytes.resize(byte_count(rows.dtype, rows.shape));
+  std::vector<TextRow> places(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i)
+    places[i] = {&texts[i], reinterpret_cast<float*>(rows.bytes.data()) + i * width};
   Runner runner(model(), weights);
-  const auto run = [&](const Plan& plan, const std::vector<Array>& inputs) {
-    std::vector<const void*> pointers(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!inputs[i].bytes.empty()) pointers[i] = inputs[i].bytes.data();
-    }
-    RunResult result = run_to_arrays(runner, plan, pointers, "\1");
-    if (result.fault != 0) fail(BadInput, "%s", fault_message(model(), result.fault));
-    return std::move(result.outputs[0]);
-  };
-  const Array rows = run_in_batches(model(), texts, run);
+  TextBatches({&runner}).run(std::move(places));
   if (!options.output.empty()) write_arrays(options.output, "output", {rows});
   if (json != nullptr || options.output.empty()) print_embeddings(rows, json);
 }
