@@ -16,6 +16,7 @@ from models.harness.sketch import Sketch
 
 MICROSOFT = "com.microsoft"
 POOL, SPACING, DRAWN = "weights.bin", 4096, 1_000_003
+TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class SeededDecoder(Sketch):
 
 
 def write_tokenizer(path: Path, size: int) -> None:
-    """A token for each byte, and then a word for each other id."""
+    """A token for each byte, and then a word for each other id. Chat adds no token."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     alphabet = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]]
     words = alphabet + [f"Ġw{number}" for number in range(len(alphabet), size)]
@@ -149,6 +150,8 @@ def write_tokenizer(path: Path, size: int) -> None:
     model = {"type": "BPE", "vocab": {word: i for i, word in enumerate(words)}, "merges": []}
     parts = {"version": "1.0", "added_tokens": [], "pre_tokenizer": level, "decoder": level}
     path.write_text(json.dumps({**parts, "model": model}))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": TEMPLATE}
+    path.with_name("tokenizer_config.json").write_text(json.dumps(settings))
 
 
 def write_decoder(folder: Path, sizes: Sizes, *, tokenizer: bool = False) -> Path:

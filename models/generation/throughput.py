@@ -1,9 +1,11 @@
 """Times a server with Llama 3.2 1B's sizes, for one client and for as many as it has slots.
 
 usage: python -m models.generation.throughput [--work DIR] [--layers N] [--slots N] [--profile]
+           [--guidellm]
 
 Each client streams /v1/completions, 512 tokens in and 128 out, and asks again as soon as it has its
-answer. No two prompts start alike. Other flags go to `ingot compile`.
+answer. No two prompts start alike. With --guidellm, that load generator measures too, through
+/v1/chat/completions. Other flags go to `ingot compile`.
 """
 
 from __future__ import annotations
@@ -69,6 +71,13 @@ async def serve_clients(port: int, clients: int, bodies: list[bytes]) -> list[An
     return answers
 
 
+def summary_line(clients: int, kind: str, together: float, wait: float, alone: float) -> str:
+    return (
+        f"{clients:3} clients, {kind}: {together:6.0f} tokens/s together; each waits "
+        f"{wait * 1e3:.1f} ms for its first, then gets {alone:.0f} a second"
+    )
+
+
 def measure(port: int, clients: int, each: int, seed: int, **sampling: float) -> str:
     prompts = np.random.default_rng(seed).integers(
         Sizes.vocabulary, size=(clients * each, TOKENS_IN)
@@ -81,10 +90,32 @@ def measure(port: int, clients: int, each: int, seed: int, **sampling: float) ->
     together = len(answers) * TOKENS_OUT / (time.perf_counter() - start)
     alone = statistics.median((TOKENS_OUT - 1) / (a.last - a.first) for a in answers)
     wait = statistics.median(a.first - a.asked for a in answers)
-    return (
-        f"{clients:3} clients, {sampling}: {together:6.0f} tokens/s together; each waits "
-        f"{wait * 1e3:.1f} ms for its first, then gets {alone:.0f} a second"
+    return summary_line(clients, str(sampling), together, wait, alone)
+
+
+def measure_with_guidellm(port: int, folder: Path, clients: int) -> str:
+    report, count = folder / "guidellm.json", clients * REQUESTS_EACH
+    settings = {
+        "backend": f"openai_http,target=http://127.0.0.1:{port}",
+        "profile": f"concurrent,streams={clients}",
+        "constraint": f"max_requests,count={count}",
+        "data": f"synthetic_text,prompt_tokens={TOKENS_IN},output_tokens={TOKENS_OUT}",
+        "tokenizer": f"huggingface_auto,model={folder}",
+        "output": f"json,path={report}",
+    }
+    flags = [f"--{name}=kind={value}" for name, value in settings.items()]
+    subprocess.run(
+        [sys.executable, "-m", "guidellm", "run", "--disable-console", *flags], check=True
     )
+    metrics = json.loads(report.read_text())["benchmarks"][0]["metrics"]
+    if metrics["request_totals"]["errored"] > 0:
+        raise RuntimeError(f"some of guidellm's requests failed; see {report}")
+    together = metrics["output_tokens_per_second"]["successful"]["mean"]
+    wait, gap = (
+        metrics[f"{name}_ms"]["successful"]["median"]
+        for name in ("time_to_first_token", "inter_token_latency")
+    )
+    return summary_line(clients, "guidellm", together, wait / 1e3, 1e3 / gap)
 
 
 def error_in_company(server: Server, clients: int) -> float:
@@ -115,6 +146,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=Sizes.layers)
     parser.add_argument("--slots", type=int, default=64)
     parser.add_argument("--profile", action="store_true")
+    parser.add_argument("--guidellm", action="store_true")
     arguments, flags = parser.parse_known_args()
     slots = arguments.slots
     folder = arguments.work.resolve() / f"served-{arguments.layers}"
@@ -132,6 +164,8 @@ def main() -> None:
                 print(measure(server.port, clients, REQUESTS_EACH, seed, temperature=0), flush=True)
             print(measure(server.port, slots, REQUESTS_EACH, 4, temperature=0.8, top_p=0.9))
             error = error_in_company(server, slots)
+            for clients in sorted({1, slots}) if arguments.guidellm else ():
+                print(measure_with_guidellm(server.port, folder, clients), flush=True)
         if arguments.profile:
             subprocess.run([program, "--profile", *bench], check=True)
     print(f"log probabilities in company differ by up to {error:.4f}; the limit is {MOST_ERROR}")
