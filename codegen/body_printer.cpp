@@ -37,7 +37,7 @@ int64_t magnitude(const Index& index) {
 }  // namespace
 
 std::string FunctorFields::pointer(BufferId buffer) {
-  return std::format("p{}", slot_of(buffers, buffer));
+  return buffer == kOnChip ? "patch" : std::format("p{}", slot_of(buffers, buffer));
 }
 
 std::string FunctorFields::fault_site(int site) {
@@ -207,14 +207,21 @@ std::string BodyPrinter::expression(ValueId id) {
     }
     case Kind::Argument:
       return std::format("sums[{}][{}]", code.number, varies(id) ? "lane" : "0");
+    case Kind::RowValue:
+      return std::format("row.values[{}]", code.number);
     case Kind::Apply:
       return application(code);
+    case Kind::Reduce:  // Row kernels have defined theirs, so this is a product's epilogue.
+      return std::format(
+          "fold_block<Lanes>([&](int lane) {{ return {0}; }}, []({1} a, {1} b) {{ return "
+          "op_{2}(a, b); }})",
+          use(code.operands[0]), value_type(code.dtype), name_of(code.op));
     case Kind::CheckIndex:
       return std::format("checked_index({}, {}, fault, {}{})", use(code.operands[0]),
                          code.guard.high, fields_.fault_site(code.number),
                          code.operands.size() > 1 ? ", " + use(code.operands[1]) : "");
     default:
-      throw std::logic_error("a reduction was needed outside a row kernel's loops");
+      throw std::logic_error("a running total was needed outside a row kernel's loops");
   }
 }
 
@@ -244,7 +251,8 @@ void BodyPrinter::store(const Store& store, const std::string& condition) {
   const Place& place = store.place;
   compute(store.value);
   for (const ValueId needed : place.indices) compute(needed);
-  const char* type = stored_type(fields_.program.buffers[place.buffer].dtype);
+  const char* type =
+      place.buffer == kOnChip ? "Staged" : stored_type(fields_.program.buffers[place.buffer].dtype);
   const std::string pointer = fields_.pointer(place.buffer);
   const std::string guard = condition.empty() ? "" : "if (" + condition + ") ";
   if (store_wide(store, guard)) return;

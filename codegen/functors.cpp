@@ -15,6 +15,10 @@ std::string method(const std::string& signature, const std::string& statements) 
   return std::format("  INGOT_METHOD {} const {{\n{}  }}\n", signature, statements);
 }
 
+bool folds(const Body& body) {
+  return std::ranges::count(body.code, Kind::Reduce, &Instruction::kind) > 0;
+}
+
 std::string layout_text(const rt::GatheredOperand& /*layout*/) { return "GatheredOperand{}"; }
 std::string layout_text(const rt::MatrixOperand& m) {
   return std::format("MatrixOperand{{.row_stride = {}, .batch_stride = {}}}", m.row_stride,
@@ -118,8 +122,21 @@ class FunctorPrinter {
                                  "int b, int m, int n, const Sum<Element>* const* sums",
                                  "const int packet = quotient(n, Lanes);");
     }
-    return text + in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n",
-                                ", const Sum<Element> (&sums)[Parts][Lanes]");
+    std::string given = ", const Sum<Element> (&sums)[Parts][Lanes]";
+    if (const size_t count = kernel.row_values.body.row_values.size(); count > 0) {
+      text += std::format("  struct Row {{\n    float values[{}];\n  }};\n", count) +
+              "  template <class Team>\n" +
+              method("void row_values(int b, int row, const Team& team, Row& out)",
+                     print_row_loops(kernel.row_values, fields_, "b"));
+      given += ", const Row& row";
+    }
+    if (kernel.windows) {
+      text += windows(*kernel.windows);
+      given += ", Staged* patch";
+    }
+    if (folds(kernel.epilogue)) text += "  static constexpr bool FoldsBlocks = true;\n";
+    return text +
+           in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n", given);
   }
 
   std::string operator()(const RecurrenceKernel& kernel) {
@@ -241,6 +258,18 @@ class FunctorPrinter {
            method("auto for_choice(int number, int matrix)", moves + "    return own;\n");
   }
 
+  std::string windows(const WindowsAfter& after) {
+    return std::format("  using Staged = {};\n  static constexpr auto Windows = {};\n",
+                       stored_type(after.staged), layout_text(after.shape)) +
+           method("Staged border()",
+                  std::format("    return convert<Staged>({});\n", literal(after.border))) +
+           "  template <class Team>\n" +
+           method(
+               "void fold_windows(int b, int row, bool active, const Team& team, const Staged* "
+               "patch)",
+               print_row_loops(after.folds, fields_, "b"));
+  }
+
   /// B's loads are of its words, its scales, and any zero points.
   std::string packed(const ProductKernel& kernel) {
     const Operand& operand = kernel.b;
@@ -354,7 +383,7 @@ class FunctorPrinter {
   static std::vector<ValueId> early_loads(const Body& body) {
     std::vector<bool> late(body.code.size()), needed(body.code.size());
     for (size_t id = 0; id < body.code.size(); ++id) {
-      late[id] = body.code[id].kind == Kind::Argument ||
+      late[id] = body.code[id].kind == Kind::Argument || body.code[id].kind == Kind::RowValue ||
                  std::ranges::any_of(body.code[id].dependencies(),
                                      [&](ValueId operand) { return late[operand]; });
     }
@@ -399,8 +428,13 @@ class FunctorPrinter {
     }
     out.line("return fetched;");
     text += "  };\n" + method(std::format("Fetched fetch({})", point), out.take());
+    if (folds(body)) {
+      out.line("const bool inside = m < M && n < N;");
+      out.line("m = op_min(m, M - 1);");
+      out.line("n = op_min(n, N - Lanes);");
+    }
     begin();
-    for (const Store& store : body.stores) out.store(store);
+    for (const Store& store : body.stores) out.store(store, folds(body) ? "inside" : "");
     if (body.result >= 0) {
       out.compute(body.result);
       out.line(std::format("return {};", out.use(body.result)));

@@ -24,12 +24,12 @@ constexpr int64_t kLongestPlainSum = 1024;
 
 class RowLoops {
  public:
-  RowLoops(const RowsKernel& kernel, FunctorFields& fields)
+  RowLoops(const RowsKernel& kernel, FunctorFields& fields, const char* batch)
       : kernel_(kernel),
         body_(kernel.body),
         program_(fields.program),
         live_(body_.live()),
-        out_(body_, fields, {"choice", "row", "column"}, kernel.across_rows),
+        out_(body_, fields, {batch, "row", "column"}, kernel.across_rows),
         items_((kernel.columns + kernel.team - 1) / kernel.team),
         per_column_(body_.code.size()),
         stage_(body_.code.size()) {
@@ -56,6 +56,10 @@ class RowLoops {
     if (has_column_results) store_columns();
     for (const Store& store : body_.stores) {
       if (!store.per_column) out_.store(store, "active && team.member == 0");
+    }
+    for (size_t i = 0; i < body_.row_values.size(); ++i) {
+      out_.compute(body_.row_values[i]);
+      out_.line(std::format("out.values[{}] = {};", i, out_.use(body_.row_values[i])));
     }
     return out_.take();
   }
@@ -123,7 +127,8 @@ class RowLoops {
     size_t bytes = 0;
     for (const ValueId id : all_of(Kind::Load)) {
       const Instruction& code = body_.code[id];
-      if (program_.buffers[code.place.buffer].kind != Buffer::Kind::Weight ||
+      if (code.place.buffer == kOnChip ||
+          program_.buffers[code.place.buffer].kind != Buffer::Kind::Weight ||
           !code.dependencies().empty())
         continue;
       bytes += size_of(code.dtype) * body_.lanes * (per_column_[id] ? items_ : 1);
@@ -270,8 +275,8 @@ class RowLoops {
 
 }  // namespace
 
-std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields) {
-  return RowLoops(kernel, fields).run();
+std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields, const char* batch) {
+  return RowLoops(kernel, fields, batch).run();
 }
 
 }  // namespace ingot

@@ -7,6 +7,7 @@ namespace ingot {
 
 /// Statements over `row`, `active` and `team`. A body with a result stores it as packets of
 /// `Element` at `out`.
-std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields);
+std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields,
+                            const char* batch = "choice");
 
 }  // namespace ingot

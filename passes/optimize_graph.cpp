@@ -77,8 +77,11 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   }
   if (options.optimize) step("split_reductions", split_reductions(take()));
   if (options.optimize) step("split_scans", split_scans(take(), options.target.is_gpu()));
-  // Last, because it copies weights, which are now at their smallest.
+  // Late, because it copies weights, which are now at their smallest.
   if (options.optimize) step("merge_products", merge_products(take()));
+  // What it leaves after a product would keep that from being merged.
+  if (options.optimize && options.target.is_gpu() && !options.cublaslt)
+    step("defer_norms", defer_norms(take()));
   return graph;
 }
 

@@ -7,6 +7,7 @@ namespace ingot {
 std::vector<bool> Body::live() const {
   std::vector<bool> needed(code.size());
   if (result >= 0) needed[result] = true;
+  for (const ValueId id : row_values) needed[id] = true;
   for (const Store& store : stores) {
     needed[store.value] = true;
     for (const ValueId index : store.place.indices) needed[index] = true;

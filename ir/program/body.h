@@ -13,6 +13,9 @@ using ValueId = int;
 /// The variables of a Body. A point is a packet: kLane runs over its elements.
 constexpr int kBatch = 0, kRow = 1, kColumn = 2, kLane = 3, kBodyVariables = 4;
 
+/// Stands for a buffer where a template keeps the values in shared memory.
+constexpr BufferId kOnChip = -2;
+
 /// An element of a buffer: at `offset`, plus each run-time value times its stride.
 struct Place {
   BufferId buffer = -1;
@@ -30,6 +33,7 @@ struct Instruction {
     Position,    ///< guard.index
     Test,        ///< Whether `guard` holds.
     Argument,    ///< The template's sum number `number`.
+    RowValue,    ///< Number `number` of those that a product computes once for each row.
     Load,        ///< `place`; zero unless the operand, if there is one, is true.
     Apply,       ///< `op` of the operands.
     CheckIndex,  ///< The first operand, wrapped into [0, guard.high), or fault site `number`.
@@ -70,8 +74,9 @@ struct Body {
   std::vector<Instruction> code;
   std::vector<Store> stores;
   ValueId result = -1;
+  std::vector<ValueId> row_values;  ///< Results that another body takes as RowValues.
 
-  /// Which instructions the stores and the result need.
+  /// Which instructions the stores and the results need.
   std::vector<bool> live() const;
   /// Whether each instruction differs between lanes. Reductions do if lanes lie `across_rows`.
   std::vector<bool> varying(bool across_rows) const;

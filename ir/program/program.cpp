@@ -16,7 +16,9 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
   return {&k.score, &k.box, &k.threshold, &k.most};
 }
 std::vector<Body*> bodies_of(ProductKernel& k) {
-  return {&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix};
+  std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};
+  if (k.windows) all.push_back(&k.windows->folds.body);
+  return all;
 }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
   return {&k.q.body,   &k.k.body,         &k.v.body,    &k.score,
@@ -149,7 +151,9 @@ std::vector<BufferId> Step::writes() const {
   std::vector<BufferId> buffers;
   for (const BufferId* id : direct_results(const_cast<Step&>(*this))) buffers.push_back(*id);
   for (const Body* body : bodies()) {
-    for (const Store& store : body->stores) add_once(buffers, store.place.buffer);
+    for (const Store& store : body->stores) {
+      if (store.place.buffer != kOnChip) add_once(buffers, store.place.buffer);
+    }
   }
   return buffers;
 }

@@ -103,6 +103,14 @@ struct ChosenMatrices {
   std::vector<int64_t> strides;  ///< From one matrix to the next, for each Load of B.
 };
 
+/// See "Windows after a product" in docs/kernels.md. The product's batch counts the images.
+struct WindowsAfter {
+  rt::ImageOperand shape{};
+  DType staged = DType::F16;
+  Scalar border;
+  RowsKernel folds;
+};
+
 /// See "Products" in docs/kernels.md.
 struct ProductKernel {
   DType element = DType::F16;
@@ -113,6 +121,10 @@ struct ProductKernel {
   int team = 0;  ///< The threads that stage a computed A.
   Body epilogue;
   ChosenMatrices chosen;
+  /// If B holds zeros for terms that the sum lacks: see "Absent terms" in docs/kernels.md.
+  Body own_weight = {};
+  RowsKernel row_values;  ///< For the epilogue, if it takes any.
+  std::optional<WindowsAfter> windows;
 };
 
 /// See "Recurrences" in docs/kernels.md. In `cell`, kBatch counts the steps and the result is what
@@ -158,6 +170,7 @@ struct TemplateChoice {
   std::string config;  ///< The configuration's type, or empty if it takes none.
   std::vector<std::pair<std::string, int>> fields;
   std::string problem;  ///< What a tuning file knows the kernel by. Empty if there was no choice.
+  double cost = 0;      ///< By its cost model, which has units of its own. Zero if there is none.
 
   /// Zero if there is no such field.
   int field(const std::string& key) const;

@@ -67,8 +67,10 @@ class Planner {
       const bool decode = node.shape[node.rank() - 2] <= kDecodeQueries;
       const auto fits = [](int64_t depth) { return depth % 8 == 0 && depth <= kDeepestHead; };
       // Only a fused kernel stops at a cache's length, so that is worth one on any target.
+      const bool has_tf32 = !options_.target.is_turing() &&
+                            std::max(match->depth, node.shape.back()) <= kDeepestFloatHead;
       const bool is_quick =
-          options_.target.is_gpu() ? is_half(node.dtype) || decode : match->rounded < 0;
+          options_.target.is_gpu() ? is_half(node.dtype) || has_tf32 || decode : match->rounded < 0;
       if (node.dtype != DType::F32 && !is_half(node.dtype)) continue;
       if (!is_quick && match->key_limit.node < 0) continue;
       if (!fits(match->depth) || !fits(node.shape.back())) continue;

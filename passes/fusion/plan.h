@@ -63,5 +63,7 @@ int64_t extent_of(const Shape& shape, const std::vector<int>& axes);
 
 /// Attention with at most this many queries uses the decode template.
 constexpr int64_t kDecodeQueries = 4;
+/// Deeper float32 heads do not fit the registers of tensor-core attention.
+constexpr int64_t kDeepestFloatHead = 128;
 
 }  // namespace ingot

@@ -130,7 +130,7 @@ class AttentionLowering {
       pairs += static_cast<double>(visible_keys(q, kernel_.band_low, kernel_.band_high));
     const double operations =
         2 * pairs * static_cast<double>(kernel_.batch * (kernel_.depth + kernel_.value_depth));
-    if (choice.field("heads") == 0 && appends(match_.k, kernel_.k.body) &&
+    if (choice.name == "attention_decode" && appends(match_.k, kernel_.k.body) &&
         appends(match_.v, kernel_.v.body))
       choice.fields.emplace_back("appends", 1);
     lowering_.add_step({std::move(kernel_), std::move(choice), "attention", {}, operations}, nodes);
@@ -189,14 +189,18 @@ class AttentionLowering {
     const Coords at{Index::variable(kBatch, kernel_.batch), Index::variable(kRow, rows),
                     builder.element(kColumn, columns)};
     const Coords coords = coords_of(element, at[0], row_variable, at[1], column_variable, at[2]);
-    if (kernel_.queries <= kDecodeQueries || !is_half(kernel_.element) || !on_gpu()) {
-      return {builder.finish(builder.value(element.node, coords)), true};
-    }
+    const auto computed = [&] {
+      return Operand{builder.finish(builder.value(element.node, coords)), true};
+    };
+    if (kernel_.queries <= kDecodeQueries || !on_gpu()) return computed();
+    // Each query is read once, and each key many times.
+    if (!is_half(kernel_.element) && row_variable == query()) return computed();
 
     const auto lane_axis =
         std::ranges::find_if(coords, [](const Index& i) { return i.uses(kLane); });
     const Storage stored =
         lowering_.require(element.node, static_cast<int>(lane_axis - coords.begin()));
+    if (!is_half(kernel_.element)) return computed();
     if (auto direct = addressed(stored.at(coords), rows, columns)) return *direct;
     const Shape shape{kernel_.batch, rows, columns};
     const Coords axes = variables(shape);

@@ -25,6 +25,11 @@ bool may_end_in_product(ScalarOp op) {
   return op != Add && op != Sub && op != Cast;
 }
 
+bool moves_along_row(const Coords& coords) {
+  return std::ranges::any_of(
+      coords, [](const Index& index) { return index.uses(kColumn) || index.uses(kLane); });
+}
+
 /// Whether the node is Min(Max(x, low), high), and so lies in [0, extent).
 bool is_clamped_within(const Graph& graph, NodeId id, int64_t extent) {
   for (const ScalarOp op : {ScalarOp::Min, ScalarOp::Max}) {
@@ -175,10 +180,20 @@ void BodyBuilder::store(Place place, ValueId value, bool per_column) {
   body_.stores.push_back({std::move(place), value, per_column, quantizes});
 }
 
+bool BodyBuilder::is_row_value(NodeId id) const {
+  const Graph& graph = lowering_.graph;
+  return row_group_ >= 0 && lowering_.plan.group_of[id] == row_group_ &&
+         compute_type(graph[id].dtype) == DType::F32 &&
+         graph[id].count() == graph[lowering_.plan.groups[row_group_].anchor()].count();
+}
+
 ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
   const Node& node = lowering_.graph[id];
   if (node.count() == 0) return literal(Scalar::of(node.dtype, 0));
-  if (const auto bound = bound_.find(id); bound != bound_.end()) return bound->second;
+  if (const auto bound = bound_.find(id); bound != bound_.end()) {
+    sums_fit_ &= bound_at_.try_emplace(id, coords).first->second == coords;
+    return bound->second;
+  }
   std::tuple key{id, predicate, coords};
   if (const auto known = known_.find(key); known != known_.end()) return known->second;
 
@@ -186,6 +201,14 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
   const Storage* stored = lowering_.find(id);
   if (node.op == Op::Constant) {
     result = constant(id, coords, predicate);
+  } else if (id == on_chip_) {
+    result =
+        add({.kind = Kind::Load, .dtype = node.dtype, .place = {kOnChip, chip_offset_(coords)}});
+  } else if (predicate < 0 && is_row_value(id) && !moves_along_row(coords)) {
+    result = add({.kind = Kind::RowValue,
+                  .dtype = node.dtype,
+                  .number = static_cast<int>(row_values_.size())});
+    row_values_.emplace_back(id, coords);
   } else if (stored && (group_ < 0 || lowering_.plan.group_of[id] != group_)) {
     // One element of an input, such as a true size, is read once for all lanes.
     const bool is_fixed = node.op == Op::Input && std::ranges::all_of(coords, &Index::is_constant);
@@ -200,7 +223,7 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
 }
 
 ValueId BodyBuilder::value(NodeId id, const IndexMap& map, const Scalar& fill, ValueId predicate) {
-  const ValueId inside = all_of(map.guards);
+  const ValueId inside = id == on_chip_ ? -1 : all_of(map.guards);
   if (inside < 0) return value(id, map.coords, predicate);
   if ((*this)[inside].kind == Kind::Literal) return literal(fill);
   return apply(ScalarOp::Select, fill.dtype,
@@ -360,11 +383,7 @@ ValueId BodyBuilder::compute(NodeId id, const Coords& coords, ValueId predicate)
     case Op::Reduce:
     case Op::ArgReduce:
     case Op::Contract:
-      if (predicate >= 0 || std::ranges::any_of(coords, [](const Index& index) {
-            return index.uses(kColumn) || index.uses(kLane);
-          })) {
-        reductions_fit_ = false;
-      }
+      if (predicate >= 0 || moves_along_row(coords)) reductions_fit_ = false;
       return reduction(id, coords);
     default:
       throw std::logic_error("node '" + node.origin + "' was read before it was stored");

@@ -1,6 +1,7 @@
 // Turns "this node at these coordinates" into scalar code, inlining whatever is not in memory.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <tuple>
 
@@ -23,6 +24,13 @@ class BodyBuilder {
   void count_only(const Guard& guard) { counted_ = {guard}; }
   /// With one lane, constants are packed so that neighbouring columns are neighbours in memory.
   void read_along_columns() { fastest_ = body_.lanes > 1 ? kLane : kColumn; }
+  /// Members of this group that are the same all along a row become RowValues.
+  void leave_to_row(int group) { row_group_ = group; }
+  /// The node is at these offsets in shared memory, which also holds what lies beyond its borders.
+  void find_on_chip(NodeId id, std::function<Index(const Coords&)> offset) {
+    on_chip_ = id;
+    chip_offset_ = std::move(offset);
+  }
   void assume(const Guard& guard, bool holds) { assumed_[normalize(guard)] = holds; }
 
   /// Memory is read only where `predicate`, if given, is true.
@@ -45,12 +53,16 @@ class BodyBuilder {
   const Instruction& operator[](ValueId id) const { return body_.code[id]; }
   /// False if a reduction was needed at a place that changes within the row.
   bool reductions_fit() const { return reductions_fit_; }
+  /// False if one of the template's sums was needed at two places.
+  bool sums_fit() const { return sums_fit_; }
+  const std::vector<std::pair<NodeId, Coords>>& row_values() const { return row_values_; }
   /// The nodes that were computed rather than loaded.
   std::vector<NodeId> nodes() const;
   Body finish(ValueId result = -1);
 
  private:
   Guard normalize(const Guard& guard) const;
+  bool is_row_value(NodeId id) const;
   /// `predicate` may be -1, for true.
   ValueId both(ValueId predicate, ValueId test);
   ValueId rounded(ValueId id);
@@ -68,12 +80,16 @@ class BodyBuilder {
   ValueId reduction(NodeId id, const Coords& coords);
 
   Lowering& lowering_;
-  int group_, fastest_ = kLane;
+  int group_, row_group_ = -1, fastest_ = kLane;
+  NodeId on_chip_ = -1;
+  std::function<Index(const Coords&)> chip_offset_;
   Body body_;
   Coords columns_;
   std::vector<Guard> counted_;
-  bool reductions_fit_ = true;
+  bool reductions_fit_ = true, sums_fit_ = true;
   std::map<NodeId, ValueId> bound_;
+  std::map<NodeId, Coords> bound_at_;
+  std::vector<std::pair<NodeId, Coords>> row_values_;
   std::map<Guard, bool> assumed_;
   std::map<Guard, ValueId> tests_;
   std::map<std::pair<ValueId, ValueId>, ValueId> conjunctions_;

@@ -105,6 +105,37 @@ std::vector<Place> places_in_concats(Lowering& lowering, NodeId part, const Coor
   return places;
 }
 
+/// `order_for` takes a member, and its first and last coordinates.
+template <class OrderFor>
+void store_all(Lowering& lowering, BodyBuilder& builder, const std::vector<NodeId>& members,
+               const std::vector<Coords>& points, OrderFor order_for) {
+  const Node& anchor = lowering.graph[members[0]];
+  // Nothing gets a buffer until all is computed, or later members would load it.
+  std::map<NodeId, std::vector<std::pair<Coords, ValueId>>> pending;
+  for (const Coords& point : points) {
+    for (const NodeId id : members) {
+      Coords coords = id == members[0] ? Coords(point.begin(), point.begin() + anchor.rank())
+                                       : substitute(lowering.plan.coords[id], point);
+      const ValueId value = builder.value(id, coords);
+      pending[id].emplace_back(std::move(coords), value);
+    }
+  }
+  for (const auto& [id, results] : pending) {
+    const bool per_column = lowering.graph[id].count() != anchor.count();
+    for (const auto& [coords, value] : results) {
+      for (const Place& place : places_in_concats(lowering, id, coords))
+        builder.store(place, value, per_column);
+    }
+    if (lowering.find(id)) continue;
+    const Storage& storage = lowering.allocate(
+        id, order_for_readers(lowering, id,
+                              order_for(id, results.front().first, results.back().first)));
+    for (const auto& [coords, value] : results) {
+      builder.store(storage.at(coords), value, per_column);
+    }
+  }
+}
+
 }  // namespace
 
 AxisOrder natural_order(int rank) {
@@ -173,6 +204,10 @@ int lanes_for(int64_t extent, int64_t most) {
   return lanes;
 }
 
+Index evenly_spread(const Index& piece, int64_t extent, int64_t length) {
+  return extent == length ? Index() : piece * (extent - length) / ((extent - 1) / length);
+}
+
 int widest_packet(const Target& target, size_t element_bytes) {
   return (target.is_gpu() ? 16 : 32) /
          std::max<int>(static_cast<int>(element_bytes), target.is_gpu() ? 2 : 4);
@@ -180,32 +215,19 @@ int widest_packet(const Target& target, size_t element_bytes) {
 
 void store_members(Lowering& lowering, BodyBuilder& builder, const std::vector<NodeId>& members,
                    const std::vector<Coords>& points, const Pace& pace, int64_t outermost_from) {
-  const Node& anchor = lowering.graph[members[0]];
-  // Nothing gets a buffer until all is computed, or later members would load it.
-  std::map<NodeId, std::vector<std::pair<Coords, ValueId>>> pending;
-  for (const Coords& point : points) {
-    for (const NodeId id : members) {
-      Coords coords = id == members[0] ? Coords(point.begin(), point.begin() + anchor.rank())
-                                       : substitute(lowering.plan.coords[id], point);
-      const ValueId value = builder.value(id, coords);
-      pending[id].emplace_back(std::move(coords), value);
-    }
-  }
-  for (const auto& [id, results] : pending) {
-    const bool per_column = lowering.graph[id].count() != anchor.count();
-    for (const auto& [coords, value] : results) {
-      for (const Place& place : places_in_concats(lowering, id, coords))
-        builder.store(place, value, per_column);
-    }
-    if (lowering.find(id)) continue;
-    const Storage& storage = lowering.allocate(
-        id, order_for_readers(
-                lowering, id,
-                order_of(results.front().first, results.back().first, pace, outermost_from)));
-    for (const auto& [coords, value] : results) {
-      builder.store(storage.at(coords), value, per_column);
-    }
-  }
+  store_all(lowering, builder, members, points,
+            [&](NodeId, const Coords& first, const Coords& last) {
+              return order_of(first, last, pace, outermost_from);
+            });
+}
+
+void store_members_like(Lowering& lowering, BodyBuilder& builder,
+                        const std::vector<NodeId>& members, const std::vector<Coords>& points,
+                        const std::vector<int64_t>& strides) {
+  store_all(lowering, builder, members, points, [&](NodeId id, const Coords&, const Coords&) {
+    return by_stride(natural_order(lowering.graph[id].rank()),
+                     periods_of(lowering.plan.coords[id], strides));
+  });
 }
 
 }  // namespace ingot

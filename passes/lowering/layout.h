@@ -50,6 +50,9 @@ int widest_packet(const Target& target, size_t element_bytes);
 /// Two of AVX2's vectors, which need not wait for each other. For axes that are a multiple of it.
 constexpr int kWidestCpuLanes = 16;
 
+/// Where a piece of `length` starts, if as few as cover `extent` are spread evenly over it.
+Index evenly_spread(const Index& piece, int64_t extent, int64_t length);
+
 /// For each variable of a body, how far one step of it goes in the kernel's order of work.
 using Pace = std::array<int64_t, kBodyVariables>;
 
@@ -59,5 +62,9 @@ using Pace = std::array<int64_t, kBodyVariables>;
 void store_members(Lowering& lowering, BodyBuilder& builder, const std::vector<NodeId>& members,
                    const std::vector<Coords>& points, const Pace& pace,
                    int64_t outermost_from = INT64_MAX);
+/// Likewise, in the layout in which the anchor would have these strides.
+void store_members_like(Lowering& lowering, BodyBuilder& builder,
+                        const std::vector<NodeId>& members, const std::vector<Coords>& points,
+                        const std::vector<int64_t>& strides);
 
 }  // namespace ingot

@@ -128,10 +128,11 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
         lower_pointwise(lowering, plan.groups[group].members, group);
         break;
       case Group::Kind::Rows:
-        lower_rows(lowering, group);
+        // The product before it may have done its work.
+        if (!find(plan.groups[group].anchor())) lower_rows(lowering, group);
         break;
       case Group::Kind::Product:
-        lower_product(lowering, group);
+        if (!lower_product_windows(lowering, group)) lower_product(lowering, group);
         break;
       case Group::Kind::Attention:
         lower_attention(lowering, group);

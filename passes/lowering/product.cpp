@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "passes/analysis/chosen_weights.h"
-#include "passes/lowering/body_builder.h"
+#include "passes/analysis/patterns.h"
+#include "passes/lowering/epilogue_rows.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/operands.h"
 #include "passes/templates/column_order.h"
@@ -72,10 +73,16 @@ class ProductLowering {
       lower_for_cpu(order);
       return;
     }
-    const ProductChoice choice =
-        choose_product(options, kernel_, epilogue_load(), order.least_lanes());
+    if (is_half(kernel_.element) && kernel_.constant_b && !kernel_.a.computed && !packed_ &&
+        !chosen_) {
+      short_rows_ = short_rows_before(lowering_, group_);
+      folds_blocks_ = folds_blocks_of(lowering_, group_, result_point(block_column()));
+    }
+    const ProductChoice choice = choose_product(options, kernel_, epilogue_load(),
+                                                folds_blocks_ ? kBlockLanes : order.least_lanes());
     kernel_.team = choice.team;
     const int lanes = order.settle(choice, space_);
+    folds_blocks_ &= lanes == kBlockLanes && order.result_column(block_column()) == block_column();
     prepare_b(order.stored_lanes(), kernel_.a.computed || suits_unpacking(options.target, kernel_));
     if (chosen_) describe_choices();
     order.address_columns(kernel_);
@@ -165,7 +172,9 @@ class ProductLowering {
           member.scalar >= ScalarOp::Sqrt && member.scalar <= ScalarOp::Sigmoid ? 10 : 1;
       for (const NodeId input : member.inputs) {
         const int latest = lowering_.plan.latest[input];
-        if (latest >= 0 && latest != group_) ++load.tensors_read;
+        const bool is_row_value =
+            short_rows_ >= 0 && lowering_.plan.group_of[behind_views(graph_, input)] == short_rows_;
+        if (latest >= 0 && latest != group_ && !is_row_value) ++load.tensors_read;
       }
     }
     // Only an 8-bit product's results commonly have another size than its operands.
@@ -227,6 +236,14 @@ class ProductLowering {
     return point;
   }
 
+  Coords result_point(const Index& n) const {
+    return result_point(batch_index(), Index::variable(kRow, kernel_.m), n);
+  }
+
+  Index block_column() const {
+    return BodyBuilder(lowering_, kBlockLanes).element(kColumn, kernel_.n);
+  }
+
   /// Groups of a convolution lie next to its channels; other batches lie outermost.
   Pace pace(int lanes) const {
     if (node_.reduced.size() > 1) return {kernel_.n, kernel_.n * kernel_.batch, lanes, 1};
@@ -237,9 +254,15 @@ class ProductLowering {
     BodyBuilder builder(lowering_, lanes, group_);
     builder.bind(fused_.anchor(), 0);
     if (fused_.twin >= 0) builder.bind(fused_.twin, 1);
-    const Coords point = result_point(batch_index(), Index::variable(kRow, kernel_.m),
-                                      order.result_column(builder.element(kColumn, kernel_.n)));
+    builder.leave_to_row(short_rows_);
+    const Coords point = result_point(order.result_column(builder.element(kColumn, kernel_.n)));
     store_members(lowering_, builder, fused_.members, {point}, pace(lanes));
+    if (folds_blocks_) {
+      fold_blocks(lowering_, builder, group_, point, pace(lanes));
+      const std::vector<NodeId>& folds = lowering_.plan.groups[group_ + 1].members;
+      nodes_.insert(nodes_.end(), folds.begin(), folds.end());
+    }
+    kernel_.row_values = row_values_kernel(lowering_, builder, short_rows_);
     kernel_.epilogue = builder.finish();
   }
 
@@ -309,6 +332,8 @@ class ProductLowering {
   std::vector<NodeId> nodes_;  ///< Named in profiles.
   std::optional<ChosenWeights> chosen_;
   int a_ = 0;
+  int short_rows_ = -1;
+  bool folds_blocks_ = false;
   std::vector<NodeId> weights_;
   std::optional<PackedWeights> packed_;
   ProductSpace space_;

@@ -76,18 +76,13 @@ void fit_cpu_lanes(const Node& anchor, int64_t columns, int64_t dense, const Mai
   }
 }
 
-/// Where a packet starts, if as few as cover an axis are spread evenly over it.
-Index overlapping_start(const Index& packet, int64_t extent, int lanes) {
-  return packet * (extent - lanes) / (ceil_div(extent, lanes) - 1);
-}
-
 /// The column of each lane. One that the next packet has too counts there.
 Index overlapping_column(BodyBuilder& builder, int64_t columns, int lanes) {
   const int64_t steps = ceil_div(columns, lanes);
   const Index step = Index::variable(kColumn, steps);
-  const Index column = overlapping_start(step, columns, lanes) + Index::variable(kLane, lanes);
+  const Index column = evenly_spread(step, columns, lanes) + Index::variable(kLane, lanes);
   const Index beyond_next =
-      column - overlapping_start(step + 1, columns, lanes) - step / (steps - 1) * lanes;
+      column - evenly_spread(step + 1, columns, lanes) - step / (steps - 1) * lanes;
   builder.count_only({beyond_next, beyond_next.min(), 0});
   return column;
 }
@@ -184,7 +179,7 @@ void lower_rows(Lowering& lowering, int group) {
     runs[walk.lane_axis] = ceil_div(extent, walk.lanes);
     kernel.rows = element_count(runs);
     spread(Index::variable(kRow, kernel.rows), runs, walk.row_order, first);
-    first[walk.lane_axis] = overlapping_start(first[walk.lane_axis], extent, walk.lanes) +
+    first[walk.lane_axis] = evenly_spread(first[walk.lane_axis], extent, walk.lanes) +
                             Index::variable(kLane, walk.lanes);
   } else {
     spread(walk.across ? builder.element(kRow, rows) : Index::variable(kRow, rows), runs,

@@ -103,7 +103,9 @@ void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {
       for (const BufferId id : step.reads()) needed[id] = true;
     }
     for (Body* body : step.bodies()) {
-      std::erase_if(body->stores, [&](const Store& store) { return !needed[store.place.buffer]; });
+      std::erase_if(body->stores, [&](const Store& store) {
+        return store.place.buffer != kOnChip && !needed[store.place.buffer];
+      });
     }
     if (std::ranges::none_of(step.writes(), [&](BufferId id) { return needed[id]; })) continue;
     for (const BufferId id : step.reads()) needed[id] = true;

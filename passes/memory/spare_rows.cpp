@@ -31,9 +31,10 @@ std::vector<Sweep> sweeps_of(const RowsKernel& k) {
 std::vector<Sweep> sweeps_of(const SortKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
 std::vector<Sweep> sweeps_of(const ScanKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
 std::vector<Sweep> sweeps_of(const ProductKernel& k) {
+  if (k.windows) return {{kBatch, k.batch, {&k.a.body, &k.epilogue, &k.windows->folds.body}}};
   const bool is_tiled = !k.a.computed && !k.b.computed;
-  return {{kBatch, k.batch, {&k.a.body, &k.b.body, &k.epilogue}, 1, is_tiled},
-          {kRow, k.m, {&k.a.body, &k.epilogue}, 1, is_tiled}};
+  return {{kBatch, k.batch, {&k.a.body, &k.b.body, &k.epilogue, &k.row_values.body}, 1, is_tiled},
+          {kRow, k.m, {&k.a.body, &k.epilogue, &k.row_values.body}, 1, is_tiled}};
 }
 std::vector<Sweep> sweeps_of(const AttentionKernel& k) {
   const std::vector bodies{&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_span};
@@ -162,7 +163,7 @@ class Demand {
     if (!row_wise.treats_rows_alike()) return false;
     for (const Body* body : sweep.bodies) {
       for (const Store& store : body->stores) {
-        if (!row_wise.keeps_to_its_row(store.place)) return false;
+        if (store.place.buffer != kOnChip && !row_wise.keeps_to_its_row(store.place)) return false;
       }
     }
     for (const Body* body : std::as_const(step).bodies()) {

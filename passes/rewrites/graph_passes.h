@@ -42,6 +42,9 @@ Graph skip_unchosen_experts(Graph graph);
 /// Makes one wide product of those that multiply the same activations by different weights.
 Graph merge_products(Graph graph);
 
+/// Moves a small norm between 16-bit products into their epilogues.
+Graph defer_norms(Graph graph);
+
 /// Joins the narrow groups of 16-bit convolutions, for tensor cores.
 Graph widen_groups(Graph graph);
 

@@ -51,9 +51,6 @@ constexpr Tiling kTilings[]{
 };
 // clang-format on
 
-/// Of two limits that overlap, but never perfectly.
-double slower_of(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
-
 class CostModel {
  public:
   CostModel(const Target& target, const ProductKernel& kernel, const EpilogueLoad& epilogue,

@@ -5,7 +5,7 @@
 #include <bit>
 #include <format>
 
-#include "passes/templates/decode_tiles.h"
+#include "passes/templates/computed_attention.h"
 
 namespace ingot {
 namespace {
@@ -99,6 +99,7 @@ std::vector<TemplateChoice> by_cost(Ranked ranked) {
   std::ranges::stable_sort(ranked, {}, &Ranked::value_type::first);
   std::vector<TemplateChoice> choices;
   for (auto& [cost, choice] : ranked) {
+    choice.cost = cost;
     const auto same = [&](const TemplateChoice& other) { return other.fields == choice.fields; };
     if (std::ranges::none_of(choices, same)) choices.push_back(std::move(choice));
   }
@@ -176,7 +177,7 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
   if (!target.is_gpu()) return {"attention_cpu"};
   std::vector<TemplateChoice> all;
   if (kernel.q.computed) {
-    all = decode_candidates(target, kernel);
+    all = computed_attention_candidates(options, kernel);
   } else {
     // With little work, wgmma's 64 queries at a time would leave most multiprocessors idle.
     const bool small = kernel.batch * ceil_div(kernel.queries, 64) * 2 < target.multiprocessors;

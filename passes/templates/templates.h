@@ -1,6 +1,8 @@
 // Picks each kernel's template and configuration from its sizes alone, so compiling needs no GPU.
 #pragma once
 
+#include <cmath>
+
 #include "ir/program/program.h"
 #include "passes/pipeline.h"
 
@@ -64,6 +66,9 @@ std::vector<TemplateChoice> by_cost(Ranked ranked);
 /// The first candidate, unless a tuner knows better.
 TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
                     const std::vector<TemplateChoice>& candidates);
+
+/// Of two limits that overlap, but never perfectly.
+inline double slower_of(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

@@ -11,19 +11,17 @@ struct DecodeConfig {
   int splits = 1;     ///< Blocks that share the keys, up to 8. More than 1 needs sm_90.
   /// The last key is new. The others, and key_limit(), may be read before await_previous().
   bool appends = false;
-  /// A block takes this many of the batch, which have the same keys, values and limit.
-  int heads = 1;
 };
 
 namespace portable {
 
 /// A group of lanes holds a key, eight values a lane. Each warp keeps its own softmax, and leaves
 /// it in the shared memory of the cluster's first block, which merges them.
-template <class F, int ThreadCount, int Splits, bool Appends = false, int Heads = 1>
+template <class F, int ThreadCount, int Splits, bool Appends = false>
 struct DecodeAttention {
   using Softmax = OnlineSoftmax<F>;
   static constexpr int Threads = ThreadCount;
-  static constexpr unsigned ClusterSize = Splits, Blocks = F::Batch / Heads * F::Queries * Splits;
+  static constexpr unsigned ClusterSize = Splits, Blocks = F::Batch * F::Queries * Splits;
   static constexpr int Widest = F::Depth > F::ValueDepth ? F::Depth : F::ValueDepth;
   static constexpr int GroupLanes = Widest <= 8     ? 1
                                     : Widest <= 16  ? 2
@@ -32,29 +30,23 @@ struct DecodeAttention {
                                     : Widest <= 128 ? 16
                                                     : 32;
   static constexpr int Groups = Splits * Threads / GroupLanes, WarpGroups = 32 / GroupLanes;
-  static constexpr int MostPrefetched = 8192, RoundsAhead = 2;
+  static constexpr int MostPrefetched = 8192;
   /// Keys that a group loads at once, with their values.
-  static constexpr int Run = F::Keys <= 2 * Groups || Threads > 512 || Heads > 2 ? 2 : 4;
+  static constexpr int Run = F::Keys <= 2 * Groups || Threads > 512 ? 2 : 4;
   static constexpr int Warps = Threads / 32;
   static constexpr int Partials = Splits * Warps;
   /// A partial result is the weighted sum, the peak and the total weight, padded to 16 bytes.
   static constexpr int PartialSize = F::ValueDepth + 4;
-  static constexpr int SharedBytes = Heads * Partials * PartialSize * 4;
-  static constexpr int Resident = Threads < 512 ? (Heads > 4 ? 256 : 512) / Threads : 1;
+  static constexpr int SharedBytes = Partials * PartialSize * 4;
+  static constexpr int Resident = Threads < 512 ? 512 / Threads : 1;
   static_assert(Threads % 32 == 0 && Splits <= 8 && Widest <= 256);
-  static_assert(F::Batch % Heads == 0 && (Heads == 1 || !Appends));
-
-  struct Head {
-    float query[8];
-    float peak = Softmax::Hidden, total = 0.0F, sums[8] = {};
-  };
 
   const F& functor;
   int rank = block_x() % Splits;
-  int b = block_x() / Splits / F::Queries * Heads, q = block_x() / Splits % F::Queries;
+  int b = block_x() / Splits / F::Queries, q = block_x() / Splits % F::Queries;
   int d = thread_index() % GroupLanes * 8;
   int group = (rank * Threads + thread_index()) / GroupLanes;
-  Head heads[Heads] = {};
+  float peak = Softmax::Hidden, total = 0.0F, sums[8] = {};
 
   INGOT_DEVICE void run() {
     release_next();
@@ -65,8 +57,7 @@ struct DecodeAttention {
     } else {
       attend();
     }
-    INGOT_UNROLL
-    for (int h = 0; h < Heads; ++h) publish(h);
+    publish();
     if constexpr (Splits > 1) {
       sync_cluster_blocks();
     } else {
@@ -95,14 +86,10 @@ struct DecodeAttention {
     await_previous();
     const KeyRange<F> range = key_range(functor, b);
     const int first = range.first(q), end = range.end(q);
-    for (int ahead = 0; ahead < RoundsAhead; ++ahead)
-      warm(first / 2 * 2 + ahead * Groups * Run, end);
-    INGOT_UNROLL
-    for (int h = 0; h < Heads; ++h)
-      functor.load_q(b + h, q, clamp_depth<F::Depth>(), heads[h].query);
+    float query[8];
+    functor.load_q(b, q, clamp_depth<F::Depth>(), query);
     for (int round = first / 2 * 2; has_keys(round, first, end); round += Groups * Run) {
       const int key = round + group * Run;
-      warm(round + RoundsAhead * Groups * Run, end);
       float keys[Run][8], values[Run][8];
       INGOT_UNROLL
       for (int i = 0; i < Run; ++i)
@@ -110,24 +97,7 @@ struct DecodeAttention {
       INGOT_UNROLL
       for (int i = 0; i < Run; ++i)
         functor.load_v(b, nearest(key + i, first, end), clamp_depth<F::ValueDepth>(), values[i]);
-      INGOT_UNROLL
-      for (int h = 0; h < Heads; ++h) add_keys(h, keys, values, key, first, end);
-    }
-  }
-
-  /// Several heads leave few registers for loads in flight, so later rounds wait in L2.
-  INGOT_DEVICE void warm([[maybe_unused]] int round, [[maybe_unused]] int end) const {
-    if constexpr (Heads > 1 && requires {
-                    &F::address_old_k;
-                    &F::address_old_v;
-                  }) {
-      INGOT_UNROLL
-      for (int i = 0; i < Run; ++i) {
-        const int key = round + group * Run + i;
-        if (key >= end) break;
-        prefetch_sector(functor.address_old_k(b, key, clamp_depth<F::Depth>()));
-        prefetch_sector(functor.address_old_v(b, key, clamp_depth<F::ValueDepth>()));
-      }
+      add_keys(query, keys, values, key, first, end);
     }
   }
 
@@ -159,8 +129,9 @@ struct DecodeAttention {
     }
     await_previous();
 
-    functor.load_q(b, q, clamp_depth<F::Depth>(), heads[0].query);
-    if (group / WarpGroups == Partials - 1) add_new_key(last);
+    float query[8];
+    functor.load_q(b, q, clamp_depth<F::Depth>(), query);
+    if (group / WarpGroups == Partials - 1) add_new_key(query, last);
     for (int round = first; has_keys(round, first, last); round += Groups * Run) {
       float keys[Run][8], values[Run][8];
       INGOT_UNROLL
@@ -168,24 +139,23 @@ struct DecodeAttention {
         keys[i / 8][i % 8] = convert<float>(old_keys[i / 8][i % 8]);
         values[i / 8][i % 8] = convert<float>(old_values[i / 8][i % 8]);
       }
-      add_keys(0, keys, values, round + group * Run, first, last);
+      add_keys(query, keys, values, round + group * Run, first, last);
       fetch(round + Groups * Run);
     }
   }
 
   /// Every group of the warp computes it, and all but the first hide it.
-  INGOT_DEVICE void add_new_key(int key) {
+  INGOT_DEVICE void add_new_key(const float (&query)[8], int key) {
     float keys[1][8], values[1][8];
     functor.load_k(b, key, clamp_depth<F::Depth>(), keys[0]);
     functor.load_v(b, key, clamp_depth<F::ValueDepth>(), values[0]);
-    add_keys(0, keys, values, key + group % WarpGroups, key, key + 1);
+    add_keys(query, keys, values, key + group % WarpGroups, key, key + 1);
   }
 
   /// Takes in the keys from `key` on that lie in [first, end).
   template <int Count>
-  INGOT_DEVICE void add_keys(int h, const float (&keys)[Count][8], const float (&values)[Count][8],
-                             int key, int first, int end) {
-    auto& [query, peak, total, sums] = heads[h];
+  INGOT_DEVICE void add_keys(const float (&query)[8], const float (&keys)[Count][8],
+                             const float (&values)[Count][8], int key, int first, int end) {
     float scores[(Count + 1) / 2][2]{};
     INGOT_UNROLL
     for (int i = 0; i < Count; ++i) {
@@ -197,7 +167,7 @@ struct DecodeAttention {
     float highest = peak;
     INGOT_UNROLL
     for (int i = 0; i < Count; ++i) {
-      if (i % 2 == 0) Softmax::score(functor, b + h, q, key + i, scores[i / 2]);
+      if (i % 2 == 0) Softmax::score(functor, b, q, key + i, scores[i / 2]);
       if (nearest(key + i, first, end) != key + i) scores[i / 2][i % 2] = Softmax::Hidden;
       highest = fmaxf(highest, scores[i / 2][i % 2]);
     }
@@ -216,13 +186,12 @@ struct DecodeAttention {
     }
   }
 
-  static INGOT_DEVICE float* partial(int h, int index) {
-    return reinterpret_cast<float*>(shared_memory()) + (h * Partials + index) * PartialSize;
+  static INGOT_DEVICE float* partial(int index) {
+    return reinterpret_cast<float*>(shared_memory()) + index * PartialSize;
   }
 
-  INGOT_DEVICE void publish(int h) const {
-    const auto& [query, peak, total, sums] = heads[h];
-    float* to = partial(h, rank * Warps + thread_index() / 32);
+  INGOT_DEVICE void publish() const {
+    float* to = partial(rank * Warps + thread_index() / 32);
     if constexpr (Splits > 1) to = in_cluster_block(to, 0);
     Packet<float, 8> packet;
     INGOT_UNROLL
@@ -237,20 +206,19 @@ struct DecodeAttention {
   INGOT_DEVICE void merge() const {
     constexpr int Each = (Partials + 7) / 8;
     const int slice = thread_index() % 8;
-    for (int place = thread_index() / 8 * 2; place < Heads * F::ValueDepth; place += Threads / 4) {
-      const int h = Heads > 1 ? place / F::ValueDepth : 0, pair = place - h * F::ValueDepth;
+    for (int pair = thread_index() / 8 * 2; pair < F::ValueDepth; pair += Threads / 4) {
       float highest = Softmax::Hidden;
       INGOT_UNROLL
       for (int i = 0; i < Each; ++i) {
-        highest = fmaxf(highest, partial(h, op_min(8 * i + slice, Partials - 1))[F::ValueDepth]);
+        highest = fmaxf(highest, partial(op_min(8 * i + slice, Partials - 1))[F::ValueDepth]);
       }
       const float origin = Softmax::origin(lanes_max<1, 8>(highest));
       float all = 0.0F, even = 0.0F, odd = 0.0F;
       INGOT_UNROLL
       for (int i = 0; i < Each; ++i) {
         if (Partials % 8 != 0 && 8 * i + slice >= Partials) continue;
-        const auto state = load_packet<2>(partial(h, 8 * i + slice) + F::ValueDepth);
-        const auto values = load_packet<2>(partial(h, 8 * i + slice) + pair);
+        const auto state = load_packet<2>(partial(8 * i + slice) + F::ValueDepth);
+        const auto values = load_packet<2>(partial(8 * i + slice) + pair);
         const float weight = Softmax::weight(state[0], origin);
         all = fmaf(weight, state[1], all);
         even = fmaf(weight, values[0], even);
@@ -258,7 +226,7 @@ struct DecodeAttention {
       }
       const float factor = Softmax::normaliser(lanes_sum<1, 8>(all));
       const float result[2] = {lanes_sum<1, 8>(even) * factor, lanes_sum<1, 8>(odd) * factor};
-      if (slice == 0) functor.finish(b + h, q, pair, result);
+      if (slice == 0) functor.finish(b, q, pair, result);
     }
   }
 };
@@ -274,8 +242,7 @@ void attention_decode(INGOT_PARAMETER F functor) {
 
 template <class F, DecodeConfig Config>
 void launch_attention_decode(const F& functor, const Context& context) {
-  using Kernel =
-      portable::DecodeAttention<F, Config.threads, Config.splits, Config.appends, Config.heads>;
+  using Kernel = portable::DecodeAttention<F, Config.threads, Config.splits, Config.appends>;
   launch(portable::attention_decode<Kernel, F>,
          {.blocks_x = Kernel::Blocks,
           .threads = Kernel::Threads,

@@ -44,6 +44,9 @@ struct MmaProduct {
   using Fetched = typename Epilogue::Fetched;
   static constexpr int PieceGroups = Epilogue::BlockWidth / 8, Pieces = Down * Epilogue::Blocks;
   static constexpr int Turns = (Pieces + WarpsK - 1) / WarpsK;
+  /// Turns that are sure to share their rows.
+  static constexpr int TurnsInStrip =
+      Epilogue::Blocks % WarpsK == 0 ? Epilogue::Blocks / WarpsK : 1;
   static constexpr int ExchangeBytes = WarpsK > 1 ? WarpsK * TileM * TileN * 4 : 0;
   static constexpr int SharedBytes =
       Ring::SharedBytes > ExchangeBytes ? Ring::SharedBytes : ExchangeBytes;
@@ -75,6 +78,7 @@ struct MmaProduct {
   Total sums[Down][Across][4] = {};
   /// If Split, the products with a low part. For float8, the sums of the slices so far.
   float spare[Down][Across][4] = {};
+  typename Epilogue::Row rows[Turns / TurnsInStrip] = {};
 
   INGOT_DEVICE void run() {
     if (ring.is_spare()) return;
@@ -83,6 +87,9 @@ struct MmaProduct {
     Fetched fetched[Turns];
     INGOT_UNROLL
     for (int turn = 0; turn < Early; ++turn) fetched[turn] = fetch(turn);
+    INGOT_UNROLL
+    for (int turn = 0; turn < Turns; turn += TurnsInStrip)
+      rows[turn / TurnsInStrip] = epilogue_of(op_min(piece_of(turn), Pieces - 1)).row_values();
     ring.await_first();
     Fragments fragments[2];
     load(fragments[0], 0);
@@ -239,7 +246,7 @@ struct MmaProduct {
       for (int e = 0; e < 4; ++e) values[4 * j + e] = four[e];
     }
     epilogue_of(piece).template finish<F::M % TileM == 0 && F::N * F::Parts % TileN == 0>(
-        piece % Epilogue::Blocks, values, fetched);
+        piece % Epilogue::Blocks, values, fetched, rows[turn / TurnsInStrip]);
   }
 };
 

@@ -12,6 +12,8 @@ PROGRAMS = [
         for group in (
             *GROUPS,
             "reductions",
+            "between_products",
+            "windows",
             "mixed",
             "packed_weights",
             "experts",
@@ -24,6 +26,7 @@ PROGRAMS = [
         Program(group, "fp32", "portable")
         for group in ("indexed", "lines", "suppression", "mixed", "byte_products", "recurrences")
     ),
+    *(Program(group, "fp32", "portable") for group in ("attention_sizes", "attention_decode")),
     Program("mixed", "fp16", "sm_75"),
 ]
 

@@ -26,8 +26,15 @@ LIMITS = [
     ("product_operands", "feed_forward", 2),
     ("product_operands", "gate_up", 1),
     ("product_vectors", "vector_normed_gate_up", 1),
+    ("between_products", "norm_after", 5),
+    ("between_products", "norm_after_spelled_out", 5),
+    ("between_products", "rms_norm_before", 5),
+    ("between_products", "softmax_in_blocks", 1),
+    ("between_products", "scaled_rows", 1),
     ("convs", "bottleneck", 6),
-    ("convs_special", "inverted_residual", 5),
+    ("convs_special", "inverted_residual", 4),
+    ("windows", "expanded_deep", 3),
+    ("windows", "pooled", 2),
     ("attention_sizes", "head_64", 1),
     ("attention_sizes", "channels_first", 4),
     ("attention_masks", "causal", 1),
@@ -68,7 +75,7 @@ def test_the_deepest_heads_fit_every_gpu(compiler, tmp_path, target):
 
 def test_a_thread_that_takes_whole_lines_keeps_channels_last(compiler, tmp_path):
     sketch = Sketch("lines", "fp16")
-    wide = layer(sketch, sketch.random(32, 16, 7, 7), 16, 1152, (1, 1))
+    wide = layer(sketch, sketch.random(32, 320, 7, 7), 320, 1152, (1, 1))
     mixed = layer(sketch, wide, 1152, 1152, (5, 5), group=1152)
     sketch.out("Identity", layer(sketch, mixed, 1152, 16, (1, 1)))
     onnx.save(sketch.model(), tmp_path / "model.onnx")

@@ -17,7 +17,7 @@ TARGETS = {
     "sm_86": ("sm_86",),
     "sm_89": ("sm_89",),
 }
-MANY = ("products", "floats", "integers", "float8", "vectors", "packed_rows")
+MANY = ("products", "between_norms", "floats", "integers", "float8", "vectors", "packed_rows")
 
 
 def sweeps():
@@ -25,9 +25,21 @@ def sweeps():
         for name, family in (FAMILIES | (PERSISTENT if target == "sm_90" else {})).items():
             if (target, name) == ("sm_90", "convolutions"):
                 continue  # The same configurations as for products.
-            if target == "sm_86" and name in ("products", "convolutions", "floats", "integers"):
+            if target == "sm_86" and name in (
+                "products",
+                "between_norms",
+                "convolutions",
+                "floats",
+                "integers",
+            ):
                 continue  # The same as sm_89's.
-            if target == "sm_75" and name in ("float8", "decode", "rows", "pointwise"):
+            if target == "sm_75" and name in (
+                "float8",
+                "decode",
+                "float_attention",
+                "rows",
+                "pointwise",
+            ):
                 continue  # Nothing in them is its own.
             parts = 8 if target == "sm_90" and name in MANY else 2 if name in PERSISTENT else 1
             for part in range(parts):

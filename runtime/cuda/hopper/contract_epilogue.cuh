@@ -22,12 +22,14 @@ class DirectEpilogue {
   INGOT_DEVICE DirectEpilogue(const F& functor, typename Plan::Tile tile, int warp)
       : functor_(functor), tile_(tile), warp_(warp) {
     fetch<0, fetched_before(0)>();
+    INGOT_UNROLL
+    for (int slab = 0; slab < Plan::Slabs; ++slab) rows_[slab] = strip(slab).row_values();
   }
 
   template <int Piece = 0>
   INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2]) {
     constexpr int Slab = Piece / Strip::Blocks, Block = Piece % Strip::Blocks;
-    strip(Slab).finish(Block, sums[Slab] + Block * PieceRegisters, fetched_[Piece]);
+    strip(Slab).finish(Block, sums[Slab] + Block * PieceRegisters, fetched_[Piece], rows_[Slab]);
     if constexpr (Piece + 1 < Pieces) {
       fetch<fetched_before(Piece), fetched_before(Piece + 1)>();
       finish<Piece + 1>(sums);
@@ -70,6 +72,7 @@ class DirectEpilogue {
   typename Plan::Tile tile_;
   int warp_;
   typename Strip::Fetched fetched_[Pieces];
+  typename Strip::Row rows_[Plan::Slabs];
 };
 
 /// For split k. Every rank sends piece p to the inbox of rank p % SplitK, which adds the parts in
@@ -90,6 +93,7 @@ class SplitEpilogue {
     for (int round = 0; round < Rounds; ++round) {
       const int piece = least(own_piece(round), Plan::Pieces - 1);
       fetched_[round] = strip(piece).fetch(piece % Strip::Blocks);
+      if (own_piece(round) < Plan::Pieces) rows_[round] = strip(piece).row_values();
     }
   }
 
@@ -109,7 +113,7 @@ class SplitEpilogue {
       if (piece < Plan::Pieces) {
         Total total[4 * Vectors];
         add_parts(round * Warps + warp_, total);
-        strip(piece).finish(piece % Strip::Blocks, total, fetched_[round]);
+        strip(piece).finish(piece % Strip::Blocks, total, fetched_[round], rows_[round]);
       }
     }
   }
@@ -167,6 +171,7 @@ class SplitEpilogue {
   typename Plan::Tile tile_;
   int warp_;
   typename Strip::Fetched fetched_[Rounds];
+  typename Strip::Row rows_[Rounds]{};
 };
 
 }  // namespace ingot::rt::hopper

@@ -13,6 +13,7 @@ from tests.support.kernels import (
     attention,
     convolutions,
     experts,
+    layers,
     levels,
     lines,
     movement,
@@ -25,8 +26,10 @@ from tests.support.kernels import (
 TENSOR_CORE: dict[str, Builders] = {
     "products": products.MATRICES,
     "product_operands": products.OPERANDS,
+    "between_products": layers.BETWEEN_PRODUCTS,
     "convs": convolutions.DENSE,
     "convs_special": convolutions.SPECIAL,
+    "windows": convolutions.WINDOWS,
     "attention_sizes": attention.SIZES,
     "attention_masks": attention.MASKS,
 }
@@ -52,6 +55,7 @@ BY_NAME = {name: builder for group in SMALL.values() for name, builder in group.
 MIXED = (
     *("ragged_tiles", "batched_odd", "gate_up", "rows_3", "strided", "inverted_residual"),
     *("causal_odd", "self_attention", "decode", "residual_norm", "sum_columns", "transposed_sum"),
+    "norm_before",
 )
 GROUPS: dict[str, Builders] = {
     **SMALL,

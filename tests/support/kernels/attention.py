@@ -192,6 +192,15 @@ DECODE: Builders = {
     "decode_first_token": partial(decode, cached=0, heads=4, share=2, size=32),
     "decode_long": partial(decode, cached=4100, heads=4, share=4, size=128),
     "decode_four_tokens": partial(decode, cached=97, heads=4, share=2, size=256, new=4),
+    "decode_many": partial(
+        attention, queries=1, keys=77, batch=9, heads=8, share=4, mask="padding"
+    ),
+    "decode_many_odd": partial(
+        attention, queries=3, keys=290, size=40, heads=42, share=7, mask="causal"
+    ),
+    "decode_many_deep": partial(
+        attention, queries=1, keys=33, size=256, batch=17, heads=2, share=2
+    ),
     "decode_padding": partial(attention, queries=1, keys=301, batch=3, mask="padding"),
     "decode_hidden_rows": partial(attention, queries=2, keys=200, mask="hidden_rows"),
 }

@@ -18,6 +18,7 @@ from models.harness.sketch import Sketch
 from tests.support.kernels import (
     attention,
     convolutions,
+    layers,
     levels,
     movement,
     quantized,
@@ -29,7 +30,7 @@ from tests.support.kernels.products import gate_up
 
 @dataclass(frozen=True)
 class Family:
-    """`build` takes a number from 0 up. Only the problems that start with `problem` are swept."""
+    """`build` takes a number from 0 up. Only the problems that hold `problem` are swept."""
 
     problem: str
     build: Callable[[Sketch, int], None]
@@ -40,6 +41,12 @@ class Family:
 
 def residual(c: Sketch, i: int) -> None:
     c.out("Add", c.linear(c.random(300 + i, 712), 712, 272), c.random(300 + i, 272))
+
+
+def between_norms(c: Sketch, i: int) -> None:
+    """The second product takes the sums of one norm, and makes those of the next."""
+    x = layers.layer_norm(c, c.linear(c.random(300 + i, 16), 16, 736), 736)
+    c.out("Identity", c.linear(layers.layer_norm(c, c.linear(x, 736, 288), 288), 288, 16))
 
 
 def strided(c: Sketch, i: int) -> None:
@@ -60,7 +67,11 @@ def packed(rows: int) -> Callable[[Sketch, int], None]:
 
 FAMILIES = {
     "products": Family("product", residual),
+    "between_norms": Family("k=736", between_norms),
     "convolutions": Family("product", strided),
+    "windows": Family(
+        "windows", lambda c, i: convolutions.expanded(c, (2, 40, 29, 30), 136 + 8 * i, (3, 3))
+    ),
     "floats": Family("product", residual, "fp32"),
     "integers": Family("product", integers, "fp32"),
     "float8": Family("product", float8),
@@ -74,6 +85,14 @@ FAMILIES = {
         "attention", lambda c, i: attention.attention(c, 70 + i, 140, size=256)
     ),
     "decode": Family("attention", lambda c, i: attention.attention(c, 1, 300 + i)),
+    "shared_decode": Family(
+        "attention", lambda c, i: attention.attention(c, 1, 300 + i, batch=20, heads=8, share=4)
+    ),
+    "float_attention": Family(
+        "attention",
+        lambda c, i: attention.attention(c, 70 + i, 300, size=128, mask="causal"),
+        "fp32",
+    ),
     "recurrences": Family("recurrence", lambda c, i: recurrences.layer(c, "LSTM", 6, 30, 200 - i)),
     "rows": Family("along", lambda c, i: reductions.layer_norm(c, (37 + i, 1000))),
     "pointwise": Family("pointwise", lambda c, i: movement.pointwise(c, (37 + i, 1000))),
@@ -81,6 +100,7 @@ FAMILIES = {
 # Only wgmma has other configurations for large products and for short ones.
 PERSISTENT = {
     "large_products": Family("product", residual, multiprocessors=2),
+    "large_between_norms": Family("k=736", between_norms, multiprocessors=2),
     "large_floats": Family("product", residual, "fp32", multiprocessors=2),
     "large_integers": Family("product", integers, "fp32", multiprocessors=2),
     "large_float8": Family("product", float8, multiprocessors=2),
@@ -112,7 +132,7 @@ class Sweep:
         return {
             line.split(" -> ")[1]: line
             for line in lines
-            if " -> " in line and line.startswith(self.family.problem)
+            if " -> " in line and self.family.problem in line.split(" -> ")[0]
         }
 
     def part(self, index: int, parts: int) -> tuple[Ingot, list[Case], list[str]]:

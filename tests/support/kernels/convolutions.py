@@ -66,8 +66,21 @@ def inverted_residual(c: Sketch) -> None:
 
 def window_runs(c: Sketch, size: int, batch: int, stride: int) -> None:
     """Channels last and large, so that each thread computes several neighbouring windows."""
-    x = layer(c, c.random(batch, 8, 56, 56), 8, 96, (1, 1))
+    x = c.out("Relu", layer(c, c.random(batch, 8, 56, 56), 8, 96, (1, 1)))
     c.out("Relu", layer(c, x, 96, 96, (size, size), group=96, strides=[stride, stride]))
+
+
+def expanded(c: Sketch, image: Shape, width: int, window: Shape, **attrs: Any) -> None:
+    """The border that the windows read is zero, not the sigmoid of the bias."""
+    x = c.op("Sigmoid", layer(c, c.random(*image), image[1], width, (1, 1)))
+    x = c.op("Relu", layer(c, x, width, width, window, group=width, **attrs))
+    c.out("Identity", layer(c, x, width, 8, (1, 1)))
+
+
+def pooled(c: Sketch, **attrs: Any) -> None:
+    """Most values are negative, so a border of zeros would show."""
+    x = c.op("Sub", layer(c, c.random(3, 16, 13, 17), 16, 40, (3, 3)), c.const(2.0))
+    c.out("MaxPool", x, **attrs)
 
 
 def squeeze_excite(c: Sketch) -> None:
@@ -178,6 +191,20 @@ DENSE: Builders = {
     "padded_producer": padded_producer,
     "bottleneck": partial(bottleneck, batch=2, width=64, size=14, stride=2),
 }
+# A convolution and the windows after it, in one kernel.
+WINDOWS: Builders = {
+    "expanded": partial(expanded, image=(1, 16, 23, 19), width=72, window=(3, 3)),
+    "expanded_deep": partial(expanded, image=(2, 200, 7, 7), width=160, window=(5, 5)),
+    "expanded_strided": partial(
+        expanded, image=(2, 24, 30, 15), width=32, window=(5, 3), strides=[2, 1], pads=[1, 0, 2, 1]
+    ),
+    "expanded_dilated": partial(
+        expanded, image=(1, 8, 11, 12), width=24, window=(3, 2), dilations=[2, 3], strides=[1, 2]
+    ),
+    "expanded_lines": partial(expanded, image=(1, 32, 9, 33), width=64, window=(1, 7)),
+    "pooled": partial(pooled, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+    "pooled_to_the_ceiling": partial(pooled, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
+}
 SPECIAL: Builders = {
     "grouped": partial(conv, image=(2, 64, 12, 12), outputs=64, window=(3, 3), group=4),
     "grouped_odd": partial(conv, image=(1, 9, 8, 7), outputs=15, window=(3, 3), group=3),
@@ -232,6 +259,7 @@ POOLS: Builders = {
 LARGE: Builders = {
     "window_runs_7": partial(window_runs, size=7, batch=5, stride=1),
     "window_runs_3": partial(window_runs, size=3, batch=12, stride=2),
+    "expanded_many": partial(expanded, image=(12, 24, 57, 56), width=144, window=(3, 3)),
     "persistent_bottleneck": partial(bottleneck, batch=16, width=64, size=56, stride=1),
     "persistent_strided": partial(
         conv, image=(24, 128, 55, 57), outputs=128, window=(3, 3), strides=[2, 2]

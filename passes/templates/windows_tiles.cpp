@@ -1,0 +1,199 @@
+// Times are in cycles, and work in a warp's instructions.
+#include "passes/templates/windows_tiles.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <format>
+#include <set>
+
+namespace ingot {
+namespace {
+
+constexpr int64_t kLongestRowBytes = 512;
+constexpr size_t kMostCandidates = 24;
+/// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
+constexpr double kIssueRate = 3, kLoneCycles = 2.2;
+/// A trip to the L2 cache; a block's two ends; a kernel's, with and without overlapped launches.
+constexpr double kTripCycles = 600, kBlockCycles = 500, kLaunchCycles = 1500,
+                 kSlowLaunchCycles = 2600;
+constexpr double kCacheBytesPerCycle = 40;
+/// Finding a strip's pixels, or an item's place; the address of a packet of A, plain or gathered.
+constexpr double kPlaceWork = 40, kAddressWork = 3, kGatherWork = 10;
+/// Two instructions of the tensor cores, as so many others.
+constexpr double kProductWork = 12;
+
+struct Tiling {
+  int y, x, n, run, lanes, warps, strips;
+};
+
+/// The lengths of tiles that cover `extent` with the least overlap, for each number of them.
+std::set<int> tile_lengths(int extent, int most) {
+  std::set<int> lengths;
+  for (const int length : {1, 2, 4, 7, 8, 14, 16, 28, 32}) {
+    if (length <= most)
+      lengths.insert(static_cast<int>(ceil_div(extent, ceil_div(extent, length))));
+  }
+  return lengths;
+}
+
+class CostModel {
+ public:
+  CostModel(const Target& target, const ProductKernel& kernel, const WindowsLoad& load)
+      : target_(target),
+        kernel_(kernel),
+        load_(load),
+        shape_(kernel.windows->shape),
+        staged_bytes_(static_cast<int>(size_of(kernel.windows->staged))),
+        packets_(static_cast<int>(
+            ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))) {}
+
+  std::vector<std::pair<double, Tiling>> ranked() const {
+    std::vector<std::pair<double, Tiling>> all;
+    for (const int y : tile_lengths(shape_.output_height, 16)) {
+      for (const int x : tile_lengths(shape_.output_width, 32)) {
+        for (const int n : {32, 64, 96}) {
+          for (const int warps : {4, 8}) {
+            if (n >= kernel_.n + 32 || x < y) continue;
+            if (const auto best = best_threads({y, x, n, 1, 8, warps, 1})) all.push_back(*best);
+          }
+        }
+      }
+    }
+    std::ranges::stable_sort(all, {}, &std::pair<double, Tiling>::first);
+    return all;
+  }
+
+  /// What the two would take as kernels of their own.
+  double apart() const {
+    const double before = elements(shape_.height, shape_.width), after = results();
+    const double input = before / static_cast<double>(kernel_.n) * packets_ * 64;
+    const auto kernel = [&](double work, double bytes) {
+      return launch() + kTripCycles + kBlockCycles +
+             std::max(work / kIssueRate / target_.multiprocessors, memory_cycles(bytes));
+    };
+    const Tiling plain{1, 1, 32, 2, 8, 4, 2};
+    return kernel(before / 32 * (load_.before + 4), input + before * staged_bytes_) +
+           kernel(after / 512 * item_work(plain) * 1.3, (before + after) * staged_bytes_);
+  }
+
+ private:
+  double elements(int height, int width) const {
+    return static_cast<double>(kernel_.batch * kernel_.n) * height * width;
+  }
+  double results() const { return elements(shape_.output_height, shape_.output_width); }
+  double launch() const { return target_.architecture >= 90 ? kLaunchCycles : kSlowLaunchCycles; }
+  double memory_cycles(double bytes) const {
+    return bytes * target_.megahertz / (1e3 * target_.gigabytes_per_second);
+  }
+
+  int pixels(const Tiling& t) const {
+    return ((t.y - 1) * shape_.stride_y + (shape_.window_height - 1) * shape_.dilation_y + 1) *
+           ((t.x - 1) * shape_.stride_x + (shape_.window_width - 1) * shape_.dilation_x + 1);
+  }
+
+  int shared_bytes(const Tiling& t) const {
+    return t.n * (packets_ * 64 + pixels(t) * staged_bytes_);
+  }
+
+  std::optional<std::pair<double, Tiling>> best_threads(Tiling t) const {
+    if (shared_bytes(t) > std::min(target_.shared_memory, 96 << 10)) return {};
+    std::optional<std::pair<double, Tiling>> best;
+    for (t.strips = 1; t.strips <= (packets_ > 6 ? 1 : 2); ++t.strips) {
+      for (t.lanes = 8; t.lanes >= 2; t.lanes /= 2) {
+        // Sums and a column's weights must stay in registers.
+        for (t.run = 1; t.run <= 8 && (t.run + shape_.window_height) * t.lanes <= 56; ++t.run) {
+          if (t.y % t.run != 0) continue;
+          if (const double time = cycles(t); !best || time < best->first) best = {time, t};
+        }
+      }
+    }
+    return best;
+  }
+
+  double strip_work(const Tiling& t) const {
+    const bool is_plain = std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout);
+    return kPlaceWork + 2 * packets_ * (is_plain ? kAddressWork : kGatherWork) +
+           t.n / 8.0 * packets_ * (kProductWork + 4.0 / t.strips) + t.n / 2.0 * (load_.before + 2);
+  }
+
+  double item_work(const Tiling& t) const {
+    const int taps = shape_.window_height;
+    const int loads =
+        std::min(t.run * taps, (t.run - 1) * shape_.stride_y + (taps - 1) * shape_.dilation_y + 1);
+    const double step =
+        (loads + (load_.weighs ? taps : 0)) * (2 + t.lanes) + t.run * taps * t.lanes;
+    return kPlaceWork + shape_.window_width * step + t.run * (4 + t.lanes * (load_.after + 1));
+  }
+
+  double cycles(const Tiling& t) const {
+    const auto blocks =
+        static_cast<double>(kernel_.batch * ceil_div(shape_.output_height, t.y) *
+                            ceil_div(shape_.output_width, t.x) * ceil_div(kernel_.n, t.n));
+    const auto strips = static_cast<double>(ceil_div(pixels(t), int64_t{16} * t.strips));
+    const auto items =
+        static_cast<double>(ceil_div(int64_t{t.y} / t.run * t.x * t.n / t.lanes, 32));
+    const double fill = t.strips * strip_work(t), fold = item_work(t);
+    const double loaded = 64.0 * packets_ * (pixels(t) + t.n);
+    const double work = (strips * fill + items * fold + t.warps * kPlaceWork) / kIssueRate;
+    const double alone = kBlockCycles +
+                         std::ceil(strips / t.warps) * (kTripCycles + kLoneCycles * fill) +
+                         std::ceil(items / t.warps) * kLoneCycles * fold +
+                         (load_.weighs && items > t.warps ? kTripCycles : 0);
+    const double resident = std::min((packets_ * t.strips > 6 ? 12 : 16) / t.warps,
+                                     (target_.shared_memory + 1024) / (shared_bytes(t) + 1024));
+    const double each = std::ceil(blocks / target_.multiprocessors);
+    const double input = elements(shape_.height, shape_.width) / static_cast<double>(kernel_.n);
+    return launch() + slower_of(slower_of(each * std::max(work, loaded / kCacheBytesPerCycle),
+                                          std::max(1.0, each / resident) * alone),
+                                memory_cycles(input * packets_ * 32 + results() * staged_bytes_));
+  }
+
+  const Target& target_;
+  const ProductKernel& kernel_;
+  WindowsLoad load_;
+  rt::ImageOperand shape_;
+  int staged_bytes_, packets_;
+};
+
+}  // namespace
+
+bool suits_windows(DType element, int64_t depth) {
+  return depth * static_cast<int64_t>(size_of(element)) <= kLongestRowBytes;
+}
+
+std::optional<TemplateChoice> choose_windows(const PipelineOptions& options,
+                                             const ProductKernel& kernel, const WindowsLoad& load) {
+  if (!suits_windows(kernel.element, kernel.k)) return {};
+  const CostModel model(options.target, kernel, load);
+  const auto ranked = model.ranked();
+  const char* forced = std::getenv("WINDOWS");
+  if (forced && forced[0] == '-') return {};
+  if (ranked.empty() || (!forced && ranked[0].first > model.apart())) return {};
+  std::vector<TemplateChoice> candidates;
+  for (size_t i = forced ? std::min<size_t>(std::atoi(forced), ranked.size() - 1) : 0;
+       i < ranked.size() && candidates.size() < kMostCandidates; ++i) {
+    const Tiling& t = ranked[i].second;
+    candidates.push_back({"contract_windows_mma",
+                          "WindowsConfig",
+                          {{"tile_y", t.y},
+                           {"tile_x", t.x},
+                           {"tile_n", t.n},
+                           {"run", t.run},
+                           {"lanes", t.lanes},
+                           {"warps", t.warps},
+                           {"strips", t.strips}}});
+  }
+  const rt::ImageOperand& s = kernel.windows->shape;
+  return pick(
+      options,
+      std::format("windows {} image={}x{}x{}x{} k={} results={}x{} window={}x{} stride={},{} "
+                  "dilation={},{} weighs={} work={},{}",
+                  name_of(kernel.element), s.images, s.height, s.width, s.channels, kernel.k,
+                  s.output_height, s.output_width, s.window_height, s.window_width, s.stride_y,
+                  s.stride_x, s.dilation_y, s.dilation_x, load.weighs ? 1 : 0, load.before,
+                  load.after),
+      candidates);
+}
+
+}  // namespace ingot
