@@ -22,6 +22,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_path(HTTPLIB_INCLUDE httplib.h REQUIRED)
 find_library(XXHASH NAMES libxxhash.a xxhash REQUIRED)
 find_path(XXHASH_INCLUDE xxhash.h REQUIRED)
+find_package(mimalloc 3 CONFIG REQUIRED)
 find_library(PCRE2 pcre2-32 REQUIRED)
 find_library(UTF8PROC utf8proc REQUIRED)
 
@@ -70,7 +71,7 @@ set_source_files_properties(passes/memory/shared_weights.cpp PROPERTIES INCLUDE_
 add_folder(codegen)
 target_link_libraries(ingot_codegen PUBLIC ingot_ir)
 
-add_folder(cli EXCLUDE cli/commands/main.cpp)
+add_folder(cli EXCLUDE cli/commands/main.cpp cli/commands/allocator.cpp)
 cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH tool_folder)
 target_compile_definitions(ingot_cli PUBLIC INGOT_VERSION="${PROJECT_VERSION}"
                                             INGOT_TOOL_FOLDER="${tool_folder}")
@@ -79,8 +80,8 @@ target_link_libraries(
                    ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json ${XXHASH})
 include(cmake/embed_files.cmake)
 
-add_executable(ingot cli/commands/main.cpp)
-target_link_libraries(ingot PRIVATE ingot_cli CLI11::CLI11)
+add_executable(ingot cli/commands/main.cpp cli/commands/allocator.cpp)
+target_link_libraries(ingot PRIVATE ingot_cli CLI11::CLI11 mimalloc)
 
 include(cmake/package.cmake)
 

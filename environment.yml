@@ -13,6 +13,7 @@ dependencies:
   - cli11
   - spdlog
   - xxhash
+  - mimalloc>=3
   - nlohmann_json
   - cpp-httplib>=0.43
   - pcre2

@@ -1,6 +1,4 @@
 // The `ingot` command line.
-#include <malloc.h>
-
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdio>
@@ -261,17 +259,6 @@ int run(int count, char** words) {
   return rt::BadInput;
 }
 
-/// Each pass frees a graph and makes another. Memory that went back to the system in between would
-/// be faulted in again, which only large graphs pay for.
-void keep_freed_memory() {
-  constexpr int kMegabyte = 1 << 20;
-  mallopt(M_MMAP_THRESHOLD, 32 * kMegabyte);
-  mallopt(M_TRIM_THRESHOLD, 256 * kMegabyte);
-  mallopt(M_TOP_PAD, 16 * kMegabyte);
-  // Small blocks that are joined only later make each large request walk the whole heap.
-  mallopt(M_MXFAST, 0);
-}
-
 int report(rt::ExitStatus status, const std::string& message) {
   std::fprintf(stderr, "error: %s\n", rt::printable(message, true).c_str());
   return status;
@@ -282,7 +269,6 @@ int report(rt::ExitStatus status, const std::string& message) {
 
 int main(int count, char** words) {
   using namespace ingot;
-  keep_freed_memory();
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit then fails the write, as a full disk does.
   try {
     const int status = run(count, words);
