@@ -9,9 +9,11 @@ namespace ingot::frontend {
 namespace {
 
 /// The fixed room that a value keeps from step to step, or whichever branch makes it.
-struct Slot {
+struct Slot : CarriedRoom {
   explicit Slot(const Sized& x)
-      : dtype(x.value.dtype()), shape(x.value.shape()), first(x.axes), varies(shape.size()) {}
+      : CarriedRoom{x.value.shape(), std::vector<bool>(x.axes.size())},
+        dtype(x.value.dtype()),
+        first(x.axes) {}
 
   /// Makes room for x too, and says whether anything changed. An axis that outgrows its room twice
   /// grows with each step, of which there are at most `steps`.
@@ -34,7 +36,12 @@ struct Slot {
             static_cast<double>(first[i].capacity) + static_cast<double>(growth) * steps;
         final_room = static_cast<int64_t>(
             std::min(is_steady ? in_all : HUGE_VAL, static_cast<double>(open_capacity(call))));
-        shape[i] = std::max(capacity, final_room);
+        // Each level of a nest would otherwise add to the room of the one around it.
+        const bool is_inner = call.scope().context().randomness.steps.size() > 1;
+        shape[i] = std::max(is_inner && first[i].count && first[i].capacity >= final_room
+                                ? first[i].capacity
+                                : capacity,
+                            final_room);
       }
       changed = true;
     }
@@ -62,11 +69,7 @@ struct Slot {
   }
 
   DType dtype;
-  Shape shape;
   Extents first;
-  std::vector<bool> varies;  ///< From the first, so that the count is carried too.
-  int outgrown = 0;
-  int64_t final_room = 0;
 };
 
 struct Slots : std::vector<Slot> {
@@ -95,6 +98,17 @@ struct Slots : std::vector<Slot> {
   }
 };
 
+/// Finding a loop's rooms imports its body several times, and each level of a nest would multiply
+/// that. So a deep loop starts from what it found before. Null for any other.
+std::vector<CarriedRoom>* rooms_found_before(const Call& call, const Slots& slots, double steps) {
+  constexpr size_t kLevelsThatStartAfresh = 3;
+  Context& context = call.scope().context();
+  if (context.randomness.steps.size() < kLevelsThatStartAfresh || !call.has("body")) return nullptr;
+  std::vector<Shape> shapes;
+  for (const Slot& slot : slots) shapes.push_back(slot.shape);
+  return &context.rooms[{&call.graph("body"), steps, shapes}];
+}
+
 Value as_condition(const Operand& operand) {
   return reshape(cast(operand.tensor(), DType::Bool), {});
 }
@@ -122,10 +136,15 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
 
   const Trial trial(builder);
   Slots slots(carried);
+  std::vector<CarriedRoom>* const rooms = rooms_found_before(call, slots, last_step);
+  for (size_t i = 0; rooms != nullptr && i < rooms->size(); ++i)
+    static_cast<CarriedRoom&>(slots[i]) = (*rooms)[i];
   // The body takes its step's number and the carried values. It gives whether to go on, the layers
   // to stack, and the next carried values.
   Values takes, gives;
   std::vector<Extents> layers;
+  std::vector<std::string>& notices = call.scope().context().notices;
+  const size_t earlier_notices = notices.size();
   while (gives.empty()) {
     const Builder::Enclosure enclosure(builder);
     takes = joined({trips}, slots.store(call, carried));
@@ -134,7 +153,10 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
     }
     const Nesting nesting(call.scope().context(), takes[0]);
     const Outputs results = body(clamp(takes[0], 0, last_step), slots.load(takes.begin() + 1));
-    if (slots.admit(call, results, 1, last_step + 1)) continue;
+    if (slots.admit(call, results, 1, last_step + 1)) {
+      notices.resize(earlier_notices);  // They are of rooms that the next import changes.
+      continue;
+    }
     gives.push_back(as_condition(results[0]));
     for (size_t i = 1 + slots.size(); i < results.size(); ++i) {
       const Sized layer = results[i];
@@ -146,6 +168,8 @@ Outputs loop_on_device(const Call& call, Value trips, Value starts, const Output
     }
     gives = joined(gives, slots.store(call, results, 1));
   }
+
+  if (rooms != nullptr) rooms->assign(slots.begin(), slots.end());
 
   const size_t stacks = gives.size() - takes.size();
   const bool is_counted = is_always_true(starts) && is_always_true(gives[0]);

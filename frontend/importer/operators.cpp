@@ -7,8 +7,7 @@ namespace frontend {
 namespace {
 
 Operators standard_function_operators() {
-  return {{"AffineGrid"},
-          {"BlackmanWindow"},
+  return {{"BlackmanWindow"},
           {"CenterCropPad"},
           {"HannWindow"},
           {"NegativeLogLikelihoodLoss"},

@@ -1,6 +1,8 @@
 // Imports the nodes of one graph or function body.
 #pragma once
 
+#include <map>
+#include <tuple>
 #include <unordered_map>
 
 #include "frontend/importer/call.h"
@@ -22,6 +24,14 @@ struct Randomness {
   /// How many nested graphs are being imported, and the step of each that is a loop on the device.
   int nesting = 0;
   std::vector<Value> steps;
+};
+
+/// The room that a loop's value was found to need, on each axis.
+struct CarriedRoom {
+  Shape shape;
+  std::vector<bool> varies;  ///< From its first size, so that the count is carried too.
+  int outgrown = 0;
+  int64_t final_room = 0;
 };
 
 /// What all the scopes of one attempt to import a model share.
@@ -46,6 +56,9 @@ struct Context {
   /// Sees each result of each operator, and may refuse it.
   std::function<void(const Operand&)> inspect_result;
   std::vector<std::string> notices;
+  /// Of loops deep in a nest: by the body, its most steps and the first shapes.
+  std::map<std::tuple<const ModelGraph*, double, std::vector<Shape>>, std::vector<CarriedRoom>>
+      rooms;
   int64_t imported_nodes = 0;
 };
 

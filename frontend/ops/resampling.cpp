@@ -218,15 +218,20 @@ Value resample_smoothly(Value x, const Axis& axis, const Method& method) {
     }
   }
   weights = tabulated(cast(weights, x.dtype()));
+  // A stretched filter covers only some of its taps, and a NaN in the others must not count.
+  const auto weighted = [&](Value values, Value factors) {
+    return most_squeezed < 1 ? select(equal(factors, 0.0), factors, values * factors)
+                             : values * factors;
+  };
   if (taps > 4) {
     const Value spread =
         reshape(weights, joined(weights.shape(), Shape(x.rank() - axis.number - 1, 1)));
-    return sum(take(x, sources, axis.number) * spread, {axis.number}, false);
+    return sum(weighted(take(x, sources, axis.number), spread), {axis.number}, false);
   }
   // A few taps stay pointwise, which fuses better than a reduction.
   const auto term = [&](int64_t tap) {
-    return take(x, tabulated(pick(sources, 0, tap)), axis.number) *
-           along(pick(weights, 0, tap), axis.number, x.rank());
+    return weighted(take(x, tabulated(pick(sources, 0, tap)), axis.number),
+                    along(pick(weights, 0, tap), axis.number, x.rank()));
   };
   Value y = term(0);
   for (int64_t tap = 1; tap < taps; ++tap) y = y + term(tap);

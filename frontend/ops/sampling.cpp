@@ -1,8 +1,9 @@
 // Operators that read an image at positions computed at run time.
+#include "frontend/ops/sampling.h"
+
 #include <cmath>
 
 #include "frontend/ops/window.h"
-#include "frontend/sizes/sized.h"
 #include "ir/graph/loop.h"
 
 namespace ingot::frontend {
@@ -12,6 +13,8 @@ namespace {
 struct Tap {
   Value position;
   Value weight;
+  /// If set, the tap counts only where this is true. A weight of zero would let a NaN through.
+  std::optional<Value> counts = {};
 };
 
 using Taps = std::vector<Tap>;
@@ -50,10 +53,8 @@ std::vector<Value> image_sizes(const Call& call) {
 }
 
 Taps zero_outside(Taps taps, Value size) {
-  for (Tap& tap : taps) {
-    const Value inside = (tap.position >= 0.0) & (tap.position < scaled(size, 1, 0, tap.position));
-    tap.weight = select(inside, tap.weight, 0.0);
-  }
+  for (Tap& tap : taps)
+    tap.counts = (tap.position >= 0.0) & (tap.position < scaled(size, 1, 0, tap.position));
   return taps;
 }
 
@@ -72,7 +73,8 @@ Value interpolate(const std::vector<Taps>& axes, const std::vector<Value>& sizes
   if (axis == axes.size()) return read(chosen);
   const auto term = [&](const Tap& tap) {
     const Value index = pixel_index(tap.position, sizes[axis]);
-    return interpolate(axes, sizes, read, joined(chosen, {index})) * tap.weight;
+    const Value share = interpolate(axes, sizes, read, joined(chosen, {index})) * tap.weight;
+    return tap.counts ? select(*tap.counts, share, 0.0) : share;
   };
   Value total = term(axes[axis][0]);
   for (size_t i = 1; i < axes[axis].size(); ++i) total = total + term(axes[axis][i]);
@@ -211,7 +213,7 @@ struct RoiAxis {
     const Value used = sample < count;
     const Value counts = used & (position >= -1.0) & (position <= scaled(size, 1, 0, position));
     Taps taps = linear_taps(min(max(position, 0.0), scaled(size, 1, -1, position)));
-    for (Tap& tap : taps) tap.weight = select(counts, tap.weight, 0.0);
+    for (Tap& tap : taps) tap.counts = counts;
     return {taps, used};
   }
 
@@ -270,10 +272,48 @@ Outputs roi_align(const Call& call) {
   return cast(reshape(pooled, part(shape, 0, 4)), x.dtype());
 }
 
+Outputs fixed_affine_grid(const Call& call) {
+  const Shape shape = call.known_integers(1, "its size");
+  Extents axes;
+  for (const int64_t size : shape) axes.push_back({size});
+  return {affine_grid(call, axes)};
+}
+
 }  // namespace
+
+Sized affine_grid(const Call& call, const Extents& image) {
+  Builder& builder = call.builder();
+  const int rank = static_cast<int>(image.size()) - 2;
+  require(rank == 2 || rank == 3, "its size needs 4 or 5 values");
+  const Sized given = call.operand(0);
+  require(
+      is_float(given.value.dtype()) && part(given.value.shape(), 1) == Shape{rank, rank + 1} &&
+          (given.axes[0].count || image[0].count || given.axes[0].capacity == image[0].capacity),
+      "'theta' does not fit its size");
+  const Extent batch = agreed(given.axes[0], image[0]).packed();
+  const Value theta = widen(conformed(given, {batch, {rank}, {rank + 1}}).value);
+  const auto factors = [&](int column) {
+    return reshape(pick(theta, 2, column),
+                   joined(joined({batch.capacity}, Shape(rank, 1)), {rank}));
+  };
+  const bool is_aligned = call.flag("align_corners");
+  Extents axes{batch};
+  Value grid = factors(rank);
+  for (int i = 0; i < rank; ++i) {
+    const Extent& extent = axes.emplace_back(image[2 + i].packed());
+    const Value pixels = along(arange(builder, theta.dtype(), extent.capacity), 1 + i, rank + 2);
+    const Value last = cast(extent.size(builder), theta.dtype()) - 1.0;
+    const Value span = is_aligned ? max(last, 1.0) : last + 1.0;
+    // The innermost coordinate comes first.
+    grid = grid + (pixels * 2.0 - last) / span * factors(rank - 1 - i);
+  }
+  axes.push_back({rank});
+  return {cast(grid, given.value.dtype()), axes};
+}
 
 Operators sampling_operators() {
   return {
+      {"AffineGrid", fixed_affine_grid},
       {"DeformConv", deform_conv},
       {"GridSample", grid_sample},
       {"RoiAlign", roi_align},

@@ -1,6 +1,7 @@
 // Operators that read, make or regroup sizes that vary.
 #include <algorithm>
 
+#include "frontend/ops/sampling.h"
 #include "frontend/sizes/rules.h"
 
 namespace ingot::frontend {
@@ -152,6 +153,13 @@ Outputs constant_of_shape(const Call& call) {
   return {Sized(import_at_capacity(call, {{0, shape}})[0].tensor(), axes)};
 }
 
+Outputs eye_like(const Call& call) {
+  const Sized x = call.operand(0);
+  return {Sized(import_at_capacity(call, {{0, x.value}})[0].tensor(), x.axes)};
+}
+
+Outputs grid_of_any_size(const Call& call) { return {affine_grid(call, extents_in(call, 1))}; }
+
 Outputs import_range(const Call& call) {
   call.ignore({"stash_type"});
   const auto scalar = [&](size_t i) {
@@ -185,8 +193,10 @@ Outputs trilu(const Call& call) {
 
 SizeRules shape_size_rules() {
   return {
+      {{"AffineGrid"}, grid_of_any_size, {1}},
       {{"ConstantOfShape"}, constant_of_shape, {0}},
       {{"Expand"}, expand, {1}},
+      {{"EyeLike"}, eye_like},
       {{"Flatten"}, flatten_sized},
       {{"Range"}, import_range, {0, 1, 2}},
       {{"Reshape"}, import_reshape, {1}},

@@ -45,6 +45,11 @@ def test_a_fault_in_a_deep_nest_is_reported_at_once(compiler, tmp_path, kind):
         emitted_bytes(compiler, nest(kind, 24, 2, innermost="MatMul"), tmp_path)
 
 
+@pytest.mark.parametrize("kind", ["shrinking", "growing"])
+def test_a_deep_nest_of_sizes_that_change(compiler, tmp_path, kind):
+    assert emitted_bytes(compiler, nest(kind, 14, 2), tmp_path) < 200_000
+
+
 def test_chains_give_the_right_values(ingot, check_cases):
     links = {"strides": 70, "scatters": 40, "scatters_of_inputs": 16, "scatters_at_run_time": 70}
     sketches = [chain(name, links.get(name, 7)) for name in LINKS] + [many_parts(70)]
@@ -52,5 +57,6 @@ def test_chains_give_the_right_values(ingot, check_cases):
 
 
 def test_nests_give_the_right_values(ingot, check_cases):
-    sketches = [nest(kind, 5, 2) for kind in NESTS]
+    sketches = [nest(kind, 5, 2) for kind in (*NESTS, "growing")]
+    sketches.append(nest("shrinking", 4, 1))
     check_cases(ingot, [each.finish(ROUNDING["fp32"]) for each in sketches], "Nests")

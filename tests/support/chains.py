@@ -91,10 +91,13 @@ def many_parts(links: int) -> Sketch:
 
 
 def nest(kind: str, depth: int, trips: int = 1, innermost: str = "Neg") -> Sketch:
-    """A product at each level of If, of Loop with a fixed or a run-time count, or of Scan."""
+    """A product at each level of If, of Loop with a fixed or a run-time count, or of Scan.
+
+    The value of a shrinking or a growing loop also loses or gains a row in each step.
+    """
     c = NestedSketch(f"nested_{kind}")
     w, items = c.weight(4, 4, terms=4), c.random(trips, 1)
-    count = c.feed(np.array(trips)) if kind == "while" else c.const(trips)
+    count = c.feed(np.array(trips)) if kind in ("while", "shrinking", "growing") else c.const(trips)
 
     def graph(inputs: list[Any], make: Callable[[], list[Any]]) -> Any:
         outside, c.nodes = c.nodes, []
@@ -111,10 +114,13 @@ def nest(kind: str, depth: int, trips: int = 1, innermost: str = "Neg") -> Sketc
             no = graph([], lambda: [declared(c.op("Abs", y), (4, 4))])
             test = c.op("Less", c.op("ReduceMin", y, keepdims=0), c.const(100.0))
             return c.op("If", test, then_branch=yes, else_branch=no)
-        state = [declared(carried, (4, 4))]
+        state = [declared(carried, (None, 4))]
 
         def result() -> list[Any]:
-            return [declared(level(carried, left - 1), (4, 4))]
+            rows = c.slice(carried, 0, 1, END) if kind == "shrinking" else carried
+            if kind == "growing":
+                rows = c.op("Concat", carried, c.slice(w, 0, 0, 1), axis=0)
+            return [declared(level(rows, left - 1), (None, 4))]
 
         if kind == "scan":
             body = graph([*state, declared(step, (1,))], result)

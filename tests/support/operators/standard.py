@@ -25,6 +25,35 @@ def transposed_windows(s: Sketch) -> None:
     s.out("ConvTranspose", image, s.weight(8, 1, 3, 3), strides=[2, 2], group=8)
 
 
+def samples_beyond_a_nan(s: Sketch) -> None:
+    """A point outside the image, or a pixel outside a filter, takes nothing from the border."""
+    x = s.normal(1, 2, 12, 12)
+    x[0, 0, 0, :], x[0, 1, :, -1] = np.nan, np.inf
+    image = s.feed(x)
+    for mode in ("linear", "nearest"):
+        s.out("GridSample", image, s.random(1, 6, 6, 2, scale=1.5), mode=mode)
+    x = s.normal(1, 1, 24, 24)
+    x[0, 0, 7, 11] = np.nan
+    for scales in ([0.3, 0.4], [0.6, 0.9]):
+        s.out("Resize", s.feed(x), "", s.const(scales), mode="linear", antialias=1, axes=[2, 3])
+
+
+def regions_beside_a_nan(s: Sketch) -> None:
+    """Small boxes take fewer samples than a round has, and the last box is outside the image."""
+    x = np.ones((1, 1, 12, 12), np.float32)
+    x[..., 5:, :] = x[..., 5:] = np.nan
+    boxes = s.feed(
+        np.array([[3.25, 3.25, 4.25, 4.25], [2.2, 2.2, 4.2, 4.2], [20, 20, 24, 24]], np.float32)
+    )
+    for mode in ("avg", "max"):
+        s.out("RoiAlign", s.feed(x), boxes, s.feed(np.zeros(3, np.int64)), mode=mode)
+    expect(s, *(np.reshape(v, (3, 1, 1, 1)) for v in ([1, 1, 0], [0.75**2, 0.8**2, 0])))
+    s.out(
+        "DeformConv", s.feed(x), s.const(np.ones((1, 1, 12, 12))), s.random(1, 288, 1, 1, mean=30)
+    )
+    expect(s, np.zeros((1, 1, 1, 1)))
+
+
 def long_paddings(s: Sketch) -> None:
     for size, pads in ((9000, (300, 0)), (5, (9000, 12)), (9000, (-3, 7))):
         x = s.normal(2, size)
@@ -74,4 +103,11 @@ def long_transforms(s: Sketch) -> None:
     expect(s, np.stack([y.real, y.imag], -1))
 
 
-BUILDERS = (transposed_windows, long_paddings, nearest_ties, long_transforms)
+BUILDERS = (
+    transposed_windows,
+    samples_beyond_a_nan,
+    regions_beside_a_nan,
+    long_paddings,
+    nearest_ties,
+    long_transforms,
+)
