@@ -38,6 +38,13 @@ def test_pytorch_cases(ingot, check_cases, label):
     check_cases(ingot.with_env(CXXFLAGS="-O0"), cases, kind)
 
 
+def test_float16_attention_on_the_cpu(compiler, check_cases):
+    """Tensor cores and the interpreter round its probabilities, and so are known to differ."""
+    names = [name for name in conformance.known_differences() if "attention" in name]
+    cases = [conformance.load(name) for name in names]
+    check_cases(compiler, cases, f"Of ONNX's {len(NAMES)} node cases, those")
+
+
 def with_other_reference(case):
     feeds = {tensor.name: numpy_helper.to_array(tensor) for tensor in case.inputs}
     given = next(iter(feeds.values()))
