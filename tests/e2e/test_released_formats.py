@@ -28,16 +28,14 @@ def test_tuning_file_1(compiler, tmp_path):
 
 @pytest.mark.parametrize("sizes", ["1..300,5", "1..200,5", "5,64"])
 def test_tuning_file_1_outlives_its_rungs(compiler, tmp_path, sizes):
-    """Each problem's second candidate for 1..300,5. The listed size, of 35 rows, keeps its own."""
+    """Each problem's second candidate for 1..300,5. Lines whose problem has gone do no harm."""
     tuning = SAMPLES / "tuning_1_sizes.txt"
     command = [compiler.path, "compile", SAMPLES / "tuning_1_sizes.onnx", "--target", "sm_80"]
     command += ["--dim", f"batch={sizes}", "--tuning", tuning, "--emit", tmp_path / "tree"]
     run(*command, "--no-build", "--dump-ir", tmp_path / "ir")
     kernels = "".join(file.read_text() for file in (tmp_path / "ir").glob("*-kernels.txt"))
-    listed = [line for line in tuning.read_text().splitlines() if " m=35 " in line]
-    assert len(listed) == 2
-    for choice in listed:
-        assert choice.replace(" -> ", " by ") in kernels
+    (choice,) = [line for line in tuning.read_text().splitlines() if " m=35 n=48" in line]
+    assert choice.replace(" -> ", " by ") in kernels
 
 
 def test_calibration_1(ingot, tmp_path):
