@@ -11,6 +11,7 @@ from typing import Any
 
 from ingot.building import compile
 from ingot.errors import FallbackWarning, IngotError, InputError, MachineError, ModelError
+from ingot.io_binding import IOBinding
 from ingot.onnx_runtime import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -20,6 +21,7 @@ from ingot.onnx_runtime import (
     get_device,
     set_default_logger_severity,
 )
+from ingot.ort_value import OrtValue
 from ingot.program import NodeArg, Program, load
 from ingot.session import InferenceSession
 
@@ -27,12 +29,14 @@ __all__ = [
     "ExecutionMode",
     "FallbackWarning",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "IngotError",
     "InputError",
     "MachineError",
     "ModelError",
     "NodeArg",
+    "OrtValue",
     "Program",
     "RunOptions",
     "SessionOptions",

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ingot.contexts import Context, ContextPool
+from ingot.contexts import Context, ContextPool, Loan
 from ingot.errors import InputError
 from ingot.library import Library, Tensor
 from ingot.tensors import NUMPY, Operand, leader, operand_for
@@ -110,9 +110,7 @@ class Program:
             [position_of(n, outputs, "output") for n in names] if names else range(len(outputs))
         )
         framework, gpu = leader(operands)
-        if gpu is not None:
-            self._check_places(operands)
-        with self._contexts.lend() as context:
+        with self.loan_for(operands) as context:
             rooms = context.set_shapes([operand.shape for operand in operands])
             results, addresses = {}, [0] * len(outputs)
             for i in wanted:
@@ -140,13 +138,15 @@ class Program:
         """The memory for one run at a time, for a caller that keeps it."""
         return self._contexts.withdraw()
 
-    def _check_places(self, operands: Sequence[Operand]) -> None:
+    def loan_for(self, operands: Sequence[Operand]) -> Loan:
+        """A context for one run, once the inputs are known to be on the right device."""
         for operand, tensor in zip(operands, self.library.inputs, strict=True):
             if operand.gpu is not None and (self.target == "cpu" or operand.gpu != self.device):
                 place = "the CPU" if self.target == "cpu" else f"GPU {self.device}"
                 raise InputError(
                     f"input '{tensor.name}' is on GPU {operand.gpu}, and the model runs on {place}"
                 )
+        return self._contexts.lend()
 
     def prepare(self) -> None:
         """Does now what the first run would: allocates memory, and copies the weights."""

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from ingot import onnx_runtime
 from ingot.building import Builder
 from ingot.errors import IngotError, InputError, ModelError
+from ingot.io_binding import IOBinding
 from ingot.library import Library, Shape, Tensor
 from ingot.model_file import ModelMetadata
+from ingot.ort_value import OrtValue
 from ingot.program import NodeArg, Program, operands_for
 from ingot.sizes import Sizes, candidates
 from ingot.tensors import NUMPY, Operand, to_numpy
@@ -71,6 +73,7 @@ class InferenceSession:
     ) -> None:
         for only_for_onnx_runtime in ("disabled_optimizers", "enable_fallback"):
             options.pop(only_for_onnx_runtime, None)
+        self._given = path_or_bytes, options
         options = onnx_runtime.provider_settings(providers, provider_options) | options
         self._settings = sess_options or onnx_runtime.SessionOptions()
         self._device = options.pop("device", 0)
@@ -128,6 +131,27 @@ class InferenceSession:
         on_cpu = self._builder.options["target"] == "cpu"
         return [onnx_runtime.CPU] if on_cpu else [onnx_runtime.CUDA, onnx_runtime.CPU]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """For each provider in use."""
+        device = {"device_id": str(self._device)}
+        return {name: {} if name == onnx_runtime.CPU else device for name in self.get_providers()}
+
+    def set_providers(
+        self,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Starts again, as a session that was made with these. No run may be going on."""
+        model, options = self._given
+        InferenceSession.__init__(
+            self, model, self._settings, providers, provider_options, **options
+        )
+
+    def disable_fallback(self) -> None:
+        """Accepted, and without effect: a run that fails is never tried on another device."""
+
+    enable_fallback = disable_fallback
+
     def get_session_options(self) -> Any:
         """Those that the session was made with."""
         return self._settings
@@ -141,6 +165,24 @@ class InferenceSession:
         """Gives the outputs that are named, or all. Tensors are as for a Program."""
         program, operands = self.program_for(operands_for(self._inputs, input_feed))
         return program.execute(operands, output_names)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: Any = None,
+    ) -> list[OrtValue]:
+        """Like `run`. The outputs are on the host."""
+        outputs = self.run(output_names, input_dict_ort_values)
+        return [OrtValue.ortvalue_from_numpy(to_numpy(output)) for output in outputs]
+
+    def io_binding(self) -> IOBinding:
+        """For `run_with_iobinding`."""
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        """Runs on the tensors that are bound, and waits."""
+        iobinding.run(*self.program_for(operands_for(self._inputs, iobinding.inputs)))
 
     def run_async(
         self,

@@ -152,6 +152,8 @@ def operand_for(value: Any, wanted: Tensor) -> Operand:
     """Copies only a tensor that is not dense."""
     if framework := framework_of(value):
         operand = framework.operand(value)
+    elif hasattr(value, "__ingot_operand__"):
+        operand = value.__ingot_operand__()
     elif not hasattr(value, "__dlpack__"):
         operand = NUMPY.operand(from_lists(value, wanted))
     elif (place := value.__dlpack_device__())[0] in dlpack.ON_GPU:
