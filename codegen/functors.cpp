@@ -122,7 +122,11 @@ class FunctorPrinter {
                                  "int b, int m, int n, const Sum<Element>* const* sums",
                                  "const int packet = quotient(n, Lanes);");
     }
-    std::string given = ", const Sum<Element> (&sums)[Parts][Lanes]";
+    const bool mends = kernel.own_weight.result >= 0;
+    if (mends)
+      text += returning("int own_weight(int number, int row, int column)", kernel.own_weight);
+    std::string given =
+        std::format(", const Sum<Element> (&{})[Parts][Lanes]", mends ? "given" : "sums");
     if (const size_t count = kernel.row_values.body.row_values.size(); count > 0) {
       text += std::format("  struct Row {{\n    float values[{}];\n  }};\n", count) +
               "  template <class Team>\n" +
@@ -135,8 +139,8 @@ class FunctorPrinter {
       given += ", Staged* patch";
     }
     if (folds(kernel.epilogue)) text += "  static constexpr bool FoldsBlocks = true;\n";
-    return text +
-           in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n", given);
+    return text + in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n",
+                                given, mends);
   }
 
   std::string operator()(const RecurrenceKernel& kernel) {
@@ -412,7 +416,7 @@ class FunctorPrinter {
   }
 
   std::string in_two_phases(const Body& body, VariableNames names, const std::string& point,
-                            const std::string& sums) {
+                            const std::string& sums, bool mends = false) {
     BodyPrinter out(body, fields_, names);
     const auto begin = [&] {
       if (!sums.empty()) out.line("const int packet = quotient(n, Lanes);");
@@ -432,6 +436,10 @@ class FunctorPrinter {
       out.line("const bool inside = m < M && n < N;");
       out.line("m = op_min(m, M - 1);");
       out.line("n = op_min(n, N - Lanes);");
+    }
+    if (mends) {
+      out.line("float sums[Parts][Lanes];");
+      out.line("mend_sums(*this, b, m, n, given, sums);");
     }
     begin();
     for (const Store& store : body.stores) out.store(store, folds(body) ? "inside" : "");

@@ -9,8 +9,10 @@
 
 #ifdef __CUDACC__
 #define INGOT_METHOD __device__ __forceinline__
+#define INGOT_ROLLED _Pragma("unroll 1")
 #else
 #define INGOT_METHOD INGOT_FN
+#define INGOT_ROLLED
 #endif
 
 namespace ingot::rt {
@@ -83,6 +85,34 @@ INGOT_METHOD int at_turn(const F& functor, int turn, int count) {
 struct KeySpan {
   int plain, end;
 };
+
+/// Copies a product's sums. A NaN may come from a zero that B holds for an absent term, so such a
+/// sum is taken again without those. See "Absent terms" in docs/kernels.md.
+template <class F, int Parts, int Lanes>
+INGOT_METHOD void mend_sums(const F& functor, int b, int m, int n,
+                            const float (&given)[Parts][Lanes], float (&sums)[Parts][Lanes]) {
+  constexpr int PacketLength = 16 / sizeof(typename F::Element);
+  bool has_nan = false;
+  INGOT_LANES(Parts * Lanes) {
+    const float sum = sums[lane / Lanes][lane % Lanes] = given[lane / Lanes][lane % Lanes];
+    has_nan |= sum != sum;
+  }
+  if (__builtin_expect(!has_nan, true)) return;
+  INGOT_ROLLED for (int which = 0; which < Parts * Lanes; ++which) {
+    const int column = (n + which % Lanes) * Parts + which / Lanes;
+    float again = 0;
+    INGOT_ROLLED for (int k = 0; k < F::K && again == again; ++k) {
+      const int row = functor.own_weight(b, column, k), start = k - k % PacketLength;
+      if (row < 0 || !functor.has_a(b, m, start)) continue;
+      again += convert<float>(functor.address_a(b, m, start)[k - start]) *
+               convert<float>(functor.address_b(b, row, start)[k - start]);
+    }
+    INGOT_LANES(Parts * Lanes) {
+      float& sum = sums[lane / Lanes][lane % Lanes];
+      if (lane == which && sum != sum) sum = again;
+    }
+  }
+}
 
 template <class T>
 T* in_arena(const Context& context, size_t offset) {

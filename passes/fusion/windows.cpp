@@ -57,8 +57,8 @@ bool is_convolution(const Graph& graph, const Group& group) {
   const ProductAxes axes = product_axes(graph, node);
   return (is_half(node.dtype) || node.dtype == DType::I32) && axes.weights == 1 &&
          graph[node.inputs[1]].op == Op::Constant && extent_of(node.shape, axes.batch) == 1 &&
-         std::ranges::count(axes.n, 1) == 1 && extent_of(node.shape, axes.n) == node.shape[1] &&
-         node.shape[1] % 8 == 0;
+         node.maps[1].guards.empty() && std::ranges::count(axes.n, 1) == 1 &&
+         extent_of(node.shape, axes.n) == node.shape[1] && node.shape[1] % 8 == 0;
 }
 
 }  // namespace

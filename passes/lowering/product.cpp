@@ -55,7 +55,8 @@ class ProductLowering {
     const std::optional<PipelineOptions> own = options_for_one_choice();
     const PipelineOptions& options = own ? *own : lowering_.options;
     ColumnOrder order(options, kernel_, weight_space().size(space_.batch), node_.origin);
-    if (!options.cublaslt && suits_matrix_vector(options.target, kernel_)) {
+    const bool lacks_terms = has_absent_terms();
+    if (!options.cublaslt && !lacks_terms && suits_matrix_vector(options.target, kernel_)) {
       order.adopt_depth(space_);
       stage_activations();
     } else {
@@ -64,7 +65,7 @@ class ProductLowering {
       kernel_.a = as_operand(lowering_, access, space_, space_.m).value();
       kernel_.k = space_.depth();
     }
-    if (options.cublaslt && options.target.is_gpu() && is_float(kernel_.element) &&
+    if (options.cublaslt && !lacks_terms && options.target.is_gpu() && is_float(kernel_.element) &&
         std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout)) {
       call_library();
       return;
@@ -86,6 +87,7 @@ class ProductLowering {
     prepare_b(order.stored_lanes(), kernel_.a.computed || suits_unpacking(options.target, kernel_));
     if (chosen_) describe_choices();
     order.address_columns(kernel_);
+    if (lacks_terms) describe_own_weights(order);
     build_epilogue(lanes, order);
     add_step(choice.choice);
   }
@@ -113,6 +115,30 @@ class ProductLowering {
     space.extents[0] = packed_ ? 1 : chosen_->matrices;
     if (packed_) space.extents[2] *= chosen_->matrices;
     return space;
+  }
+
+  /// As widen_groups() leaves them: which weights a column has depends on the column.
+  bool has_absent_terms() const {
+    if (!lowering_.options.target.is_gpu() || !is_half(kernel_.element) || packed_ || chosen_)
+      return false;
+    return std::ranges::any_of(weight_map().guards, [&](const Guard& guard) {
+      const auto uses = [&](int variable) { return guard.index.uses(variable); };
+      return std::ranges::any_of(space_.n, uses) && std::ranges::any_of(space_.k_outer, uses);
+    });
+  }
+
+  void describe_own_weights(const ColumnOrder& order) {
+    const Index plain = Index::variable(kRow, kernel_.n * kernel_.parts), n = plain / kernel_.parts;
+    const IndexMap point = space_.point(batch_index(), space_.n, order.result_column(n),
+                                        Index::variable(kColumn, kernel_.k));
+    BodyBuilder builder(lowering_, 1);
+    const ValueId is_own = builder.all_of(guarded(weight_map(), point).guards);
+    if (is_own < 0) return;
+    const ValueId column =
+        builder.position(order.addressed_column(n, plain % kernel_.parts), DType::I32);
+    kernel_.own_weight = builder.finish(
+        builder.apply(ScalarOp::Select, DType::I32,
+                      {is_own, column, builder.literal(Scalar::of(DType::I32, -1))}));
   }
 
   void describe_choices() {

@@ -11,6 +11,11 @@ namespace {
 /// How many neighbouring columns a thread holds.
 int64_t run_of(int lanes) { return std::max(lanes, 2); }
 
+Index shuffled(const Index& n, const Index& part, int parts, int64_t run) {
+  const Index block = n / (4 * run) * parts + part;
+  return block * (4 * run) + n / 2 % (run / 2) * 8 + n / run % 4 * 2 + n % 2;
+}
+
 }  // namespace
 
 ColumnOrder::ColumnOrder(const PipelineOptions& options, const ProductKernel& kernel,
@@ -56,9 +61,8 @@ void ColumnOrder::address_columns(ProductKernel& kernel) const {
   const int64_t run = run_of(stored_);
   if (read_ > 0 || stored_ == 0 || (run == 2 && parts_ == 1)) return;
   kernel.columns = n_ * parts_;
-  const Index plain = Index::variable(kRow, kernel.columns), n = plain / parts_;
-  const Index block = n / (4 * run) * parts_ + plain % parts_;
-  const Index row = block * (4 * run) + n / 2 % (run / 2) * 8 + n / run % 4 * 2 + n % 2;
+  const Index plain = Index::variable(kRow, kernel.columns);
+  const Index row = shuffled(plain / parts_, plain % parts_, parts_, run);
   Body& body = kernel.b.body;
   const Coords point{Index::variable(kBatch, kernel.batch), row,
                      Index::variable(kColumn, kernel.k / body.lanes),
@@ -66,6 +70,10 @@ void ColumnOrder::address_columns(ProductKernel& kernel) const {
   Index& offset = body.code[body.result].place.offset;
   offset = offset.substitute(point);
   kernel.b.layout = rt::GatheredOperand{};
+}
+
+Index ColumnOrder::addressed_column(const Index& n, const Index& part) const {
+  return read_ > 0 ? shuffled(n, part, parts_, run_of(read_)) : n * parts_ + part;
 }
 
 Index ColumnOrder::result_column(const Index& n) const {

@@ -25,6 +25,8 @@ class ColumnOrder {
   int stored_lanes() const { return stored_; }
   /// Lets a template that counts columns in the plain order find them in the packed B.
   void address_columns(ProductKernel& kernel) const;
+  /// The `column` that the functor's address_b takes for the epilogue's column `n` of a part.
+  Index addressed_column(const Index& n, const Index& part) const;
   /// The column of the result that the template's epilogue calls `n`.
   Index result_column(const Index& n) const;
 

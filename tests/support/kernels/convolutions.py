@@ -116,6 +116,23 @@ def joined_channels(c: Sketch) -> None:
     c.out("Relu", layer(c, c.op("Concat", *halves, enlarged, deeper, axis=1), 208, 8, (1, 1)))
 
 
+def spoilt_groups(c: Sketch) -> None:
+    """A NaN or an infinity stays in its group, though a GPU multiplies several groups at once."""
+    for image, outputs, groups, window in [
+        ((2, 64, 6, 5), 64, 16, (3, 3)),
+        ((1, 48, 5, 5), 96, 2, (3, 3)),
+        ((1, 9, 5, 4), 15, 3, (3, 3)),
+        ((1, 32, 1, 2), 32, 4, (1, 1)),
+        ((1, 32, 9), 24, 4, (5,)),
+    ]:
+        values = c.normal(*image)
+        values[0, 1].flat[0], values[-1, -1].flat[-1] = np.nan, np.inf
+        x = c.feed(values)
+        convolved = [layer(c, x, image[1], outputs, window, group=groups) for _ in range(3)]
+        c.out("Neg", convolved[0])
+        c.out("Add", *convolved[1:])
+
+
 def narrow_groups(c: Sketch) -> None:
     x = layer(c, c.random(2, 8, 9, 9), 8, 128, (1, 1))
     x = c.op("Relu", layer(c, x, 128, 128, (3, 3), group=32))
@@ -233,6 +250,7 @@ SPECIAL: Builders = {
     "shallow_heads": shallow_heads,
     "joined_channels": joined_channels,
     "narrow_groups": narrow_groups,
+    "spoilt_groups": spoilt_groups,
     "instance_norm_prime_plane": partial(normed_planes, channels=16, plane=(1, 4099), groups=16),
     "group_norm_prime_plane": partial(normed_planes, channels=64, plane=(1, 1031), groups=4),
     "group_norm_planes": partial(normed_planes, channels=40, plane=(42, 42), groups=4),
