@@ -156,6 +156,7 @@ def test_a_chat_message_is_the_text_to_encode(translator):
         (0.9, ["--prompt=a b"], {"earlier": (27, 28)}),
         (0.8, ["--subtitles=srt"], {"is_timed": True}),
         (3.333, ["--subtitles=vtt"], {}),
+        (17.5, [], {}),  # Longer than what is kept as samples.
     ],
 )
 def test_a_recording_gives_the_references_transcript(
