@@ -2,9 +2,8 @@
 
 usage: python -m models.encoder_decoder [MODEL...] [--target T] [--work DIR] [flags for compile]
 
-A MODEL is the name of a T5, BART or Whisper model, or seeded-bart, which has the tokenizer and the
-settings of facebook/bart-large-cnn and a few seeded layers. It needs optimum-onnx, and for speech
-espeak-ng and sox. Exports in DIR are reused.
+A MODEL is the name of a T5, BART or Whisper model. It needs optimum-onnx, and for speech espeak-ng
+and sox. Exports in DIR are reused.
 """
 
 from __future__ import annotations
@@ -21,22 +20,6 @@ from models.harness.deployment import openai_client, serving
 from models.harness.ingot import ROOT, Ingot
 
 SLOTS = 3
-BART = "facebook/bart-large-cnn"
-
-
-def seeded_bart(folder: Path) -> str:
-    import torch
-    import transformers
-
-    small = {"d_model": 128, "encoder_layers": 2, "decoder_layers": 2, "init_std": 0.2}
-    config = transformers.BartConfig(encoder_ffn_dim=256, decoder_ffn_dim=256, **small)
-    torch.manual_seed(0)
-    model = transformers.BartForConditionalGeneration(config)
-    model.generation_config = transformers.GenerationConfig.from_pretrained(BART)
-    model.generation_config._from_model_config = False  # Or the model's defaults would replace it.
-    model.save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(BART).save_pretrained(folder)
-    return str(folder)
 
 
 def export(source: str, folder: Path, is_speech: bool) -> None:
@@ -56,12 +39,11 @@ def check(name: str, ingot: Ingot, work: Path) -> bool:
     import transformers
 
     folder = work / name.strip("/").replace("/", "--")
-    source = seeded_bart(work / "seeded-bart-source") if name == "seeded-bart" else name
-    is_speech = transformers.AutoConfig.from_pretrained(source).model_type == "whisper"
+    is_speech = transformers.AutoConfig.from_pretrained(name).model_type == "whisper"
     if not (folder / "decoder_model_merged.onnx").exists():
-        export(source, folder, is_speech)
+        export(name, folder, is_speech)
     summary = ingot.compile(folder, folder / "program", "--server", f"--slots={SLOTS}")
-    questions = speech_questions(source, folder) if is_speech else text_questions(source)
+    questions = speech_questions(name, folder) if is_speech else text_questions(name)
     with serving(folder / "program", "--model-name", "model") as server:
         client = openai_client(server).with_options(timeout=1800)
         with ThreadPoolExecutor(len(questions)) as pool:
@@ -77,7 +59,7 @@ def check(name: str, ingot: Ingot, work: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__, allow_abbrev=False)
-    usual = ["google-t5/t5-small", "seeded-bart", "openai/whisper-tiny"]
+    usual = ["google-t5/t5-small", "facebook/bart-base", "openai/whisper-tiny"]
     parser.add_argument("models", nargs="*", default=usual)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--work", type=Path, default=ROOT / "build/encoder_decoder")

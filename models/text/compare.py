@@ -91,7 +91,8 @@ def main() -> int:
                 options.seed,
                 any_character=options.any_character,
             )
-            print(f"{source}: {len(found)} differ; adds {added / 1e6:.2f} MB", flush=True)
+            sizes = f"adds {added / 1e6:.2f} MB, where its file has {file.stat().st_size / 1e6:.2f}"
+            print(f"{source}: {len(found)} differ; {sizes}", flush=True)
             for line in sorted(found, key=len)[:3]:
                 print(f"  {line}")
             failed = failed or bool(found)

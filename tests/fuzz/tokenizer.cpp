@@ -1,13 +1,16 @@
 // Any bytes as a tokenizer.json, and after the first zero byte, as a text for it: the file is
-// compiled or refused, and the text gives tokens that decode to UTF-8, or Failure.
+// compiled or refused, and the text gives tokens that decode to UTF-8, or Failure. A cache
+// changes none of them.
 #include "frontend/text/tokenizer.h"
 
 #include <cstdlib>
+#include <memory>
 
 #include "ir/error.h"
 #include "runtime/host/text.h"
 #include "runtime/text/characters.h"
 #include "runtime/text/tokenizer.h"
+#include "runtime/text/word_cache.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace ingot;
@@ -22,7 +25,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       if (rt::valid_length(decoded) != decoded.size()) std::abort();
     };
     check_decoding({data + json.size(), data + size});
-    check_decoding(rt::encode_text(block, text.substr(0, rt::valid_length(text)), "the text"));
+    const std::string_view valid = text.substr(0, rt::valid_length(text));
+    const std::vector<int64_t> ids = rt::encode_text(block, valid, "the text");
+    check_decoding(ids);
+    const auto cache = std::make_unique<rt::WordCache>();
+    const rt::TextBlock remembering(compiled.block.data(), cache.get());
+    for (int pass = 0; pass < 2; ++pass) {
+      if (rt::encode_text(remembering, valid, "the text") != ids) std::abort();
+    }
   } catch (const InputError&) {
     return 0;
   } catch (const rt::Failure&) {
