@@ -5,6 +5,7 @@
 #include "ir/error.h"
 #include "ir/graph/prover.h"
 #include "ir/graph/text.h"
+#include "passes/analysis/dependence.h"
 #include "passes/analysis/patterns.h"
 #include "passes/fusion/visible_keys.h"
 #include "passes/rewrites/graph_passes.h"
@@ -92,13 +93,6 @@ class Tracker {
     return reach;
   }
 
-  static bool uses_from(const Index& index, int first, size_t count) {
-    for (size_t i = 0; i < count; ++i) {
-      if (index.uses(first + static_cast<int>(i))) return true;
-    }
-    return false;
-  }
-
   /// Integers that depend on the length alone stay so, until something else reads them.
   bool is_length(const Node& node) const {
     bool any = false;
@@ -121,54 +115,34 @@ class Tracker {
     }
 
     Reach all;
-    Coords in_part = at;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const NodeId input = node.inputs[i];
-      Reach reach = read(input, variables(graph_[input].shape), id);
-      if (reach.kind == Kind::Cache && node.op == Op::Concat) {
-        reach.row = reach.row.substitute(in_part);
-      } else if (reach.kind == Kind::Row || reach.kind == Kind::Cache) {
-        const std::optional<Index> row = carried(node, i, reach.row);
-        reach = row ? Reach{reach.kind, *row} : mixed(id);
+    const Dependence space =
+        node.op == Op::Scatter ? within_lines(node) : dependence_of(graph_, id);
+    for (const auto& [source, map] : space.reads) {
+      if (source < 0) continue;
+      Reach reach = read(source, variables(graph_[source].shape), id);
+      if (reach.kind == Kind::Row || reach.kind == Kind::Cache) {
+        const bool is_joined =
+            reach.kind == Kind::Row && node.op == Op::Concat && reach.row.uses(node.axis);
+        reach.row = reach.row.substitute(map.coords);
+        if (is_joined || !space.is_followed || space.folds(reach.row)) reach = mixed(id);
       }
-      if (node.op == Op::Concat)
-        in_part[node.axis] = in_part[node.axis] - graph_[input].shape[node.axis];
       all = both(all, reach, id);
     }
     return all;
   }
 
-  /// `row`, over the axes of operand i, as an index over the node's.
-  std::optional<Index> carried(const Node& node, size_t i, const Index& row) const {
-    const auto unless = [](bool mixes, const Index& index) {
-      return mixes ? std::nullopt : std::optional(index);
-    };
-    switch (node.op) {
-      case Op::Map:
-        return row;
-      case Op::View:
-        return row.substitute(node.maps[0].coords);
-      case Op::Concat:
-        return unless(row.uses(node.axis), row);
-      case Op::Gather:
-        if (i > 0) return row;
-        return unless(std::ranges::any_of(node.indexed_axes, [&](int a) { return row.uses(a); }),
-                      row.substitute(node.maps[0].coords));
-      case Op::Reduce:
-      case Op::ArgReduce:
-        return unless(uses_from(row, node.rank(), node.reduced.size()), row);
-      case Op::Contract: {
-        const Index moved = row.substitute(node.maps[i].coords);
-        return unless(uses_from(moved, node.rank(), node.reduced.size()), moved);
+  /// A Scatter is followed only if each of its lines has updates of its own.
+  Dependence within_lines(const Node& node) const {
+    Dependence space{node.shape, node.shape.size(), {}, scatters_within_lines(graph_, node)};
+    for (const NodeId input : node.inputs) {
+      Coords point = variables(graph_[input].shape);
+      if (space.is_followed) {
+        space.extents.push_back(graph_[input].shape.back());
+        point.back() = variables(space.extents).back();
       }
-      case Op::Scatter:
-        return unless(!scatters_within_lines(graph_, node) || row.uses(node.rank() - 1), row);
-      case Op::Scan:
-      case Op::Sort:
-        return unless(row.uses(node.rank() - 1), row);
-      default:
-        return std::nullopt;
+      space.reads.push_back({input, {point, {}}});
     }
+    return space;
   }
 
   Reach cache(NodeId id) {

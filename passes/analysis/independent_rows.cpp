@@ -6,7 +6,7 @@
 #include <map>
 
 #include "ir/index/affine.h"
-#include "passes/analysis/index_values.h"
+#include "passes/analysis/dependence.h"
 
 namespace ingot {
 namespace {
@@ -17,12 +17,6 @@ constexpr const char* kChanges = "the graph itself changes with its size";
 struct RowLayout {
   int axis = -1;
   int64_t inner = 0;  ///< Zero if the node's value is the same all along the axis.
-};
-
-/// What a node needs of another at each point of its space.
-struct Read {
-  NodeId source = -1;  ///< Or -1 for a position that is used as a value.
-  IndexMap map;
 };
 
 /// The axis that grows in proportion to the rows; -1 if the shapes are equal.
@@ -101,12 +95,17 @@ class RowProver {
   }
 
  private:
-  /// A node's points, and what it reads at them, in each probe.
-  struct Space {
-    std::array<Shape, 2> extents;
-    size_t result_axes = 0;  ///< The others are summed or searched over.
-    std::array<std::vector<Read>, 2> reads;
-  };
+  /// A node's dependence in each probe.
+  using Space = std::array<Dependence, 2>;
+
+  template <class Describe>
+  Space space_of(NodeId id, Describe describe) const {
+    // Positions that are used as values have an obstacle, but as indices they may stay in their
+    // row.
+    const auto may_be_formula = [&](NodeId indices) { return !obstacles_[indices].empty(); };
+    return {describe(probes_[0].graph, id, may_be_formula),
+            describe(probes_[1].graph, id, may_be_formula)};
+  }
 
   std::string blame(NodeId id, const char* deed) const {
     const Node& node = graph_[id];
@@ -137,10 +136,8 @@ class RowProver {
       layouts_[id] = {*axis, *axis < 0 ? 0 : 1};
       return "";
     }
-    Space space;
-    for (int side = 0; side < 2; ++side) {
-      if (!describe(side, id, space)) return blame(id, "is of a kind whose rows are not followed");
-    }
+    const Space space = space_of(id, dependence_of);
+    if (!space[0].is_followed) return blame(id, "is of a kind whose rows are not followed");
     if (std::string inherited = first_obstacle(space); !inherited.empty()) return inherited;
     const std::optional<RowLayout> layout = find_layout(space, node.op == Op::Scatter);
     if (!layout)
@@ -174,15 +171,7 @@ class RowProver {
 
   /// Each update must land in the row that it came from.
   std::string check_updates(NodeId id) {
-    Space space;
-    for (int side = 0; side < 2; ++side) {
-      const Graph& graph = probes_[side].graph;
-      const Node& node = graph[id];
-      space.extents[side] = graph[node.inputs[1]].shape;
-      space.result_axes = space.extents[side].size();
-      space.reads[side] = {{node.inputs[1], {variables(space.extents[side]), {}}}};
-      add_indexed_read(side, node, id, space);
-    }
+    const Space space = space_of(id, dependence_of_updates);
     if (std::string inherited = first_obstacle(space); !inherited.empty()) return inherited;
     const std::optional<RowLayout> layout = find_layout(space, true);
     return layout && (layout->axis < 0) == (layouts_[id].axis < 0) ? ""
@@ -190,94 +179,19 @@ class RowProver {
   }
 
   std::string first_obstacle(const Space& space) const {
-    for (const Read& read : space.reads[0]) {
+    for (const Read& read : space[0].reads) {
       if (read.source >= 0 && !obstacles_[read.source].empty()) return obstacles_[read.source];
     }
     return "";
   }
 
-  /// An index that comes from data may be any position along its axis.
-  void add_indexed_read(int side, const Node& node, NodeId data, Space& space) const {
-    const Graph& graph = probes_[side].graph;
-    Shape& extents = space.extents[side];
-    const Coords point = variables(extents);
-    Read read{data, node.maps[0]};
-    const size_t first = node.inputs.size() - node.indexed_axes.size();
-    for (size_t i = 0; i < node.indexed_axes.size(); ++i) {
-      const auto [indices, at] = element_behind(graph, node.inputs[first + i], point);
-      const int64_t length = graph[data].shape[node.indexed_axes[i]];
-      Index& coordinate = read.map.coords[node.indexed_axes[i]];
-      const auto known =
-          obstacles_[indices].empty() ? std::nullopt : value_as_index(graph, indices, at);
-      if (known && Guard{*known, 0, length}.always()) {
-        coordinate = *known;
-      } else {
-        coordinate = Index::variable(static_cast<int>(extents.size()), length);
-        extents.push_back(length);
-        space.reads[side].push_back({indices, {at, {}}});
-      }
-    }
-    space.reads[side].push_back(std::move(read));
-  }
-
-  bool describe(int side, NodeId id, Space& space) const {
-    const Graph& graph = probes_[side].graph;
-    const Node& node = graph[id];
-    Shape& extents = space.extents[side] = node.shape;
-    std::vector<Read>& reads = space.reads[side];
-    space.result_axes = node.shape.size();
-    Coords point = variables(extents);
-    switch (node.op) {
-      case Op::Iota:
-        reads = {{-1, node.maps[0]}};
-        return true;
-      case Op::Map:
-      case Op::Check:
-        for (const NodeId input : node.inputs) reads.push_back({input, {point, {}}});
-        return true;
-      case Op::View:
-      case Op::Contract:
-        extents.insert(extents.end(), node.reduced.begin(), node.reduced.end());
-        for (size_t i = 0; i < node.inputs.size(); ++i)
-          reads.push_back({node.inputs[i], node.maps[i]});
-        return true;
-      case Op::Concat:
-        for (const NodeId part : node.inputs) {
-          const int64_t length = graph[part].shape[node.axis];
-          reads.push_back({part, {point, {{point[node.axis], 0, length}}}});
-          point[node.axis] = point[node.axis] - length;
-        }
-        return true;
-      case Op::Gather:
-        add_indexed_read(side, node, node.inputs[0], space);
-        return true;
-      case Op::Scatter:
-        reads = {{node.inputs[0], {point, {}}}};
-        return true;
-      case Op::Reduce:
-      case Op::ArgReduce:
-        extents = graph[node.inputs[0]].shape;
-        reads = {{node.inputs[0], {variables(extents), {}}}};
-        return true;
-      case Op::Scan:
-      case Op::Sort:
-        // The result changes along the line even where its operand does not.
-        reads = {{-1, {{point.back()}, {}}}};
-        point.back() = Index::variable(node.rank(), node.shape.back());
-        extents.push_back(node.shape.back());
-        reads.push_back({node.inputs[0], {point, {}}});
-        return true;
-      default:
-        return false;
-    }
-  }
-
   std::optional<RowLayout> find_layout(const Space& space, bool rows_differ) const {
-    const auto axis = growing_axis(space.extents, probes_[0].rows, probes_[1].rows);
-    if (!axis || *axis >= static_cast<int>(space.result_axes)) return {};
+    const auto axis =
+        growing_axis({space[0].extents, space[1].extents}, probes_[0].rows, probes_[1].rows);
+    if (!axis || *axis >= static_cast<int>(space[0].result_axes)) return {};
     std::vector<int64_t> inners{0};
     if (*axis >= 0) {
-      const std::vector<int64_t> divisors = divisors_of(space.extents[0][*axis] / probes_[0].rows);
+      const std::vector<int64_t> divisors = divisors_of(space[0].extents[*axis] / probes_[0].rows);
       inners.insert(inners.end(), divisors.begin(), divisors.end());
       if (rows_differ) inners.erase(inners.begin());
     }
@@ -292,7 +206,7 @@ class RowProver {
   /// The reads with the row taken out; or nothing if one leaves the row, or depends on which it is.
   std::optional<std::vector<IndexMap>> within_row(int side, const Space& space,
                                                   const RowLayout& layout) const {
-    const Shape& extents = space.extents[side];
+    const Shape& extents = space[side].extents;
     const int64_t rows = probes_[side].rows;
     const int row_id = static_cast<int>(extents.size());
     const Index row = Index::variable(row_id, rows);
@@ -306,7 +220,7 @@ class RowProver {
     }
 
     std::vector<IndexMap> seen;
-    for (const Read& read : space.reads[side]) {
+    for (const Read& read : space[side].reads) {
       IndexMap map = read.map.at(point);
       const auto [axis, inner] = read.source < 0 ? RowLayout{} : layouts_[read.source];
       if (inner > 0) {
