@@ -22,63 +22,19 @@ void mark_wanted(const InferRequest& request, std::string& wanted) {
   for (const WantedOutput& output : request.outputs) wanted[output.index] = 1;
 }
 
-/// How many runs of rows a tensor consists of.
-size_t lines_of(const Array& array, const TensorInfo& info) {
-  size_t lines = 1;
-  for (int axis = 0; axis < info.row_axis; ++axis) lines *= array.shape[axis];
-  return lines;
-}
-
-Array joined_input(const std::vector<Job*>& jobs, const TensorInfo& info, size_t index) {
-  if (info.row_axis < 0) return jobs[0]->request.inputs[index];
-  Array joined;
-  for (size_t line = 0, lines = lines_of(jobs[0]->request.inputs[index], info); line < lines;
-       ++line) {
-    for (const Job* job : jobs) {
-      const std::string& bytes = job->request.inputs[index].bytes;
-      joined.bytes.append(bytes, bytes.size() / lines * line, bytes.size() / lines);
-    }
-  }
-  return joined;
-}
-
-/// Rows [first, first + count) of `all`.
-Array rows_of(const Array& joined, const TensorInfo& info, int64_t all, int64_t first,
-              int64_t count) {
-  if (info.row_axis < 0) return joined;
-  Array part{joined.name, joined.dtype, joined.shape, ""};
-  part.shape[info.row_axis] = joined.shape[info.row_axis] / all * count;
-  for (size_t line = 0, lines = lines_of(joined, info); line < lines; ++line) {
-    const size_t row_bytes = joined.bytes.size() / lines / all;
-    part.bytes.append(joined.bytes, (line * all + first) * row_bytes, count * row_bytes);
-  }
-  return part;
+bool is_finite(const Array& array) {
+  if (!is_float(array.dtype)) return true;
+  const ValueRange range = value_range(array);
+  return range.nans + range.infinities == 0;
 }
 
 }  // namespace
 
-Engine::Engine(Runner& runner, size_t max_sequences)
-    : runner_(runner), model_(runner.model()), max_sequences_(max_sequences) {}
-
-bool Engine::can_join(const InferRequest& first, const InferRequest& second) const {
-  const Variant& variant = model_.variants[first.plan.variant];
-  // Nothing proves that a model ignores what would pad a shorter request, so lengths must agree.
-  if (!has_rows(model_) || !differ_only_in_rows(model_, first.plan, second.plan)) return false;
-  for (size_t i = 0; i < variant.inputs.size(); ++i) {
-    const TensorInfo& info = variant.inputs[i];
-    if (info.row_axis >= 0 || info.frozen != nullptr) continue;
-    if (first.inputs[i].bytes != second.inputs[i].bytes) return false;
-  }
-  return true;
-}
-
-int64_t Engine::room_for(const InferRequest& request) const {
-  int64_t room = 0;
-  for (const Variant& variant : model_.variants) {
-    if (serves(model_, variant, request.plan)) room = std::max(room, variant.rows);
-  }
-  return room;
-}
+Engine::Engine(Runner& runner, size_t max_sequences, size_t max_queue)
+    : runner_(runner),
+      model_(runner.model()),
+      max_sequences_(max_sequences),
+      joined_(model_, max_queue) {}
 
 void Engine::run(const std::vector<Job*>& jobs) {
   try {
@@ -113,26 +69,19 @@ void Engine::run_alone(Job& job) {
 
 bool Engine::run_joined(const std::vector<Job*>& jobs) {
   std::string wanted(model_.variants[0].outputs.size(), '\0');
-  int64_t rows = 0;
-  for (const Job* job : jobs) {
-    rows += job->request.plan.rows;
-    mark_wanted(job->request, wanted);
-  }
-  const Plan plan = with_rows(model_, jobs[0]->request.plan, rows);
-  const Variant& variant = model_.variants[plan.variant];
-  std::vector<Array> inputs(variant.inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = joined_input(jobs, variant.inputs[i], i);
-  const RunResult result = run_to_arrays(runner_, plan, pointers_to(inputs), wanted);
+  for (const Job* job : jobs) mark_wanted(job->request, wanted);
+  const std::vector<Array> inputs = joined_.inputs();
+  const RunResult result = run_to_arrays(runner_, joined_.plan(), pointers_to(inputs), wanted);
   if (result.fault != 0) return false;
-  int64_t first = 0;
-  for (Job* job : jobs) {
-    const int64_t count = job->request.plan.rows;
-    job->outputs.resize(variant.outputs.size());
-    for (const WantedOutput& output : job->request.outputs) {
-      const size_t i = output.index;
-      job->outputs[i] = rows_of(result.outputs[i], variant.outputs[i], plan.rows, first, count);
+  for (size_t member = 0; member < jobs.size(); ++member) {
+    Job& job = *jobs[member];
+    job.outputs.resize(wanted.size());
+    for (const WantedOutput& output : job.request.outputs) {
+      Array& own = job.outputs[output.index];
+      own = joined_.share_of(result.outputs[output.index], output.index, member);
+      // A weight of zero does not hide padding that has overflowed.
+      if (joined_.is_padded(member) && !is_finite(own)) return false;
     }
-    first += count;
   }
   return true;
 }

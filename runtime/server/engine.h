@@ -6,7 +6,7 @@
 #include <map>
 
 #include "runtime/host/runner.h"
-#include "runtime/server/protocol.h"
+#include "runtime/server/joining.h"
 
 namespace ingot::rt {
 
@@ -25,14 +25,12 @@ struct Job {
 /// Only one thread at a time may call run().
 class Engine {
  public:
-  Engine(Runner& runner, size_t max_sequences);
+  Engine(Runner& runner, size_t max_sequences, size_t max_queue);
 
-  /// Whether the two can share a run, given room for their rows.
-  bool can_join(const InferRequest& first, const InferRequest& second) const;
-  /// The rows of the largest variant that could take the request.
-  int64_t room_for(const InferRequest& request) const;
+  /// Gathers the requests of the next run.
+  JoinedRun& joined() { return joined_; }
 
-  /// Gives each job its outputs or its error. can_join() holds between the first and the others.
+  /// Gives each job its outputs or its error. If there are several, joined() has their requests.
   void run(const std::vector<Job*>& jobs);
 
  private:
@@ -51,6 +49,7 @@ class Engine {
   Runner& runner_;
   const Model& model_;
   const size_t max_sequences_;
+  JoinedRun joined_;
   std::map<std::string, Sequence> sequences_;
   std::optional<std::string> resident_;  ///< The sequence whose state is in the arena.
 };

@@ -1,6 +1,6 @@
 # Builds the HTTP server into the program.
 
-server_objects := $(patsubst %,objects/server_%.o,http protocol service engine triton $(if $(TOKENIZER),openai))
+server_objects := $(patsubst %,objects/server_%.o,http protocol service engine joining triton $(if $(TOKENIZER),openai))
 route_sources := $(sort $(filter runtime/server/openai/%.cpp,$(FILES)))
 objects += $(server_objects)
 

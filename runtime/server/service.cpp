@@ -65,7 +65,7 @@ Service::Service(const Model& model, const char* weights, uint64_t seed,
       gpus_(chosen_gpus(options.gpus)) {
   for (size_t i = 0; i < std::max<size_t>(gpus_.size(), 1); ++i) {
     Replica& replica =
-        replicas_.emplace_back(model, weights, gpus_.empty() ? 0 : gpus_[i], options.max_sequences);
+        replicas_.emplace_back(model, weights, gpus_.empty() ? 0 : gpus_[i], options);
     replica.runner.seed(seed + i);
     replica.runner.prepare_all();
     replica.batch.reserve(max_queue_);  // So that nothing throws while others wait for a thread.
@@ -128,16 +128,13 @@ void Service::dispatch() {
 }
 
 void Service::take_batch(Replica& replica, const Waiter& first) {
-  const InferRequest& leading = first.job.request;
+  JoinedRun& joined = replica.engine.joined();
   const bool shares = batching_ && !first.work;
-  int64_t room = shares ? replica.engine.room_for(leading) : 0;
+  if (shares) joined.start(first.job.request);
   std::erase_if(line_, [&](Waiter* waiter) {
-    const InferRequest& request = waiter->job.request;
-    const bool joins = waiter == &first ||
-                       (shares && !waiter->work && !replica.batch.empty() &&
-                        request.plan.rows <= room && replica.engine.can_join(leading, request));
+    const bool joins = waiter == &first || (shares && !waiter->work && !replica.batch.empty() &&
+                                            joined.add(waiter->job.request));
     if (!joins) return false;
-    room -= request.plan.rows;
     replica.batch.push_back(waiter);
     return true;
   });

@@ -82,8 +82,9 @@ class Service {
   struct Waiter;
 
   struct Replica {
-    Replica(const Model& model, const char* weights, int gpu, size_t max_sequences)
-        : runner(model, weights, {.device = gpu}), engine(runner, max_sequences) {}
+    Replica(const Model& model, const char* weights, int gpu, const ServerOptions& options)
+        : runner(model, weights, {.device = gpu}),
+          engine(runner, options.max_sequences, options.max_queue) {}
 
     Runner runner;
     Engine engine;
