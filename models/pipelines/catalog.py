@@ -55,6 +55,12 @@ PIPELINES = {
         [(0,), (1,)],
         detects=True,
     ),
+    "ssdlite": Pipeline(
+        "",
+        lambda seed: {"image": np.roll(pictures(3, 320, 320), 100 * seed, 2)},
+        [(0,), (1,)],
+        detects=True,
+    ),
     "sam": Pipeline(
         "--dim num_points=1..16 --capacity 2048",
         clicks,

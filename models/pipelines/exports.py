@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from models.pipelines.catalog import PIPELINES, pictures
-from models.scoreboard.workload import randomize_constants, settle_norms
+from models.scoreboard.workload import Fn, randomize_constants, settle_norms
 
 
 def trace(model: nn.Module, name: str, path: Path, **options: Any) -> None:
@@ -71,6 +71,20 @@ def mask_rcnn(path: Path) -> None:
     trace(model, "mask-rcnn", path, output_names=["boxes", "labels", "scores", "masks"])
 
 
+def ssdlite(path: Path) -> None:
+    from torchvision.models.detection import ssdlite320_mobilenet_v3_large
+
+    model = ssdlite320_mobilenet_v3_large(weights=None, weights_backbone=None)
+    images = torch.from_numpy(pictures(4, 3, 320, 320) * 2 - 1)
+    both = Fn(
+        lambda parts, x: parts["head"](list(parts["backbone"](x).values())),
+        backbone=model.backbone,
+        head=model.head,
+    )
+    settle_norms(both, images)
+    trace(model, "ssdlite", path, output_names=["boxes", "scores", "labels"])
+
+
 def sam(path: Path) -> None:
     from segment_anything import sam_model_registry
     from segment_anything.utils.onnx import SamOnnxModel
@@ -118,5 +132,5 @@ def wav2vec2(path: Path) -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    exports = (yolo, mask_rcnn, sam, crnn, wav2vec2)
+    exports = (yolo, mask_rcnn, ssdlite, sam, crnn, wav2vec2)
     dict(zip(PIPELINES, exports, strict=True))[sys.argv[1]](Path(sys.argv[2]))

@@ -71,6 +71,9 @@ def main() -> None:
     add("--precision", choices=LIMITS, help="model for check, and fp16 for speed")
     add("--sizes", type=int, default=8, help="how many random ones")
     add("--capacities", type=int, default=2, help="how many rungs to time when full")
+    add("--seconds", type=float, default=1, help="for timing each program at each size")
+    add("--kernels", type=int, default=0, help="how many of those that lose most time to show")
+    add("--distinct-rows", type=int, default=64, help="in a batch that is checked")
     add("--dim", type=named_range, action="append", default=[], metavar="NAME=LOW..HIGH[:STEP]")
     add("--rungs", type=int, help="as for ingot compile")
     add("--seed", type=int, default=0)
@@ -89,9 +92,14 @@ def main() -> None:
         model = model_file(name, work, options.seeded)
         trial = Trial(ingot, model, ranges, work / name, options.rungs)
         if options.task == "check":
-            passed = accuracy.check(trial, options.sizes, options.seed, LIMITS[precision])
+            passed = accuracy.check(
+                trial, options.sizes, options.seed, LIMITS[precision], options.distinct_rows
+            )
         else:
-            passed = speed.measure(trial, options.sizes, options.capacities, options.seed)
+            timing = speed.Timing(
+                options.sizes, options.capacities, options.seconds, options.kernels
+            )
+            passed = speed.measure(trial, timing, options.seed)
         failed += [] if passed else [name]
     sys.exit(f"failed: {' '.join(failed)}" if failed else 0)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 import onnxruntime
 
@@ -17,19 +19,27 @@ def worst_row_error(actual: Array, expected: Array) -> float:
     return max(map(relative_error, actual, expected))
 
 
-def check(trial: Trial, count: int, seed: int, limit: float) -> bool:
-    """The sizes come in no order, so that small runs find what large ones left in the arena."""
+def check(trial: Trial, count: int, seed: int, limit: float, distinct_rows: int) -> bool:
+    """The sizes come in no order, so that small runs find what large ones left in the arena.
+
+    A batch is drawn from `distinct_rows` rows, which are all that ONNX Runtime must compute.
+    """
     summary = trial.ingot.compile(trial.model, trial.work / "ranged", *trial.range_flags(), "--lib")
     print(f"{summary['variants']} rungs, compiled in {summary['seconds']:.0f} s", flush=True)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     reference = onnxruntime.InferenceSession(trial.model, options, ["CPUExecutionProvider"])
-    errors = []
+    rng, batch, errors = np.random.default_rng(seed), next(iter(trial.ranges)), []
     with Model(trial.work / "libranged.so") as model:
         for number, sizes in enumerate(trial.random_sizes(count, seed)):
-            inputs = trial.inputs(sizes, number)
-            pairs = zip(model.run(*inputs.values()), reference.run(None, inputs), strict=True)
-            errors.append(max(worst_row_error(*pair) for pair in pairs))
+            distinct = min(sizes[batch], distinct_rows)
+            inputs = trial.inputs(sizes | {batch: distinct}, number)
+            rows = rng.permutation(sizes[batch]) % distinct
+            found = model.run(*(array[rows] for array in inputs.values()))
+            pairs = zip(found, reference.run(None, inputs), strict=True)
+            errors.append(max(worst_row_error(ours, theirs[rows]) for ours, theirs in pairs))
             verdict = "ok" if errors[-1] <= limit else "WRONG"
             print(f"{verdict:5} {errors[-1]:.1e}  {sizes_text(sizes)}", flush=True)
     print(f"At {count} sizes, the worst row's relative L2 error is {max(errors):.1e}.")

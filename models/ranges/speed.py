@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import resource
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,28 @@ MOST_AT_RANDOM, MOST_AT_CAPACITY, MOST_CODE_BYTES = 1.20, 1.05, 15e6
 MOST_DISTANCE = 1e-2
 
 
+@dataclass
+class Timing:
+    """How many sizes of each kind, how long each is timed, and how many kernels to show."""
+
+    sizes: int
+    capacities: int
+    seconds: float
+    kernels: int
+
+
 def children_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
 
-def compare_at(trial: Trial, sizes: Sizes, static: Path) -> tuple[float, bool]:
+def report_of(program: Path, *flags: str) -> dict[str, Any]:
+    with GpuLock().hold(exclusive=True):
+        report: dict[str, Any] = json.loads(execute("bench", [program, *flags, "--json"], 60))
+    return report
+
+
+def compare_at(trial: Trial, sizes: Sizes, static: Path, seconds: float) -> tuple[float, bool]:
     """Prints a row. Returns the ratio of the times, and whether the outputs agree."""
     given: dict[str, Any] = trial.inputs(sizes, 0)
     for name in given:
@@ -36,8 +54,7 @@ def compare_at(trial: Trial, sizes: Sizes, static: Path) -> tuple[float, bool]:
     reports, outputs = [], []
     for program in (trial.work / "ranged", static):
         files = ["--input", str(trial.work / "inputs.npz"), "--output", str(trial.work / "out.npz")]
-        with GpuLock().hold(exclusive=True):
-            reports.append(json.loads(execute("bench", [program, *files, "--bench", "--json"], 60)))
+        reports.append(report_of(program, *files, "--bench-seconds", str(seconds)))
         outputs.append(list(np.load(trial.work / "out.npz").values()))
     ranged, alone = (report["median_us"] for report in reports)
     distance = max(worst_row_error(*pair) for pair in zip(*outputs, strict=True))
@@ -50,7 +67,19 @@ def compare_at(trial: Trial, sizes: Sizes, static: Path) -> tuple[float, bool]:
     return ranged / alone, distance <= MOST_DISTANCE
 
 
-def measure(trial: Trial, count: int, capacities: int, seed: int) -> bool:
+def compare_kernels(trial: Trial, static: Path, count: int) -> None:
+    """On the inputs of the last row. Kernels are matched by their kind and their first node."""
+    times: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for side, program in enumerate((trial.work / "ranged", static)):
+        flags = ["--input", str(trial.work / "inputs.npz"), "--profile-seconds", "1"]
+        for step in report_of(program, *flags)["profile"]:
+            nodes = [node for node in step["nodes"].split(", ") if node not in trial.input_names]
+            times[f"{step['kernel'].rpartition('_')[0]} {''.join(nodes[:1])}"][side] += step["us"]
+    for name, (ranged, alone) in sorted(times.items(), key=lambda x: x[1][1] - x[1][0])[:count]:
+        print(f"{ranged:10.1f} {alone:10.1f}   {name}")
+
+
+def measure(trial: Trial, timing: Timing, seed: int) -> bool:
     before = children_seconds()
     summary = trial.ingot.compile(trial.model, trial.work / "ranged", *trial.range_flags())
     code = summary["file_bytes"] - summary["weight_bytes"]
@@ -62,10 +91,13 @@ def measure(trial: Trial, count: int, capacities: int, seed: int) -> bool:
     )
     info = json.loads(trial.ingot.run(trial.work / "ranged", "--info", "--json"))
     rungs = [variant["dims"] for variant in info["variants"]]
-    full = [rungs[i * len(rungs) // capacities] for i in range(capacities)]
+    count, capacities = timing.sizes, timing.capacities
+    # Largest last, and spread over the work that they do.
+    rungs.sort(key=lambda dims: int(np.prod(list(dims.values()))))
+    full = [rungs[(i + 1) * len(rungs) // capacities - 1] for i in range(capacities)]
     every = trial.random_sizes(count, seed) + full
     programs = [trial.work / f"static_{number}" for number in range(len(every))]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         builds = [
             pool.submit(trial.ingot.compile, trial.model, program, *dim_flags(sizes))
             for sizes, program in zip(every, programs, strict=True)
@@ -74,10 +106,12 @@ def measure(trial: Trial, count: int, capacities: int, seed: int) -> bool:
     results = []
     for sizes, program, build in zip(every, programs, builds, strict=True):
         build.result()
-        results.append(compare_at(trial, sizes, program))
+        results.append(compare_at(trial, sizes, program, timing.seconds))
+        if timing.kernels > 0 and program == programs[-1]:
+            compare_kernels(trial, program, timing.kernels)
         program.unlink()
     ratios, agreements = zip(*results, strict=True)
-    at_random, at_capacity = np.mean(ratios[:count]), max(ratios[count:], default=1)
+    at_random, at_capacity = np.mean(ratios[:count] or 1), max(ratios[count:], default=1)
     print(f"At {count} random sizes, the mean ratio is {at_random:.3f}.")
     print(f"At {capacities} capacities, the largest ratio is {at_capacity:.3f}.")
     quick = at_random <= MOST_AT_RANDOM and at_capacity <= MOST_AT_CAPACITY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,14 @@ class Trial:
     work: Path
     rungs: int | None = None
 
+    @cached_property
+    def declared_inputs(self) -> list[onnx.ValueInfoProto]:
+        return list(onnx.load(self.model, load_external_data=False).graph.input)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [value.name for value in self.declared_inputs]
+
     def range_flags(self) -> list[str]:
         flags = [f"--dim={name}={r[0]}..{r[-1]}:{r.step}" for name, r in self.ranges.items()]
         return flags + ([f"--rungs={self.rungs}"] if self.rungs else [])
@@ -48,7 +57,7 @@ class Trial:
     def inputs(self, sizes: Sizes, seed: int) -> dict[str, Array]:
         """Images, or texts of which each ends in its own amount of padding."""
         rng, inputs = np.random.default_rng(seed), {}
-        for value in onnx.load(self.model, load_external_data=False).graph.input:
+        for value in self.declared_inputs:
             tensor = value.type.tensor_type
             shape = [sizes.get(dim.dim_param, dim.dim_value) for dim in tensor.shape.dim]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)

@@ -59,9 +59,9 @@ void measure(Runner& runner, const Inputs& inputs, const Options& options, JsonW
   }
   const bool unchosen = options.inputs.empty() && options.data.empty() && options.dim_names.empty();
   if (options.bench && unchosen && model.variants.size() > 1) {
-    report_latencies(runner, json);
+    report_latencies(runner, options.bench_seconds, json);
   } else if (options.bench) {
-    report_latency(runner, inputs, json);
+    report_latency(runner, inputs, options.bench_seconds, json);
   }
 }
 

@@ -11,7 +11,9 @@ namespace ingot::rt {
 namespace {
 
 constexpr int Batches = 15;
+/// For each second of measuring.
 constexpr double BatchUs = 20e3, SamplingUs = 0.5e6;
+constexpr double VariantsInFull = 32;
 constexpr int LeastProfileRounds = 3, MostProfileRounds = 7;
 /// Only prefixes show steps as they overlap, so they are worth this long whatever was asked for.
 constexpr double LongestPrefixesUs = 4e6;
@@ -136,19 +138,20 @@ struct Latency {
   }
 };
 
-Latency measure_latency(Runner& runner, const Inputs& inputs) {
+Latency measure_latency(Runner& runner, const Inputs& inputs, double seconds) {
   const StagedRun staged(runner, inputs);
   staged.time();  // Leaves the inputs in the arena.
   const Replay replay{runner, inputs.plan};
   const double estimate = replay.estimate();
-  const int replays = runs_within(BatchUs, estimate, estimate < BatchUs ? 3 : 1, 100000);
+  const double batch_us = seconds * BatchUs, sampling_us = seconds * SamplingUs;
+  const int replays = runs_within(batch_us, estimate, estimate < batch_us ? 3 : 1, 100000);
   std::vector<double> batches(Batches);
   for (double& time : batches) time = replay.time(replays);
 
   const double median = quantile(batches, 0.5);
-  std::vector<double> singles(runs_within(SamplingUs, median, 5, 1000));
+  std::vector<double> singles(runs_within(sampling_us, median, 5, 1000));
   for (double& time : singles) time = replay.time(1);
-  std::vector<double> whole(runs_within(SamplingUs / 2, median, 3, 200));
+  std::vector<double> whole(runs_within(sampling_us / 2, median, 3, 200));
   for (double& time : whole) time = staged.time();
 
   Latency latency{median, quantile(singles, 0.99), quantile(whole, 0.5)};
@@ -175,8 +178,8 @@ void write_pieces(JsonWriter& json, const Model& model, const Plan& plan) {
 
 }  // namespace
 
-void report_latency(Runner& runner, const Inputs& inputs, JsonWriter* json) {
-  const Latency latency = measure_latency(runner, inputs);
+void report_latency(Runner& runner, const Inputs& inputs, double seconds, JsonWriter* json) {
+  const Latency latency = measure_latency(runner, inputs, seconds);
   if (json != nullptr) {
     latency.write(*json);
     if (!has_one_shape(runner.model())) write_pieces(*json, runner.model(), inputs.plan);
@@ -191,15 +194,16 @@ void report_latency(Runner& runner, const Inputs& inputs, JsonWriter* json) {
   printf("end to end  %.1f us, with copies\n", latency.end_to_end);
 }
 
-void report_latencies(Runner& runner, JsonWriter* json) {
+void report_latencies(Runner& runner, double seconds, JsonWriter* json) {
   const Model& model = runner.model();
+  seconds *= __builtin_fmin(VariantsInFull / static_cast<double>(model.variants.size()), 1);
   if (json == nullptr) {
     printf("device      %s\n%8s %12s %12s %14s  variant\n", runner.executor().device_name(),
            "kernels", "median us", "p99 us", "end to end us");
   }
   for (size_t i = 0; i < model.variants.size(); ++i) {
     const Plan plan = plan_of(model, i);
-    const Latency latency = measure_latency(runner, random_inputs(model, plan));
+    const Latency latency = measure_latency(runner, random_inputs(model, plan), seconds);
     if (json == nullptr) {
       printf("%8zu %12.1f %12.1f %14.1f  %s\n", latency.kernels, latency.median, latency.p99,
              latency.end_to_end, printable(dims_text(model, plan)).c_str());

@@ -7,9 +7,9 @@
 
 namespace ingot::rt {
 
-void report_latency(Runner& runner, const Inputs& inputs, JsonWriter* json);
-/// Each variant's, on random inputs.
-void report_latencies(Runner& runner, JsonWriter* json);
+void report_latency(Runner& runner, const Inputs& inputs, double seconds, JsonWriter* json);
+/// Each variant's, on random inputs. A long ladder's get less time each.
+void report_latencies(Runner& runner, double seconds, JsonWriter* json);
 /// Of the variant that the arena holds the inputs of.
 void report_profile(Runner& runner, size_t variant, double seconds, JsonWriter* json);
 

@@ -155,6 +155,9 @@ Options parse_options(int count, char** arguments) {
       options.tolerance.relative = parse_number(name, value(), 0);
     } else if (name == "--atol") {
       options.tolerance.absolute = parse_number(name, value(), 0);
+    } else if (name == "--bench-seconds") {
+      options.bench_seconds = parse_number(name, value(), 0.01);
+      options.bench = true;
     } else if (name == "--profile-seconds") {
       options.profile_seconds = parse_number(name, value(), 0.01);
       options.profile = true;
@@ -217,6 +220,7 @@ Runs a model that was compiled by Ingot.
   --seed N            The same seed gives the same random numbers and tokens; the default is 0
   --repeat N          Run N times, and fail if any output bit changes
   --bench             Measure latency, on random inputs if none are given
+  --bench-seconds S   Measure it for about this long; the default is 1
   --profile           Measure each kernel, and list its ONNX nodes
   --profile-seconds S Profile for about this long; the default is 2.5
   --weights FILE      For the tuner, whose programs share one file of weights

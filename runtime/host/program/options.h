@@ -24,7 +24,7 @@ struct Options {
   std::vector<TextArgument> texts;  ///< All of them prompts, or none.
   std::string system;               ///< With `chat`, the system's message.
   int repeat = 1;
-  double profile_seconds = 2.5;
+  double bench_seconds = 1, profile_seconds = 2.5;
   bool sequence = false, bench = false, profile = false, info = false, json = false, help = false;
   bool chat = false, verify = false, only_verify = false;
 };
