@@ -44,6 +44,12 @@ std::string FunctorFields::fault_site(int site) {
   return std::format("site{}", slot_of(fault_sites, site));
 }
 
+std::string FunctorFields::size(int64_t number, Blank blank) {
+  if (!is_outline || number != static_cast<int32_t>(number)) return std::to_string(number);
+  blanks.push_back(number);
+  return std::format("{0}{1}{2}{0}", kBlankMark, static_cast<char>(blank), blanks.size() - 1);
+}
+
 bool needs_wide_offsets(const Program& program, const Step& step) {
   constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 20);
   const auto is_wide = [&](const Place& place) {
@@ -102,22 +108,23 @@ std::string BodyPrinter::index(const Index& index) const {
     } else {
       part = std::format("{}{}<Offset>({}, {})", atom->dividend.min() < 0 ? "floor_" : "",
                          atom->kind == Atom::Kind::Quotient ? "quotient" : "modulo",
-                         this->index(atom->dividend), atom->number);
+                         this->index(atom->dividend), fields_.size(atom->number, Blank::Divisor));
     }
-    if (std::abs(scale) != 1) part += std::format(" * {}", std::abs(scale));
+    if (std::abs(scale) != 1) part += " * " + fields_.size(std::abs(scale));
     text += (scale < 0 ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ")) + part;
   }
-  if (text.empty()) return std::to_string(index.constant());
+  if (text.empty()) return fields_.size(index.constant());
   if (index.constant() == 0) return text;
   return std::format("{} {} {}", text, index.constant() < 0 ? '-' : '+',
-                     std::abs(index.constant()));
+                     fields_.size(std::abs(index.constant())));
 }
 
 std::string BodyPrinter::offset(const Place& place, bool first_lane) const {
   std::string text =
       index(first_lane ? place.offset - Index::variable(kLane, body_.lanes) : place.offset);
   for (size_t i = 0; i < place.indices.size(); ++i) {
-    text += std::format(" + Offset({}) * {}", use(place.indices[i]), place.strides[i]);
+    text +=
+        std::format(" + Offset({}) * {}", use(place.indices[i]), fields_.size(place.strides[i]));
   }
   return text;
 }
@@ -128,8 +135,12 @@ bool BodyPrinter::moves_as_packet(const Place& place) const {
 }
 
 std::string BodyPrinter::use(ValueId id) const {
-  if (body_.code[id].kind == Kind::Literal) return literal(body_.code[id].literal);
-  return varies(id) ? names_[id] + "[lane]" : names_[id];
+  if (body_.code[id].kind != Kind::Literal) return varies(id) ? names_[id] + "[lane]" : names_[id];
+  const Scalar& value = body_.code[id].literal;
+  const bool may_be_size =
+      (value.dtype == DType::I32 || value.dtype == DType::I64) && value.integer > 1;
+  if (!may_be_size) return literal(value);
+  return std::format("{}({})", value_type(value.dtype), fields_.size(value.integer));
 }
 
 std::string BodyPrinter::address(ValueId load) {
@@ -201,8 +212,8 @@ std::string BodyPrinter::expression(ValueId id) {
                          index(code.guard.index));
     case Kind::Test: {
       const auto& [tested, low, high] = code.guard;
-      const std::string above = std::format("{} >= {}", index(tested), low),
-                        below = std::format("{} < {}", index(tested), high);
+      const std::string above = std::format("{} >= {}", index(tested), fields_.size(low)),
+                        below = std::format("{} < {}", index(tested), fields_.size(high));
       return tested.min() >= low ? below : tested.max() < high ? above : above + " && " + below;
     }
     case Kind::Argument:
@@ -218,7 +229,7 @@ std::string BodyPrinter::expression(ValueId id) {
           use(code.operands[0]), value_type(code.dtype), name_of(code.op));
     case Kind::CheckIndex:
       return std::format("checked_index({}, {}, fault, {}{})", use(code.operands[0]),
-                         code.guard.high, fields_.fault_site(code.number),
+                         fields_.size(code.guard.high), fields_.fault_site(code.number),
                          code.operands.size() > 1 ? ", " + use(code.operands[1]) : "");
     default:
       throw std::logic_error("a running total was needed outside a row kernel's loops");

@@ -9,13 +9,26 @@
 
 namespace ingot {
 
+/// What stands for a number in an outline: the mark, one of these, a position, and the mark again.
+enum class Blank : char {
+  Value = 'v',
+  Divisor = 'd',
+  Grain = 'g',    ///< A constant that divides the number in all uses.
+  Members = 'm',  ///< No number, but the place for the members that the others need.
+};
+constexpr char kBlankMark = '$';
+
 /// The data members of one functor. They are named by position, so equal layers give equal text.
 struct FunctorFields {
   const Program& program;
   std::vector<BufferId> buffers;
   std::vector<int> fault_sites;
   bool wide_offsets = false;
+  bool is_outline = false;
+  std::vector<int64_t> blanks = {};
 
+  /// Spells a number that may follow from the sizes.
+  std::string size(int64_t number, Blank blank = Blank::Value);
   std::string pointer(BufferId buffer);
   std::string fault_site(int site);
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include "codegen/functor_sizes.h"
 #include "codegen/row_loops.h"
 #include "codegen/spelling.h"
 
@@ -19,32 +20,13 @@ bool folds(const Body& body) {
   return std::ranges::count(body.code, Kind::Reduce, &Instruction::kind) > 0;
 }
 
-std::string layout_text(const rt::GatheredOperand& /*layout*/) { return "GatheredOperand{}"; }
-std::string layout_text(const rt::MatrixOperand& m) {
-  return std::format("MatrixOperand{{.row_stride = {}, .batch_stride = {}}}", m.row_stride,
-                     m.batch_stride);
-}
-std::string layout_text(const rt::HeadsOperand& h) {
-  return std::format("HeadsOperand{{{}, {}, {}, {}, {}}}", h.inner, h.share, h.outer_stride,
-                     h.inner_stride, h.row_stride);
-}
-std::string layout_text(const rt::PackedOperand& p) {
-  return std::format("PackedOperand{{.bits = {}, .block = {}, .zero = {}}}", p.bits, p.block,
-                     p.zero);
-}
-std::string layout_text(const rt::ImageOperand& i) {
-  return std::format("ImageOperand{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
-                     i.images, i.height, i.width, i.channels, i.pixel_stride, i.output_height,
-                     i.output_width, i.window_height, i.window_width, i.stride_y, i.stride_x,
-                     i.dilation_y, i.dilation_x, i.pad_top, i.pad_left);
-}
-
 class FunctorPrinter {
  public:
-  explicit FunctorPrinter(FunctorFields& fields) : fields_(fields) {}
+  FunctorPrinter(FunctorFields& fields, const TemplateChoice& choice)
+      : fields_(fields), choice_(choice) {}
 
   std::string operator()(const PointwiseKernel& kernel) {
-    return std::format("  static constexpr Offset Packets = {};\n", kernel.packets) +
+    return work_text(fields_, "Offset Packets", kernel.packets) +
            (fields_.program.target.is_gpu()
                 ? in_two_phases(kernel.body, {"", "i", ""}, "Offset i", "")
                 : in_one_phase(kernel.body, {"", "i", ""}, "Offset i"));
@@ -54,11 +36,11 @@ class FunctorPrinter {
   std::string operator()(const LoopKernel& /*loop*/) { return ""; }
 
   std::string operator()(const RowsKernel& kernel) {
-    return std::format(
-               "  static constexpr Offset Rows = {}, Columns = {};\n  static constexpr int "
-               "TeamSize = {};\n"
+    return work_text(fields_, "Offset Rows", kernel.rows) +
+           std::format(
+               "  static constexpr Offset Columns = {};\n  static constexpr int TeamSize = {};\n"
                "  static constexpr bool AcrossRows = {};\n  template <class Team>\n",
-               kernel.rows, kernel.columns, kernel.team, kernel.across_rows) +
+               kernel.columns, kernel.team, kernel.across_rows) +
            method("void run(Offset row, bool active, const Team& team)",
                   print_row_loops(kernel, fields_));
   }
@@ -99,11 +81,12 @@ class FunctorPrinter {
   }
 
   std::string operator()(const ProductKernel& kernel) {
-    std::string text = std::format(
-        "  using Element = {};\n  static constexpr int Batch = {}, M = {}, N = {}, K = {};\n"
+    std::string text = work_text(fields_, "int M", kernel.m);
+    text += std::format(
+        "  using Element = {};\n  static constexpr int Batch = {}, N = {}, K = {};\n"
         "  static constexpr int Parts = {}, Lanes = {}, Columns = {};\n  static constexpr bool "
         "ConstantB = {};\n",
-        stored_type(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.k, kernel.parts,
+        stored_type(kernel.element), kernel.batch, kernel.n, kernel.k, kernel.parts,
         kernel.epilogue.lanes, kernel.columns, kernel.constant_b);
     const char* batch = kernel.chosen.choices > 0 ? "choice" : "b";
     if (kernel.chosen.choices > 0) text += choices(kernel);
@@ -175,14 +158,12 @@ class FunctorPrinter {
   }
 
   std::string operator()(const AttentionKernel& kernel) {
-    std::string text = std::format(
-        "  using Element = {};\n  static constexpr int Batch = {}, Queries = {}, Keys = {}, Depth "
-        "= {}, ValueDepth = {};\n"
-        "  static constexpr int BandLow = {}, BandHigh = {};\n  static constexpr bool "
-        "ZeroHiddenRows = {}, ScaleOnly = {};\n"
+    std::string text = attention_sizes_text(fields_, kernel, choice_);
+    text += std::format(
+        "  using Element = {};\n  static constexpr int Depth = {}, ValueDepth = {};\n"
+        "  static constexpr bool ZeroHiddenRows = {}, ScaleOnly = {};\n"
         "  static constexpr float Scale = {};\n",
-        stored_type(kernel.element), kernel.batch, kernel.queries, kernel.keys, kernel.depth,
-        kernel.value_depth, kernel.band_low, kernel.band_high, kernel.zero_hidden_rows,
+        stored_type(kernel.element), kernel.depth, kernel.value_depth, kernel.zero_hidden_rows,
         kernel.scale_only.has_value(),
         literal(Scalar::of(DType::F32, kernel.scale_only.value_or(kernel.span_scale.value_or(1)))));
     for (const auto& [operand, name] :
@@ -303,12 +284,10 @@ class FunctorPrinter {
   }
 
   std::string layout(const Operand& operand, char name) {
-    return std::format(
-        "  static constexpr auto Layout{} = {};\n  const {}* base_{}() const {{ return {} + "
-        "{}; }}\n",
-        static_cast<char>(name - 'a' + 'A'),
-        std::visit([](const auto& l) { return layout_text(l); }, operand.layout),
-        element_of(operand), name, pointer_of(operand), operand.base);
+    const std::string layout = layout_members(fields_, operand.layout, name);
+    return layout + std::format("  const {}* base_{}() const {{ return {} + {}; }}\n",
+                                element_of(operand), name, pointer_of(operand),
+                                fields_.size(operand.base));
   }
 
   std::string addressed(const Operand& operand, char name, const char* batch = "b") {
@@ -453,21 +432,20 @@ class FunctorPrinter {
   }
 
   FunctorFields& fields_;
+  const TemplateChoice& choice_;
 };
 
 std::string live_count(const RowLimit& limit, FunctorFields& fields) {
   if (limit.per_row == 0) return "";
   return method(limit.variable == kRow ? "Offset live_rows()" : "int live_batch()",
                 std::format("    return quotient<Offset>(*{} * Offset{{{}}} + {}, {});\n",
-                            fields.pointer(fields.program.live_rows), limit.per_row,
+                            fields.pointer(fields.program.live_rows), fields.size(limit.per_row),
                             limit.lanes - 1, limit.lanes));
 }
 
-}  // namespace
-
-Functor print_functor(const Program& program, const Step& step) {
-  FunctorFields fields{program, {}, {}, needs_wide_offsets(program, step)};
-  std::string methods = std::visit(FunctorPrinter(fields), step.kernel);
+Functor print(const Program& program, const Step& step, bool is_outline) {
+  FunctorFields fields{program, {}, {}, needs_wide_offsets(program, step), is_outline};
+  std::string methods = std::visit(FunctorPrinter(fields, step.choice), step.kernel);
   methods += live_count(step.limit, fields);
   const std::vector<BufferId> written = step.writes();
   std::string text = std::format("  using Offset = {};\n", fields.wide_offsets ? "int64_t" : "int");
@@ -479,9 +457,23 @@ Functor print_functor(const Program& program, const Step& step) {
   if (!fields.fault_sites.empty()) text += "  int* fault;\n";
   for (size_t slot = 0; slot < fields.fault_sites.size(); ++slot)
     text += std::format("  int site{};\n", slot);
-  if (step.backwards) text += "  bool backwards;\n";
+  // Only large steps have a direction, which must not keep them from sharing with small ones.
+  const std::optional<bool> backwards =
+      is_outline ? step.backwards.value_or(false) : step.backwards;
+  if (backwards) text += "  bool backwards;\n";
+  if (is_outline) text += fields.size(0, Blank::Members);
   return {text + "\n" + methods, std::move(fields.buffers), std::move(fields.fault_sites),
-          step.backwards};
+          backwards, std::move(fields.blanks)};
+}
+
+}  // namespace
+
+Functor print_functor(const Program& program, const Step& step) {
+  return print(program, step, false);
+}
+
+Functor print_outline(const Program& program, const Step& step) {
+  return print(program, step, true);
 }
 
 }  // namespace ingot

@@ -5,13 +5,23 @@
 
 namespace ingot {
 
+/// A number that a shared functor is given when it is launched.
+struct GivenSize {
+  int64_t value = 0;
+  bool is_divisor = false;
+};
+
 struct Functor {
   std::string members;  ///< What stands between the struct's braces.
   std::vector<BufferId> buffers;
   std::vector<int> fault_sites;
-  std::optional<bool> backwards;  ///< A value, so that steps of both directions share a kernel.
+  std::optional<bool> backwards;     ///< A value, so that steps of both directions share a kernel.
+  std::vector<int64_t> blanks = {};  ///< In an outline: the number that each stands for.
+  std::vector<GivenSize> sizes = {};
 };
 
 Functor print_functor(const Program& program, const Step& step);
+/// The same with a Blank for each number that may follow from the sizes.
+Functor print_outline(const Program& program, const Step& step);
 
 }  // namespace ingot

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <format>
+#include <map>
+#include <set>
 
 #include "codegen/spelling.h"
 #include "codegen/step_costs.h"
@@ -46,8 +48,8 @@ bool checks(const Step& step) {
 
 class ModelPrinter {
  public:
-  ModelPrinter(const Bundle& bundle, const std::vector<std::string>& kernel_names)
-      : bundle_(bundle), kernel_names_(kernel_names) {}
+  ModelPrinter(const Bundle& bundle, const std::vector<StepLaunch>& launches)
+      : bundle_(bundle), launches_(launches) {}
 
   std::string run(const ModelIdentity& identity) {
     std::vector<std::string> variants, entries, states, properties, sites;
@@ -78,15 +80,21 @@ class ModelPrinter {
   }
 
  private:
-  /// Defines an array, and returns the List that refers to it.
+  /// Defines an array, unless there is an equal one, and returns its name.
+  std::string table(const char* type, const std::vector<std::string>& items,
+                    const char* separator) {
+    std::string values;
+    for (const std::string& item : items) values += separator + item + ",";
+    const auto [known, is_new] =
+        tables_.try_emplace(type + values, std::format("table_{}", tables_.size()));
+    if (is_new) tables_text_ += std::format("{} const {}[]{{{}}};\n", type, known->second, values);
+    return known->second;
+  }
+
   std::string list(const char* type, const std::vector<std::string>& items,
                    const char* separator = "\n    ") {
     if (items.empty()) return "{}";
-    const std::string name = std::format("table_{}", tables_++);
-    tables_text_ += std::format("{} const {}[]{{", type, name);
-    for (const std::string& item : items) tables_text_ += separator + item + ",";
-    tables_text_ += "};\n";
-    return std::format("{{{}, {}}}", name, items.size());
+    return std::format("{{{}, {}}}", table(type, items, separator), items.size());
   }
 
   std::string sizes(const Shape& shape) {
@@ -148,22 +156,42 @@ class ModelPrinter {
   }
 
   std::string awaited(const Step& step) {
-    if (!step.awaited) return "";
+    if (!step.awaited) return "{}";
     std::vector<std::string> items;
     for (const int other : *step.awaited) items.push_back(std::to_string(other));
     if (items.empty()) items.emplace_back("-1");
-    return ", " + list("int", items, " ");
+    return list("int", items, " ");
+  }
+
+  std::string arguments(const StepLaunch& launch) {
+    std::vector<std::string> items;
+    for (const int64_t number : launch.arguments) items.push_back(std::to_string(number));
+    return table("int64_t", items, " ");
+  }
+
+  /// Rungs repeat their nodes' names, so each list of those is written once.
+  std::string nodes(const Step& step) {
+    const std::string text = string_literal(joined(step.origins));
+    if (bundle_.ranges.empty()) return text;
+    const auto [known, is_new] = nodes_.try_emplace(text, std::format("nodes_{}", nodes_.size()));
+    if (is_new) tables_text_ += std::format("const char {}[] = {};\n", known->second, text);
+    return known->second;
   }
 
   std::string steps(const Program& program) {
     std::vector<std::string> items;
     for (const Step& step : program.steps) {
-      declarations_ += std::format("void step_{}(const Context&);\n", steps_);
-      items.push_back(std::format(
-          "{{\"{}\", {}, {:.1f}, {:.1f}, step_{}, {}, {}{}}}", kernel_names_[steps_],
-          string_literal(joined(step.origins)), bytes_moved(program, step), step.operations, steps_,
-          operations_per_cycle(program.target, step), checks(step), awaited(step)));
-      ++steps_;
+      const StepLaunch& launch = launches_[steps_++];
+      if (declared_.insert(launch.function).second)
+        declarations_ += std::format("void {}(const Context&);\n", launch.function);
+      std::vector<std::string> fields{
+          string_literal(launch.kernel), nodes(step),
+          std::format("{:.1f}, {:.1f}", bytes_moved(program, step), step.operations),
+          launch.function,
+          std::format("{}, {}", operations_per_cycle(program.target, step), checks(step))};
+      if (step.awaited || !launch.arguments.empty()) fields.push_back(awaited(step));
+      if (!launch.arguments.empty()) fields.push_back(arguments(launch));
+      items.push_back(braced(fields));
     }
     return list("StepInfo", items);
   }
@@ -225,17 +253,18 @@ class ModelPrinter {
   }
 
   const Bundle& bundle_;
-  const std::vector<std::string>& kernel_names_;
+  const std::vector<StepLaunch>& launches_;
   std::string declarations_, tables_text_;
-  int tables_ = 0;
+  std::map<std::string, std::string> tables_, nodes_;
+  std::set<std::string> declared_;
   size_t steps_ = 0;
 };
 
 }  // namespace
 
 std::string model_file(const Bundle& bundle, const ModelIdentity& identity,
-                       const std::vector<std::string>& kernel_names) {
-  return ModelPrinter(bundle, kernel_names).run(identity);
+                       const std::vector<StepLaunch>& launches) {
+  return ModelPrinter(bundle, launches).run(identity);
 }
 
 std::string joined(const std::vector<std::string>& parts, size_t most) {

@@ -5,10 +5,15 @@
 
 namespace ingot {
 
-/// The steps of all variants are numbered in turn. Step N is launched by a function step_N, which
-/// is defined elsewhere, and its kernel is kernel_names[N].
+struct StepLaunch {
+  std::string kernel;
+  std::string function;                 ///< It is defined elsewhere.
+  std::vector<int64_t> arguments = {};  ///< As in rt::StepInfo.
+};
+
+/// `launches` has one for each step of each variant, in turn.
 std::string model_file(const Bundle& bundle, const ModelIdentity& identity,
-                       const std::vector<std::string>& kernel_names);
+                       const std::vector<StepLaunch>& launches);
 
 /// "a, b, c", with "..." for what follows the first `most`.
 std::string joined(const std::vector<std::string>& parts, size_t most = SIZE_MAX);

@@ -6,6 +6,9 @@
 namespace ingot {
 namespace {
 
+/// What a GPU's kernel takes more if it tests positions against the true sizes.
+constexpr double kMaskShare = 0.1;
+
 /// Kernels overlap their launches from sm_90 on.
 double launch_cost(const Target& target) {
   return !target.is_gpu() ? 1 : target.architecture >= 90 ? 1.6 : 3;
@@ -80,7 +83,10 @@ int operations_per_cycle(const Target& target, const Step& step) {
 double rough_cost(const Program& program, bool idle) {
   double total = 0;
   for (const Step& step : program.steps) {
+    const bool masks =
+        program.target.is_gpu() && std::ranges::count(step.reads(), program.true_sizes) > 0;
     const double whole =
+        (masks ? 1 + kMaskShare : 1) *
         step_cost(program.target, step, bytes_moved(program, step), step.operations);
     const double least = fixed_cost(program, step) + kLeastWork + kIdleShare * whole;
     total += idle && step.limit.per_row > 0 ? std::min(whole, least) : whole;

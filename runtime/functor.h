@@ -35,6 +35,73 @@ INGOT_FN T floor_modulo(T a, T b) {
   return a - floor_quotient(a, b) * b;
 }
 
+/// A positive divisor that is known only at the launch. Dividing by it costs what a constant does.
+struct Divisor {
+  int value;
+  int shift = 31;
+  uint32_t multiplier = 0;
+
+  explicit Divisor(int64_t divisor) : value(static_cast<int>(divisor)) {
+    while (int64_t{1} << (shift - 31) < divisor) ++shift;
+    multiplier = static_cast<uint32_t>(((uint64_t{1} << shift) + value - 1) / value);
+  }
+};
+
+template <class T>
+INGOT_FN T quotient(T a, const Divisor& b) {
+  static_assert(sizeof(T) == 4);
+  return static_cast<T>(uint64_t{static_cast<uint32_t>(a)} * b.multiplier >> b.shift);
+}
+template <class T>
+INGOT_FN T modulo(T a, const Divisor& b) {
+  return a - quotient(a, b) * b.value;
+}
+template <class T>
+INGOT_FN T floor_quotient(T a, const Divisor& b) {
+  return a < 0 ? ~quotient(~a, b) : quotient(a, b);
+}
+template <class T>
+INGOT_FN T floor_modulo(T a, const Divisor& b) {
+  return a - floor_quotient(a, b) * b.value;
+}
+
+/// What a shared kernel's ImageOperand leaves out.
+struct ImageSizes {
+  int images, height, width;
+  Divisor output_height, output_width;
+};
+
+inline ImageOperand with_sizes(ImageOperand image, const ImageSizes& sizes) {
+  image.images = sizes.images;
+  image.height = sizes.height;
+  image.width = sizes.width;
+  image.output_height = sizes.output_height.value;
+  image.output_width = sizes.output_width.value;
+  return image;
+}
+
+/// Whether several rungs share the kernel. Its sizes are then members, not constants.
+template <class F>
+constexpr bool shared_v = requires { F::Grain; };
+
+/// Whether a kernel's Packets, Rows, Queries or M is a multiple of `unit` in every launch.
+template <class F>
+constexpr bool comes_in(int unit) {
+  if constexpr (shared_v<F>) {
+    return F::Grain % unit == 0;
+  } else if constexpr (requires { F::Packets; }) {
+    return F::Packets % unit == 0;
+  } else if constexpr (requires { F::Queries; }) {
+    return F::Queries % unit == 0;
+  } else if constexpr (requires { F::Rows; }) {
+    return F::Rows % unit == 0;
+  } else {
+    return F::M % unit == 0;
+  }
+}
+template <class F, int Unit>
+constexpr bool comes_in_v = comes_in<F>(Unit);
+
 /// An index from data, counted from the end if negative. One out of range gives 0, and is reported
 /// unless an earlier fault, which may be its cause, was.
 INGOT_FN int64_t checked_index(int64_t index, int64_t extent, int* fault, int site,

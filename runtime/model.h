@@ -89,6 +89,7 @@ struct Context {
   int* fault;
   /// A cudaStream_t on a GPU, a ThreadPool* on the CPU.
   void* queue;
+  const int64_t* arguments = nullptr;  ///< Those of the step that is being launched.
 };
 
 /// One kernel launch.
@@ -104,6 +105,13 @@ struct StepInfo {
   bool checks = false;  ///< Whether it may set the fault word.
   /// The steps that it waits for, with -1 for the start of the run. Empty for just the one before.
   List<int> awaited = {};
+  /// In a rung on a GPU, steps share their `launch`. This has the step's offsets and sizes.
+  const int64_t* arguments = nullptr;
+
+  void run(Context context) const {
+    context.arguments = arguments;
+    launch(context);
+  }
 };
 
 struct DimInfo {

@@ -7,6 +7,8 @@ namespace ingot {
 namespace {
 
 constexpr int kRandomSizes = 6;
+/// Of a longer ladder, this many rungs are checked at their capacities.
+constexpr size_t kMostRungs = 24;
 
 class SizeList {
  public:
@@ -18,7 +20,8 @@ class SizeList {
   }
 
   std::vector<std::vector<DimValue>> run() {
-    for (const VariantGraph& variant : model_.variants) add(within_ranges(variant.dims));
+    const std::vector<const VariantGraph*> chosen = chosen_variants();
+    for (const VariantGraph* variant : chosen) add(within_ranges(variant->dims));
     if (model_.ranges.empty()) {
       if (!model_.row_dimension.empty()) add_uneven_rows();
       return std::move(all_);
@@ -27,7 +30,7 @@ class SizeList {
     const std::vector<DimValue> lowest = with_each(first, [](SizeRange r) { return r.low; });
     add(lowest);
     add(with_each(first, [](SizeRange range) { return range.high; }));
-    for (const VariantGraph& variant : model_.variants) add_next_sizes(variant, lowest);
+    for (const VariantGraph* variant : chosen) add_next_sizes(*variant, lowest);
     std::mt19937_64 random(
         0);  // NOLINT(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp)
     for (int i = 0; i < kRandomSizes; ++i) {
@@ -44,6 +47,17 @@ class SizeList {
   }
 
  private:
+  std::vector<const VariantGraph*> chosen_variants() const {
+    const auto rungs =
+        static_cast<size_t>(std::ranges::count(model_.variants, true, &VariantGraph::is_rung));
+    std::vector<const VariantGraph*> chosen;
+    size_t seen = 0;
+    for (const VariantGraph& variant : model_.variants) {
+      if (!variant.is_rung || seen++ * kMostRungs % rungs < kMostRungs) chosen.push_back(&variant);
+    }
+    return chosen;
+  }
+
   void add(std::vector<DimValue> dims) {
     if (std::ranges::count(all_, dims) == 0) all_.push_back(std::move(dims));
   }

@@ -121,7 +121,8 @@ int compile_command(const CompileArguments& arguments) {
   reserve_file("--report", arguments.report, {.mark = "<title>Ingot report", .extension = ".html"});
   check_tuning_flags(arguments);
   Choices choices = prepare_tuning(arguments.tuning, options.target);
-  const ModelOptions wanted = model_options(arguments.model);
+  ModelOptions wanted = model_options(arguments.model);
+  wanted.is_tuned = arguments.tuning.tune || !arguments.tuning.file.empty();
   extras.speech = wanted.encoder && wanted.encoder->log_mel;
   if (extras.speech && extras.tokenizer.empty())
     throw InputError("a speech model needs its tokenizer; add --tokenizer FILE");

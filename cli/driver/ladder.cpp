@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <queue>
 #include <set>
 #include <utility>
@@ -60,10 +61,15 @@ class LadderSearch {
       capacities_.push_back(capacities_in(problem.ranges[dim], dim == problem.rows));
       top_.push_back(problem.ranges[dim].high);
     }
-    add_sample(top_);  // So that the ladder always holds it.
-    for (size_t i = 1; i < kSamples; ++i) {
-      add_sample(i % kSmallEvery == 0 ? draw(i / kSmallEvery, true)
-                                      : draw(i - i / kSmallEvery, false));
+    std::map<Sizes, size_t> drawn;
+    for (size_t i = 0; i < kSamples; ++i) {
+      // The top is among them, so that the ladder always holds it.
+      const Sizes sizes = i == 0                 ? top_
+                          : i % kSmallEvery == 0 ? draw(i / kSmallEvery, true)
+                                                 : draw(i - i / kSmallEvery, false);
+      const auto [place, is_new] = drawn.try_emplace(sizes, samples_.size());
+      if (is_new) add_sample(sizes);
+      samples_[place->second].weight += 1 / (samples_[place->second].whole * kSamples);
     }
   }
 
@@ -86,6 +92,7 @@ class LadderSearch {
     Sizes sizes;
     double ideal = 0, whole = 0, time = 0;  ///< `whole` is the ideal with the overhead.
     std::vector<rt::PieceOption> options;
+    double weight = 0;  ///< What a microsecond of its time adds to the waste.
   };
 
   /// From Halton's sequence, which covers the ranges more evenly than random sizes would.
@@ -128,12 +135,15 @@ class LadderSearch {
   }
 
   int64_t rows_of(const Sizes& sizes) const { return problem_.rows < 0 ? 1 : sizes[problem_.rows]; }
+  double cost_of(const Sizes& rung) const {
+    return (1 + problem_.mask_share) * problem_.cost(rung);
+  }
   rt::PieceOption option_of(Sizes rung) const {
-    rt::PieceOption option{0, rows_of(rung), problem_.cost(rung), false};
+    rt::PieceOption option{0, rows_of(rung), cost_of(rung), false};
     if (problem_.rows < 0) return option;
     rung[problem_.rows] = 0;
     const double skipped =
-        (1 - problem_.idle_share) * (option.cost - problem_.cost(rung)) - problem_.idle_time;
+        (1 - problem_.idle_share) * (option.cost - cost_of(rung)) - problem_.idle_time;
     option.saving = std::max(skipped, 0.0) / static_cast<double>(option.rows);
     return option;
   }
@@ -155,9 +165,9 @@ class LadderSearch {
     double gain = 0;
     for (const Sample& sample : samples_) {
       if (option.cost_of(1) >= sample.time || !holds(rung, sample)) continue;
-      gain += (sample.time - time_with(sample, option, options)) / sample.whole;
+      gain += (sample.time - time_with(sample, option, options)) * sample.weight;
     }
-    return gain / kSamples;
+    return gain;
   }
 
   void add(const Sizes& rung) {
@@ -194,10 +204,13 @@ class LadderSearch {
 
   double waste() const {
     double total = 0;
-    for (const Sample& sample : samples_) total += (sample.time - sample.ideal) / sample.whole;
-    return total / kSamples;
+    for (const Sample& sample : samples_) total += (sample.time - sample.ideal) * sample.weight;
+    return total;
   }
-  bool is_enough() const { return waste() <= problem_.enough_waste; }
+  /// More rungs would not take away the masks.
+  bool is_enough() const {
+    return problem_.enough_waste > 0 && waste() <= problem_.enough_waste + problem_.mask_share;
+  }
 
   /// The tightest rungs for some of the samples, with their own rows or a few of them.
   std::set<Sizes> candidates() const {
@@ -275,5 +288,38 @@ class LadderSearch {
 }  // namespace
 
 Ladder choose_ladder(const LadderProblem& problem) { return LadderSearch(problem).run(); }
+
+double combination_count(const LadderProblem& problem) {
+  double count = 1;
+  for (int dim = 0; dim < std::ssize(problem.ranges); ++dim) {
+    const auto [low, high, step] = problem.ranges[dim];
+    const int64_t sizes = (high - low) / step + 1;
+    if (dim != problem.rows) count *= static_cast<double>(sizes);
+  }
+  return count;
+}
+
+Ladder choose_exact_rungs(const LadderProblem& problem) {
+  const auto count = static_cast<int64_t>(combination_count(problem));
+  Ladder all;
+  for (int64_t number = 0; number < count; ++number) {
+    LadderProblem one = problem;
+    one.mask_share = 0;
+    one.most_rungs = (problem.most_rungs - all.rungs.size()) / (count - number);
+    int64_t rest = number;
+    for (int dim = 0; dim < std::ssize(problem.ranges); ++dim) {
+      if (dim == problem.rows) continue;
+      auto& [low, high, step] = one.ranges[dim];
+      const int64_t sizes = (high - low) / step + 1;
+      low = high = low + rest % sizes * step;
+      rest /= sizes;
+    }
+    const Ladder own = choose_ladder(one);
+    all.rungs.insert(all.rungs.end(), own.rungs.begin(), own.rungs.end());
+    all.waste += own.waste / static_cast<double>(count);
+  }
+  std::ranges::sort(all.rungs);
+  return all;
+}
 
 }  // namespace ingot

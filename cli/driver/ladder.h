@@ -25,6 +25,8 @@ struct LadderProblem {
   /// Of the time that its rows add, a rung that skips them all keeps this share, and this much
   /// more.
   double idle_share = 1, idle_time = 0;
+  /// A rung that takes several sizes needs this share more time, for its masks.
+  double mask_share = 0;
 };
 
 struct Ladder {
@@ -34,5 +36,11 @@ struct Ladder {
 
 /// The same problem always gives the same ladder.
 Ladder choose_ladder(const LadderProblem& problem);
+
+/// How many combinations of sizes there are, apart from the rows.
+double combination_count(const LadderProblem& problem);
+/// Rungs that take just one of those each, and so have no padding but spare rows. There must be
+/// room for a rung for each.
+Ladder choose_exact_rungs(const LadderProblem& problem);
 
 }  // namespace ingot

@@ -57,6 +57,7 @@ struct ModelOptions {
   int64_t max_length = 0, prompt_chunk = 0;  ///< Zero if not given.
   int64_t slots = 1;
   size_t rungs = 0;  ///< The most for all ranges. Zero leaves it to the compiler.
+  bool is_tuned = false;
   std::optional<QuantizeOptions> quantization = {};
   std::optional<EncoderOptions> encoder = {};
 

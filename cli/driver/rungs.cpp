@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <format>
-#include <map>
 
 #include "cli/driver/ladder.h"
 #include "cli/driver/log.h"
-#include "codegen/functors.h"
+#include "cli/driver/rung_budget.h"
 #include "codegen/step_costs.h"
 #include "ir/error.h"
 #include "passes/memory/spare_rows.h"
@@ -16,12 +15,10 @@
 namespace ingot {
 namespace {
 
-/// A program's different kernels, counted in products. That many take nvcc two minutes on two
-/// cores. Other kernels take less.
-constexpr double kKernelBudget = 900, kPlainKernel = 0.3;
-/// On the CPU, a short wait for the compiler matters more than the last tenth.
-constexpr size_t kMostGpuRungs = 64, kMostCpuRungs = 24;
-constexpr double kEnoughWaste = 0.08;
+/// On a GPU rungs are cheap, since they share their kernels.
+constexpr double kEnoughWaste = 0.08, kEnoughGpuWaste = 0.04;
+/// Where masks cost more than this share, each capacity also gets a rung that has none.
+constexpr double kCheapMasks = 0.04;
 /// Microseconds for the call, the copies and the wait.
 constexpr double kRunOverhead = 50;
 
@@ -56,29 +53,6 @@ std::vector<SizeRange> all_sizes(const DimSizes& dim) {
     if (!dim.range || !dim.range->holds(size)) choices.push_back({size, size});
   }
   return choices;
-}
-
-void add_kernels(const Program& program, const std::vector<Step>& steps,
-                 std::map<std::string, double>& kernels) {
-  for (const Step& step : steps) {
-    if (const auto* loop = std::get_if<LoopKernel>(&step.kernel)) {
-      add_kernels(program, loop->steps, kernels);
-    } else {
-      const bool is_tiled = std::holds_alternative<ProductKernel>(step.kernel) ||
-                            std::holds_alternative<AttentionKernel>(step.kernel);
-      kernels.emplace(to_string(step.choice) + print_functor(program, step).members,
-                      is_tiled ? 1 : kPlainKernel);
-    }
-  }
-}
-
-/// How much of kKernelBudget one rung takes.
-double price_of(const Program& rung) {
-  std::map<std::string, double> kernels;
-  add_kernels(rung, rung.steps, kernels);
-  double price = 0;
-  for (const auto& [code, own] : kernels) price += own;
-  return std::max(price, kPlainKernel);
 }
 
 /// A static build's time, as a fixed part and a part that grows as a power of each dimension.
@@ -132,8 +106,10 @@ double weight_of(const Region& region) {
   return weight;
 }
 
-/// The largest first, and those that differ only in their rows together.
-std::vector<Region> rungs_at(std::vector<Sizes> capacities, const Region& region, int rows) {
+/// The largest first, and those that differ only in their rows together. If `exact`, each takes
+/// only its capacities, but for its rows.
+std::vector<Region> rungs_at(std::vector<Sizes> capacities, const Region& region, int rows,
+                             bool exact) {
   std::ranges::sort(capacities, std::greater{}, [rows](Sizes sizes) {
     if (rows >= 0) std::rotate(sizes.begin() + rows, sizes.begin() + rows + 1, sizes.end());
     return sizes;
@@ -143,7 +119,7 @@ std::vector<Region> rungs_at(std::vector<Sizes> capacities, const Region& region
     Region& rung = rungs.emplace_back(region);
     for (int dim = 0; dim < std::ssize(sizes); ++dim) {
       rung[dim].range.high = sizes[dim];
-      if (dim == rows || rung[dim].range.low == sizes[dim])
+      if (exact || dim == rows || rung[dim].range.low == sizes[dim])
         rung[dim].range = {sizes[dim], sizes[dim]};
     }
   }
@@ -161,17 +137,16 @@ LadderProblem problem_for(const Region& region, const std::string& row_dimension
   return problem;
 }
 
+const VariantGraph& widest_top(const ModelGraphs& model) {
+  const auto weight = [](const VariantGraph& top) { return weight_of(top.region); };
+  return *std::ranges::max_element(model.variants, {}, weight);
+}
+
 /// The rung that holds the most sizes. If there is none, the error comes again, with its sizes,
 /// when the rungs are compiled.
 std::optional<Program> widest_rung(const ModelGraphs& model, LoadedModel& loaded,
                                    const ModelOptions& wanted, const PipelineOptions& pipeline) {
-  const auto weight = [](const VariantGraph& top) { return weight_of(top.region); };
-  const VariantGraph& top = *std::ranges::max_element(model.variants, {}, weight);
-  Region region = top.region;
-  for (auto& [name, range] : region) {
-    if (name == model.row_dimension) range.low = range.high;
-  }
-  const VariantGraph rung = rung_of(top, region, model.row_dimension);
+  const VariantGraph rung = whole_rung(widest_top(model), model.row_dimension);
   try {
     Program program = compile_graph(loaded.import(import_for(rung, wanted)).graph, pipeline);
     give_rows(program, rung);
@@ -181,17 +156,48 @@ std::optional<Program> widest_rung(const ModelGraphs& model, LoadedModel& loaded
   }
 }
 
-size_t affordable_rungs(const Program& rung) {
-  return std::min(static_cast<size_t>(kKernelBudget / price_of(rung)),
-                  rung.target.is_gpu() ? kMostGpuRungs : kMostCpuRungs);
-}
-
 void note_idling(const Program& rung, LadderProblem& problem) {
   if (rung.live_rows < 0) return;
   for (const Step& step : rung.steps) problem.idle_time += step.limit.per_row > 0 ? kLeastWork : 0;
   const double fixed = fixed_cost(rung), growing = std::max(rough_cost(rung) - fixed, 1e-6);
   const double kept = rough_cost(rung, true) - fixed - problem.idle_time;
   problem.idle_share = std::clamp(kept / growing, kIdleShare, 1.0);
+}
+
+void note_masks(const Program& rung, LadderProblem& problem) {
+  Sizes top;
+  for (const SizeRange& range : problem.ranges) top.push_back(range.high);
+  problem.mask_share = std::clamp(rough_cost(rung) / problem.cost(top) - 1, 0.0, 1.0);
+}
+
+/// Rungs with padding, which the same capacities without it may join. Or, if there is room and that
+/// is quicker, one rung with padding and an exact one for every size.
+std::vector<Region> ladder_for(LadderProblem problem, const Region& region, bool may_add_exact) {
+  const size_t most = problem.most_rungs;
+  const bool doubles = may_add_exact && most > 1 && problem.mask_share > kCheapMasks;
+  if (doubles) problem.most_rungs /= 2;
+  Ladder ladder = choose_ladder(problem);
+  std::vector<Region> rungs = rungs_at(ladder.rungs, region, problem.rows, false);
+
+  problem.most_rungs = most - 1;
+  const bool fits = combination_count(problem) < static_cast<double>(most);
+  const bool is_slow = problem.mask_share > 0 && ladder.waste > problem.enough_waste;
+  const Ladder exact = fits && is_slow ? choose_exact_rungs(problem) : ladder;
+  const bool is_better = exact.waste < ladder.waste;
+  if (is_better) {
+    rungs.resize(1);
+    ladder = exact;
+  }
+  if (is_better || doubles) {
+    for (const Region& rung : rungs_at(ladder.rungs, region, problem.rows, true)) {
+      if (std::ranges::count(rungs, rung) == 0) rungs.push_back(rung);
+    }
+  }
+  progress(std::format(
+      "{} for {}: by the cost model, a run takes {:.0f}% longer on average "
+      "than in a build for its sizes alone",
+      counted(rungs.size(), "rung"), to_string(region), 100 * std::max(ladder.waste, 0.0)));
+  return rungs;
 }
 
 }  // namespace
@@ -209,12 +215,14 @@ std::vector<Region> regions_of(const std::vector<DimSizes>& dims) {
   return regions;
 }
 
-std::vector<std::vector<Region>> choose_rungs(const ModelGraphs& model, LoadedModel& loaded,
-                                              const ModelOptions& wanted,
-                                              const PipelineOptions& pipeline) {
+Rungs choose_rungs(const ModelGraphs& model, LoadedModel& loaded, const ModelOptions& wanted,
+                   const PipelineOptions& pipeline) {
   PipelineOptions probing = pipeline;
   probing.dump = nullptr;
   probing.states = model.states;
+  // Rows alone need few rungs. For other sizes, many rungs gain more than such kernels do.
+  probing.fuses_windows =
+      wanted.is_tuned || is_static(whole_rung(widest_top(model), model.row_dimension).region);
   double weights = 0;
   size_t ranged = 0;
   for (const VariantGraph& top : model.variants) {
@@ -224,7 +232,10 @@ std::vector<std::vector<Region>> choose_rungs(const ModelGraphs& model, LoadedMo
   }
   // Each region has one rung, and a share of the others.
   const std::optional<Program> widest = widest_rung(model, loaded, wanted, probing);
-  const size_t most = wanted.rungs > 0 ? wanted.rungs : widest ? affordable_rungs(*widest) : 1;
+  RungBudget budget =
+      widest ? budget_for(*widest, widest_top(model).graph.size(), wanted.is_tuned) : RungBudget{};
+  budget.fuses_windows = probing.fuses_windows;
+  const size_t most = wanted.rungs > 0 ? wanted.rungs : budget.rungs;
   const size_t spare =
       std::min(std::max(most, ranged) - ranged, rt::MostVariants - model.variants.size());
 
@@ -240,20 +251,16 @@ std::vector<std::vector<Region>> choose_rungs(const ModelGraphs& model, LoadedMo
       continue;
     }
     if (wanted.rungs == 0) {
-      problem.enough_waste = kEnoughWaste;
+      problem.enough_waste = pipeline.target.is_gpu() ? kEnoughGpuWaste : kEnoughWaste;
       problem.overhead = kRunOverhead;
     }
     if (widest) note_idling(*widest, problem);
     problem.cost = CostCurve(top, loaded, wanted, probing);
-    Ladder ladder = choose_ladder(problem);
-    progress(
-        std::format("{} for {}: by the cost model, a run takes {:.0f}% longer on average "
-                    "than in a build for its sizes alone",
-                    counted(ladder.rungs.size(), "rung"), to_string(top.region),
-                    100 * std::max(ladder.waste, 0.0)));
-    ladders.push_back(rungs_at(std::move(ladder.rungs), top.region, problem.rows));
+    if (widest && pipeline.target.is_gpu() && &top == &widest_top(model))
+      note_masks(*widest, problem);
+    ladders.push_back(ladder_for(problem, top.region, wanted.rungs == 0));
   }
-  return ladders;
+  return {ladders, budget};
 }
 
 VariantGraph rung_of(VariantGraph top, const Region& rung, const std::string& row_dimension) {
@@ -261,9 +268,18 @@ VariantGraph rung_of(VariantGraph top, const Region& rung, const std::string& ro
     const auto& [name, range] = top.region[dim];
     if (name == row_dimension && range.low < range.high) top.rung_rows = rung[dim].range.high;
   }
+  top.is_rung = !is_static(top.region);
   top.dims = top_of(rung);
   top.region = rung;
   return top;
+}
+
+VariantGraph whole_rung(const VariantGraph& top, const std::string& row_dimension) {
+  Region region = top.region;
+  for (auto& [name, range] : region) {
+    if (name == row_dimension) range.low = range.high;
+  }
+  return rung_of(top, region, row_dimension);
 }
 
 ImportOptions import_for(const VariantGraph& rung, const ModelOptions& wanted) {

@@ -1,6 +1,7 @@
 #include "cli/driver/variants.h"
 
 #include <algorithm>
+#include <cmath>
 #include <format>
 #include <numeric>
 #include <set>
@@ -8,10 +9,12 @@
 #include "cli/calibration/quantize_model.h"
 #include "cli/driver/any_size.h"
 #include "cli/driver/decoder_variants.h"
+#include "cli/driver/joined_lengths.h"
 #include "cli/driver/log.h"
 #include "cli/driver/rungs.h"
 #include "cli/driver/states.h"
 #include "cli/driver/step_entries.h"
+#include "cli/driver/tiling_pool.h"
 #include "ir/error.h"
 #include "passes/memory/shared_weights.h"
 #include "passes/memory/state.h"
@@ -38,15 +41,25 @@ auto for_variant(const std::string& label, bool several, F work) {
   }
 }
 
-/// The largest variant packs the weights as suits it best, and the others adapt.
-std::vector<size_t> largest_first(const std::vector<VariantGraph>& variants) {
-  std::vector<size_t> order(variants.size());
+/// The largest variant packs the weights as suits it best, and the others adapt. With a pool of
+/// tilings, each next one is the least like those before, so that the pool serves all sizes.
+std::vector<size_t> order_of_compiling(const ModelGraphs& model) {
+  std::vector<double> sizes;
+  for (const VariantGraph& variant : model.variants) {
+    double& size = sizes.emplace_back(1);
+    for (const DimValue& dim : variant.dims) size *= static_cast<double>(dim.size);
+  }
+  std::vector<size_t> order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](size_t index) {
-    double size = 1;
-    for (const DimValue& dim : variants[index].dims) size *= static_cast<double>(dim.size);
-    return size;
-  });
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t index) { return sizes[index]; });
+  std::vector<double> distances(sizes.size(), HUGE_VAL);
+  for (auto next = order.begin(); model.budget.tilings > 0 && next != order.end(); ++next) {
+    std::iter_swap(next, std::ranges::max_element(next, order.end(), {},
+                                                  [&](size_t index) { return distances[index]; }));
+    for (size_t i = 0; i < sizes.size(); ++i)
+      distances[i] =
+          std::min(distances[i], std::abs(std::log1p(sizes[i]) - std::log1p(sizes[*next])));
+  }
   return order;
 }
 
@@ -102,6 +115,7 @@ class VariantImporter {
     model_.states = state_pairs(wanted_.states, model_.variants[0].graph);
     for (const VariantGraph& variant : model_.variants) check_state(variant);
     find_row_dimension(model_, loaded_, wanted_);
+    find_padded_dimension(model_, loaded_, wanted_);
     if (wanted_.has_ranges()) replace_tops_by_rungs();
     return std::move(model_);
   }
@@ -149,8 +163,8 @@ class VariantImporter {
 
   void replace_tops_by_rungs() {
     several_ = true;
-    const std::vector<std::vector<Region>> ladders =
-        choose_rungs(model_, loaded_, wanted_, pipeline_);
+    const auto [ladders, budget] = choose_rungs(model_, loaded_, wanted_, pipeline_);
+    model_.budget = budget;
     const std::vector<VariantGraph> tops = std::exchange(model_.variants, {});
     for (size_t i = 0; i < tops.size(); ++i) {
       for (const Region& rung : ladders[i]) add_rung(tops[i], rung, rung == ladders[i][0]);
@@ -206,12 +220,14 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
   SharedWeights weights;
   std::map<std::string, WeightOrder> weight_orders;
   std::vector<Variant> variants(count);
-  for (const size_t index : largest_first(model.variants)) {
+  TilingPool pool(model.budget.tilings);
+  for (const size_t index : order_of_compiling(model)) {
     VariantGraph& variant = model.variants[index];
     progress("optimizing " + counted(model.onnx_nodes, "node") + " for " + options.target.name +
              (count > 1 ? ", " + label_of(variant) : ""));
     options.weight_orders = weight_orders;
     options.keep_fp32 = kept[index];
+    options.fuses_windows = model.budget.fuses_windows || !variant.is_rung;
     options.states = model.states;
     std::erase_if(options.states, [&](const StatePair& state) {
       return std::ranges::count(variant.graph.inputs, state.input, &GraphInput::name) == 0;
@@ -219,6 +235,8 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
     Program program = for_variant(label_of(variant), count > 1, [&] {
       const Graph graph = optimize_graph(std::move(variant.graph), options);
       PipelineOptions last = tuner ? with_choices(options, tuner(graph, options)) : options;
+      if (model.budget.tilings > 0 && variant.is_rung)
+        last.pick = std::bind_front(&TilingPool::pick, &pool);
       last.note_weight_order = [&](const std::string& product, const WeightOrder& order) {
         weight_orders.emplace(product, order);
       };

@@ -3,6 +3,7 @@
 
 #include "cli/build/build.h"
 #include "cli/driver/options.h"
+#include "cli/driver/rung_budget.h"
 #include "cli/tuner/tuning_file.h"
 #include "ir/program/bundle.h"
 #include "passes/pipeline.h"
@@ -17,6 +18,7 @@ struct VariantGraph {
   Region region = {};      ///< The sizes that it stands for. Empty in a decoder.
   std::string entry = {};  ///< As in Variant.
   int64_t rung_rows = 0;   ///< Its rows, if it is a rung of the row dimension's range.
+  bool is_rung = false;
 };
 
 struct ModelGraphs {
@@ -31,6 +33,7 @@ struct ModelGraphs {
   std::map<std::string, std::string> properties;
   std::string row_dimension, row_obstacle;
   std::vector<OfferedRange> ranges;
+  RungBudget budget = {};
 };
 
 /// Imports the model once for each variant, with progress and notices.

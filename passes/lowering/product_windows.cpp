@@ -151,7 +151,9 @@ class WindowsLowering {
 }  // namespace
 
 bool lower_product_windows(Lowering& lowering, int group) {
-  if (!lowering.options.target.is_gpu() || lowering.options.cublaslt) return false;
+  if (!lowering.options.target.is_gpu() || lowering.options.cublaslt ||
+      !lowering.options.fuses_windows)
+    return false;
   const auto match = match_windows(lowering.graph, lowering.plan, lowering.users, group);
   return match && WindowsLowering(lowering, group, *match).run();
 }

@@ -96,7 +96,15 @@ class Folder {
     }
     // The builder holds on to all that it is given, so it never sees an intermediate result.
     if (!state.kept) return std::nullopt;
-    return dense_[id] ? builder.constant(value) : compact_constant(builder, value);
+    if (dense_[id]) return builder.constant(value);
+    const Value folded = compact_constant(builder, value);
+    // Each rung would have a table of its own, for arithmetic that costs less than reading one.
+    // A mask with two axes is still folded, so that a band can be found in it.
+    const bool stays =
+        state.counts && !graph_.varying.dimensions.empty() && folded.node().op == Op::Constant &&
+        value.count() >= kFewestCollapsed &&
+        (value.dtype != DType::Bool || std::ranges::max(value.shape) == value.count());
+    return stays ? std::nullopt : std::optional(folded);
   }
 
  private:
@@ -104,6 +112,7 @@ class Folder {
     bool known = false;     ///< The folder can have its value.
     bool computed = false;  ///< It becomes a Constant. Views and Iotas never do.
     bool kept = false;      ///< The new graph reads it.
+    bool counts = false;    ///< It is integer arithmetic on positions and single numbers.
     int64_t stored = 0;     ///< How many elements of constants lie behind it.
     NodeId last_reader = -1;
     Tensor value;
@@ -119,6 +128,10 @@ class Folder {
       state.stored += nodes_[input].stored;
       largest = std::max(largest, graph_[input].count());
     }
+    const bool is_formula = node.op == Op::Map || node.op == Op::View || node.op == Op::Iota;
+    state.counts =
+        !is_float(node.dtype) && (is_formula || node.count() == 1) &&
+        std::ranges::all_of(node.inputs, [&](NodeId input) { return nodes_[input].counts; });
     if (node.op == Op::View || node.op == Op::Iota) {
       state.known = true;
       return;

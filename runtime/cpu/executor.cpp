@@ -89,7 +89,7 @@ class CpuExecutor final : public Executor {
 
   void launch(size_t variant, size_t steps) override {
     const List<StepInfo> all = model_.runnable(variant).steps;
-    for (size_t i = 0; i < steps && i < all.size(); ++i) all[i].launch(context_);
+    for (size_t i = 0; i < steps && i < all.size(); ++i) all[i].run(context_);
   }
 
   void copy_lines(const LineCopy& lines) override {
@@ -113,7 +113,7 @@ class CpuExecutor final : public Executor {
   void time_steps(size_t variant, double* microseconds) override {
     for (const StepInfo& step : model_.runnable(variant).steps) {
       const double start = now_us();
-      step.launch(context_);
+      step.run(context_);
       *microseconds++ = now_us() - start;
     }
   }

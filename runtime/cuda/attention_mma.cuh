@@ -24,12 +24,12 @@ struct MmaAttention {
   using Range = KeyRange<F>;
   static constexpr int Threads = 32 * Warps * Splits, WarpQueries = 16 * Strips;
   static constexpr int TileQueries = WarpQueries * Warps, RoundKeys = TileKeys * Splits;
-  static constexpr int QueryTiles = (F::Queries + TileQueries - 1) / TileQueries;
-  static constexpr int Blocks = F::Batch * QueryTiles;
+  static constexpr bool WholeQueries = comes_in_v<F, TileQueries>;
+  static constexpr bool WholeRounds = FixedKeys<F>::Grain % RoundKeys == 0;
   using TileQ = PaddedTile<TileQueries, F::Depth>;
   using TileK = PaddedTile<RoundKeys, F::Depth>;
   using TileV = PaddedTile<RoundKeys, F::ValueDepth>;
-  static constexpr bool OneRound = F::Keys <= RoundKeys;
+  static constexpr bool OneRound = FixedKeys<F>::template Fit<RoundKeys>;
   /// Turing's copies wait in registers, which hold one tile.
   static constexpr int Stages = OneRound || Turing ? 1 : MaxStages;
   /// How many rounds ahead the values are requested. The keys are one more ahead.
@@ -43,17 +43,23 @@ struct MmaAttention {
   static constexpr bool QueriesInRegisters =
       !OneRound && Strips * (F::Depth + F::ValueDepth) <= (Turing ? 128 : 256);
   static constexpr bool HasEdges =
-      Range::Limited || Range::CutsLow || Range::CutsHigh || F::Keys % TileKeys != 0;
+      Range::Limited || Range::CutsLow || Range::CutsHigh || FixedKeys<F>::Grain % TileKeys != 0;
   /// Whether a warp passes over tiles that are hidden from it. Large warps lack the registers.
-  static constexpr bool Skips =
-      Strips == 1 && (HasEdges || F::Keys % RoundKeys != 0 || F::Queries % TileQueries != 0);
+  static constexpr bool Skips = Strips == 1 && (HasEdges || !WholeRounds || !WholeQueries);
   static constexpr bool Rounds = rounds_weights_v<F>;
   static_assert(Splits == 1 || (!Rounds && Strips == 1));
   static_assert(is_half_v<Element> && TileKeys % 16 == 0 && Threads <= 1024 && MaxStages <= 2);
 
+  static INGOT_FN int query_tiles(const F& f) {
+    return (f.Queries + TileQueries - 1) / TileQueries;
+  }
+  static INGOT_FN int blocks(const F& f) { return f.Batch * query_tiles(f); }
+
   // Under a causal band the last queries have the most keys, so they start first. A large grid
   // keeps each head's blocks together instead, for the cache.
-  static constexpr bool HeadsFirst = Range::CutsHigh && Blocks <= 1024;
+  static INGOT_DEVICE bool has_heads_first(const F& f) {
+    return Range::CutsHigh && blocks(f) <= 1024;
+  }
 
   using Strip = AttentionStrip<F, TileKeys, TileQ::Steps, 2 * TileV::Steps, OneRound>;
   using Scores = typename Strip::Scores;
@@ -62,9 +68,11 @@ struct MmaAttention {
   const F& functor;
   int lane = thread_index() % 32, warp = thread_index() / 32 % Warps;
   int split = Splits > 1 ? thread_index() / 32 / Warps : 0;
-  int b = HeadsFirst ? block_x() % F::Batch : block_x() / QueryTiles;
+  int b = has_heads_first(functor) ? block_x() % functor.Batch : block_x() / query_tiles(functor);
   int block_query =
-      (QueryTiles - 1 - (HeadsFirst ? block_x() / F::Batch : block_x() % QueryTiles)) * TileQueries;
+      (query_tiles(functor) - 1 -
+       (has_heads_first(functor) ? block_x() / functor.Batch : block_x() % query_tiles(functor))) *
+      TileQueries;
   int warp_query = block_query + WarpQueries * warp;
   Range range{};
   int end = 0;
@@ -73,17 +81,17 @@ struct MmaAttention {
   TileCopy<TileV, Threads> values_copy = {};
 
   INGOT_DEVICE void run() {
-    if (skips_v<F> && b >= live_batch(functor, F::Batch)) return;
+    if (skips_v<F> && b >= live_batch(functor, functor.Batch)) return;
     release_next();
     await_previous();
     range = key_range(functor);
-    end = range.end(op_min(block_query + TileQueries, +F::Queries) - 1);
+    end = range.end(op_min(block_query + TileQueries, +functor.Queries) - 1);
     const int first = range.first(block_query) / 2 * 2;
     TileCopy<TileQ, Threads> queries_copy;
-    queries_copy.start(
-        shared_memory(),
-        TileQ::template source<F::Queries, F::Queries % TileQueries == 0, F::LayoutQ.row_stride>(
-            block_query, F::Queries, [&](int q, int d) { return functor.address_q(b, q, d); }));
+    queries_copy.start(shared_memory(),
+                       TileQ::template source<WholeQueries, F::LayoutQ.row_stride>(
+                           functor.Queries, block_query, functor.Queries,
+                           [&](int q, int d) { return functor.address_q(b, q, d); }));
     queries_copy.land(shared_memory());
     pass_over_keys<true>(first);
     INGOT_UNROLL
@@ -128,9 +136,9 @@ struct MmaAttention {
       const int next_stage = Stages - 1 - stage, key = round + split * TileKeys;
       const bool more = has_round(round + RoundKeys);
       copy_values<Values>(round + Lead * RoundKeys, next_stage, Lead == 0 || more);
-      const bool visible =
-          !Skips || (warp_query < F::Queries && key < range.end(warp_query + WarpQueries - 1) &&
-                     key + TileKeys > range.first(warp_query));
+      const bool visible = !Skips || (warp_query < functor.Queries &&
+                                      key < range.end(warp_query + WarpQueries - 1) &&
+                                      key + TileKeys > range.first(warp_query));
       Scores scores[Strips] = {};
       if (visible) score(keys_of(stage), key, scores);
       if constexpr (Values) values_copy.land(values_of(stage));
@@ -165,9 +173,9 @@ struct MmaAttention {
 
   template <class Tile, int64_t RowStride, class Address>
   INGOT_DEVICE auto rows_from(int first, Address address) const {
-    constexpr bool Inside = !Range::Limited && !Range::CutsLow && F::Keys % RoundKeys == 0;
-    return Tile::template source<F::Keys, Inside, RowStride>(
-        Inside ? op_min(first, F::Keys - RoundKeys) : first, end, address);
+    constexpr bool Inside = !Range::Limited && !Range::CutsLow && WholeRounds;
+    return Tile::template source<Inside, RowStride>(
+        functor.Keys, Inside ? op_min(first, functor.Keys - RoundKeys) : first, end, address);
   }
 
   INGOT_DEVICE void copy_keys(int first, int stage, bool wanted) {
@@ -245,7 +253,7 @@ struct MmaAttention {
     for (int h = 0; h < 2; ++h) {
       const int q = warp_query + 16 * s + lane / 4 + 8 * h;
       const float pair[2] = {values[2 * h] * factors[h], values[2 * h + 1] * factors[h]};
-      if (F::Queries % TileQueries == 0 || q < F::Queries) {
+      if (WholeQueries || q < functor.Queries) {
         functor.finish(b, q, 8 * j + lane % 4 * 2, pair);
       }
     }
@@ -313,10 +321,11 @@ template <class F, AttentionMmaConfig Config>
 void launch_attention_mma(const F& functor, const Context& context) {
   using Kernel = portable::MmaAttention<F, Config.warps, Config.tile_keys, Config.key_splits,
                                         Config.strips, Config.stages>;
-  launch(
-      portable::attention_mma<Kernel, F>,
-      {.blocks_x = Kernel::Blocks, .threads = Kernel::Threads, .shared_bytes = Kernel::SharedBytes},
-      context, functor);
+  launch(portable::attention_mma<Kernel, F>,
+         {.blocks_x = static_cast<unsigned>(Kernel::blocks(functor)),
+          .threads = Kernel::Threads,
+          .shared_bytes = Kernel::SharedBytes},
+         context, functor);
 }
 
 }  // namespace ingot::rt

@@ -245,7 +245,7 @@ struct MmaProduct {
       INGOT_UNROLL
       for (int e = 0; e < 4; ++e) values[4 * j + e] = four[e];
     }
-    epilogue_of(piece).template finish<F::M % TileM == 0 && F::N * F::Parts % TileN == 0>(
+    epilogue_of(piece).template finish<Ring::WholeRows && F::N * F::Parts % TileN == 0>(
         piece % Epilogue::Blocks, values, fetched, rows[turn / TurnsInStrip]);
   }
 };
@@ -264,7 +264,7 @@ void launch_contract_mma(const F& functor, const Context& context) {
       portable::MmaProduct<F, Config.tile_m, Config.tile_n, Config.warps_m, Config.warps_n,
                            Config.stages, Config.split_tf32, Config.slice_bytes, Config.warps_k>;
   launch(portable::contract_mma<Kernel, F>,
-         {.blocks_x = Kernel::Ring::Blocks,
+         {.blocks_x = Kernel::Ring::blocks(functor),
           .blocks_y = choice_count<F>(),
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::SharedBytes},

@@ -84,7 +84,7 @@ struct SimtProduct {
 
   INGOT_DEVICE void finish_row(int m, const float (&row)[Across]) const {
     constexpr int Calls = Across / Run;
-    if (F::M % TileM != 0 && m >= F::M) return;
+    if (!Ring::WholeRows && m >= functor.M) return;
     typename F::Fetched fetched[Calls];
     INGOT_UNROLL
     for (int call = 0; call < Calls; ++call) {
@@ -114,7 +114,7 @@ template <class F, SimtConfig Config>
 void launch_contract_simt(const F& functor, const Context& context) {
   using Kernel = portable::SimtProduct<F, Config.tile_m, Config.tile_n>;
   launch(portable::contract_simt<Kernel, F>,
-         {.blocks_x = Kernel::Ring::Blocks,
+         {.blocks_x = Kernel::Ring::blocks(functor),
           .blocks_y = choice_count<F>(),
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::Ring::SharedBytes},

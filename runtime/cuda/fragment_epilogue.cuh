@@ -48,6 +48,7 @@ struct FragmentEpilogue {
 
   const F& functor;
   int batch, row, n;
+  int rows = functor.M;  ///< A caller whose tiles divide the result may give any larger number.
 
   INGOT_DEVICE FragmentEpilogue(const F& f, int b, int first_row, int first_column)
       : functor(f),
@@ -59,7 +60,7 @@ struct FragmentEpilogue {
   INGOT_DEVICE Row row_values() const {
     Row own{};
     if constexpr (HasRow)
-      functor.row_values(batch, op_min(row + 8 * own_half(), F::M - 1), Team<2, 1, 32>{}, own);
+      functor.row_values(batch, op_min(row + 8 * own_half(), rows - 1), Team<2, 1, 32>{}, own);
     return own;
   }
 
@@ -70,7 +71,7 @@ struct FragmentEpilogue {
     for (int half = 0; half < 2; ++half) {
       INGOT_UNROLL
       for (int call = 0; call < Calls; ++call) {
-        fetched.calls[half][call] = functor.fetch(batch, op_min(row + 8 * half, F::M - 1),
+        fetched.calls[half][call] = functor.fetch(batch, op_min(row + 8 * half, rows - 1),
                                                   op_min(column(block, call), F::N - F::Lanes));
       }
     }
@@ -98,7 +99,7 @@ struct FragmentEpilogue {
           values[part][i % F::Lanes] = sums[part * 2 * Run + lane / 2 * 4 + half * 2 + lane % 2];
         }
         const int m = row + 8 * half, first = column(block, call);
-        if (Inside || FoldsBlocks || (m < F::M && first < F::N)) {
+        if (Inside || FoldsBlocks || (m < rows && first < F::N)) {
           if constexpr (HasRow) {
             const Row of_row = half == own_half() ? Row(own) : Row(other);
             functor.finish(batch, m, first, values, of_row, fetched.calls[half][call]);

@@ -14,8 +14,8 @@ struct OnlineSoftmax {
   /// Accepts any q and any even key: clamping spares the functor's loads a branch.
   static INGOT_DEVICE void score(const F& functor, int b, int q, int key, float (&dots)[2]) {
     if constexpr (!F::ScaleOnly) {
-      if constexpr (!KeyRange<F>::Limited) key = op_min(key, (F::Keys - 1) / 2 * 2);
-      functor.score(b, op_min(q, F::Queries - 1), key, dots);
+      if constexpr (!KeyRange<F>::Limited) key = op_min(key, (functor.Keys - 1) / 2 * 2);
+      functor.score(b, op_min(q, functor.Queries - 1), key, dots);
     }
   }
 

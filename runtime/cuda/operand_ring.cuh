@@ -30,8 +30,8 @@ struct OperandRing {
   static constexpr int Stages = Slices < Deepest ? Slices : Deepest;
   static constexpr int StageBytes = (TileM + TileN) * SliceBytes;
   static constexpr int SharedBytes = Stages * StageBytes;
-  static constexpr int TilesM = (F::M + TileM - 1) / TileM, TilesN = (Columns + TileN - 1) / TileN;
-  static constexpr int Blocks = F::Batch * TilesM * TilesN;
+  static constexpr int TilesN = (Columns + TileN - 1) / TileN;
+  static constexpr bool WholeRows = comes_in_v<F, TileM>;
   static_assert(MaxStages >= 2 && Slices > 0);
 
   const F& functor;
@@ -40,22 +40,26 @@ struct OperandRing {
   CopyA copy_of_a;
   CopyB copy_of_b;
 
+  static INGOT_FN unsigned tiles_m(const F& f) { return (f.M + TileM - 1) / TileM; }
+  static INGOT_FN unsigned blocks(const F& f) { return F::Batch * tiles_m(f) * TilesN; }
+
   /// Blocks walk down bands of eight tiles, so that those which run together share operands.
   INGOT_DEVICE explicit OperandRing(const F& f) : functor(f) {
-    constexpr unsigned Band = TilesM < 8 ? TilesM : 8, Tiles = TilesM * TilesN;
-    const unsigned block = at_turn(functor, block_x(), Blocks);
-    const unsigned tile = F::Batch > 1 ? block % Tiles : block;
-    const unsigned top = tile / (Band * TilesN) * Band, within = tile % (Band * TilesN);
-    constexpr unsigned LastBand = TilesM % Band == 0 ? Band : TilesM % Band;
-    const bool full = top + Band <= TilesM;
-    batch = F::Batch > 1 ? block / Tiles : 0;
-    first_row = (top + (full ? within % Band : within % LastBand)) * TileM;
-    first_column = (full ? within / Band : within / LastBand) * TileN;
+    const unsigned down = tiles_m(f), tiles = down * TilesN;
+    const unsigned band = !shared_v<F> && down < 8 ? down : 8;
+    const unsigned block = at_turn(functor, block_x(), static_cast<int>(blocks(f)));
+    const unsigned tile = F::Batch > 1 ? block % tiles : block;
+    const unsigned top = tile / (band * TilesN) * band, within = tile % (band * TilesN);
+    const unsigned last_band = down % band == 0 ? band : down % band;
+    const bool full = top + band <= down;
+    batch = F::Batch > 1 ? block / tiles : 0;
+    first_row = (top + (full ? within % band : within % last_band)) * TileM;
+    first_column = (full ? within / band : within / last_band) * TileN;
   }
 
   INGOT_DEVICE bool is_spare() const {
     return skips_v<F> &&
-           (first_row >= live_rows(functor, +F::M) || batch >= live_batch(functor, F::Batch));
+           (first_row >= live_rows(functor, +functor.M) || batch >= live_batch(functor, F::Batch));
   }
 
   INGOT_DEVICE const char* tile_a() const { return a_of(stage); }
@@ -127,14 +131,14 @@ struct OperandRing {
     return {inside ? k : 0, inside};
   }
 
-  /// Row `first + step` of `Rows`. Spelling out a matrix's strides leaves one pointer to advance
+  /// Row `first + step` of `rows`. Spelling out a matrix's strides leaves one pointer to advance
   /// for all of a thread's packets; nvcc does not find that by itself.
-  template <int Rows, int TileRows, int64_t RowStride, class Address>
-  static INGOT_DEVICE auto locate(int first, int step, int k, Address address) {
-    const int row = Rows % TileRows == 0 ? first + step : op_min(first + step, Rows - 1);
+  template <bool WholeTiles, int64_t RowStride, class Address>
+  static INGOT_DEVICE auto locate(int rows, int first, int step, int k, Address address) {
+    const int row = WholeTiles ? first + step : op_min(first + step, rows - 1);
     if constexpr (RowStride == 0) {
       return address(row, k);
-    } else if constexpr (Rows % TileRows == 0) {
+    } else if constexpr (WholeTiles) {
       return address(first, 0) + k + step * RowStride;
     } else {
       return address(row, 0) + k;
@@ -147,8 +151,8 @@ struct OperandRing {
       const auto [k, inside] = depth(slice, packet);
       const int m = first_row + row + step;
       return PacketSource{
-          locate<F::M, TileM, row_stride(F::LayoutA)>(first_row + row, step, k, address),
-          inside && functor.has_a(batch, F::M % TileM == 0 ? m : op_min(m, F::M - 1), k)};
+          locate<WholeRows, row_stride(F::LayoutA)>(functor.M, first_row + row, step, k, address),
+          inside && functor.has_a(batch, WholeRows ? m : op_min(m, functor.M - 1), k)};
     };
     copy_of_a.start(a_of(to), source, slice < Slices);
   }
@@ -159,9 +163,9 @@ struct OperandRing {
     const auto source = [&](int step, int row, int packet) {
       const auto [k, inside] = depth(slice, packet);
       const int first = first_column + (Plain ? row : Order::column(step + row));
-      return PacketSource{
-          locate<Columns, TileN, row_stride(F::LayoutB)>(first, Plain ? step : 0, k, address),
-          inside};
+      return PacketSource{locate<Columns % TileN == 0, row_stride(F::LayoutB)>(
+                              Columns, first, Plain ? step : 0, k, address),
+                          inside};
     };
     copy_of_b.start(b_of(to), source, slice < Slices);
   }

@@ -17,11 +17,11 @@ INGOT_KERNEL(Threads, 1)
 void pointwise(INGOT_PARAMETER F functor) {
   using Offset = typename F::Offset;
   release_next();
-  const Offset packets = live_rows(functor, F::Packets);
+  const Offset packets = live_rows(functor, Offset{functor.Packets});
   const int block =
       at_turn(functor, block_x(), (packets + Threads * Unroll - 1) / (Threads * Unroll));
   const Offset first = Offset{block} * (Threads * Unroll) + thread_index();
-  constexpr bool Ragged = skips_v<F> || F::Packets % (Threads * Unroll) != 0;
+  constexpr bool Ragged = skips_v<F> || !comes_in_v<F, Threads * Unroll>;
   if (Ragged && first >= packets) return;
   await_previous();
   typename F::Fetched fetched[Unroll];
@@ -40,7 +40,7 @@ template <class F, PointwiseConfig Config>
 void launch_pointwise(const F& functor, const Context& context) {
   constexpr int PerBlock = Config.threads * Config.unroll;
   launch(pointwise<F, Config.threads, Config.unroll>,
-         {.blocks_x = (F::Packets + PerBlock - 1) / PerBlock,
+         {.blocks_x = static_cast<unsigned>((functor.Packets + PerBlock - 1) / PerBlock),
           .threads = Config.threads,
           .cached = Config.cached},
          context, functor);

@@ -22,11 +22,11 @@ void rows(INGOT_PARAMETER F functor) {
   using Offset = typename F::Offset;
   constexpr int PerBlock = Threads / F::TeamSize;
   const int slot = F::AcrossRows ? thread_index() % PerBlock : thread_index() / F::TeamSize;
-  const Offset count = live_rows(functor, F::Rows);
+  const Offset count = live_rows(functor, Offset{functor.Rows});
   if (skips_v<F> && Offset{block_x()} * PerBlock >= count) return;
   const Offset row =
       Offset{at_turn(functor, block_x(), (count + PerBlock - 1) / PerBlock)} * PerBlock + slot;
-  const bool active = (!skips_v<F> && F::Rows % PerBlock == 0) || row < count;
+  const bool active = (!skips_v<F> && comes_in_v<F, PerBlock>) || row < count;
   const RowTeam<F, Threads> team{shared_memory()};
   release_next();
   // Spare teams repeat the last row without storing, since barriers need every thread.
@@ -38,7 +38,7 @@ void launch_rows(const F& functor, const Context& context) {
   static_assert(Config.team == F::TeamSize);
   constexpr int PerBlock = Config.threads / F::TeamSize;
   launch(rows<F, Config.threads>,
-         {.blocks_x = (F::Rows + PerBlock - 1) / PerBlock,
+         {.blocks_x = static_cast<unsigned>((functor.Rows + PerBlock - 1) / PerBlock),
           .threads = Config.threads,
           .shared_bytes = RowTeam<F, Config.threads>::ScratchBytes,
           .cached = Config.cached},

@@ -31,7 +31,7 @@ class StepGraphs {
                   step.nodes, model_.target, gpu_name_.c_str());
     };
     try {
-      step.launch(context_);
+      step.run(context_);
     } catch (const LaunchFailure& failure) {
       fail(MachineLacks, "%s failed with status %d while %s: %s", failure.function, failure.status,
            doing().c_str(), failure.cause);

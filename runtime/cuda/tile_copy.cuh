@@ -36,14 +36,14 @@ struct PaddedTile {
     return (step + row) * Pitch + packet * 16;
   }
 
-  /// For a TileCopy of the rows from `first`, of `Total`, through address(row, d). Unless the
+  /// For a TileCopy of the rows from `first`, of `total`, through address(row, d). Unless the
   /// caller knows that they all lie `Inside`, those from `end` on are zeros.
-  template <int Total, bool Inside, int64_t RowStride, class Address>
-  static INGOT_DEVICE auto source(int first, int end, Address address) {
+  template <bool Inside, int64_t RowStride, class Address>
+  static INGOT_DEVICE auto source(int total, int first, int end, Address address) {
     return [=](int step, int row, int packet) {
       const int d = 8 * packet, safe_d = Depth % 16 == 0 ? d : op_min(d, Depth - 8);
       return PacketSource{Inside ? address(first + row, safe_d) + step * RowStride
-                                 : address(op_min(first + row + step, Total - 1), safe_d),
+                                 : address(op_min(first + row + step, total - 1), safe_d),
                           (Inside || first + row + step < end) && (Depth % 16 == 0 || d < Depth)};
     };
   }

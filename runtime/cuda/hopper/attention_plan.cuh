@@ -21,10 +21,9 @@ struct AttentionPlan {
   using Functor = F;
   static constexpr int Consumers = Config.consumers, Stages = Config.stages;
   static constexpr int TileQueries = 64 * Consumers, TileKeys = Config.tile_keys;
-  static constexpr int QueryTiles = divide_up(F::Queries, TileQueries),
-                       KeyTiles = divide_up(F::Keys, TileKeys);
-  static constexpr int Jobs = F::Batch * QueryTiles;
-  static constexpr bool Surveys = rounds_weights_v<F> && KeyTiles > 1;
+  static constexpr bool OneTile = FixedKeys<F>::template Fit<TileKeys>;
+  static constexpr bool WholeQueries = comes_in_v<F, TileQueries>;
+  static constexpr bool Surveys = rounds_weights_v<F> && !OneTile;
   using Range = KeyRange<F>;
   static constexpr bool CutsLow = Range::CutsLow, CutsHigh = Range::CutsHigh;
   static constexpr bool Spans = requires { &F::key_span; };
@@ -48,7 +47,7 @@ struct AttentionPlan {
 
   /// Scores, weights and results. With one tile of keys, scores and results are never live
   /// together.
-  static constexpr int TileRegisters = KeyTiles > 1
+  static constexpr int TileRegisters = !OneTile
                                            ? TileKeys / 2 + TileKeys / 4 + ValueWidth / 2
                                            : greatest(TileKeys / 2, TileKeys / 4 + ValueWidth / 2);
   using Block = Roles<Consumers, false, TileRegisters + 40, SharedBytes>;
@@ -56,6 +55,10 @@ struct AttentionPlan {
   static_assert(is_half_v<typename F::Element> && Panels <= 4 && ValuePanels <= 4);
   static_assert(TileKeys % 16 == 0 && TileKeys <= 256 && Stages >= 1);
   static_assert(TileRegisters + 24 <= Block::ConsumerRegisters, "the tile is too large");
+
+  static INGOT_FN int query_tiles(const F& functor) {
+    return divide_up(functor.Queries, TileQueries);
+  }
 
   /// A tile of queries, and the keys that it sees: at least one tile, even if all are hidden.
   struct Job {
@@ -71,11 +74,11 @@ struct AttentionPlan {
       look_ahead();
     }
 
-    INGOT_DEVICE bool has_more() const { return index() < batch_ * QueryTiles; }
+    INGOT_DEVICE bool has_more() const { return index() < batch_ * query_tiles(functor_); }
 
     INGOT_DEVICE Job take() {
       const Cell cell = next_cell();
-      const Job job = job_at(cell.row, (QueryTiles - 1 - cell.column) * TileQueries);
+      const Job job = job_at(cell.row, (query_tiles(functor_) - 1 - cell.column) * TileQueries);
       ++round_;
       look_ahead();
       return job;
@@ -90,8 +93,13 @@ struct AttentionPlan {
 
     /// Under a causal band, the longest jobs of several heads come first.
     INGOT_DEVICE Cell next_cell() const {
-      return banded_cell<QueryTiles, CutsHigh ? 32 : 1>(
-          at_turn(functor_, index(), batch_ * QueryTiles), batch_);
+      const unsigned tiles = query_tiles(functor_);
+      const unsigned turn = at_turn(functor_, index(), batch_ * tiles);
+      if constexpr (shared_v<F>) {
+        return {int(turn / tiles), int(turn % tiles)};
+      } else {
+        return banded_cell<divide_up(F::Queries, TileQueries), CutsHigh ? 32 : 1>(turn, batch_);
+      }
     }
 
     /// The load then has a whole job's time.
@@ -101,23 +109,24 @@ struct AttentionPlan {
 
     INGOT_DEVICE Job job_at(int batch, int query) const {
       if constexpr (Spans)
-        return {batch, query, 0, KeyTiles == 1 ? 1 : divide_up(span_.end, TileKeys), span_.plain};
+        return {batch, query, 0, OneTile ? 1 : divide_up(span_.end, TileKeys), span_.plain};
       if constexpr (Range::Limited) {
         // The last tile ends with the last key, so no unwritten row is ever loaded. The first may
         // then start before key 0, where the copy engine gives zeros.
-        const int end = range_.end(least(query + TileQueries, F::Queries) - 1);
-        const int tiles =
-            KeyTiles == 1 ? 1 : greatest(divide_up(end - range_.first(query), TileKeys), 1);
+        const int end = range_.end(least(query + TileQueries, functor_.Queries) - 1);
+        const int tiles = OneTile ? 1 : greatest(divide_up(end - range_.first(query), TileKeys), 1);
         return {batch, query, end - tiles * TileKeys, tiles};
       }
-      int begin = 0, end = KeyTiles;
+      const int key_tiles = divide_up(functor_.Keys, TileKeys);
+      int begin = 0, end = key_tiles;
       if constexpr (CutsLow)
-        begin = least(greatest(query + F::BandLow, 0) / TileKeys, KeyTiles - 1);
+        begin = least(greatest(query + F::BandLow, 0) / TileKeys, key_tiles - 1);
       if constexpr (CutsHigh) {
-        const int last_query = least(query + TileQueries, F::Queries) - 1;
-        end = greatest(divide_up(least(last_query + F::BandHigh, F::Keys), TileKeys), begin + 1);
+        const int last_query = least(query + TileQueries, functor_.Queries) - 1;
+        end = greatest(divide_up(least(last_query + F::BandHigh, functor_.Keys), TileKeys),
+                       begin + 1);
       }
-      return {batch, query, begin * TileKeys, KeyTiles == 1 ? 1 : end - begin};
+      return {batch, query, begin * TileKeys, OneTile ? 1 : end - begin};
     }
 
     const F& functor_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numeric>
 
 #include "runtime/cuda/hopper/attention_plan.cuh"
 
@@ -69,7 +70,7 @@ class RunningSoftmax {
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
       const float factor = rounds_weights_v<F> ? 1 : normaliser(half);
-      const bool exists = F::Queries % Plan::TileQueries == 0 || query(half) < F::Queries;
+      const bool exists = Plan::WholeQueries || query(half) < functor_.Queries;
       constexpr int Groups = F::ValueDepth / 8, Together = F::Lanes / 2;
       INGOT_UNROLL
       for (int first = 0; first < Groups; first += Together) {
@@ -88,7 +89,9 @@ class RunningSoftmax {
  private:
   static constexpr bool Limited = KeyRange<F>::Limited;
   static constexpr int RowScores = Plan::TileKeys / 4;
-  static constexpr int LastTileKeys = F::Keys - (Plan::KeyTiles - 1) * Plan::TileKeys;
+  /// The last tile has at least this many.
+  static constexpr int LastTileKeys = shared_v<F> ? std::gcd(FixedKeys<F>::Grain, Plan::TileKeys)
+                                                  : (FixedKeys<F>::Count - 1) % Plan::TileKeys + 1;
   static constexpr float Log2E = 1.44269504F;
   /// A row's level follows its largest score only once that is this far above, so that results are
   /// seldom rescaled. Weights stay below 256.
@@ -160,15 +163,15 @@ class RunningSoftmax {
 
   /// Says whether the tile is plain: it then keeps its dot products, which still lack the Scale.
   INGOT_DEVICE bool score(Scores& scores, int first_key) const {
-    const bool plain =
-        F::ScaleOnly || (Plan::Spans && least(first_key + Plan::TileKeys, F::Keys) <= plain_keys_);
+    const bool plain = F::ScaleOnly || (Plan::Spans && least(first_key + Plan::TileKeys,
+                                                             functor_.Keys) <= plain_keys_);
     if (!plain) {
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileKeys / 2; i += 2) {
         const int group = i / 4 * 8;
         int key = first_key + first_column() + group, q = query(i / 2 % 2);
-        if (!Limited && group + 8 > LastTileKeys) key = least(key, (F::Keys - 1) / 2 * 2);
-        if (F::Queries % Plan::TileQueries != 0) q = least(q, F::Queries - 1);
+        if (!Limited && group + 8 > LastTileKeys) key = least(key, (functor_.Keys - 1) / 2 * 2);
+        if (!Plan::WholeQueries) q = least(q, functor_.Queries - 1);
         float dots[2]{scores[i], scores[i + 1]};
         functor_.score(batch_, q, key, dots);
         scores[i] = dots[0];
@@ -183,7 +186,7 @@ class RunningSoftmax {
     const int end = first_key + Plan::TileKeys;
     if constexpr (Limited)
       return first_key < range_.first(first_query_ + 15) || end > range_.end(first_query_);
-    return (LastTileKeys < Plan::TileKeys && end > F::Keys) ||
+    return (LastTileKeys < Plan::TileKeys && end > functor_.Keys) ||
            (Plan::CutsLow && first_key - (first_query_ + 15) < F::BandLow) ||
            (Plan::CutsHigh && end - first_query_ > F::BandHigh);
   }

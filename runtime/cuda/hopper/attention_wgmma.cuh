@@ -34,7 +34,7 @@ INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
   using F = typename Plan::Functor;
   constexpr HeadsOperand Q = F::LayoutQ, K = F::LayoutK, V = F::LayoutV;
   typename Plan::Rings rings;
-  const int batch = live_batch(functor, F::Batch);
+  const int batch = live_batch(functor, functor.Batch);
   await_previous();
   INGOT_NO_UNROLL
   for (typename Plan::Schedule jobs(functor, key_range(functor), batch); jobs.has_more();) {
@@ -73,14 +73,14 @@ class AttentionConsumer {
 
   INGOT_DEVICE void run(const F& functor) {
     if (group_ == Plan::Consumers - 1) pass_turn();
-    const int batch = skips_v<F> ? uniform(live_batch(functor, F::Batch)) : F::Batch;
+    const int batch = skips_v<F> ? uniform(live_batch(functor, functor.Batch)) : functor.Batch;
     await_previous();
     KeyRange<F> range = key_range(functor);
     if constexpr (KeyRange<F>::Limited) range = KeyRange<F>(uniform(range.limit()));
     INGOT_NO_UNROLL
     for (typename Plan::Schedule jobs(functor, range, batch); jobs.has_more();) {
       auto job = jobs.take();
-      if constexpr (Plan::Spans && Plan::KeyTiles > 1) job.tiles = uniform(job.tiles);
+      if constexpr (Plan::Spans && !Plan::OneTile) job.tiles = uniform(job.tiles);
       if constexpr (Plan::Spans) job.plain_keys = uniform(job.plain_keys);
       attend(functor, range, job);
     }
@@ -95,7 +95,7 @@ class AttentionConsumer {
   using Weights = uint32_t[Plan::TileKeys / 4];
 
   /// Warpgroups issue their products in turn, so that one's softmax meets another's products.
-  static constexpr bool TakesTurns = Plan::Consumers > 1 && Plan::KeyTiles > 1;
+  static constexpr bool TakesTurns = Plan::Consumers > 1 && !Plan::OneTile;
 
   INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, typename Plan::Job job) {
     Softmax softmax(functor, range, job, warp_);
@@ -249,13 +249,27 @@ void attention_wgmma(INGOT_PARAMETER AttentionMaps maps,
   }
 }
 
+struct HeadsOperands {
+  HeadsOperand q, k, v;
+};
+
+/// A shared kernel's constant layouts say only which strides are zero.
 template <class F>
-CUtensorMap heads_map(const typename F::Element* base, HeadsOperand layout, int rows, int depth,
-                      int box_rows) {
+HeadsOperands layouts_of(const F& functor) {
+  if constexpr (shared_v<F>) {
+    return {functor.heads_q, functor.heads_k, functor.heads_v};
+  } else {
+    return {F::LayoutQ, F::LayoutK, F::LayoutV};
+  }
+}
+
+template <class F>
+CUtensorMap heads_map(const F& functor, const typename F::Element* base, HeadsOperand layout,
+                      int rows, int depth, int box_rows) {
   return tiled_map(base, depth,
                    {{rows, layout.row_stride},
                     {divide_up(layout.inner, layout.share), layout.inner_stride},
-                    {divide_up(F::Batch, layout.inner), layout.outer_stride}},
+                    {divide_up(functor.Batch, layout.inner), layout.outer_stride}},
                    box_rows);
 }
 
@@ -264,15 +278,16 @@ CUtensorMap heads_map(const typename F::Element* base, HeadsOperand layout, int 
 template <class F, AttentionWgmmaConfig Config>
 void launch_attention_wgmma(const F& functor, const Context& context) {
   using Plan = hopper::AttentionPlan<F, Config>;
+  const auto [q, k, v] = hopper::layouts_of(functor);
   const hopper::AttentionMaps maps{
-      hopper::heads_map<F>(functor.base_q(), F::LayoutQ, F::Queries, F::Depth, Plan::TileQueries),
-      hopper::heads_map<F>(functor.base_k(), F::LayoutK, F::Keys, F::Depth, Plan::TileKeys),
-      hopper::heads_map<F>(functor.base_v(), F::LayoutV, F::Keys, F::ValueDepth, Plan::TileKeys)};
+      hopper::heads_map(functor, functor.base_q(), q, functor.Queries, F::Depth, Plan::TileQueries),
+      hopper::heads_map(functor, functor.base_k(), k, functor.Keys, F::Depth, Plan::TileKeys),
+      hopper::heads_map(functor, functor.base_v(), v, functor.Keys, F::ValueDepth, Plan::TileKeys)};
   const int blocks = Config.blocks > 0 ? Config.blocks
                                        : device_attribute(cudaDevAttrMultiProcessorCount) *
                                              Plan::Block::ResidentBlocks;
   launch(hopper::attention_wgmma<Plan>,
-         {.blocks_x = unsigned(hopper::least(blocks, Plan::Jobs)),
+         {.blocks_x = unsigned(hopper::least(blocks, functor.Batch * Plan::query_tiles(functor))),
           .threads = Plan::Block::Threads,
           .shared_bytes = Plan::SharedBytes},
          context, maps, functor);

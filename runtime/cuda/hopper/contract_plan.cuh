@@ -31,6 +31,15 @@ constexpr int panel_bytes(const Layout& layout) {
   }
 }
 
+template <class F>
+constexpr bool may_have_more_jobs(int job_rows, int jobs_n, int clusters) {
+  if constexpr (shared_v<F>) {
+    return true;
+  } else {
+    return F::Batch * divide_up(F::M, job_rows) * jobs_n > clusters;
+  }
+}
+
 template <class F, WgmmaConfig Config>
 struct ContractPlan {
   using Functor = F;
@@ -62,13 +71,10 @@ struct ContractPlan {
   static constexpr int Panels = RowBytes / PanelBytes;
 
   /// A job is what one cluster computes at a time.
-  static constexpr int TilesM = divide_up(F::M, TileM);
-  static constexpr int JobsM = divide_up(TilesM, ClusterM), JobsN = divide_up(F::Columns, TileN);
-  static constexpr int Jobs = F::Batch * JobsM * JobsN;
-  static constexpr int Clusters = Config.blocks > 0
-                                      ? least(Jobs, divide_up(Config.blocks, ClusterM))
-                                      : Jobs;
-  static constexpr bool Persistent = Clusters < Jobs;
+  static constexpr int JobRows = TileM * ClusterM, JobsN = divide_up(F::Columns, TileN);
+  static constexpr int MostClusters = divide_up(Config.blocks, ClusterM);
+  static constexpr bool Persistent = MostClusters > 0 &&
+                                     may_have_more_jobs<F>(JobRows, JobsN, MostClusters);
   static constexpr bool ReusesStages = Persistent || divide_up(Steps, SplitK) > Stages;
 
   /// A piece is 16 rows of one of the epilogue's column blocks. Split k deals them out to the
@@ -108,6 +114,12 @@ struct ContractPlan {
     int batch, row, column;
   };
 
+  /// A grid's size. In a persistent one that is not full, no cluster takes a second job.
+  static int clusters(const F& functor) {
+    const int jobs = F::Batch * divide_up(functor.M, JobRows) * JobsN;
+    return Persistent ? least(jobs, MostClusters) : jobs;
+  }
+
   static INGOT_DEVICE int rank() { return blockIdx.x % ClusterBlocks; }
   static INGOT_DEVICE int first_job() { return blockIdx.x / ClusterBlocks; }
 
@@ -116,7 +128,7 @@ struct ContractPlan {
    public:
     /// All lanes of a warp make it together.
     INGOT_DEVICE explicit Work(const F& functor) : functor_(functor) {
-      if constexpr (ByRows) live_ = uniform(divide_up(functor.live_rows(), TileM * ClusterM));
+      if constexpr (ByRows) live_ = uniform(divide_up(functor.live_rows(), JobRows));
       if constexpr (ByBatch) live_ = uniform(functor.live_batch());
     }
 
@@ -125,7 +137,7 @@ struct ContractPlan {
     /// With an odd number of tiles, a cluster's second tile may lie wholly below the result.
     INGOT_DEVICE Tile tile(int turn) const {
       const unsigned job = at_turn(functor_, turn, jobs());
-      constexpr unsigned Band = 2048 / (TileM * ClusterM);
+      constexpr unsigned Band = 2048 / JobRows;
       const unsigned per_batch = jobs_m() * JobsN;
       const Cell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m());
       return {F::Batch > 1 ? int(job / per_batch) : 0,
@@ -135,7 +147,7 @@ struct ContractPlan {
    private:
     static constexpr bool ByRows = requires { &F::live_rows; }, ByBatch = skips_v<F> && !ByRows;
 
-    INGOT_DEVICE int jobs_m() const { return ByRows ? live_ : JobsM; }
+    INGOT_DEVICE int jobs_m() const { return ByRows ? live_ : divide_up(functor_.M, JobRows); }
 
     const F& functor_;
     int live_ = 0;

@@ -42,7 +42,7 @@ struct ContractProducer {
         load_a(ring, tile, step);
         ring.advance();
       }
-      job += Plan::Clusters;
+      job += Plan::MostClusters;
       if (!Plan::Persistent || job >= work.jobs()) break;
       tile = work.tile(job);
     }
@@ -84,9 +84,9 @@ struct ContractProducer {
   }
 
   INGOT_DEVICE void load_a(Position ring, Tile tile, int step) const {
-    const int row = Plan::TilesM % Plan::ClusterM == 0
+    const int row = Plan::ClusterM == 1 || comes_in_v<F, Plan::JobRows>
                         ? tile.row
-                        : least(tile.row, (Plan::TilesM - 1) * Plan::TileM);
+                        : least(tile.row, (divide_up(functor.M, Plan::TileM) - 1) * Plan::TileM);
     if constexpr (Plan::GathersA) {
       gather(ring, tile.batch, row, step);
     } else if constexpr (Plan::WindowsA) {
@@ -97,11 +97,29 @@ struct ContractProducer {
     }
   }
 
+  struct Pixel {
+    int image, y, x;
+  };
+
+  INGOT_DEVICE Pixel pixel_at(unsigned row) const {
+    const auto within = [row](auto height, auto width) {
+      const unsigned line = quotient<unsigned>(row, width);
+      return Pixel{int(quotient<unsigned>(line, height)), int(modulo<unsigned>(line, height)),
+                   int(modulo<unsigned>(row, width))};
+    };
+    if constexpr (shared_v<F>) {
+      return within(functor.image.output_height, functor.image.output_width);
+    } else {
+      constexpr int Height = F::LayoutA.output_height, Width = F::LayoutA.output_width;
+      return within(Height, Width);
+    }
+  }
+
   INGOT_DEVICE void walk_windows(Position ring, unsigned row, unsigned step) const {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int PanelK = Plan::StepK / Plan::Panels, PanelsPerPixel = Image.channels / PanelK;
     static_assert(PanelsPerPixel * PanelK == Image.channels && F::Batch == 1);
-    const int x = row % Image.output_width, y = row / Image.output_width % Image.output_height;
+    const auto [image, y, x] = pixel_at(row);
     INGOT_UNROLL
     for (int i = 0; i < Plan::Panels; ++i) {
       const unsigned panel = step * Plan::Panels + i;
@@ -110,8 +128,7 @@ struct ContractProducer {
       const unsigned tap = inside ? panel / PanelsPerPixel : 0;
       load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, map_a, ring.full(),
                    inside ? panel % PanelsPerPixel * PanelK : Image.channels,
-                   x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top,
-                   row / (Image.output_width * Image.output_height),
+                   x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top, image,
                    tap % Image.window_width * Image.dilation_x,
                    tap / Image.window_width * Image.dilation_y);
     }
@@ -125,7 +142,7 @@ struct ContractProducer {
     const uint32_t to = buffer(ring) + row * RowBytes + (packet ^ row % 8) * 16;
     INGOT_UNROLL
     for (int below = 0; below < Plan::TileM; below += 16) {
-      const int m = least(first_row + row + below, F::M - 1), at = inside ? k : 0;
+      const int m = least(first_row + row + below, functor.M - 1), at = inside ? k : 0;
       asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to + below * RowBytes),
                    "l"(functor.address_a(batch, m, at)),
                    "r"(inside && functor.has_a(batch, m, at) ? 16 : 0)

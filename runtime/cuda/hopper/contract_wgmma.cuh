@@ -23,7 +23,7 @@ class ContractConsumer {
         std::conditional_t<(Plan::SplitK > 1), SplitEpilogue<Plan>, DirectEpilogue<Plan>>;
     int job = Plan::first_job();
     if (Plan::PingPong && group_ == 1) {
-      job += Plan::Clusters;
+      job += Plan::Persistent ? Plan::MostClusters : work.jobs();
       ring_.skip(Plan::Steps);
     }
     await_previous();
@@ -43,7 +43,7 @@ class ContractConsumer {
       epilogue.finish(sums);
       if constexpr (!Plan::Persistent) break;
       if constexpr (Plan::PingPong) ring_.skip(Plan::Steps);
-      job += (Plan::PingPong ? 2 : 1) * Plan::Clusters;
+      job += (Plan::PingPong ? 2 : 1) * Plan::MostClusters;
     }
   }
 
@@ -220,6 +220,16 @@ template <class Plan>
 inline constexpr CUtensorMapDataType OperandType =
     Plan::SplitTf32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32 : MapType<typename Plan::Element>;
 
+template <class F>
+ImageOperand image_of(const F& functor) {
+  if constexpr (shared_v<F>) {
+    return with_sizes(F::LayoutA, functor.image);
+  } else {
+    static_assert(windows_fit(F::LayoutA), "beyond the copy engine's limits: gather A");
+    return F::LayoutA;
+  }
+}
+
 template <class Plan, class Element>
 CUtensorMap matrix_map(const Element* base, MatrixOperand layout, int rows, int box_rows) {
   using F = typename Plan::Functor;
@@ -234,16 +244,15 @@ void launch_contract_wgmma(const F& functor, const Context& context) {
   using Plan = hopper::ContractPlan<F, Config>;
   CUtensorMap map_a{};
   if constexpr (Plan::WindowsA) {
-    static_assert(hopper::windows_fit(F::LayoutA), "beyond the copy engine's limits: gather A");
-    map_a = hopper::image_map(functor.base_a(), F::LayoutA, Plan::TileM, Plan::PanelBytes,
-                              hopper::OperandType<Plan>);
+    map_a = hopper::image_map(functor.base_a(), hopper::image_of(functor), Plan::TileM,
+                              Plan::PanelBytes, hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {
-    map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, F::M, Plan::TileM);
+    map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M, Plan::TileM);
   }
   const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns,
                                                      Plan::TileN / Plan::ClusterM);
   launch(hopper::contract_wgmma<Plan>,
-         {.blocks_x = Plan::Clusters * Plan::ClusterBlocks,
+         {.blocks_x = static_cast<unsigned>(Plan::clusters(functor) * Plan::ClusterBlocks),
           .threads = Plan::Block::Threads,
           .shared_bytes = Plan::SharedBytes,
           .cluster_x = Plan::ClusterBlocks},

@@ -43,6 +43,15 @@ TEST_CASE("a ladder holds every size, and wastes less with more rungs or with sp
   CHECK(unsplit < 1);
 }
 
+TEST_CASE("exact rungs take every size with no padding but spare rows") {
+  const LadderProblem problem{{{1, 32}, {64, 256, 64}}, 0, token_cost, 9};
+  const Ladder ladder = choose_exact_rungs(problem);
+  CHECK(combination_count(problem) == 4);
+  CHECK(ladder.rungs.size() <= 9);
+  for (const int64_t length : {64, 128, 192, 256})
+    CHECK(std::ranges::count(ladder.rungs, length, [](const Sizes& rung) { return rung[1]; }) >= 2);
+}
+
 TEST_CASE("sizes that cost alike get one rung") {
   const auto cost = [](const Sizes& sizes) { return 1000 + static_cast<double>(sizes[0]); };
   CHECK(choose_ladder({{{0, 100}}, -1, cost, 16, 0.1}).rungs == std::vector<Sizes>{{100}});

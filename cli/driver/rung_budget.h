@@ -1,0 +1,20 @@
+// How many rungs a model can afford, so that its build stays short and its program small.
+#pragma once
+
+#include "ir/program/program.h"
+
+namespace ingot {
+
+struct RungBudget {
+  size_t rungs = 1;
+  /// How many pairs of a product and a tiling they may have between them. Zero if they are too few
+  /// to need such a limit.
+  size_t tilings = 0;
+  bool fuses_windows = true;  ///< As in PipelineOptions.
+};
+
+/// `rung` is like the others, and its graph had this many nodes. Tuning takes minutes for each
+/// rung, and its choices share nothing.
+RungBudget budget_for(const Program& rung, int64_t nodes, bool is_tuned);
+
+}  // namespace ingot

@@ -1,0 +1,104 @@
+"""The rungs of a ladder on a GPU share kernels, which take their sizes at the launch.
+
+Without a GPU these run on the emulator.
+"""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from models.harness.commands import run
+from models.ranges.networks import convolutional, encoder
+from tests.support.shapes import archive, model_of, normal, reference, saved
+
+# Its windows have enough channels for the copy engine, and the second has too few.
+WINDOWS = model_of(
+    """g (float[n,3,h,w] x) => (float[n,32,?,?] y) {
+      first = Conv<pads = [1, 1, 1, 1]>(x, narrow)
+      active = Relu(first)
+      second = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(active, wide)
+      pooled = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(second)
+      y = Conv(pooled, square)
+    }""",
+    narrow=normal(0, 32, 3, 3, 3, scale=0.2),
+    wide=normal(1, 32, 32, 3, 3, scale=0.06),
+    square=normal(2, 32, 32, 1, 1, scale=0.2),
+)
+FEW_SIZES = ["--dim=n=1..3", "--dim=h=10..18:4", "--dim=w=9..14:5", "--rungs=7"]
+
+
+def images(rows, height, width):
+    return {"x": normal(width, rows, 3, height, width)}
+
+
+def texts(rows, length):
+    ids = np.random.default_rng(length).integers(0, 1000, (rows, length))
+    return {"input_ids": ids, "attention_mask": (ids > 200).astype(np.int64)}
+
+
+# The model, its flags, and inputs.
+CASES = {
+    "exact": (
+        WINDOWS,
+        FEW_SIZES,
+        [images(1 + (h + w) % 3, h, w) for h in (10, 14, 18) for w in (9, 14)],
+    ),
+    "padded": (
+        WINDOWS,
+        ["--dim=n=1..2", "--dim=h=4..40", "--dim=w=4..30", "--rungs=4"],
+        [
+            images(*sizes)
+            for sizes in [(1, 4, 4), (2, 11, 29), (1, 39, 7), (2, 21, 16), (1, 40, 30)]
+        ],
+    ),
+    "texts": (
+        encoder(64, 1, 2),
+        ["--dim=batch_size=1..4", "--dim=sequence_length=1..96", "--rungs=3"],
+        [texts(*sizes) for sizes in [(1, 5), (4, 31), (3, 50), (2, 96)]],
+    ),
+}
+
+
+def functors(tree):
+    code = "".join(path.read_text() for path in tree.glob("kernels_*"))
+    return re.findall(r"^struct \w+ (\{.*?^\});", code, re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_rung_gives_its_own_sizes(ingot, emulated, tmp_path, name):
+    model, flags, runs = CASES[name]
+    if ingot.target == "cpu":
+        ingot = emulated.with_flags("--portable-kernels")
+    path = saved(model, tmp_path / "model.onnx")
+    ingot.emit(path, tmp_path / "sources", *flags, "--precision=fp16")
+    assert any("Divisor s" in text or "int s0" in text for text in functors(tmp_path / "sources"))
+    ingot.compile(path, tmp_path / "model", *flags, "--precision=fp16")
+    for inputs in runs:
+        given = archive(tmp_path / "in.npz", inputs)
+        run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+        actual = np.load(tmp_path / "out.npz")
+        for output, expected in reference(model, inputs).items():
+            np.testing.assert_allclose(actual[output], expected, 2**-7, 2**-6, strict=True)
+
+
+def test_few_sizes_get_a_rung_each_and_few_kernels(compiler, tmp_path):
+    ingot = compiler.for_target("sm_90").with_flags("--precision=fp16")
+    path = saved(convolutional(64), tmp_path / "model.onnx")
+    ranges = ["--dim=batch=1..8", "--dim=height=256..1024:128", "--dim=width=256..1024:128"]
+    summary = ingot.emit(path, tmp_path / "ladder", *ranges)
+    ingot.emit(path, tmp_path / "one", "--dim=batch=8", "--dim=height=1024", "--dim=width=1024")
+    assert summary["variants"] > 7 * 7
+    apart = summary["variants"] * len(functors(tmp_path / "one"))
+    assert len(functors(tmp_path / "ladder")) < apart / 3
+
+
+@pytest.mark.nvcc
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_hoppers_shared_kernels_build(compiler, tmp_path):
+    path, ingot = saved(WINDOWS, tmp_path / "model.onnx"), compiler.for_target("sm_90")
+    ingot.compile(path, tmp_path / "model", *FEW_SIZES, "--precision=fp16")
+    info = json.loads(run(tmp_path / "model", "--info", "--json").stdout)
+    assert len({(each["dims"]["h"], each["dims"]["w"]) for each in info["variants"]}) == 6
