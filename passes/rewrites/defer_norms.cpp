@@ -92,6 +92,8 @@ struct Deferred {
   Norm norm;
   double scale = 1;
   Value scaled, mean, factor;  ///< x * gain, and a number for each row.
+  NodeId mask = -1;            ///< A Select that puts zeros in rows of padding, and its test.
+  Value present = {};
 };
 
 /// What a product's epilogue does with its sums.
@@ -99,6 +101,7 @@ struct Correction {
   NodeId product = -1;
   Index row;
   std::vector<double> gain, shift;
+  std::vector<double> bias = {};  ///< What a row of zeros gives.
 };
 
 class Deferrer {
@@ -114,7 +117,8 @@ class Deferrer {
       if (node.op != Op::Map || !is_half(node.dtype) || node.count() > kMostElements ||
           is_output_[id] || !is_read_by_layers(id))
         continue;
-      std::optional<Norm> norm = match_norm(graph, users_, id);
+      const NodeId mask = row_mask(id);
+      std::optional<Norm> norm = match_norm(graph, users_, mask < 0 ? id : graph[mask].inputs[1]);
       if (norm && anchor[norm->x] >= 0 && follows_layer(*norm, graph[anchor[norm->x]], node))
         plan(id, std::move(*norm));
     }
@@ -133,6 +137,19 @@ class Deferrer {
   }
 
  private:
+  /// The Select, perhaps before a cast, that gives `id` zeros in whole rows; or -1.
+  NodeId row_mask(NodeId id) const {
+    const auto is_private = [&](NodeId own) { return users_[own].size() == 1 && !is_output_[own]; };
+    if (is_map(graph_[id], Cast) && is_private(graph_[id].inputs[0])) id = graph_[id].inputs[0];
+    const Node& node = graph_[id];
+    if (!is_map(node, Select) || !is_private(node.inputs[1])) return -1;
+    const Node& test = graph_[node.inputs[0]];
+    const std::optional<ConstantRead> fill = constant_read(graph_, node.inputs[2]);
+    const bool masks = is_unguarded_view(test) && !map_uses(test.maps[0], node.rank() - 1) &&
+                       fill && fill->source.count() == 1 && fill->source.at(0).real == 0;
+    return masks ? id : -1;
+  }
+
   /// Any other readers must be able to compute it for themselves, as a residual's sum can.
   bool is_read_by_layers(NodeId id) const {
     const auto is_layer = [&](NodeId user) {
@@ -178,7 +195,9 @@ class Deferrer {
     }
     corrections_.merge(corrections);
     sources_.try_emplace(norm.x);
-    deferred_.emplace(id, Deferred{std::move(norm), scale});
+    const NodeId mask = row_mask(id);
+    if (mask >= 0) sources_.try_emplace(graph_[mask].inputs[0]);
+    deferred_.emplace(id, Deferred{std::move(norm), scale, {}, {}, {}, mask});
   }
 
   /// With the node that it gives: the product or, if that has one, the sum with its bias.
@@ -193,6 +212,7 @@ class Deferrer {
     const auto bias = column_constants(graph_, terms[terms[0] == id ? 1 : 0], width);
     if (!bias) return {id, correction};
     for (int64_t n = 0; n < width; ++n) correction.shift[n] += (*bias)[n];
+    correction.bias = *bias;
     return {users_[id][0], correction};
   }
 
@@ -230,6 +250,10 @@ class Deferrer {
                           ? x
                           : x * b.constant(Tensor::of_doubles(node.dtype, {norm.width}, norm.gain));
     take_statistics(b, deferred, x);
+    if (deferred.mask >= 0) {
+      deferred.present = b.reshape(sources_.at(graph_[deferred.mask].inputs[0]),
+                                   {node.count() / norm.width, norm.width});
+    }
     const Index row = flatten(variables(node.shape), node.shape) / norm.width;
     return finish(deferred, deferred.scaled, {-1, row, norm.gain, norm.shift});
   }
@@ -251,6 +275,11 @@ class Deferrer {
       result = result - of_row(deferred.mean) * columns(b, sums.dtype(), correction.gain);
     result = result * of_row(deferred.factor);
     if (!all_are(correction.shift, 0)) result = result + columns(b, sums.dtype(), correction.shift);
+    if (deferred.mask >= 0) {
+      result = b.select(of_row(deferred.present), result,
+                        all_are(correction.bias, 0) ? b.like(result, 0)
+                                                    : columns(b, sums.dtype(), correction.bias));
+    }
     return b.cast(result, sums.dtype());
   }
 

@@ -55,7 +55,7 @@ CASES = {
         ],
     ),
     "texts": (
-        encoder(64, 1, 2),
+        encoder(64, 2, 2),
         ["--dim=batch_size=1..4", "--dim=sequence_length=1..96", "--rungs=3"],
         [texts(*sizes) for sizes in [(1, 5), (4, 31), (3, 50), (2, 96)]],
     ),
@@ -102,3 +102,11 @@ def test_hoppers_shared_kernels_build(compiler, tmp_path):
     ingot.compile(path, tmp_path / "model", *FEW_SIZES, "--precision=fp16")
     info = json.loads(run(tmp_path / "model", "--info", "--json").stdout)
     assert len({(each["dims"]["h"], each["dims"]["w"]) for each in info["variants"]}) == 6
+
+
+def test_padding_costs_an_encoder_no_kernel(compiler, tmp_path):
+    ingot = compiler.for_target("sm_90").with_flags("--precision=fp16", "--dim=batch_size=1")
+    path = saved(encoder(64, 3, 2), tmp_path / "model.onnx")
+    padded = ingot.emit(path, tmp_path / "padded", "--dim=sequence_length=1..96", "--rungs=1")
+    full = ingot.emit(path, tmp_path / "full", "--dim=sequence_length=96")
+    assert padded["kernels"] == full["kernels"]
