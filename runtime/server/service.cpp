@@ -33,6 +33,23 @@ std::vector<int> chosen_gpus(const std::string& choice) {
   return gpus;
 }
 
+int64_t most_rows(const Model& model) {
+  return std::ranges::max(model.variants, {}, &Variant::rows).rows;
+}
+
+bool is_worth_a_spare(const Model& model) {
+  constexpr size_t LeastCopiedBytes = size_t{1} << 20, MostArenaBytes = size_t{2} << 30;
+  if (model.states.size() > 0 || model.entries.size() > 0 || model.arena_bytes > MostArenaBytes)
+    return false;
+  return std::ranges::any_of(model.variants, [](const Variant& variant) {
+    size_t bytes = 0;
+    for (const List<TensorInfo> side : {variant.inputs, variant.outputs}) {
+      for (const TensorInfo& info : side) bytes += info.bytes;
+    }
+    return bytes >= LeastCopiedBytes;
+  });
+}
+
 }  // namespace
 
 struct Service::Waiter {
@@ -69,6 +86,21 @@ Service::Service(const Model& model, const char* weights, uint64_t seed,
     replica.runner.seed(seed + i);
     replica.runner.prepare_all();
     replica.batch.reserve(max_queue_);  // So that nothing throws while others wait for a thread.
+  }
+  if (is_worth_a_spare(model)) add_spares(seed + replicas_.size(), options);
+}
+
+void Service::add_spares(uint64_t seed, const ServerOptions& options) {
+  for (size_t i = 0; i < gpus_.size(); ++i) {
+    try {
+      Replica& spare = spares_.emplace_back(model_, weights_, gpus_[i], options);
+      spare.runner.seed(seed + i);
+      spare.runner.prepare_all();
+      spare.batch.reserve(max_queue_);
+    } catch (const Failure&) {
+      if (spares_.size() > i) spares_.pop_back();
+      return;  // A GPU that is short of memory does without.
+    }
   }
 }
 
@@ -112,17 +144,28 @@ Service::Replica& Service::replica_for(const InferRequest& request) {
   });
 }
 
+Service::Replica* Service::spare_for(const Waiter& waiter) {
+  const auto idle = std::ranges::find_if(spares_, [](const Replica& r) { return r.batch.empty(); });
+  if (idle == spares_.end() || waiter.work) return nullptr;
+  // Starting on fewer rows would halve the batches, and so cost more than the overlap gives.
+  int64_t rows = 0;
+  for (const Waiter* other : line_) rows += other->job.request.plan.rows;
+  return !batching_ || rows >= most_rows(model_) ? &*idle : nullptr;
+}
+
 void Service::dispatch() {
   const auto is_idle = [](const Replica& replica) { return replica.batch.empty(); };
-  for (size_t i = 0; i < line_.size() && std::ranges::any_of(replicas_, is_idle);) {
+  for (size_t i = 0; i < line_.size() && (std::ranges::any_of(replicas_, is_idle) ||
+                                          spare_for(*line_[i]) != nullptr);) {
     Waiter& waiter = *line_[i];
-    Replica& replica = replica_for(waiter.job.request);
-    if (!is_idle(replica)) {
+    Replica* replica = &replica_for(waiter.job.request);
+    if (!is_idle(*replica)) replica = spare_for(waiter);
+    if (replica == nullptr) {
       ++i;
       continue;
     }
-    take_batch(replica, waiter);
-    waiter.leads = &replica;
+    take_batch(*replica, waiter);
+    waiter.leads = replica;
     waiter.called.notify_one();
   }
 }
@@ -212,7 +255,8 @@ std::string Service::metrics() const {
               "Turns of the model, each for one request or several.", statistics_.runs.count);
   if (!gpus_.empty()) page.begin("ingot_gpu_batches_total", "counter", "The same, for each GPU.");
   for (size_t i = 0; i < gpus_.size(); ++i)
-    page.sample(replicas_[i].runs, text(",gpu=\"%d\"", gpus_[i]));
+    page.sample(replicas_[i].runs + (i < spares_.size() ? spares_[i].runs : 0),
+                text(",gpu=\"%d\"", gpus_[i]));
   page.single("ingot_queued_requests", "gauge", "Requests that are being read, waiting or running.",
               held_);
   return page.finished();

@@ -92,10 +92,13 @@ class Service {
     size_t runs = 0;
   };
 
+  void add_spares(uint64_t seed, const ServerOptions& options);
   /// Returns once the waiter's job has its outputs, or throws its error.
   void await_turn(Waiter& self);
   /// The only one for a request with state. Otherwise the idle one that has run least, if any.
   Replica& replica_for(const InferRequest& request);
+  /// An idle one, if the line holds a whole run for it. Otherwise null.
+  Replica* spare_for(const Waiter& waiter);
   /// Gives each idle replica the first in line that it can take.
   void dispatch();
   /// Moves to the replica a waiter, and those behind it that can share its run.
@@ -112,6 +115,8 @@ class Service {
 
   mutable std::mutex mutex_;  ///< Guards all that follows, but for a busy replica's engine.
   std::deque<Replica> replicas_;
+  /// A second for each GPU, if copies take long: one's copies then overlap the other's kernels.
+  std::deque<Replica> spares_;
   size_t held_ = 0;
   std::deque<Waiter*> line_;
   std::map<int, size_t> answers_{{200, 0}};

@@ -1,14 +1,15 @@
 """What the CUDA executor and the compiler ask of the machine, against stand-ins for its tools."""
 
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from models.harness.commands import run
-from models.harness.deployment import Lookup, json_request, serving
+from models.harness.commands import run, save_model
+from models.harness.deployment import Lookup, binary_request, json_request, serving
 from models.harness.ingot import ROOT
 from tests.support.load import load
 from tests.support.shapes import STREAM, STREAM_FLAGS, assert_close, saved, stream_runs
@@ -119,6 +120,25 @@ def test_a_server_shares_requests_among_its_gpus(on_two_gpus, tmp_path):
     for wrong in ("0,0", "0,", "-1", "both"):
         assert "0,2" in run(program, "--serve", "0", "--gpus", wrong, status=2).stderr
     assert "CPU" in run(tmp_path / "for_cpu", "--serve", "0", "--gpus", "all", status=2).stderr
+
+
+@pytest.mark.nvcc
+def test_large_requests_overlap_on_one_gpu(on_two_gpus, tmp_path):
+    """Runs take far longer than the rest of a request, so their times add up to more than all."""
+    products = " ".join(f"t{i + 1} = MatMul(t{i}, t0)" for i in range(12))
+    text = f"g (float[512,512] t0) => (float[512,512] t12) {{ {products} }}"
+    program = on_two_gpus(save_model(tmp_path / "power.onnx", text))
+
+    def ask(number):
+        x = np.eye(512, dtype=np.float32) * (number % 3 + 1)
+        assert server.infer(*binary_request({"t0": x})).binary == (x**13).tobytes()
+
+    with serving(program) as server, ThreadPoolExecutor(4) as pool:
+        start = time.monotonic()
+        list(pool.map(ask, range(8)))
+        elapsed = time.monotonic() - start
+        assert server.metric("ingot_gpu_batches_total", ',gpu="0"') == 8
+        assert server.metric("ingot_run_seconds_total") > elapsed
 
 
 @pytest.mark.nvcc
