@@ -41,14 +41,24 @@ Outputs size(const Call& call) {
   return call.builder().full({}, Scalar::of_integer(DType::I64, call.input(0).node().count()));
 }
 
+double range_length(const Call& call) {
+  const double step = call.known_real(2, "its step");
+  require(step != 0, "its step is 0");
+  if (is_float(call.input(0).dtype()))
+    return std::ceil((call.known_real(1, "its limit") - call.known_real(0, "its start")) / step);
+  // A double cannot tell large integers apart, such as times in nanoseconds.
+  const __int128 span =
+      __int128{call.known_integer(1, "its limit")} - call.known_integer(0, "its start");
+  const __int128 whole_step = call.known_integer(2, "its step");
+  const __int128 length = (span + whole_step - (step > 0 ? 1 : -1)) / whole_step;
+  return static_cast<double>(length);
+}
+
 Outputs import_range(const Call& call) {
   call.ignore({"stash_type"});  // 16-bit floats always count in float32.
   const Value start = reshape(widen(call.input(0)), {});
   const Value step = reshape(widen(call.input(2)), {});
-  const double delta = call.known_real(2, "its step");
-  require(delta != 0, "its step is 0");
-  const double span = call.known_real(1, "its limit") - call.known_real(0, "its start");
-  const double count = std::max(std::ceil(span / delta), 0.0);
+  const double count = std::max(range_length(call), 0.0);
   require(count < 1e15, "the range is too long");
   const Value steps = arange(call.builder(), start.dtype(), static_cast<int64_t>(count));
   return cast(steps * step + start, call.input(0).dtype());

@@ -54,6 +54,12 @@ def regions_beside_a_nan(s: Sketch) -> None:
     expect(s, np.zeros((1, 1, 1, 1)))
 
 
+def ranges_of_large_integers(s: Sketch) -> None:
+    """Their ends are beyond a double's digits."""
+    for start, limit, step in ((1, 4, 1), (3, 0, -2), (1, 3, -1), (1, 1, 2)):
+        s.out("Range", s.const(2**53 + start), s.const(2**53 + limit), s.const(step))
+
+
 def long_paddings(s: Sketch) -> None:
     for size, pads in ((9000, (300, 0)), (5, (9000, 12)), (9000, (-3, 7))):
         x = s.normal(2, size)
@@ -107,6 +113,7 @@ BUILDERS = (
     transposed_windows,
     samples_beyond_a_nan,
     regions_beside_a_nan,
+    ranges_of_large_integers,
     long_paddings,
     nearest_ties,
     long_transforms,
