@@ -28,13 +28,13 @@ from models.scoreboard.catalog import RECIPES
 from models.scoreboard.workloads import build, convert
 
 NAMES = ("resnet50-b1", "vit-b16-b1", "bert-base-b1-s128")
-CALLS, BATCHES = 200, 9
+CALLS, BATCHES = 200, 15
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 synchronize = getattr(torch, DEVICE).synchronize
 
 
-def microseconds(call: Callable[[], Any], calls: int, wait: bool = True) -> float:
-    """The median time of a call, in batches of so many that end with a wait for the GPU. Without
+def microseconds(call: Callable[[], Any], calls: int, wait: bool = True) -> list[float]:
+    """The time of a call in each batch of so many, which ends with a wait for the GPU. Without
     `wait` that is not timed, which leaves the host's share."""
     times = []
     for _ in range(BATCHES * CALLS // max(calls, BATCHES)):
@@ -44,7 +44,7 @@ def microseconds(call: Callable[[], Any], calls: int, wait: bool = True) -> floa
         queued = time.perf_counter()
         synchronize()
         times.append(((time.perf_counter() if wait else queued) - start) / calls * 1e6)
-    return statistics.median(times)
+    return times
 
 
 class Probe:
@@ -75,9 +75,12 @@ class Probe:
             "their versions": lambda: export.watch.has_same_versions(weights),
             "queueing": lambda: replay.start(tensors),
         }
-        times = {name: microseconds(part, BATCHES, wait=False) for name, part in on_host.items()}
+        times = {
+            name: statistics.median(microseconds(part, BATCHES, wait=False))
+            for name, part in on_host.items()
+        }
         self.idle = False
-        return times | {"on the device with copies": microseconds(on_host["queueing"], CALLS)}
+        return times | {"on the device with copies": min(microseconds(on_host["queueing"], CALLS))}
 
 
 def first_output(result: Any) -> Any:
@@ -101,11 +104,11 @@ def report(name: str) -> bool:
             queued, alone = (microseconds(call, calls) for calls in (CALLS, 1))
             parts = probe.parts(call)
             report = json.loads(subprocess.check_output([program, "--bench", "--json"]))
-    device = report["median_us"]
+    device, typical = report["median_us"], statistics.median(queued)
     print(
         f"{name}: error {ours:.2g}, eager {theirs:.2g}; the program {device:.0f} us, "
-        f"calls back to back {queued:.0f} us ({queued - device:+.0f}), "
-        f"one call and a wait {alone:.0f} us\n  "
+        f"calls back to back {typical:.0f} us ({typical - device:+.0f}), "
+        f"at best {min(queued):.0f} us, one call and a wait {statistics.median(alone):.0f} us\n  "
         + ", ".join(f"{part} {time:.0f} us" for part, time in parts.items()),
         flush=True,
     )
