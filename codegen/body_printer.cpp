@@ -44,10 +44,23 @@ std::string FunctorFields::fault_site(int site) {
   return std::format("site{}", slot_of(fault_sites, site));
 }
 
-std::string FunctorFields::size(int64_t number, Blank blank) {
+std::string FunctorFields::size(int64_t number, Blank blank) const {
   if (!is_outline || number != static_cast<int32_t>(number)) return std::to_string(number);
-  blanks.push_back(number);
-  return std::format("{0}{1}{2}{0}", kBlankMark, static_cast<char>(blank), blanks.size() - 1);
+  return std::format("{0}{1}{2}{0}", kBlankMark, static_cast<char>(blank), number);
+}
+
+std::vector<int64_t> take_blanks(std::string& text) {
+  std::vector<int64_t> numbers;
+  std::string rest;
+  size_t done = 0;
+  for (size_t at = text.find(kBlankMark); at != std::string::npos;
+       at = text.find(kBlankMark, done)) {
+    rest.append(text, done, at + 2 - done);
+    done = text.find(kBlankMark, at + 1) + 1;
+    numbers.push_back(std::stoll(text.substr(at + 2, done - at - 3)));
+  }
+  text = rest.append(text, done);
+  return numbers;
 }
 
 bool needs_wide_offsets(const Program& program, const Step& step) {
@@ -99,7 +112,7 @@ std::string BodyPrinter::take() {
 std::string BodyPrinter::each_lane() const { return std::format("INGOT_LANES({}) ", body_.lanes); }
 
 std::string BodyPrinter::index(const Index& index) const {
-  std::string text;
+  std::vector<std::pair<std::string, bool>> terms;
   for (const auto& [scale, atom] : index.terms()) {
     std::string part;
     if (atom->kind == Atom::Kind::Variable) {
@@ -111,8 +124,18 @@ std::string BodyPrinter::index(const Index& index) const {
                          this->index(atom->dividend), fields_.size(atom->number, Blank::Divisor));
     }
     if (std::abs(scale) != 1) part += " * " + fields_.size(std::abs(scale));
-    text += (scale < 0 ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ")) + part;
+    terms.emplace_back(std::move(part), scale < 0);
   }
+  // An index orders its terms by their numbers too, which must not show in an outline.
+  if (fields_.is_outline) {
+    std::ranges::stable_sort(terms, {}, [](std::pair<std::string, bool> term) {
+      take_blanks(term.first);
+      return term;
+    });
+  }
+  std::string text;
+  for (const auto& [part, is_negative] : terms)
+    text += (is_negative ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ")) + part;
   if (text.empty()) return fields_.size(index.constant());
   if (index.constant() == 0) return text;
   return std::format("{} {} {}", text, index.constant() < 0 ? '-' : '+',

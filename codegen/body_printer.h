@@ -9,7 +9,7 @@
 
 namespace ingot {
 
-/// What stands for a number in an outline: the mark, one of these, a position, and the mark again.
+/// While an outline is printed, a number is the mark, one of these, its digits, and the mark again.
 enum class Blank : char {
   Value = 'v',
   Divisor = 'd',
@@ -18,6 +18,9 @@ enum class Blank : char {
 };
 constexpr char kBlankMark = '$';
 
+/// Leaves the first mark and the Blank of each number in `text`, and returns the numbers.
+std::vector<int64_t> take_blanks(std::string& text);
+
 /// The data members of one functor. They are named by position, so equal layers give equal text.
 struct FunctorFields {
   const Program& program;
@@ -25,10 +28,9 @@ struct FunctorFields {
   std::vector<int> fault_sites;
   bool wide_offsets = false;
   bool is_outline = false;
-  std::vector<int64_t> blanks = {};
 
   /// Spells a number that may follow from the sizes.
-  std::string size(int64_t number, Blank blank = Blank::Value);
+  std::string size(int64_t number, Blank blank = Blank::Value) const;
   std::string pointer(BufferId buffer);
   std::string fault_site(int site);
 };

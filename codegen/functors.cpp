@@ -96,6 +96,9 @@ class FunctorPrinter {
       text +=
           "  template <class Team, class Row>\n" +
           method("void stage_a(int row, Team& team, Row out)", print_row_loops(staging, fields_));
+    } else if (fields_.is_outline && choice_.name == "contract_wgmma" &&
+               !std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {
+      text += layout(kernel.a, 'a');  // The copy engine needs no more, and addresses differ most.
     } else {
       text += addressed(kernel.a, 'a', batch) + presence(kernel.a.body, batch);
     }
@@ -462,8 +465,10 @@ Functor print(const Program& program, const Step& step, bool is_outline) {
       is_outline ? step.backwards.value_or(false) : step.backwards;
   if (backwards) text += "  bool backwards;\n";
   if (is_outline) text += fields.size(0, Blank::Members);
-  return {text + "\n" + methods, std::move(fields.buffers), std::move(fields.fault_sites),
-          backwards, std::move(fields.blanks)};
+  Functor functor{text + "\n" + methods, std::move(fields.buffers), std::move(fields.fault_sites),
+                  backwards};
+  if (is_outline) functor.blanks = take_blanks(functor.members);
+  return functor;
 }
 
 }  // namespace

@@ -79,17 +79,17 @@ SharedKernels::SharedKernels(const Bundle& bundle) {
 void SharedKernels::share(std::vector<Use>& uses, const std::string& outline) {
   std::vector<Parameter> parameters;
   std::string text;
-  size_t done = 0, members_end = 0;
+  size_t done = 0, members_end = 0, blanks = 0;
   for (size_t at = outline.find(kBlankMark); at != std::string::npos;
        at = outline.find(kBlankMark, done)) {
     text.append(outline, done, at - done);
-    done = outline.find(kBlankMark, at + 1) + 1;
+    done = at + 2;
+    const size_t number = blanks++;
     const auto blank = static_cast<Blank>(outline[at + 1]);
     if (blank == Blank::Members) {
       members_end = text.size();
       continue;
     }
-    const size_t number = std::stoul(outline.substr(at + 2, done - at - 3));
     std::vector<int64_t> values;
     values.reserve(uses.size());
     for (const Use& use : uses) values.push_back(use.outline.blanks[number]);
