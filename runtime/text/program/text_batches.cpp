@@ -9,8 +9,6 @@ namespace ingot::rt {
 namespace {
 
 constexpr int64_t MostRowsAtOnce = 256;
-/// The share of a run's fixed time that passes while other streams' kernels work.
-constexpr double HiddenShare = 0.6;
 
 const TensorInfo& ids_input(const Variant& variant) {
   return *std::ranges::find(variant.inputs, std::string_view("input_ids"), &TensorInfo::name);
@@ -134,14 +132,13 @@ TextBatches::TextBatches(const std::vector<Runner*>& runners) : model_(runners[0
 /// least time. A run takes as long as the capacity that holds its first text.
 std::vector<size_t> TextBatches::cheapest_batches(Batch longest_first) const {
   const size_t count = longest_first.size();
-  const double hidden = streams_.size() > 1 ? HiddenShare * costs_.begin()->second[0] : 0;
   std::vector<double> least(count + 1);
   std::vector<size_t> sizes(count);
   for (size_t start = count; start-- > 0;) {
     const std::vector<double>& by_rows =
         costs_.lower_bound(length_of(longest_first[start]))->second;
     // The host's part of a run is not in the estimates.
-    const double besides = by_rows[0] / 16 - hidden;
+    const double besides = by_rows[0] / 16;
     for (size_t rows = 1; rows <= std::min(by_rows.size(), count - start); ++rows) {
       const double cost = by_rows[rows - 1] + besides + least[start + rows];
       if (rows > 1 && cost > least[start]) continue;
@@ -153,7 +150,14 @@ std::vector<size_t> TextBatches::cheapest_batches(Batch longest_first) const {
 }
 
 void TextBatches::enqueue(Stream& stream, Batch batch) const {
-  const std::vector<int64_t> shape = shape_for(model_, std::ssize(batch), length_of(batch[0]));
+  const int64_t rows = std::ssize(batch), length = length_of(batch[0]);
+  std::vector<int64_t> shape = shape_for(model_, rows, length);
+  // A capacity may have a rung of its own, which needs no masks but the model's.
+  const std::vector<int64_t> full = shape_for(model_, rows, costs_.lower_bound(length)->first);
+  const auto cost_of = [&](const auto& sizes) {
+    return planned_cost(model_, plan_for(model_, sizes));
+  };
+  if (full[0] >= rows && cost_of(full) < cost_of(shape)) shape = full;
   const List<TensorInfo> inputs = model_.variants[0].inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (stream.inputs[i] != nullptr) write_input(inputs[i], batch, shape, stream.inputs[i]);
