@@ -9,15 +9,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import openai
 import pytest
-from openai.types.chat.completion_create_params import CompletionCreateParamsBase as ChatParameters
-from openai.types.completion_create_params import CompletionCreateParamsBase as TextParameters
 
 from models.harness.commands import run
 from models.harness.deployment import openai_client, serving
 from tests.support import chat_load
 from tests.support.chat import CONTEXT, TEMPLATE, ChatModel, user
+
+openai = pytest.importorskip("openai")
 
 MODEL = ChatModel()
 HELLO = [user("the quick fox")]
@@ -114,13 +113,14 @@ def test_an_object_of_many_keys(chat, server):
 @pytest.mark.parametrize(
     ("path", "declared", "needed"),
     [
-        ("/v1/chat/completions", ChatParameters, {"messages": HELLO}),
-        ("/v1/completions", TextParameters, {"prompt": "a"}),
+        ("/v1/chat/completions", openai.types.chat.completion_create_params, {"messages": HELLO}),
+        ("/v1/completions", openai.types.completion_create_params, {"prompt": "a"}),
     ],
 )
 def test_no_parameter_of_openais_client_goes_unread(server, path, declared, needed):
-    assert len(declared.__annotations__) > 15
-    for name in declared.__annotations__:
+    names = declared.CompletionCreateParamsBase.__annotations__
+    assert len(names) > 15
+    for name in names:
         reply = server.post(path, needed | {name: [[[]]]})
         assert reply.status == 400, name
         assert reply.json()["error"]["param"].startswith(name)

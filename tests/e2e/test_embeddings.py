@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import onnxruntime
-import openai
 import pytest
 from onnx import numpy_helper
 
@@ -18,6 +17,8 @@ from models.text.strings import PROSE
 from models.tokenizer import tokenizer_from
 from tests.support.decoders import DEPTH, EVERY_FORM, Decoder
 from tests.support.tokenizer_kinds import tokenizer_kinds
+
+openai = pytest.importorskip("openai")
 
 TOKENIZER = tokenizer_kinds()["bert"]
 ORACLE = tokenizer_from(TOKENIZER)
