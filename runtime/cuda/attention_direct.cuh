@@ -33,6 +33,7 @@ struct DirectAttention {
   static constexpr int Rows = Heads > 1 ? Heads : 16, Halves = (Rows + 7) / 8;
   static constexpr int StripQueries = Heads > 1 ? 1 : Rows, Sharers = Warps / Strips * Splits;
   static constexpr int QueryTiles = (F::Queries - 1) / (Strips * StripQueries) + 1;
+  static constexpr unsigned ClusterSize = Splits;
   static constexpr unsigned Blocks = F::Batch / Heads * QueryTiles * Splits;
   static constexpr int KeyPackets = (F::Depth + 31) / 32, ValuePackets = (F::ValueDepth + 63) / 64;
   /// The instructions that take in one packet of depth.
@@ -313,7 +314,7 @@ void launch_attention_direct(const F& functor, const Context& context) {
          {.blocks_x = Kernel::Blocks,
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::SharedBytes,
-          .cluster_x = Config.splits,
+          .cluster_x = Kernel::ClusterSize,
           .cached = Config.strips > 1},
          context, functor);
 }
