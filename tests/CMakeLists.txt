@@ -24,4 +24,7 @@ add_executable(render_templates support/render_templates.cpp
                                 ${PROJECT_SOURCE_DIR}/runtime/server/openai/json_reader.cpp)
 target_link_libraries(render_templates PRIVATE ingot_frontend ingot_runtime nlohmann_json::nlohmann_json)
 
+add_executable(fit_costs tools/fit_costs.cpp)
+target_link_libraries(fit_costs PRIVATE ingot_passes)
+
 add_subdirectory(fuzz)

@@ -13,6 +13,7 @@ namespace ingot {
 struct Provenance {
   ModelIdentity identity;
   std::vector<size_t> input_file_numbers;
+  FloatReasons float_reasons = {};
 };
 
 /// Imports, with progress and the importer's notices.

@@ -10,6 +10,7 @@
 #include "frontend/onnx/model.h"
 #include "ir/error.h"
 #include "passes/quantization/quantize.h"
+#include "passes/rewrites/graph_passes.h"
 #include "runtime/host/file_roles.h"
 #include "runtime/host/files.h"
 #include "runtime/host/text.h"
@@ -73,16 +74,15 @@ Calibration make_calibration(const ModelOptions& wanted, const ModelGraphs& mode
   return std::move(file.layers);
 }
 
-void require_float_model(const Graph& graph) {
+/// The first product whose second operand is quantised, or null.
+const Node* quantized_product(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (node.op != Op::Contract) continue;
     const NodeLookup nodes = [&](NodeId id) -> const Node& { return graph[id]; };
     const std::optional<Dequantized> weights = match_dequantized(nodes, node, 1);
-    if (weights && (weights->scale || weights->zero)) {
-      throw InputError("'" + node.origin +
-                       "' is quantised already; leave --quantize out, or give the float model");
-    }
+    if (weights && (weights->scale || weights->zero)) return &node;
   }
+  return nullptr;
 }
 
 }  // namespace
@@ -90,7 +90,10 @@ void require_float_model(const Graph& graph) {
 void quantize_model(const ModelOptions& wanted, ModelGraphs& model) {
   const QuantizeOptions& options = *wanted.quantization;
   const bool is_int4 = options.type == QuantizedType::Int4;
-  require_float_model(model.variants[0].graph);
+  if (const Node* node = quantized_product(model.variants[0].graph)) {
+    throw InputError("'" + node->origin +
+                     "' is quantised already; leave --quantize out, or give the float model");
+  }
   const NodeNames kept = nodes_to_keep(model.variants[0].graph, options.keep_fp32, DType::F16);
   Calibration calibration;
   if (!is_int4) {
@@ -103,10 +106,26 @@ void quantize_model(const ModelOptions& wanted, ModelGraphs& model) {
     const Graph& graph = variant.graph;
     std::vector<Layer> layers = find_layers(graph);
     const size_t all = layers.size();
+    FloatReasons& reasons = model.provenance.float_reasons;
+    for (const Node& node : graph.nodes) {
+      if (node.op == Op::Contract)
+        reasons[node.origin] = "It has too few weights for --quantize, or none.";
+    }
     std::erase_if(layers, [&](const Layer& layer) {
-      if (kept.contains(graph[layer.node].origin)) return true;
-      if (is_int4) return !is_matrix_product(graph[layer.node], layer.weights);
-      if (calibration.contains(layer.name)) return calibration[layer.name].stays_float;
+      const Node& node = graph[layer.node];
+      const auto stays_if = [&](bool stays, const char* reason) {
+        reasons.erase(node.origin);
+        if (stays) reasons[node.origin] = reason;
+        return stays;
+      };
+      if (kept.contains(node.origin)) return stays_if(true, "--keep-fp32 names it.");
+      if (is_int4)
+        return stays_if(!is_matrix_product(node, layer.weights),
+                        "int4 is only for matrix products.");
+      if (calibration.contains(layer.name)) {
+        return stays_if(calibration[layer.name].stays_float,
+                        "The calibration leaves it out: it does much harm, or has no range.");
+      }
       throw InputError(
           std::format("{} has no range for '{}'; calibrate this model with --calibrate",
                       options.samples.empty() ? options.file : options.samples, layer.name));
@@ -117,6 +136,14 @@ void quantize_model(const ModelOptions& wanted, ModelGraphs& model) {
     }
     variant.graph = quantizer.quantize(graph, layers, calibration);
   }
+}
+
+void explain_float_layers(ModelGraphs& model, const PipelineOptions& options) {
+  const Graph& graph = model.variants[0].graph;
+  if (quantized_product(graph) == nullptr) return;
+  const bool narrows = options.precision == Precision::Fp16 || options.precision == Precision::Bf16;
+  find_byte_products(graph, options.target, narrows ? DType::F16 : DType::F32,
+                     &model.provenance.float_reasons);
 }
 
 }  // namespace ingot

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "cli/build/build.h"
+#include "cli/calibration/quantize_model.h"
 #include "cli/commands/arguments.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/text_flags.h"
@@ -133,6 +134,7 @@ int compile_command(const CompileArguments& arguments) {
   std::optional<Toolchain> toolchain;
   if (!arguments.no_build) toolchain.emplace(options.target);
 
+  if (!arguments.report.empty()) explain_float_layers(model, options);
   const Provenance provenance = model.provenance;
   const int64_t nodes = model.onnx_nodes;
   std::string log;
@@ -147,7 +149,7 @@ int compile_command(const CompileArguments& arguments) {
   rt::StagedFiles report;
   if (!arguments.report.empty()) {
     report.write(arguments.report,
-                 report_page(bundle, provenance.identity, nodes, arguments.report_profile));
+                 report_page(bundle, provenance, nodes, arguments.report_profile));
   }
   const fs::path tree = arguments.emit;
   if (!tree.empty()) {

@@ -95,6 +95,8 @@ function choose(step) {
   element(byId("details"), "h2", `Kernel ${step.title}`);
   const list = element(byId("details"), "dl");
   define(list, "Template", step.template);
+  if (step.type) define(list, "Type", step.type);
+  if (step.why_float) define(list, "Stays in float", step.why_float);
   if (step.refusal) define(list, "Not fused", step.refusal);
   if (data.profile) define(list, "Time", `${step.us} µs, ${(100 * step.us / (totalUs || 1)).toFixed(1)}% of a run`);
   if (step.operations > 0) define(list, "Work", scaled(step.operations, "FLOP"));

@@ -38,11 +38,45 @@ Json buffers_of(const Program& program) {
   return list;
 }
 
-Json steps_of(const Program& program) {
+/// The type that the kernel multiplies, or else that of its first result.
+std::string type_of(const Program& program, const Step& step) {
+  std::string type = std::visit(
+      [&](const auto& kernel) -> std::string {
+        if constexpr (requires { kernel.element; }) return name_of(kernel.element);
+        return step.writes().empty() ? "" : name_of(program.buffers[step.writes()[0]].dtype);
+      },
+      step.kernel);
+  if (const auto* product = std::get_if<ProductKernel>(&step.kernel)) {
+    if (const auto* packed = std::get_if<rt::PackedOperand>(&product->b.layout))
+      type += ", with " + std::to_string(packed->bits) + "-bit weights";
+  }
+  return type;
+}
+
+bool is_quantized(const Step& step) {
+  const auto* product = std::get_if<ProductKernel>(&step.kernel);
+  return product != nullptr && (size_of(product->element) == 1 ||
+                                std::holds_alternative<rt::PackedOperand>(product->b.layout));
+}
+
+std::string why_float(const Step& step, const FloatReasons& reasons) {
+  if (step.operations == 0 || is_quantized(step)) return "";
+  for (const std::string& names : step.origins) {
+    // A merged product lists the nodes of its parts.
+    for (const std::string& name : {names, names.substr(0, names.find(", "))}) {
+      if (const auto found = reasons.find(name); found != reasons.end()) return found->second;
+    }
+  }
+  return "";
+}
+
+Json steps_of(const Program& program, const FloatReasons& reasons) {
   Json list = Json::array();
   for (const Step& step : program.steps) {
     list.push_back({{"role", step.role},
                     {"template", to_string(step.choice)},
+                    {"type", type_of(program, step)},
+                    {"why_float", why_float(step, reasons)},
                     {"nodes", step.origins},
                     {"refusal", step.refusal},
                     {"operations", step.operations},
@@ -52,12 +86,12 @@ Json steps_of(const Program& program) {
   return list;
 }
 
-Json variant_of(const Variant& variant) {
+Json variant_of(const Variant& variant, const FloatReasons& reasons) {
   const Program& program = variant.program;
   return {{"inputs", ports_of(program.inputs)},
           {"outputs", ports_of(program.outputs)},
           {"buffers", buffers_of(program)},
-          {"steps", steps_of(program)},
+          {"steps", steps_of(program, reasons)},
           {"profile", Json()}};
 }
 
@@ -112,15 +146,17 @@ void fill_in(std::string& page, std::string_view name, std::string_view text) {
 
 }  // namespace
 
-std::string report_page(const Bundle& bundle, const ModelIdentity& identity, size_t onnx_nodes,
+std::string report_page(const Bundle& bundle, const Provenance& provenance, size_t onnx_nodes,
                         const std::string& profile) {
+  const ModelIdentity& identity = provenance.identity;
   // The page opens on the variant that was profiled, which stands at the top level.
   const Json measured = profile.empty() ? Json() : read_profile(profile, bundle);
   const size_t shown = profile.empty() ? 0 : measured.at("variant").get<size_t>();
-  Json data = variant_of(bundle.variants[shown]), variants = Json::array();
+  Json data = variant_of(bundle.variants[shown], provenance.float_reasons),
+       variants = Json::array();
   for (size_t i = 0; i < bundle.variants.size(); ++i) {
-    Json& variant =
-        variants.emplace_back(i == shown ? Json::object() : variant_of(bundle.variants[i]));
+    Json& variant = variants.emplace_back(
+        i == shown ? Json::object() : variant_of(bundle.variants[i], provenance.float_reasons));
     variant["label"] = label_of(bundle.variants[i]);
   }
   data.update({{"name", identity.name},

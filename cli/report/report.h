@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "codegen/emit.h"
+#include "cli/build/build.h"
 
 namespace ingot {
 
 /// `profile` names what the program's `--profile --json` printed, or is empty. Throws InputError if
 /// it belongs to another program.
-std::string report_page(const Bundle& bundle, const ModelIdentity& identity, size_t onnx_nodes,
+std::string report_page(const Bundle& bundle, const Provenance& provenance, size_t onnx_nodes,
                         const std::string& profile);
 
 }  // namespace ingot

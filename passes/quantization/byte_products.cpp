@@ -40,27 +40,28 @@ class ByteProduct {
     }
   }
 
-  bool applies() const {
+  /// Why it cannot be done, or null.
+  const char* refusal() const {
     const int64_t depth = element_count(product_.reduced);
     int64_t columns = 1;
     for (int axis = 0; axis < product_.rank(); ++axis) {
       if (!map_uses(product_.maps[0], axis)) columns *= product_.shape[axis];
     }
     const bool is_real = product_.dtype != DType::I32;
-    if (depth < kLeastDepth || columns < kLeastColumns) return false;
-    if (has_float8()) {
-      return std::ranges::all_of(sides_, [&](const Dequantized& side) {
-        return is_float8(value(side.levels).dtype()) && !side.zero && side.scale &&
-               is_outside_sum(*side.scale);
-      });
+    if (depth < kLeastDepth || columns < kLeastColumns) return "It is too narrow for tensor cores.";
+    if (is_real && !has_float8() && depth > kDeepestExactSum)
+      return "Its sums might not fit in 32 bits.";
+    for (const Dequantized& side : sides_) {
+      const DType levels = value(side.levels).dtype();
+      const bool is_plain = has_float8() ? is_float8(levels) && !side.zero && side.scale
+                                         : is_byte(levels) && side.scale.has_value() == is_real &&
+                                               (!side.zero || is_byte(value(*side.zero).dtype()));
+      if (!is_plain) return "Its operands are not both int8 or uint8, or both float8, with scales.";
+      if ((side.scale && !is_outside_sum(*side.scale)) ||
+          (side.zero && !is_outside_sum(*side.zero)))
+        return "A scale or a zero point varies along its sum.";
     }
-    return (!is_real || depth <= kDeepestExactSum) &&
-           std::ranges::all_of(sides_, [&](const Dequantized& side) {
-             return is_byte(value(side.levels).dtype()) && side.scale.has_value() == is_real &&
-                    (!side.scale || is_outside_sum(*side.scale)) &&
-                    (!side.zero ||
-                     (is_byte(value(*side.zero).dtype()) && is_outside_sum(*side.zero)));
-           });
+    return nullptr;
   }
 
   bool has_float8() const { return is_float8(value(sides_[0].levels).dtype()); }
@@ -197,22 +198,29 @@ class ByteProduct {
 
 }  // namespace
 
-Graph find_byte_products(Graph graph, const Target& target, DType storage) {
+Graph find_byte_products(Graph graph, const Target& target, DType storage, FloatReasons* reasons) {
   return rewrite(
       std::move(graph), [&](Builder& builder, NodeId, const Node& node) -> std::optional<Value> {
         if (node.op != Op::Contract || node.dtype == DType::F64) return {};
+        const auto refuse = [&](const char* reason) {
+          if (reasons != nullptr) reasons->try_emplace(node.origin, reason);
+          return std::nullopt;
+        };
         const NodeLookup nodes = [&](NodeId id) -> const Node& { return builder.node(id); };
         const std::optional<Dequantized> a = match_dequantized(nodes, node, 0);
         const std::optional<Dequantized> b = match_dequantized(nodes, node, 1);
-        if (!a || !b) return {};
+        if (!a && !b) return refuse("Neither operand is quantised.");
+        if (!a || !b) return refuse("Only one operand is quantised.");
         ByteProduct product(builder, node, {*a, *b});
-        if (product.has_float8() && !target.has_float8()) return {};
-        // Attention gains more from one 16-bit kernel than from two 8-bit products and their
-        // scores.
+        if (product.has_float8() && !target.has_float8())
+          return refuse("The target has no float8 products.");
         const bool is_narrow =
             is_half(node.dtype) || (node.dtype == DType::F32 && is_half(storage));
-        if (target.is_gpu() && is_narrow && product.has_no_weights()) return {};
-        return product.applies() ? std::optional(product.build()) : std::nullopt;
+        if (target.is_gpu() && is_narrow && product.has_no_weights())
+          return refuse(
+              "Attention gains more from one 16-bit kernel than from two 8-bit products.");
+        if (const char* reason = product.refusal()) return refuse(reason);
+        return product.build();
       });
 }
 

@@ -24,6 +24,9 @@ struct LayerCalibration {
   std::vector<float> bias = {};
 };
 
+/// Why a product stays in float, by the name of its ONNX node.
+using FloatReasons = std::map<std::string, std::string>;
+
 /// By Layer::name.
 using Calibration = std::map<std::string, LayerCalibration>;
 

@@ -3,6 +3,7 @@
 
 #include "ir/graph/graph.h"
 #include "ir/program/target.h"
+#include "passes/quantization/calibration.h"
 #include "passes/rewrites/precision.h"
 
 namespace ingot {
@@ -23,8 +24,9 @@ Graph find_band_masks(Graph graph);
 Graph fold_scales(Graph graph, DType storage = DType::F32, const NodeNames& kept = {});
 
 /// Turns products of dequantised 8-bit operands into products of the bytes themselves. `storage` is
-/// the type that float32 values will end up in.
-Graph find_byte_products(Graph graph, const Target& target, DType storage);
+/// the type that float32 values will end up in. `reasons` gains those that it lacks.
+Graph find_byte_products(Graph graph, const Target& target, DType storage,
+                         FloatReasons* reasons = nullptr);
 
 /// Quantises as early as gives the same levels, and with as little arithmetic.
 Graph move_quantizers(Graph graph);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "passes/templates/templates.h"
+#include "passes/templates/wgmma_costs.h"
 
 namespace ingot {
 namespace {

@@ -42,12 +42,8 @@ bool suits_unpacking(const Target& target, const ProductKernel& kernel);
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
                              const EpilogueLoad& epilogue, int least_lanes);
 
-/// The wgmma configurations that suit the product, by rising estimated time. With `split_tf32`
+/// The mma.sync configurations that suit the product, by rising estimated time. With `split_tf32`
 /// they keep float32's accuracy.
-std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
-                                             const EpilogueLoad& epilogue, bool split_tf32);
-
-/// Likewise for mma.sync.
 std::vector<TemplateChoice> mma_candidates(const Target& target, const ProductKernel& kernel,
                                            const EpilogueLoad& epilogue, bool split_tf32);
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/templates/templates.h"
+#include "passes/templates/wgmma_costs.h"
 
 namespace ingot {
 namespace {
@@ -21,8 +21,9 @@ struct Tiling {
 class CostModel {
  public:
   CostModel(const Target& target, const ProductKernel& kernel, const EpilogueLoad& epilogue,
-            bool split_tf32)
-      : target_(target),
+            bool split_tf32, const WgmmaCosts& costs)
+      : costs_(costs),
+        target_(target),
         kernel_(kernel),
         epilogue_(epilogue),
         split_tf32_(split_tf32),
@@ -122,48 +123,59 @@ class CostModel {
     const auto blocks = static_cast<double>(tiles(t) * t.split);
     const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
     // Large clusters cannot use the last multiprocessors of each group on the chip.
-    const double slots = target_.multiprocessors * (t.split > 2 && !leaves_room ? 0.9 : 1.0);
+    const double slots =
+        target_.multiprocessors * (t.split > 2 && !leaves_room ? costs_.cluster_reach : 1.0);
     const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
-    const double bytes_per_cycle = std::min(56.0, 5200 / active);
-    double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, 18 + t.n / 4.0);
+    const double bytes_per_cycle = std::min(costs_.own_load_rate, costs_.total_load_rate / active);
+    double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, costs_.least_instruction + t.n / 4.0);
     if (split_tf32_) {
       // Splitting reads a stage once and writes it twice, beside the instructions' own reads.
       const double shared_traffic = t.m / 64.0 * 12 * (16 + t.n / 4.0) + 3.0 * (t.m + t.n);
-      multiply = std::max(3 * multiply, shared_traffic) + 120 + t.n / 2.0;
+      multiply = std::max(3 * multiply, shared_traffic) + costs_.split_step + t.n / 2.0;
     }
-    if (promotes()) multiply *= t.consumers > 1 ? 1.1 : 1.8;
-    const double load =
-        (t.m * (gathered_ ? 1.6 : 1.0) + 1.0 * t.n / t.cluster) * kRowBytes / bytes_per_cycle;
-    // Blocks that leave room can land two to a multiprocessor while the kernel before holds the
-    // rest.
-    const double crowding = leaves_room && blocks <= slots ? 1.18 : 1.0;
-    const double latency = t.stages < ceil_div(steps_, t.split) ? 1300.0 / (t.stages - 0.5) : 0.0;
+    if (promotes()) multiply *= t.consumers > 1 ? costs_.promotion_shared : costs_.promotion_alone;
+    const double load = (t.m * (gathered_ ? costs_.gather_factor : 1.0) + 1.0 * t.n / t.cluster) *
+                        kRowBytes / bytes_per_cycle;
+    const double crowding = leaves_room && blocks <= slots ? costs_.crowding : 1.0;
+    const double latency =
+        t.stages < ceil_div(steps_, t.split) ? costs_.trip / (t.stages - 0.5) : 0.0;
     const double main = static_cast<double>(ceil_div(steps_, t.split)) * crowding *
                         std::max({multiply, load, latency});
 
     const double elements = 1.0 * t.m * t.n / t.split;
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
     const double arithmetic =
-        elements * (2 + 1.0 * epilogue_.operations / kernel_.parts) / (warpgroups > 1 ? 100 : 70);
-    const double traffic = elements * epilogue_.bytes / (t.n % 32 == 0 ? 28 : 20) / kernel_.parts;
+        elements * (costs_.plain_operations + 1.0 * epilogue_.operations / kernel_.parts) /
+        (warpgroups > 1 ? costs_.shared_operation_rate : costs_.lone_operation_rate);
+    const double traffic = elements * epilogue_.bytes /
+                           (t.n % 32 == 0 ? costs_.wide_store_rate : costs_.narrow_store_rate) /
+                           kernel_.parts;
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
     const double stalls =
-        55.0 * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
-    const double exchange = t.split > 1 ? 400 + 0.4 * t.m * t.n * (t.split - 1) / t.split : 0;
-    const double finish = std::max(arithmetic, traffic) + stalls + 300 + exchange;
+        costs_.stall * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
+    const double exchange = t.split > 1 ? costs_.exchange + costs_.exchange_element * t.m * t.n *
+                                                                (t.split - 1) / t.split
+                                        : 0;
+    const double finish = std::max(arithmetic, traffic) + stalls + costs_.tile_end + exchange;
 
-    const double start = (leaves_room ? 0 : 700) + (t.cluster > 1 ? 400 : 0);
+    const double start =
+        (leaves_room ? 0 : costs_.late_start) + (t.cluster > 1 ? costs_.cluster_start : 0);
     if (t.ping_pong)
       return start + rounds * std::max({main, (main + finish) / 2, traffic}) +
              std::min(main, finish);
     if (t.resident == 2)
-      return start + rounds * std::max({main * 1.1, (main + finish) / 2, traffic}) + finish;
+      return start +
+             rounds *
+                 std::max({main * costs_.shared_multiprocessor, (main + finish) / 2, traffic}) +
+             finish;
     if (t.resident == 1) return start + rounds * (main + finish);
+    const double whole = main + finish + costs_.block_change;
     const double later_round =
-        leaves_room ? std::max(main * 1.1, (main + finish + 1800) / 2) : main + finish + 1800;
+        leaves_room ? std::max(main * costs_.shared_multiprocessor, whole / 2) : whole;
     return start + main + finish + (rounds - 1) * later_round;
   }
 
+  const WgmmaCosts& costs_;
   const Target& target_;
   const ProductKernel& kernel_;
   const EpilogueLoad& epilogue_;
@@ -176,8 +188,9 @@ class CostModel {
 }  // namespace
 
 std::vector<TemplateChoice> wgmma_candidates(const Target& target, const ProductKernel& kernel,
-                                             const EpilogueLoad& epilogue, bool split_tf32) {
-  return CostModel(target, kernel, epilogue, split_tf32).candidates();
+                                             const EpilogueLoad& epilogue, bool split_tf32,
+                                             const WgmmaCosts& costs) {
+  return CostModel(target, kernel, epilogue, split_tf32, costs).candidates();
 }
 
 }  // namespace ingot

@@ -1,5 +1,7 @@
 """--quantize, --calibrate and --calibration, against ONNX Runtime's run of the float model."""
 
+import json
+import re
 import struct
 
 import numpy as np
@@ -90,6 +92,26 @@ def test_int4_and_keep_fp32(ingot, tmp_path):
     # 32 normal weights span about 4.1 deviations: 4.1 / 15 / sqrt(12) is 0.079.
     assert 0.04 < relative_error(results["rounded"], case.expected[0]) < 0.09
     assert relative_error(results["kept"], case.expected[1]) < 1e-5
+
+
+def test_the_report_gives_types_and_why_a_layer_stays_in_float(compiler, tmp_path):
+    s = Sketch("reasons")
+    for name, columns in ("rounded", 64), ("kept", 64), ("small", 8):
+        s.result(name, "MatMul", s.random(3, 200), s.weight(200, columns, terms=200))
+    onnx.save(s.finish(Tolerance(0, 0)).model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "sample.npz", **s.feeds)
+    flags = ["--quantize=int8", "--calibrate", tmp_path / "sample.npz", "--keep-fp32=kept"]
+    compiler.emit(
+        tmp_path / "m.onnx", tmp_path / "tree", *flags, "--report", tmp_path / "page.html"
+    )
+    page = (tmp_path / "page.html").read_text()
+    steps = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])["steps"]
+    products = [(step["type"], step["why_float"]) for step in steps if step["operations"]]
+    assert products == [
+        ("int8", ""),
+        ("float32", "--keep-fp32 names it."),
+        ("float32", "It has too few weights for --quantize, or none."),
+    ]
 
 
 def test_check_judges_against_the_float_model(ingot, network, tmp_path):
