@@ -245,6 +245,10 @@ std::string BodyPrinter::expression(ValueId id) {
       return std::format("row.values[{}]", code.number);
     case Kind::Apply:
       return application(code);
+    case Kind::Gelu:
+      return std::format("fast_gelu({}, {})", use(code.operands[0]), literal(code.literal));
+    case Kind::OnePlusTanh:
+      return std::format("fast_one_plus_tanh({})", use(code.operands[0]));
     case Kind::Reduce:  // Row kernels have defined theirs, so this is a product's epilogue.
       return std::format(
           "fold_block<Lanes>([&](int lane) {{ return {0}; }}, []({1} a, {1} b) {{ return "

@@ -7,6 +7,7 @@
 
 #include "codegen/functors.h"
 #include "codegen/model_file.h"
+#include "codegen/next_weights.h"
 #include "codegen/shared_kernels.h"
 #include "codegen/spelling.h"
 
@@ -71,24 +72,6 @@ std::string as_literal(int64_t number, std::string_view type) {
   return type != "bool" ? std::to_string(number) : number != 0 ? "true" : "false";
 }
 
-bool streams_own_weights(const Step& step) {
-  const auto* product = std::get_if<ProductKernel>(&step.kernel);
-  return step.choice.name == "contract_gemv" && product->constant_b && product->chosen.choices == 0;
-}
-
-/// The NextWeights of a step whose functor is Followed, or else empty. `next` may be null.
-std::string next_weights_of(const Program& program, const Step& step, const Step* next) {
-  if (program.target.architecture >= 90 ||
-      (step.choice.name != "attention_decode" && !streams_own_weights(step))) {
-    return "";
-  }
-  if (next == nullptr || !streams_own_weights(*next)) return "{}";
-  const Body& load = std::get<ProductKernel>(next->kernel).b.body;
-  const Buffer& weights = program.buffers[load.code[load.result].place.buffer];
-  if (weights.kind != Buffer::Kind::Weight) return "{}";
-  return std::format("next_weights(context, {}, {})", weights.offset, weights.bytes());
-}
-
 class Emitter {
  public:
   explicit Emitter(const Bundle& bundle) : bundle_(bundle), shared_(bundle) {}
@@ -99,9 +82,8 @@ class Emitter {
       const std::vector<Step>& steps = variant.program.steps;
       const bool is_rung = shares_kernels(bundle_, variant);
       for (size_t i = 0; i < steps.size(); ++i) {
-        const Step* next = i + 1 < steps.size() ? &steps[i + 1] : nullptr;
-        if (is_rung && !std::holds_alternative<LoopKernel>(steps[i].kernel) &&
-            next_weights_of(variant.program, steps[i], next).empty()) {
+        const std::string next = next_weights_of(variant.program, i, is_rung);
+        if (is_rung && !std::holds_alternative<LoopKernel>(steps[i].kernel) && next.empty()) {
           launches.push_back(add_to_table(variant.program, steps[i]));
           continue;
         }
@@ -186,16 +168,16 @@ class Emitter {
   }
 
   std::string add_launch(const Program& program, const Step& step, const std::string& function,
-                         const Step* next = nullptr) {
+                         const std::string& next_weights = "") {
     if (const auto* loop = std::get_if<LoopKernel>(&step.kernel))
       return add_loop(program, step, *loop, function);
     const Functor functor = print_functor(program, step);
     Kernel& kernel = kernel_for(step, functor);
     kernel.launches += "\n" + comment("Nodes: " + joined(step.origins, kMostNodesInComment));
     std::string type = kernel.name, arguments = arguments_of(bundle_, program, functor, as_literal);
-    if (const std::string weights = next_weights_of(program, step, next); !weights.empty()) {
+    if (!next_weights.empty()) {
       type = "Followed<" + type + ">";
-      arguments = std::format("{{{}}}, {}", arguments, weights);
+      arguments = std::format("{{{}}}, {}", arguments, next_weights);
     }
     kernel.launches += launch_text(function, step, type, arguments);
     return kernel.name;

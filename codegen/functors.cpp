@@ -99,7 +99,7 @@ class FunctorPrinter {
     } else if (fields_.is_outline && choice_.name == "contract_wgmma" &&
                !std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {
       text += layout(kernel.a, 'a');  // The copy engine needs no more, and addresses differ most.
-    } else {
+    } else if (kernel.a.body.result >= 0) {
       text += addressed(kernel.a, 'a', batch) + presence(kernel.a.body, batch);
     }
     text += kernel.b.computed ? packed(kernel) : addressed(kernel.b, 'b');
@@ -113,17 +113,12 @@ class FunctorPrinter {
       text += returning("int own_weight(int number, int row, int column)", kernel.own_weight);
     std::string given =
         std::format(", const Sum<Element> (&{})[Parts][Lanes]", mends ? "given" : "sums");
-    if (const size_t count = kernel.row_values.body.row_values.size(); count > 0) {
-      text += std::format("  struct Row {{\n    float values[{}];\n  }};\n", count) +
-              "  template <class Team>\n" +
-              method("void row_values(int b, int row, const Team& team, Row& out)",
-                     print_row_loops(kernel.row_values, fields_, "b"));
+    if (!kernel.row_values.body.row_values.empty()) {
+      text += row_values(kernel.row_values);
       given += ", const Row& row";
     }
-    if (kernel.windows) {
-      text += windows(*kernel.windows);
-      given += ", Staged* patch";
-    }
+    if (kernel.patches) text += patches(*kernel.patches);
+    if (kernel.patches && kernel.patches->folds.rows > 0) given += ", Staged* patch";
     if (folds(kernel.epilogue)) text += "  static constexpr bool FoldsBlocks = true;\n";
     return text + in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n",
                                 given, mends);
@@ -179,10 +174,10 @@ class FunctorPrinter {
       count.compute(limit.result);
       count.line(std::format("return static_cast<int>({});", count.use(limit.result)));
       text += method("int key_limit(int b)", count.take());
-      if (kernel.k.computed && fields_.program.target.is_gpu()) {
-        text += old_rows(kernel.k.body, kernel.element, 'k');
-        text += old_rows(kernel.v.body, kernel.element, 'v');
-      }
+    }
+    if (kernel.k.computed && fields_.program.target.is_gpu()) {
+      text += old_rows(kernel.k.body, kernel.element, 'k');
+      text += old_rows(kernel.v.body, kernel.element, 'v');
     }
     if (const Body& span = kernel.key_span; span.result >= 0) {
       BodyPrinter ends(span, fields_, {"b", "", ""});
@@ -246,16 +241,38 @@ class FunctorPrinter {
            method("auto for_choice(int number, int matrix)", moves + "    return own;\n");
   }
 
-  std::string windows(const WindowsAfter& after) {
-    return std::format("  using Staged = {};\n  static constexpr auto Windows = {};\n",
-                       stored_type(after.staged), layout_text(after.shape)) +
+  std::string row_values(const RowsKernel& kernel) {
+    const RowPhases phases = print_row_phases(kernel, fields_);
+    const std::string start = "int b, int row, const Team& team, ";
+    return std::format(
+               "  struct Row {{\n    float values[{}];\n  }};\n  struct RowFetched {{\n{}  }};\n",
+               kernel.body.row_values.size(), phases.members) +
+           "  template <class Team>\n" +
+           method("void fetch_row(" + start + "RowFetched& fetched)", phases.fetch) +
+           "  template <class Team>\n" +
+           method("void row_values(" + start + "const RowFetched& fetched, Row& out)",
+                  phases.compute);
+  }
+
+  std::string patches(const Patches& patches) {
+    std::string text =
+        std::format("  static constexpr auto Windows = {};\n", layout_text(patches.after));
+    if (patches.input) {
+      BodyPrinter out(patches.pixel, fields_, {"b", "y", "x"});
+      out.line("using Staged = Element;");
+      out.store(patches.pixel.stores.at(0));
+      text += std::format("  static constexpr auto Input = {};\n", layout_text(*patches.input)) +
+              method("void pixel(int b, int y, int x, Element* patch)", out.take());
+    }
+    if (patches.folds.rows == 0) return text;
+    return text + std::format("  using Staged = {};\n", stored_type(patches.staged)) +
            method("Staged border()",
-                  std::format("    return convert<Staged>({});\n", literal(after.border))) +
+                  std::format("    return convert<Staged>({});\n", literal(patches.border))) +
            "  template <class Team>\n" +
            method(
                "void fold_windows(int b, int row, bool active, const Team& team, const Staged* "
                "patch)",
-               print_row_loops(after.folds, fields_, "b"));
+               print_row_loops(patches.folds, fields_, "b"));
   }
 
   /// B's loads are of its words, its scales, and any zero points.
@@ -334,7 +351,7 @@ class FunctorPrinter {
     const ValueId load = selects ? choice.operands[2] : body.result;
     const Instruction& old = body.code[load];
     if (old.dtype != element || old.kind != Kind::Load || !old.operands.empty() ||
-        !body.is_packet(old.place))
+        !old.place.indices.empty() || !body.is_packet(old.place))
       return "";
     BodyPrinter out(body, fields_, {"b", "row", "packet"});
     out.line("const int packet = quotient(d, 8);");

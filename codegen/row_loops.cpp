@@ -39,9 +39,21 @@ class RowLoops {
                 items_ * (kernel.across_rows ? 1 : body_.lanes) <= kMostKept;
   }
 
+  RowPhases run_in_two_phases() {
+    std::string members;
+    for (const ValueId id : all_of(Kind::Load)) {
+      if (!unrolled_ || !body_.code[id].dependencies().empty()) continue;
+      members += std::format("    {};\n", early_variable(id));
+      read_early(id, "fetched.");
+    }
+    return {members, out_.take(), run()};
+  }
+
   std::string run() {
-    if (unrolled_) load_weights_early();
-    out_.line("team.await_inputs();");
+    if (body_.row_values.empty()) {
+      if (unrolled_) load_weights_early();
+      out_.line("team.await_inputs();");
+    }
     const std::vector<ValueId> reductions = all_of(Kind::Reduce);
     const bool has_column_results =
         body_.result >= 0 || std::ranges::any_of(body_.stores, &Store::per_column);
@@ -135,16 +147,24 @@ class RowLoops {
       if (bytes > (body_.result < 0 ? kMostEarlyBytes : kMostStagingBytes) ||
           kernel_.rows * kernel_.team > int64_t{1024} * program_.target.multiprocessors)
         return;
-      const std::string name = std::format("early{}{}", id, per_column_[id] ? "[item]" : "");
-      out_.line(std::format("{} early{}{}{{}};", out_.raw_type(id), id,
-                            per_column_[id] ? std::format("[{}]", items_) : ""));
-      if (per_column_[id]) {
-        loop({}, [&] { out_.read_raw(id, name); });
-      } else {
-        out_.read_raw(id, name);
-      }
-      out_.set_raw(id, name);
+      out_.line(early_variable(id) + "{};");
+      read_early(id, "");
     }
+  }
+
+  std::string early_variable(ValueId id) const {
+    return std::format("{} early{}{}", out_.raw_type(id), id,
+                       per_column_[id] ? std::format("[{}]", items_) : "");
+  }
+
+  void read_early(ValueId id, const char* owner) {
+    const std::string name = std::format("{}early{}{}", owner, id, per_column_[id] ? "[item]" : "");
+    if (per_column_[id]) {
+      loop({}, [&] { out_.read_raw(id, name); });
+    } else {
+      out_.read_raw(id, name);
+    }
+    out_.set_raw(id, name);
   }
 
   void reduce(const std::vector<ValueId>& reductions) {
@@ -277,6 +297,10 @@ class RowLoops {
 
 std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields, const char* batch) {
   return RowLoops(kernel, fields, batch).run();
+}
+
+RowPhases print_row_phases(const RowsKernel& kernel, FunctorFields& fields) {
+  return RowLoops(kernel, fields, "b").run_in_two_phases();
 }
 
 }  // namespace ingot

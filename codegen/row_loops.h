@@ -10,4 +10,12 @@ namespace ingot {
 std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields,
                             const char* batch = "choice");
 
+/// The values of a product's rows: the members of `fetched`, the statements that load them, and
+/// those that compute from them.
+struct RowPhases {
+  std::string members, fetch, compute;
+};
+
+RowPhases print_row_phases(const RowsKernel& kernel, FunctorFields& fields);
+
 }  // namespace ingot

@@ -72,7 +72,6 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   if (options.optimize) step("split_planes", split_planes(take()));
   if (options.optimize && options.target.is_gpu()) {
     step("widen_groups", widen_groups(take()));
-    step("fold_strides", fold_strides(take()));
     step("pad_heads", pad_heads(take()));
   }
   if (options.optimize) step("split_reductions", split_reductions(take()));

@@ -58,12 +58,32 @@ INGOT_FN float fast_tanh(float x) {
 #endif
 }
 
-/// A minimax fit of log2(erfc(t)). The error is absolute, about 3e-7.
+/// With no cancellation, and so in half the instructions.
+INGOT_FN float fast_one_plus_tanh(float x) {
+  return fast_reciprocal(0.5F + 0.5F * fast_exp2(x * -2.88539004F));
+}
+
+/// Beyond this, erf is one.
+constexpr float ErfLimit = 4.2F;
+
+/// log2(erfc(c * t)) / t, by a minimax fit. A constant `c` costs nothing.
+INGOT_FN float erfc_slope(float t, float c) {
+  const float square = c * c, cube = square * c;
+  return detail::polynomial(t, -1.62792504F * c, -0.918165445F * square, -0.149699435F * cube,
+                            0.030896185F * square * square, -0.00366427843F * square * cube,
+                            0.000142042918F * cube * cube);
+}
+
+/// The error is absolute, about 3e-7.
 INGOT_FN float fast_erf(float x) {
-  const float t = op_min(op_abs(x), 4.2F);
-  const float slope = detail::polynomial(t, -1.62792504F, -0.918165445F, -0.149699435F,
-                                         0.030896185F, -0.00366427843F, 0.000142042918F);
-  return INGOT_LIBM(copysignf)(1 - fast_exp2(t * slope), x);
+  const float t = op_min(op_abs(x), ErfLimit);
+  return INGOT_LIBM(copysignf)(1 - fast_exp2(t * erfc_slope(t, 1)), x);
+}
+
+/// x * (1 + erf(c * x)) / 2. Minus infinity gives that formula's limit, and not its NaN.
+INGOT_FN float fast_gelu(float x, float c) {
+  const float t = op_min(op_abs(x), ErfLimit / c);
+  return op_max(x, 0.0F) - t * fast_exp2(t * erfc_slope(t, c) - 1);
 }
 
 }  // namespace ingot::rt

@@ -6,6 +6,7 @@
 #include "cli/build/toolchain.h"
 #include "codegen/tree.h"
 #include "frontend/importer/import.h"
+#include "passes/quantization/calibration.h"
 
 namespace ingot {
 

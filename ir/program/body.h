@@ -29,16 +29,18 @@ struct Place {
 /// Values of 16-bit float types are held in float32, and rounded only by a Cast or a store.
 struct Instruction {
   enum class Kind : uint8_t {
-    Literal,     ///< `literal`
-    Position,    ///< guard.index
-    Test,        ///< Whether `guard` holds.
-    Argument,    ///< The template's sum number `number`.
-    RowValue,    ///< Number `number` of those that a product computes once for each row.
-    Load,        ///< `place`; zero unless the operand, if there is one, is true.
-    Apply,       ///< `op` of the operands.
-    CheckIndex,  ///< The first operand, wrapped into [0, guard.high), or fault site `number`.
-    Reduce,      ///< `op` over all columns of the operand.
-    Running,     ///< `op` over the columns so far.
+    Literal,      ///< `literal`
+    Position,     ///< guard.index
+    Test,         ///< Whether `guard` holds.
+    Argument,     ///< The template's sum number `number`.
+    RowValue,     ///< Number `number` of those that a product computes once for each row.
+    Load,         ///< `place`; zero unless the operand, if there is one, is true.
+    Apply,        ///< `op` of the operands.
+    Gelu,         ///< x * (1 + erf(x * literal)) / 2, for the operand x. A GPU's approximation.
+    OnePlusTanh,  ///< Likewise.
+    CheckIndex,   ///< The first operand, wrapped into [0, guard.high), or fault site `number`.
+    Reduce,       ///< `op` over all columns of the operand.
+    Running,      ///< `op` over the columns so far.
   };
 
   Kind kind = Kind::Literal;

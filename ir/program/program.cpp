@@ -17,7 +17,7 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
 }
 std::vector<Body*> bodies_of(ProductKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};
-  if (k.windows) all.push_back(&k.windows->folds.body);
+  if (k.patches) all.insert(all.end(), {&k.patches->pixel, &k.patches->folds.body});
   return all;
 }
 std::vector<Body*> bodies_of(AttentionKernel& k) {

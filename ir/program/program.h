@@ -103,12 +103,17 @@ struct ChosenMatrices {
   std::vector<int64_t> strides;  ///< From one matrix to the next, for each Load of B.
 };
 
-/// See "Windows after a product" in docs/kernels.md. The product's batch counts the images.
-struct WindowsAfter {
-  rt::ImageOperand shape{};
+/// See "Convolutions in patches" in docs/kernels.md. The product's batch counts the images.
+struct Patches {
+  /// The windows over the product's result. If there are none, these have one tap and `folds` has
+  /// no rows.
+  rt::ImageOperand after{};
   DType staged = DType::F16;
   Scalar border;
   RowsKernel folds;
+  /// The product's own windows, if `pixel`, at (kBatch, kRow, kColumn), takes the place of A.
+  std::optional<rt::ImageOperand> input;
+  Body pixel;
 };
 
 /// See "Products" in docs/kernels.md.
@@ -124,7 +129,7 @@ struct ProductKernel {
   /// If B holds zeros for terms that the sum lacks: see "Absent terms" in docs/kernels.md.
   Body own_weight = {};
   RowsKernel row_values;  ///< For the epilogue, if it takes any.
-  std::optional<WindowsAfter> windows;
+  std::optional<Patches> patches;
 };
 
 /// See "Recurrences" in docs/kernels.md. In `cell`, kBatch counts the steps and the result is what

@@ -40,9 +40,9 @@ std::optional<int> as_axis(const Index& index, int64_t extent, int rank) {
 }
 
 /// Whether the guards hold exactly inside the image.
-bool guards_borders(const IndexMap& map, const Shape& image) {
+bool guards_borders(const IndexMap& map, const Shape& image, int y_axis, int x_axis) {
   std::vector<Guard> borders;
-  for (const int axis : {2, 3}) borders.push_back({map.coords[axis], 0, image[axis]});
+  for (const int axis : {y_axis, x_axis}) borders.push_back({map.coords[axis], 0, image[axis]});
   const auto within = [](const std::vector<Guard>& some, const std::vector<Guard>& all) {
     return std::ranges::all_of(some, [&](const Guard& guard) {
       return guard.always() || std::ranges::count(all, guard) > 0;
@@ -61,7 +61,37 @@ bool is_convolution(const Graph& graph, const Group& group) {
          extent_of(node.shape, axes.n) == node.shape[1] && node.shape[1] % 8 == 0;
 }
 
+rt::ImageOperand windows_over(const Shape& image, const Side& y, const Side& x) {
+  const auto size = [&](int axis) { return static_cast<int>(image[axis]); };
+  return {size(0),  size(2),  size(3),  size(1),    size(1),    y.outputs, x.outputs, y.window,
+          x.window, y.stride, x.stride, y.dilation, x.dilation, y.pad,     x.pad};
+}
+
 }  // namespace
+
+std::optional<FirstLayer> match_first_layer(const Graph& graph, const Group& group) {
+  const Node& node = graph[group.anchor()];
+  if (!is_convolution(graph, group) || node.reduced.size() != 3 || node.reduced[0] > kPixelChannels)
+    return {};
+  constexpr int kY = 2, kX = 3, kYTap = 5, kXTap = 6;
+  const IndexMap& map = node.maps[0];
+  Shape extents = node.shape;
+  extents.insert(extents.end(), node.reduced.begin(), node.reduced.end());
+  const auto side_along = [&](int output, int tap, int& axis) -> std::optional<Side> {
+    const auto moves = [&](const Index& index) { return index.uses(output) || index.uses(tap); };
+    if (std::ranges::count_if(map.coords, moves) != 1) return {};
+    axis = static_cast<int>(std::ranges::find_if(map.coords, moves) - map.coords.begin());
+    const std::optional<Side> side = as_side(map.coords[axis], extents, node.rank());
+    return side && side->output_axis == output && side->tap == tap ? side : std::nullopt;
+  };
+  FirstLayer layer;
+  const auto y = side_along(kY, kYTap, layer.y_axis), x = side_along(kX, kXTap, layer.x_axis);
+  const Shape& input = graph[node.inputs[0]].shape;
+  if (!y || !x || !guards_borders(map, input, layer.y_axis, layer.x_axis)) return {};
+  layer.shape = windows_over(
+      {node.shape[0], node.reduced[0], input[layer.y_axis], input[layer.x_axis]}, *y, *x);
+  return layer;
+}
 
 std::optional<WindowsMatch> match_windows(const Graph& graph, const FusionPlan& plan,
                                           const std::vector<std::vector<NodeId>>& users,
@@ -103,7 +133,7 @@ std::optional<WindowsMatch> match_windows(const Graph& graph, const FusionPlan& 
   const auto channels = as_axis(map.coords[1], shape[1], anchor.rank());
   const auto y = as_side(map.coords[2], extents, anchor.rank());
   const auto x = as_side(map.coords[3], extents, anchor.rank());
-  if (!images || !channels || !y || !x || !guards_borders(map, shape) ||
+  if (!images || !channels || !y || !x || !guards_borders(map, shape, 2, 3) ||
       anchor.count() != shape[0] * shape[1] * y->outputs * x->outputs ||
       second.columns != int64_t{y->window} * x->window || second.columns == 1)
     return {};
@@ -112,19 +142,17 @@ std::optional<WindowsMatch> match_windows(const Graph& graph, const FusionPlan& 
   std::ranges::sort(roles);
   if (std::ranges::adjacent_find(roles) != roles.end()) return {};
 
-  const auto size = [&](int axis) { return static_cast<int>(shape[axis]); };
-  return WindowsMatch{
-      image,
-      {size(0), size(2), size(3), size(1), size(1), y->outputs, x->outputs, y->window, x->window,
-       y->stride, x->stride, y->dilation, x->dilation, y->pad, x->pad},
-      anchor.op == Op::Contract || map.guards.empty() ? Scalar::of(graph[image].dtype, 0)
-                                                      : graph[reader].fill,
-      *images,
-      *channels,
-      y->output_axis,
-      x->output_axis,
-      y->tap,
-      x->tap};
+  return WindowsMatch{image,
+                      windows_over(shape, *y, *x),
+                      anchor.op == Op::Contract || map.guards.empty()
+                          ? Scalar::of(graph[image].dtype, 0)
+                          : graph[reader].fill,
+                      *images,
+                      *channels,
+                      y->output_axis,
+                      x->output_axis,
+                      y->tap,
+                      x->tap};
 }
 
 }  // namespace ingot

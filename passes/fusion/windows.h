@@ -1,4 +1,5 @@
-// Finds a convolution whose only reader is a depthwise convolution or a pool.
+// Finds the convolutions that are worth computing in patches: first layers, and those whose only
+// reader is a depthwise convolution or a pool.
 #pragma once
 
 #include "passes/fusion/plan.h"
@@ -18,5 +19,15 @@ struct WindowsMatch {
 std::optional<WindowsMatch> match_windows(const Graph& graph, const FusionPlan& plan,
                                           const std::vector<std::vector<NodeId>>& users,
                                           int product);
+
+/// A convolution of at most this many channels is a first layer.
+constexpr int kPixelChannels = 4;
+
+struct FirstLayer {
+  rt::ImageOperand shape{};
+  int y_axis = -1, x_axis = -1;  ///< Of its input.
+};
+
+std::optional<FirstLayer> match_first_layer(const Graph& graph, const Group& group);
 
 }  // namespace ingot

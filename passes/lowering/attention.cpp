@@ -303,7 +303,7 @@ class AttentionLowering {
     if (!limit) return false;  // Each of the batch has its own.
     const Instruction& old = body.code[body.code[body.result].operands.back()];
     return prover.index_of(write.inputs[2], Coords(write.rank())) == *limit - 1 &&
-           is_old_state(old) && body.is_packet(old.place) &&
+           is_old_state(old) && old.place.indices.empty() && body.is_packet(old.place) &&
            std::ranges::all_of(kernel_.key_limit.code, [&](const Instruction& code) {
              return code.kind != Instruction::Kind::Load || is_old_state(code);
            });

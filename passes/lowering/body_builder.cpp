@@ -4,9 +4,9 @@
 #include <limits>
 #include <stdexcept>
 
-#include "passes/analysis/patterns.h"
-
 #include "ir/graph/canonical.h"
+#include "passes/analysis/patterns.h"
+#include "passes/lowering/shortcuts.h"
 
 namespace ingot {
 namespace {
@@ -153,7 +153,11 @@ ValueId BodyBuilder::apply(ScalarOp op, DType dtype, std::vector<ValueId> operan
   if (needs_rounded_operands(op, dtype)) {
     for (ValueId& operand : operands) operand = rounded(operand);
   }
-  return add({.kind = Kind::Apply, .dtype = dtype, .op = op, .operands = std::move(operands)});
+  const Instruction code{
+      .kind = Kind::Apply, .dtype = dtype, .op = op, .operands = std::move(operands)};
+  const PipelineOptions& options = lowering_.options;
+  if (!is_half(dtype) || !options.optimize || !options.target.is_gpu()) return add(code);
+  return add(find_shortcut(body_, code).value_or(code));
 }
 
 ValueId BodyBuilder::fold(Kind kind, ScalarOp op, DType dtype, ValueId operand) {

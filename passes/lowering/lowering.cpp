@@ -132,7 +132,7 @@ void Lowering::lower_into(const std::vector<BufferId>& outputs) {
         if (!find(plan.groups[group].anchor())) lower_rows(lowering, group);
         break;
       case Group::Kind::Product:
-        if (!lower_product_windows(lowering, group)) lower_product(lowering, group);
+        if (!lower_in_patches(lowering, group)) lower_product(lowering, group);
         break;
       case Group::Kind::Attention:
         lower_attention(lowering, group);

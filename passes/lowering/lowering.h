@@ -73,8 +73,8 @@ void lower_scatter(Lowering& lowering, int group);
 void lower_wide_concat(Lowering& lowering, int group);
 void lower_loop(Lowering& lowering, int group);
 void lower_product(Lowering& lowering, int group);
-/// Also lowers the group after it, or else does nothing and gives false.
-bool lower_product_windows(Lowering& lowering, int group);
+/// May also lower the group after it. False if the product does not suit.
+bool lower_in_patches(Lowering& lowering, int group);
 void lower_attention(Lowering& lowering, int group);
 
 Program lower(const Graph& graph, const FusionPlan& plan, const PipelineOptions& options);

@@ -4,7 +4,6 @@
 //   ((x - mean) * factor * gain + shift) W = ((x * gain) W - mean * (gain W)) * factor + shift W
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <map>
 
 #include "ir/graph/elements.h"
@@ -23,7 +22,7 @@ constexpr int64_t kBlock = 32;
 /// Matrix-vector products take the norm in for themselves.
 constexpr int64_t kFewestRows = 5, kWidest = 8192;
 /// A larger norm's kernel takes less time than the epilogues would.
-const int64_t kMostElements = std::getenv("DEFER") ? std::atoll(std::getenv("DEFER")) : 1 << 20;
+constexpr int64_t kMostElements = 1 << 20;
 /// Gains that mostly lie further below their greatest would make x * gain subnormal.
 constexpr double kLeastTypicalGain = 0x1p-5;
 

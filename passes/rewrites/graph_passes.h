@@ -50,9 +50,6 @@ Graph defer_norms(Graph graph);
 /// Joins the narrow groups of 16-bit convolutions, for tensor cores.
 Graph widen_groups(Graph graph);
 
-/// Turns the strides of an 8-bit convolution with very few channels into channels.
-Graph fold_strides(Graph graph);
-
 /// Makes attention that is written transposed, as V times the softmax, one that fusion finds.
 Graph turn_attention(Graph graph);
 

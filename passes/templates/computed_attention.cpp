@@ -52,7 +52,7 @@ std::vector<TemplateChoice> direct_candidates(const PipelineOptions& options,
   };
   const std::vector<Shape> shapes =
       is_prompt ? std::vector<Shape>{{4, 4, 1}, {4, 2, 1}, {4, 1, 1}}
-                : std::vector<Shape>{{2, 1, 1}, {4, 1, 1}, {8, 1, 1}, {8, 1, 2}, {8, 1, 4}};
+                : std::vector<Shape>{{2, 1, 1}, {4, 1, 1}, {8, 1, 1}, {8, 1, 2}};
   const double wanted = std::min(static_cast<double>(target.multiprocessors) *
                                      (is_prompt ? 6 : 14) / static_cast<double>(strips),
                                  static_cast<double>(ceil_div(kernel.keys, kTileKeys)));
@@ -87,8 +87,13 @@ std::vector<TemplateChoice> computed_attention_candidates(const PipelineOptions&
       target.architecture >= 90 ? target.multiprocessors / (kernel.batch * kernel.queries) : 1;
   const int best = static_cast<int>(
       std::bit_floor<uint64_t>(std::clamp<int64_t>(std::min(room, packets / 512), 1, 8)));
+  // Without clusters, a larger block is the only way to have more keys on their way at once.
+  const int first_threads = !target.has_clusters() && packets >= 2048 &&
+                                    kernel.batch * kernel.queries <= target.multiprocessors
+                                ? 512
+                                : 256;
   for (const int splits : {best, best / 2, best > 1 && best < 8 ? best * 2 : 0}) {
-    for (const int threads : {256, 512, 128}) {
+    for (const int threads : {first_threads, 768 - first_threads, 128}) {
       if (splits > 0)
         all.push_back(
             {"attention_decode", "DecodeConfig", {{"threads", threads}, {"splits", splits}}});

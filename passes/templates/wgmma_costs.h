@@ -10,12 +10,14 @@ namespace ingot {
   COST(cluster_reach, 0.9, "the share of the multiprocessors that large clusters can use")  \
   COST(own_load_rate, 56, "bytes a cycle from the L2 cache to one multiprocessor")          \
   COST(total_load_rate, 5200, "and to all of them")                                         \
+  COST(burst_load_rate, 6000, "or if they ask only for one wide tile each")                 \
   COST(gather_factor, 1.6, "for rows of A that threads copy")                               \
   COST(least_instruction, 18, "reading A from shared memory, for one instruction")          \
   COST(split_step, 120, "splitting a stage of floats, beyond its traffic")                  \
   COST(promotion_shared, 1.1, "for float8's additions, while another warpgroup multiplies") \
   COST(promotion_alone, 1.8, "and while none does")                                         \
-  COST(crowding, 1.18, "for small blocks, which can land two to a multiprocessor")          \
+  COST(crowding, 1.1, "for small blocks, which can land two to a multiprocessor")           \
+  COST(wide_crowding, 1.35, "and if their tiles are wide")                                  \
   COST(trip, 1300, "from asking for a stage to having it")                                  \
   COST(plain_operations, 2, "what every epilogue does for an element")                      \
   COST(shared_operation_rate, 100, "epilogue operations a cycle, by several warpgroups")    \
@@ -23,7 +25,7 @@ namespace ingot {
   COST(wide_store_rate, 28, "epilogue bytes a cycle, in packets of 16 bytes")               \
   COST(narrow_store_rate, 20, "and in shorter ones")                                        \
   COST(stall, 55, "for each sum that takes a register from a residual's loads")             \
-  COST(exchange, 400, "sharing out the sums of a split k")                                  \
+  COST(exchange, 600, "sharing out the sums of a split k")                                  \
   COST(exchange_element, 0.4, "and for each sum that is sent")                              \
   COST(tile_end, 300, "from a tile's last product to its first store")                      \
   COST(late_start, 700, "for a block that cannot start beside the kernel before")           \

@@ -8,6 +8,8 @@ namespace ingot {
 namespace {
 
 constexpr int kRowBytes = 128;
+/// Of both operands. Half of the shared memory holds few stages that have more.
+constexpr int kMostNarrowRows = 128;
 
 struct Tiling {
   int m, n, consumers;
@@ -126,17 +128,22 @@ class CostModel {
     const double slots =
         target_.multiprocessors * (t.split > 2 && !leaves_room ? costs_.cluster_reach : 1.0);
     const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
-    const double bytes_per_cycle = std::min(costs_.own_load_rate, costs_.total_load_rate / active);
+    const bool is_wide = t.m + t.n > kMostNarrowRows;
+    const double total_rate =
+        rounds == 1 && is_wide ? costs_.burst_load_rate : costs_.total_load_rate;
+    const double bytes_per_cycle = std::min(costs_.own_load_rate, total_rate / active);
     double multiply = t.m / 64.0 * 4 * std::max(t.n / 2.0, costs_.least_instruction + t.n / 4.0);
     if (split_tf32_) {
-      // Splitting reads a stage once and writes it twice, beside the instructions' own reads.
-      const double shared_traffic = t.m / 64.0 * 12 * (16 + t.n / 4.0) + 3.0 * (t.m + t.n);
+      // Splitting reads a stage once and writes B twice, beside the instructions' own reads.
+      const double shared_traffic = t.m / 64.0 * 12 * t.n / 4.0 + t.m + 3.0 * t.n;
       multiply = std::max(3 * multiply, shared_traffic) + costs_.split_step + t.n / 2.0;
     }
     if (promotes()) multiply *= t.consumers > 1 ? costs_.promotion_shared : costs_.promotion_alone;
     const double load = (t.m * (gathered_ ? costs_.gather_factor : 1.0) + 1.0 * t.n / t.cluster) *
                         kRowBytes / bytes_per_cycle;
-    const double crowding = leaves_room && blocks <= slots ? costs_.crowding : 1.0;
+    const double crowding = !leaves_room || blocks > slots ? 1.0
+                            : is_wide                      ? costs_.wide_crowding
+                                                           : costs_.crowding;
     const double latency =
         t.stages < ceil_div(steps_, t.split) ? costs_.trip / (t.stages - 0.5) : 0.0;
     const double main = static_cast<double>(ceil_div(steps_, t.split)) * crowding *

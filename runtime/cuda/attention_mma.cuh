@@ -324,7 +324,8 @@ void launch_attention_mma(const F& functor, const Context& context) {
   launch(portable::attention_mma<Kernel, F>,
          {.blocks_x = static_cast<unsigned>(Kernel::blocks(functor)),
           .threads = Kernel::Threads,
-          .shared_bytes = Kernel::SharedBytes},
+          .shared_bytes = Kernel::SharedBytes,
+          .most_in_one_place = Kernel::SharedBytes > 48 << 10 ? 1 : 2},
          context, functor);
 }
 

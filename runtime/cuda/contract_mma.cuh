@@ -3,6 +3,7 @@
 
 #include "runtime/cuda/choices.cuh"
 #include "runtime/cuda/fragment_epilogue.cuh"
+#include "runtime/cuda/next_weights.cuh"
 #include "runtime/cuda/operand_ring.cuh"
 #include "runtime/cuda/tf32.cuh"
 
@@ -63,9 +64,12 @@ struct MmaProduct {
   /// Where registers are to spare, some start before the products and so cost no wait.
   static constexpr int Early = pieces_in(
       SumRegisters <= 32 || (SumRegisters <= 64 && (WarpsK > 1 || Ring::Slices <= 4)) ? 32 : 0, 0);
-  static constexpr int Registers = SumRegisters + FragmentRegisters * (Split ? 2 : 1) +
-                                   Early * FetchRegisters + Ring::CopyA::Registers +
-                                   Ring::CopyB::Registers + 3 * Ring::CopyA::Count + 32;
+  static constexpr int RowRegisters = Turns / TurnsInStrip * RowValues<F>::Registers;
+  static constexpr bool HoldsRows = SumRegisters + RowRegisters <= 80;
+  static constexpr int Registers = (HoldsRows ? RowRegisters : 0) + SumRegisters +
+                                   FragmentRegisters * (Split ? 2 : 1) + Early * FetchRegisters +
+                                   Ring::CopyA::Registers + Ring::CopyB::Registers +
+                                   3 * Ring::CopyA::Count + 32;
   /// Blocks that share a multiprocessor hide each other's ends. None gets under 128 registers.
   static constexpr int Fit = 65536 / (Threads * (Registers > 128 ? Registers : 128));
   static constexpr int Resident = Fit > 1 ? Fit : 1;
@@ -78,18 +82,19 @@ struct MmaProduct {
   Total sums[Down][Across][4] = {};
   /// If Split, the products with a low part. For float8, the sums of the slices so far.
   float spare[Down][Across][4] = {};
-  typename Epilogue::Row rows[Turns / TurnsInStrip] = {};
+  RowValues<F> rows[Turns / TurnsInStrip] = {};
 
   INGOT_DEVICE void run() {
     if (ring.is_spare()) return;
     release_next();
     ring.start();
+    INGOT_UNROLL
+    for (int turn = 0; turn < Turns; turn += TurnsInStrip)
+      rows[turn / TurnsInStrip].template start<HoldsRows>(strip_of(turn));
     Fetched fetched[Turns];
     INGOT_UNROLL
     for (int turn = 0; turn < Early; ++turn) fetched[turn] = fetch(turn);
-    INGOT_UNROLL
-    for (int turn = 0; turn < Turns; turn += TurnsInStrip)
-      rows[turn / TurnsInStrip] = epilogue_of(op_min(piece_of(turn), Pieces - 1)).row_values();
+    prefetch_next_weights<Threads>(functor);
     ring.await_first();
     Fragments fragments[2];
     load(fragments[0], 0);
@@ -105,6 +110,9 @@ struct MmaProduct {
       }
       if constexpr (is_float8_v<Element>) promote();
     }
+    INGOT_UNROLL
+    for (int turn = 0; turn < Turns; turn += TurnsInStrip)
+      rows[turn / TurnsInStrip].template settle<HoldsRows>(strip_of(turn));
     if constexpr (WarpsK > 1) publish();
     INGOT_UNROLL
     for (int turn = 0; turn < Turns + Ahead; ++turn) {
@@ -228,6 +236,10 @@ struct MmaProduct {
   INGOT_DEVICE Epilogue epilogue_of(int piece) const {
     return {functor, ring.batch, ring.first_row + warp_row + piece / Epilogue::Blocks * 16,
             ring.first_column + warp_column};
+  }
+
+  INGOT_DEVICE Epilogue strip_of(int turn) const {
+    return epilogue_of(op_min(piece_of(turn), Pieces - 1));
   }
 
   INGOT_DEVICE Fetched fetch(int turn) const {

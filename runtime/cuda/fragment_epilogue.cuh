@@ -15,15 +15,65 @@ INGOT_DEVICE auto fold_block(Term term, Combine combine) {
   return total[0];
 }
 
+/// See "Rows in the epilogue" in docs/kernels.md. Of four neighbouring threads, two compute the
+/// values of their upper row and two the lower's.
 template <class F>
-struct RowOf {
-  struct Type {};
+struct RowValues {
+  static constexpr int Registers = 0;
+
+  template <bool Holds>
+  INGOT_DEVICE void start(const auto& /*strip*/) {}
+  template <bool Holds>
+  INGOT_DEVICE void settle(const auto& /*strip*/) {}
+  INGOT_DEVICE bool halves() const { return false; }
 };
 
 template <class F>
   requires requires { typename F::Row; }
-struct RowOf<F> {
-  using Type = typename F::Row;
+struct RowValues<F> {
+  typename F::RowFetched fetched{};
+  typename F::Row own{};
+  static constexpr int Registers = sizeof(fetched) / 4;
+
+  /// The loads queue behind the operands' own. A template that `Holds` them in registers until
+  /// settle() multiplies meanwhile.
+  template <bool Holds>
+  INGOT_DEVICE void start(const auto& strip) {
+    strip.functor.fetch_row(strip.batch, row_of(strip), Pair{}, fetched);
+    if constexpr (!Holds || Registers == 0) compute(strip);
+  }
+
+  template <bool Holds>
+  INGOT_DEVICE void settle(const auto& strip) {
+    if constexpr (Holds && Registers > 0) compute(strip);
+  }
+
+  struct Halves {
+    typename F::Row rows[2];
+  };
+
+  /// Every thread of the warp must ask.
+  INGOT_DEVICE Halves halves() const {
+    Halves both;
+    INGOT_UNROLL
+    for (int i = 0; i < int{sizeof(own) / 4}; ++i) {
+      const float other = shuffle_xor(own.values[i], 2);
+      both.rows[0].values[i] = own_half() == 0 ? own.values[i] : other;
+      both.rows[1].values[i] = own_half() == 0 ? other : own.values[i];
+    }
+    return both;
+  }
+
+ private:
+  using Pair = Team<2, 1, 32>;
+
+  static INGOT_DEVICE int own_half() { return thread_index() / 2 % 2; }
+  static INGOT_DEVICE int row_of(const auto& strip) {
+    return op_min(strip.row + 8 * own_half(), strip.rows - 1);
+  }
+  INGOT_DEVICE void compute(const auto& strip) {
+    strip.functor.row_values(strip.batch, row_of(strip), Pair{}, fetched, own);
+  }
 };
 
 /// For a strip of 16 rows by `Width` stored columns, of which this thread holds sums[4j + 2h + e]:
@@ -42,8 +92,6 @@ struct FragmentEpilogue {
     typename F::Fetched calls[2][Calls];
   };
 
-  using Row = typename RowOf<F>::Type;
-  static constexpr bool HasRow = requires { typename F::Row; };
   static constexpr bool FoldsBlocks = requires { F::FoldsBlocks; };
 
   const F& functor;
@@ -55,14 +103,6 @@ struct FragmentEpilogue {
         batch(b),
         row(first_row + thread_index() % 32 / 4),
         n(first_column / F::Parts + thread_index() % 4 * Run) {}
-
-  /// Of four neighbouring threads, two compute the values of their upper row and two the lower's.
-  INGOT_DEVICE Row row_values() const {
-    Row own{};
-    if constexpr (HasRow)
-      functor.row_values(batch, op_min(row + 8 * own_half(), rows - 1), Team<2, 1, 32>{}, own);
-    return own;
-  }
 
   /// Places outside the result fetch its last element, which spares the loads a branch.
   INGOT_DEVICE Fetched fetch(int block) const {
@@ -82,12 +122,8 @@ struct FragmentEpilogue {
   /// the strip lies within the result, which spares each call a branch.
   template <bool Inside = false>
   INGOT_DEVICE void finish(int block, const Total* sums, const Fetched& fetched,
-                           const Row& own) const {
-    Row other = own;
-    if constexpr (HasRow) {
-      INGOT_UNROLL
-      for (float& value : other.values) value = shuffle_xor(value, 2);
-    }
+                           const RowValues<F>& of_rows) const {
+    [[maybe_unused]] const auto halves = of_rows.halves();
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
       INGOT_UNROLL
@@ -100,9 +136,8 @@ struct FragmentEpilogue {
         }
         const int m = row + 8 * half, first = column(block, call);
         if (Inside || FoldsBlocks || (m < rows && first < F::N)) {
-          if constexpr (HasRow) {
-            const Row of_row = half == own_half() ? Row(own) : Row(other);
-            functor.finish(batch, m, first, values, of_row, fetched.calls[half][call]);
+          if constexpr (requires { typename F::Row; }) {
+            functor.finish(batch, m, first, values, halves.rows[half], fetched.calls[half][call]);
           } else {
             functor.finish(batch, m, first, values, fetched.calls[half][call]);
           }
@@ -112,7 +147,6 @@ struct FragmentEpilogue {
   }
 
  private:
-  static INGOT_DEVICE int own_half() { return thread_index() / 2 % 2; }
   INGOT_DEVICE int column(int block, int call) const { return n + block * 4 * Run + call; }
 };
 

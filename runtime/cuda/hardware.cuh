@@ -246,6 +246,8 @@ struct LaunchShape {
   unsigned cluster_x = 1;  ///< sm_90 and later.
   bool cached = false;     ///< Leaves on-chip memory to the L1 cache, not to the next kernel.
   bool together = false;   ///< All blocks run at once, and only after the previous kernel.
+  /// Unless zero, the most blocks that share a multiprocessor, if there is one for each.
+  int most_in_one_place = 0;
 };
 
 template <class Kernel>
@@ -285,10 +287,24 @@ bool fits_together(Kernel kernel, const LaunchShape& shape) {
          int(shape.blocks_x) <= resident_blocks(kernel, shape);
 }
 
+/// See "Overlapped launches" in docs/kernels.md.
+inline int bytes_that_spread(const LaunchShape& shape) {
+  if (shape.most_in_one_place == 0 ||
+      int(shape.blocks_x) > device_attribute(cudaDevAttrMultiProcessorCount))
+    return 0;
+  constexpr int Granule = 128;
+  const int share =
+      device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / (shape.most_in_one_place + 1);
+  return share - device_attribute(cudaDevAttrReservedSharedMemoryPerBlock) + Granule;
+}
+
 /// Errors surface through cudaGetLastError(), which the executor reads after each step.
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), const LaunchShape& shape, const Context& context,
+void launch(void (*kernel)(Parameters...), LaunchShape shape, const Context& context,
             const Arguments&... arguments) {
+#if __CUDA_ARCH_LIST__ >= 900
+  shape.shared_bytes = op_max(shape.shared_bytes, bytes_that_spread(shape));
+#endif
   allow_shared_memory(kernel, shape);
   cudaLaunchAttribute attributes[2]{};
   unsigned count = 0;

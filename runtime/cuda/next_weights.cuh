@@ -1,5 +1,5 @@
-// Before sm_90 a kernel cannot start while the one before it runs, and memory would lie idle in
-// between. So a kernel that precedes a matrix-vector product sends for its first weights.
+// A kernel that precedes a short product sends for that product's weights, while memory would
+// otherwise lie idle. See "The next weights" in docs/kernels.md.
 #pragma once
 
 #include "runtime/cuda/hardware.cuh"
@@ -35,6 +35,15 @@ INGOT_DEVICE void prefetch_next_weights(const F& functor) {
          at += blocks * Threads * SectorBytes) {
       prefetch_sector(functor.next.start + at);
     }
+  }
+}
+
+/// On sm_90, by one thread of each block.
+template <class F>
+INGOT_DEVICE void prefetch_next_weights_in_bulk(const F& functor) {
+  if constexpr (requires { functor.next; }) {
+    const int share = functor.next.bytes / blocks_x() / 16 * 16;
+    if (share > 0) prefetch(functor.next.start + block_x() * share, share);
   }
 }
 

@@ -35,6 +35,8 @@ LIMITS = [
     ("convs_special", "inverted_residual", 4),
     ("windows", "expanded_deep", 3),
     ("windows", "pooled", 2),
+    ("windows", "stem_and_pool", 1),
+    ("windows", "prepared_pixels", 1),
     ("attention_sizes", "head_64", 1),
     ("attention_sizes", "channels_first", 4),
     ("attention_masks", "causal", 1),

@@ -12,6 +12,12 @@ INGOT_DEVICE int strip_row(int warp, int slab) {
   return (warp / 4 * Plan::Slabs + slab) * 64 + warp % 4 * 16;
 }
 
+/// What the main loop leaves for the epilogue's loads.
+template <class Plan>
+INGOT_FN constexpr int spare_registers() {
+  return Plan::Block::ConsumerRegisters - Plan::SumRegisters - Plan::WorkRegisters;
+}
+
 /// Straight from registers, with as many loads in flight as the free registers can take.
 template <class Plan>
 class DirectEpilogue {
@@ -21,9 +27,15 @@ class DirectEpilogue {
 
   INGOT_DEVICE DirectEpilogue(const F& functor, typename Plan::Tile tile, int warp)
       : functor_(functor), tile_(tile), warp_(warp) {
-    fetch<0, fetched_before(0)>();
     INGOT_UNROLL
-    for (int slab = 0; slab < Plan::Slabs; ++slab) rows_[slab] = strip(slab).row_values();
+    for (int slab = 0; slab < Plan::Slabs; ++slab) rows_[slab].template start<Holds>(strip(slab));
+    fetch<0, fetched_before(0)>();
+  }
+
+  /// Comes before finish(), and needs no sums.
+  INGOT_DEVICE void settle_rows() {
+    INGOT_UNROLL
+    for (int slab = 0; slab < Plan::Slabs; ++slab) rows_[slab].template settle<Holds>(strip(slab));
   }
 
   template <int Piece = 0>
@@ -39,10 +51,12 @@ class DirectEpilogue {
  private:
   using Strip = typename Plan::Epilogue;
   static constexpr int Pieces = Plan::Slabs * Strip::Blocks, PieceRegisters = Strip::BlockWidth / 2;
+  static constexpr int RowRegisters = Plan::Slabs * RowValues<F>::Registers;
+  static constexpr bool Holds = RowRegisters + Plan::FetchRegisters <= spare_registers<Plan>();
 
   /// Each finished piece frees the registers of its sums for more loads.
   static INGOT_FN constexpr int fetched_before(int piece) {
-    const int spare = Plan::Block::ConsumerRegisters - Plan::SumRegisters - Plan::WorkRegisters;
+    const int spare = spare_registers<Plan>() - (Holds && piece == 0 ? RowRegisters : 0);
     return least(Pieces,
                  piece + greatest(1, (spare + piece * PieceRegisters) / Plan::FetchRegisters));
   }
@@ -72,7 +86,7 @@ class DirectEpilogue {
   typename Plan::Tile tile_;
   int warp_;
   typename Strip::Fetched fetched_[Pieces];
-  typename Strip::Row rows_[Plan::Slabs];
+  RowValues<F> rows_[Plan::Slabs];
 };
 
 /// For split k. Every rank sends piece p to the inbox of rank p % SplitK, which adds the parts in
@@ -92,9 +106,15 @@ class SplitEpilogue {
     INGOT_UNROLL
     for (int round = 0; round < Rounds; ++round) {
       const int piece = least(own_piece(round), Plan::Pieces - 1);
+      rows_[round].template start<Holds>(strip(piece));
       fetched_[round] = strip(piece).fetch(piece % Strip::Blocks);
-      if (own_piece(round) < Plan::Pieces) rows_[round] = strip(piece).row_values();
     }
+  }
+
+  INGOT_DEVICE void settle_rows() {
+    INGOT_UNROLL
+    for (int round = 0; round < Rounds; ++round)
+      rows_[round].template settle<Holds>(strip(least(own_piece(round), Plan::Pieces - 1)));
   }
 
   INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2]) {
@@ -123,6 +143,8 @@ class SplitEpilogue {
   static constexpr int Warps = Plan::Block::ConsumerWarps,
                        Rounds = divide_up(Plan::PiecesPerRank, Warps);
   static constexpr int Vectors = Strip::BlockWidth / 8, VectorBytes = 32 * sizeof(float4);
+  static constexpr bool Holds =
+      Rounds * (RowValues<F>::Registers + Plan::FetchRegisters) <= spare_registers<Plan>();
 
   INGOT_DEVICE int own_piece(int round) const {
     return (round * Warps + warp_) * Plan::SplitK + Plan::rank();
@@ -171,7 +193,7 @@ class SplitEpilogue {
   typename Plan::Tile tile_;
   int warp_;
   typename Strip::Fetched fetched_[Rounds];
-  typename Strip::Row rows_[Rounds]{};
+  RowValues<F> rows_[Rounds];
 };
 
 }  // namespace ingot::rt::hopper

@@ -75,7 +75,12 @@ struct ContractPlan {
   static constexpr int MostClusters = divide_up(Config.blocks, ClusterM);
   static constexpr bool Persistent = MostClusters > 0 &&
                                      may_have_more_jobs<F>(JobRows, JobsN, MostClusters);
-  static constexpr bool ReusesStages = Persistent || divide_up(Steps, SplitK) > Stages;
+  static constexpr int MostSteps = divide_up(Steps, SplitK);
+  static constexpr bool ReusesStages = Persistent || MostSteps > Stages;
+  /// A narrow tile's products take less time than a loop's own arithmetic.
+  static constexpr bool Unrolls = !Persistent && MostSteps <= 16 && TileM * TileN <= 64 * 96;
+  /// Two blocks that load this much would hold each other up on one multiprocessor.
+  static constexpr bool Spreads = SplitK == 1 && Steps * (TileM + TileN) >= (128 << 10) / RowBytes;
 
   /// A piece is 16 rows of one of the epilogue's column blocks. Split k deals them out to the
   /// ranks.
@@ -83,12 +88,12 @@ struct ContractPlan {
   static constexpr int PieceBytes = 16 * Epilogue::BlockWidth * sizeof(float);
   static constexpr int PiecesPerRank = divide_up(Pieces, SplitK);
 
-  // Shared memory: the stages, two more for the low parts of split floats, the inbox of partial
+  // Shared memory: the stages, room for the low parts of split floats, the inbox of partial
   // sums, then the barriers.
   static constexpr int BytesA = TileM * RowBytes, BytesB = TileN * RowBytes;
   static constexpr int StageBytes = BytesA + BytesB;
   static constexpr int LowOffset = Stages * StageBytes;
-  static constexpr int InboxOffset = LowOffset + (SplitTf32 ? 2 * StageBytes : 0);
+  static constexpr int InboxOffset = LowOffset + (SplitTf32 ? 3 * BytesB : 0);
   static constexpr int RingOffset =
       InboxOffset + (SplitK > 1 ? SplitK * PiecesPerRank * PieceBytes : 0);
   static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
@@ -96,7 +101,7 @@ struct ContractPlan {
 
   static constexpr int SumRegisters = (Slabs + (SplitTf32 || Promotes ? 1 : 0)) * TileN / 2;
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
-  static constexpr int WorkRegisters = 48;
+  static constexpr int WorkRegisters = SplitTf32 ? 88 : 48;
   using Block = Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters,
                       SharedBytes, Persistent ? divide_up(Config.blocks, MostMultiprocessors) : 3>;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/hopper/contract_plan.cuh"
+#include "runtime/cuda/next_weights.cuh"
 
 namespace ingot::rt::hopper {
 
@@ -47,6 +48,7 @@ struct ContractProducer {
       tile = work.tile(job);
     }
 
+    if (leader) prefetch_next_weights_in_bulk(functor);
     if constexpr (Plan::GathersA) {
       commit_copies();
       await_copies<0>();

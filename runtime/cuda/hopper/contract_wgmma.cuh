@@ -16,7 +16,16 @@ class ContractConsumer {
   using F = typename Plan::Functor;
 
   INGOT_DEVICE explicit ContractConsumer(int warp)
-      : group_(warp / 4), warp_(Plan::PingPong ? warp % 4 : warp), ring_(Plan::ring()) {}
+      : group_(warp / 4),
+        warp_(Plan::PingPong ? warp % 4 : warp),
+        ring_(Plan::ring()),
+        stages_(Descriptor::at(Plan::memory())) {
+    // Otherwise ptxas derives them again in each step, from a slow special register.
+    if constexpr (!Plan::Persistent) {
+      ring_.barriers = uniform(ring_.barriers);
+      stages_.low = uniform(stages_.low);
+    }
+  }
 
   INGOT_DEVICE void run(const F& functor, typename Plan::Work work) {
     using Epilogue =
@@ -27,6 +36,8 @@ class ContractConsumer {
       ring_.skip(Plan::Steps);
     }
     await_previous();
+    // Only now: blocks that start further ahead crowd onto whichever multiprocessors have room.
+    release_next();
     INGOT_NO_UNROLL
     for (int round = 0; job < work.jobs(); ++round) {
       Epilogue epilogue(functor, work.tile(job), warp_);
@@ -34,11 +45,13 @@ class ContractConsumer {
       // Taking turns also keeps a consumer from running a whole lap ahead of the ring's parity.
       if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ group_ ^ 1) & 1);
       if constexpr (Plan::SplitTf32) {
+        epilogue.settle_rows();
         multiply_split(sums[0]);
       } else if constexpr (Plan::Promotes) {
+        epilogue.settle_rows();
         multiply_promoted(sums);
       } else {
-        multiply(sums);
+        multiply(sums, epilogue);
       }
       epilogue.finish(sums);
       if constexpr (!Plan::Persistent) break;
@@ -55,21 +68,30 @@ class ContractConsumer {
       least(RowBytes / SliceBytes, divide_up(F::K, SliceBytes / sizeof(typename F::Element)));
 
   /// Keeps one step in flight while it issues the next.
-  INGOT_DEVICE void multiply(Sums& sums) {
+  INGOT_DEVICE void multiply(Sums& sums, auto& epilogue) {
     const int steps = Plan::step_count();
     Barrier previous{};
     pin_all(sums);
-    INGOT_NO_UNROLL
-    for (int step = 0; step < steps; ++step) {
+    const auto take = [&](int step) {
       ring_.await_full();
       if constexpr (Plan::GathersA) fence_async_proxy();
       issue_step(sums);
-      await_wgmma<1>();
+      if constexpr (Plan::ReusesStages || Plan::ClusterM > 1) await_wgmma<1>();
       if (step > 0) release(previous);
       previous = ring_.empty();
       ring_.advance();
+    };
+    if constexpr (Plan::Unrolls) {
+      INGOT_UNROLL
+      for (int step = 0; step < Plan::MostSteps; ++step) {
+        if (step + 1 < Plan::MostSteps || step < steps) take(step);
+      }
+    } else {
+      INGOT_NO_UNROLL
+      for (int step = 0; step < steps; ++step) take(step);
     }
     if (Plan::PingPong && lane_in_warp() == 0) Plan::turn(group_ ^ 1).arrive();
+    epilogue.settle_rows();
     await_wgmma<0>();
     pin_all(sums);
     release(previous);
@@ -78,28 +100,27 @@ class ContractConsumer {
   /// Splits each step's operands while the step before it is multiplied. Tensor cores truncate
   /// their sums, so each step starts from zero and an ordinary addition takes it from there.
   INGOT_DEVICE void multiply_split(Slab& sums) {
-    using Split = SplitOperands<Plan, Slices>;
+    SplitOperands<Plan, Slices> operands;
     const int steps = Plan::step_count();
     ring_.await_full();
-    Split::prepare(ring_.stage, 0);
-    Split::publish();
+    operands.prepare(ring_.stage);
     INGOT_NO_UNROLL
     for (int step = 0; step < steps; ++step) {
       float part[Plan::TileN / 2];
-      Split::issue(part, ring_.stage, step, group_ * SlabBytes);
+      operands.issue(part, ring_.stage);
       const Barrier used = ring_.empty();
       ring_.advance();
       if (step + 1 < steps) {
         ring_.await_full();
-        Split::prepare(ring_.stage, step + 1);
+        operands.prepare(ring_.stage);
       }
-      await_wgmma<0>();
-      pin(part);
+      operands.await(part);
       release(used);
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileN / 2; ++i) sums[i] += part[i];
-      Split::publish();
     }
+    // The next tile starts with any of the buffers.
+    if constexpr (Plan::Persistent) operands.meet();
   }
 
   /// While one warpgroup adds a slab's part to its sums, the tensor cores work for the other.
@@ -141,7 +162,7 @@ class ContractConsumer {
 
   template <bool Add>
   INGOT_DEVICE void issue(Slab& sums, int slab, int slice) const {
-    const Descriptor stage = Descriptor::at(Plan::memory()) + ring_.stage * Plan::StageBytes;
+    const Descriptor stage = stages_ + ring_.stage * Plan::StageBytes;
     const auto a = SwizzledRows<Plan::PanelBytes>{stage.low} +
                    (Plan::Sharers > 1 ? group_ * Plan::Slabs * SlabBytes : 0);
     const int panel = slice * SliceBytes / Plan::PanelBytes;
@@ -167,6 +188,7 @@ class ContractConsumer {
 
   int group_, warp_;
   Ring<Plan::Stages> ring_;
+  Descriptor stages_;
 };
 
 template <class Plan>
@@ -198,7 +220,6 @@ void contract_wgmma(INGOT_PARAMETER CUtensorMap map_a, INGOT_PARAMETER CUtensorM
   }
   sync_block();
   if constexpr (Plan::ClusterBlocks > 1) sync_cluster();
-  release_next();
 
   if (warp >= Block::ConsumerWarps) {
     Block::become_producer();
@@ -255,7 +276,8 @@ void launch_contract_wgmma(const F& functor, const Context& context) {
          {.blocks_x = static_cast<unsigned>(Plan::clusters(functor) * Plan::ClusterBlocks),
           .threads = Plan::Block::Threads,
           .shared_bytes = Plan::SharedBytes,
-          .cluster_x = Plan::ClusterBlocks},
+          .cluster_x = Plan::ClusterBlocks,
+          .most_in_one_place = Plan::Spreads ? 1 : 0},
          context, map_a, map_b, functor);
 }
 

@@ -61,6 +61,7 @@ struct WgmmaTail<Element> {
 /// A 64 x Width product, added to the sums `d` or, without `Add`, replacing them.
 /// multiply() takes both operands from shared memory, with k along their rows.
 /// multiply_held() takes A from four registers. If `Transposed`, B has one row for each k.
+/// multiply_held_floats() is the same for tf32.
 template <int Width>
 struct Wgmma;
 
@@ -129,6 +130,15 @@ struct Wgmma;
                    : INGOT_SUMS_##n("+f")                                                         \
                    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()),                   \
                      "C"(TensorType<Element>::Name), "n"(int(Transposed)));                       \
+    }                                                                                             \
+    template <bool Add>                                                                           \
+    static INGOT_DEVICE void multiply_held_floats(float (&d)[n / 2], const uint32_t* a,           \
+                                                  Descriptor b) {                                 \
+      asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32"                      \
+                   " {" INGOT_NAMES_##n "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4      \
+                   ", %" #i5 ", 1, 1;"                                                            \
+                   : INGOT_SUMS_##n("+f")                                                         \
+                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(int(Add)));   \
     }                                                                                             \
   };
 

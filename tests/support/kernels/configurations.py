@@ -70,8 +70,9 @@ FAMILIES = {
     "between_norms": Family("k=736", between_norms),
     "convolutions": Family("product", strided),
     "windows": Family(
-        "windows", lambda c, i: convolutions.expanded(c, (2, 40, 29, 30), 136 + 8 * i, (3, 3))
+        "patches", lambda c, i: convolutions.expanded(c, (2, 40, 29, 30), 136 + 8 * i, (3, 3))
     ),
+    "first_layers": Family("patches", lambda c, i: convolutions.stem_and_pool(c, 62 + i)),
     "floats": Family("product", residual, "fp32"),
     "integers": Family("product", integers, "fp32"),
     "float8": Family("product", float8),

@@ -83,6 +83,13 @@ def pooled(c: Sketch, **attrs: Any) -> None:
     c.out("MaxPool", x, **attrs)
 
 
+def prepared_pixels(c: Sketch) -> None:
+    """Bytes with their channels last. The border is zero after the shift, not before it."""
+    pixels = c.feed(c.rng.integers(256, size=(2, 21, 34, 3), dtype=np.uint8))
+    x = c.op("Sub", c.op("Div", c.op("Cast", pixels, to=c.element), c.const(128.0)), c.const(1.0))
+    c.out("Relu", layer(c, c.transpose(x, 0, 3, 1, 2), 3, 16, (3, 3), strides=[2, 2]))
+
+
 def squeeze_excite(c: Sketch) -> None:
     x = layer(c, c.random(2, 32, 7, 7), 32, 64, (1, 1))
     squeezed = c.op("Relu", layer(c, c.op("GlobalAveragePool", x), 64, 12, (1, 1)))
@@ -170,8 +177,8 @@ def whole_range(c: Sketch) -> None:
     c.out("Div", c.op("Sub", x, low), c.op("Sub", high, low))
 
 
-def stem_and_pool(c: Sketch) -> None:
-    x = c.op("Relu", layer(c, c.random(2, 3, 62, 66), 3, 64, (7, 7), strides=[2, 2]))
+def stem_and_pool(c: Sketch, height: int = 62) -> None:
+    x = c.op("Relu", layer(c, c.random(2, 3, height, 66), 3, 64, (7, 7), strides=[2, 2]))
     c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
 
@@ -192,7 +199,6 @@ def quantized(c: Sketch) -> None:
 
 
 DENSE: Builders = {
-    "stem_and_pool": stem_and_pool,
     "patches": partial(
         conv, image=(2, 3, 64, 80), outputs=96, window=(16, 16), strides=[16, 16], pads=[0] * 4
     ),
@@ -208,7 +214,7 @@ DENSE: Builders = {
     "padded_producer": padded_producer,
     "bottleneck": partial(bottleneck, batch=2, width=64, size=14, stride=2),
 }
-# A convolution and the windows after it, in one kernel.
+# First layers, and convolutions with the windows after them.
 WINDOWS: Builders = {
     "expanded": partial(expanded, image=(1, 16, 23, 19), width=72, window=(3, 3)),
     "expanded_deep": partial(expanded, image=(2, 200, 7, 7), width=160, window=(5, 5)),
@@ -219,6 +225,12 @@ WINDOWS: Builders = {
         expanded, image=(1, 8, 11, 12), width=24, window=(3, 2), dilations=[2, 3], strides=[1, 2]
     ),
     "expanded_lines": partial(expanded, image=(1, 32, 9, 33), width=64, window=(1, 7)),
+    "prepared_pixels": prepared_pixels,
+    "first_of_one_channel": partial(conv, image=(3, 1, 28, 28), outputs=104, window=(5, 5)),
+    "first_of_four_channels": partial(
+        conv, image=(1, 4, 37, 41), outputs=96, window=(4, 3), strides=[4, 1], dilations=[1, 2]
+    ),
+    "stem_and_pool": stem_and_pool,
     "pooled": partial(pooled, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
     "pooled_to_the_ceiling": partial(pooled, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
 }

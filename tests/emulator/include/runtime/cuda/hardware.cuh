@@ -30,6 +30,7 @@ struct LaunchShape {
   unsigned cluster_x = 1;
   bool cached = false;
   bool together = false;
+  int most_in_one_place = 0;
 };
 
 /// Few, so that blocks which take turns get more of them than the compiler expects.

@@ -1,9 +1,8 @@
 // Times are in cycles, and work in a warp's instructions.
-#include "passes/templates/windows_tiles.h"
+#include "passes/templates/patch_tiles.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <format>
 #include <set>
 
@@ -19,7 +18,9 @@ constexpr double kTripCycles = 600, kBlockCycles = 500, kLaunchCycles = 1500,
                  kSlowLaunchCycles = 2600;
 constexpr double kCacheBytesPerCycle = 40;
 /// Finding a strip's pixels, or an item's place; the address of a packet of A, plain or gathered.
-constexpr double kPlaceWork = 40, kAddressWork = 3, kGatherWork = 10;
+constexpr double kPlaceWork = 40, kAddressWork = 3, kGatherWork = 24;
+/// Reading a packet of A from a first layer's input, and staging a pixel of that.
+constexpr double kStagedWork = 10, kPixelWork = 40;
 /// Two instructions of the tensor cores, as so many others.
 constexpr double kProductWork = 12;
 
@@ -39,12 +40,14 @@ std::set<int> tile_lengths(int extent, int most) {
 
 class CostModel {
  public:
-  CostModel(const Target& target, const ProductKernel& kernel, const WindowsLoad& load)
+  CostModel(const Target& target, const ProductKernel& kernel, const PatchLoad& load)
       : target_(target),
         kernel_(kernel),
         load_(load),
-        shape_(kernel.windows->shape),
-        staged_bytes_(static_cast<int>(size_of(kernel.windows->staged))),
+        shape_(kernel.patches->after),
+        input_(kernel.patches->input),
+        has_windows_(shape_.window_height * shape_.window_width > 1),
+        staged_bytes_(static_cast<int>(size_of(kernel.patches->staged))),
         packets_(static_cast<int>(
             ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))) {}
 
@@ -87,23 +90,38 @@ class CostModel {
     return bytes * target_.megahertz / (1e3 * target_.gigabytes_per_second);
   }
 
+  /// What `windows` read to give so many lines and columns.
+  static std::pair<int, int> covered(const rt::ImageOperand& windows, std::pair<int, int> results) {
+    return {(results.first - 1) * windows.stride_y +
+                (windows.window_height - 1) * windows.dilation_y + 1,
+            (results.second - 1) * windows.stride_x +
+                (windows.window_width - 1) * windows.dilation_x + 1};
+  }
+
   int pixels(const Tiling& t) const {
-    return ((t.y - 1) * shape_.stride_y + (shape_.window_height - 1) * shape_.dilation_y + 1) *
-           ((t.x - 1) * shape_.stride_x + (shape_.window_width - 1) * shape_.dilation_x + 1);
+    const auto [lines, columns] = covered(shape_, {t.y, t.x});
+    return lines * columns;
+  }
+
+  int input_pixels(const Tiling& t) const {
+    if (!input_) return 0;
+    const auto [lines, columns] = covered(*input_, covered(shape_, {t.y, t.x}));
+    return lines * columns;
   }
 
   int shared_bytes(const Tiling& t) const {
-    return t.n * (packets_ * 64 + pixels(t) * staged_bytes_);
+    return t.n * (packets_ * 64 + (has_windows_ ? pixels(t) * staged_bytes_ : 0)) +
+           input_pixels(t) * 4 * static_cast<int>(size_of(kernel_.element));
   }
 
   std::optional<std::pair<double, Tiling>> best_threads(Tiling t) const {
     if (shared_bytes(t) > std::min(target_.shared_memory, 96 << 10)) return {};
     std::optional<std::pair<double, Tiling>> best;
-    for (t.strips = 1; t.strips <= (packets_ > 6 ? 1 : 2); ++t.strips) {
+    for (t.strips = 1; t.strips <= ((input_ ? t.n > 64 : packets_ > 6) ? 1 : 2); ++t.strips) {
       for (t.lanes = 8; t.lanes >= 2; t.lanes /= 2) {
         // Sums and a column's weights must stay in registers.
         for (t.run = 1; t.run <= 8 && (t.run + shape_.window_height) * t.lanes <= 56; ++t.run) {
-          if (t.y % t.run != 0) continue;
+          if (t.y % t.run != 0 || (!has_windows_ && (t.run > 1 || t.lanes < 8))) continue;
           if (const double time = cycles(t); !best || time < best->first) best = {time, t};
         }
       }
@@ -113,7 +131,11 @@ class CostModel {
 
   double strip_work(const Tiling& t) const {
     const bool is_plain = std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout);
-    return kPlaceWork + 2 * packets_ * (is_plain ? kAddressWork : kGatherWork) +
+    return kPlaceWork +
+           2 * packets_ *
+               (input_     ? kStagedWork
+                : is_plain ? kAddressWork
+                           : kGatherWork) +
            t.n / 8.0 * packets_ * (kProductWork + 4.0 / t.strips) + t.n / 2.0 * (load_.before + 2);
   }
 
@@ -131,51 +153,61 @@ class CostModel {
         static_cast<double>(kernel_.batch * ceil_div(shape_.output_height, t.y) *
                             ceil_div(shape_.output_width, t.x) * ceil_div(kernel_.n, t.n));
     const auto strips = static_cast<double>(ceil_div(pixels(t), int64_t{16} * t.strips));
-    const auto items =
-        static_cast<double>(ceil_div(int64_t{t.y} / t.run * t.x * t.n / t.lanes, 32));
+    const auto items = static_cast<double>(
+        has_windows_ ? ceil_div(int64_t{t.y} / t.run * t.x * t.n / t.lanes, 32) : 0);
     const double fill = t.strips * strip_work(t), fold = item_work(t);
-    const double loaded = 64.0 * packets_ * (pixels(t) + t.n);
-    const double work = (strips * fill + items * fold + t.warps * kPlaceWork) / kIssueRate;
-    const double alone = kBlockCycles +
-                         std::ceil(strips / t.warps) * (kTripCycles + kLoneCycles * fill) +
-                         std::ceil(items / t.warps) * kLoneCycles * fold +
-                         (load_.weighs && items > t.warps ? kTripCycles : 0);
-    const double resident = std::min((packets_ * t.strips > 6 ? 12 : 16) / t.warps,
+    const double staging = input_pixels(t) / 32.0 * kPixelWork;
+    const double loaded =
+        64.0 * packets_ * (t.n + (input_ ? 0 : pixels(t))) + 8.0 * input_pixels(t);
+    const double work =
+        (staging + strips * fill + items * fold + t.warps * kPlaceWork) / kIssueRate;
+    const double rounds = std::ceil(strips / t.warps);
+    const double trips = (input_ ? std::ceil(input_pixels(t) / (256.0 * t.warps)) : rounds) +
+                         (load_.weighs && items > t.warps ? 1 : 0);
+    const double alone =
+        kBlockCycles + trips * kTripCycles +
+        kLoneCycles * (staging / t.warps + rounds * fill + std::ceil(items / t.warps) * fold);
+    const double resident = std::min((!input_ && packets_ * t.strips > 6 ? 12 : 16) / t.warps,
                                      (target_.shared_memory + 1024) / (shared_bytes(t) + 1024));
     const double each = std::ceil(blocks / target_.multiprocessors);
     const double input = elements(shape_.height, shape_.width) / static_cast<double>(kernel_.n);
     return launch() + slower_of(slower_of(each * std::max(work, loaded / kCacheBytesPerCycle),
                                           std::max(1.0, each / resident) * alone),
-                                memory_cycles(input * packets_ * 32 + results() * staged_bytes_));
+                                memory_cycles(input * (input_ ? 24 : packets_ * 32) +
+                                              results() * staged_bytes_));
   }
 
   const Target& target_;
   const ProductKernel& kernel_;
-  WindowsLoad load_;
+  PatchLoad load_;
   rt::ImageOperand shape_;
+  std::optional<rt::ImageOperand> input_;
+  bool has_windows_;
   int staged_bytes_, packets_;
 };
 
+std::string layout_of(const rt::ImageOperand& input) {
+  return std::format("{}x{}/{},{}/{},{}", input.window_height, input.window_width, input.stride_y,
+                     input.stride_x, input.dilation_y, input.dilation_x);
+}
+
 }  // namespace
 
-bool suits_windows(DType element, int64_t depth) {
+bool suits_patches(DType element, int64_t depth) {
   return depth * static_cast<int64_t>(size_of(element)) <= kLongestRowBytes;
 }
 
-std::optional<TemplateChoice> choose_windows(const PipelineOptions& options,
-                                             const ProductKernel& kernel, const WindowsLoad& load) {
-  if (!suits_windows(kernel.element, kernel.k)) return {};
+std::optional<TemplateChoice> choose_patches(const PipelineOptions& options,
+                                             const ProductKernel& kernel, const PatchLoad& load) {
+  if (!suits_patches(kernel.element, kernel.k)) return {};
   const CostModel model(options.target, kernel, load);
   const auto ranked = model.ranked();
-  const char* forced = std::getenv("WINDOWS");
-  if (forced && forced[0] == '-') return {};
-  if (ranked.empty() || (!forced && ranked[0].first > model.apart())) return {};
+  if (ranked.empty() || (!kernel.patches->input && ranked[0].first > model.apart())) return {};
   std::vector<TemplateChoice> candidates;
-  for (size_t i = forced ? std::min<size_t>(std::atoi(forced), ranked.size() - 1) : 0;
-       i < ranked.size() && candidates.size() < kMostCandidates; ++i) {
+  for (size_t i = 0; i < std::min(ranked.size(), kMostCandidates); ++i) {
     const Tiling& t = ranked[i].second;
-    candidates.push_back({"contract_windows_mma",
-                          "WindowsConfig",
+    candidates.push_back({"contract_patches_mma",
+                          "PatchConfig",
                           {{"tile_y", t.y},
                            {"tile_x", t.x},
                            {"tile_n", t.n},
@@ -184,15 +216,15 @@ std::optional<TemplateChoice> choose_windows(const PipelineOptions& options,
                            {"warps", t.warps},
                            {"strips", t.strips}}});
   }
-  const rt::ImageOperand& s = kernel.windows->shape;
+  const rt::ImageOperand& s = kernel.patches->after;
   return pick(
       options,
-      std::format("windows {} image={}x{}x{}x{} k={} results={}x{} window={}x{} stride={},{} "
-                  "dilation={},{} weighs={} work={},{}",
+      std::format("patches {} image={}x{}x{}x{} k={} results={}x{} window={}x{} stride={},{} "
+                  "dilation={},{} weighs={} work={},{} a={}",
                   name_of(kernel.element), s.images, s.height, s.width, s.channels, kernel.k,
                   s.output_height, s.output_width, s.window_height, s.window_width, s.stride_y,
                   s.stride_x, s.dilation_y, s.dilation_x, load.weighs ? 1 : 0, load.before,
-                  load.after),
+                  load.after, kernel.patches->input ? layout_of(*kernel.patches->input) : "memory"),
       candidates);
 }
 

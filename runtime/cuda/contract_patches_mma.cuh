@@ -1,0 +1,354 @@
+// A shallow convolution, of which a block computes a patch for a few channels. A first layer stages
+// its input in shared memory, and the patch stays there if a depthwise convolution or a pool
+// follows. See "Convolutions in patches" in docs/kernels.md.
+#pragma once
+
+#include "runtime/cuda/hardware.cuh"
+#include "runtime/functor.h"
+
+namespace ingot::rt {
+
+/// The compiler builds all but `warps` and `strips` into the functor too.
+struct PatchConfig {
+  int tile_y = 8, tile_x = 8;  ///< Of the results. Tiles that do not divide them overlap.
+  int tile_n = 32;             ///< Channels: a multiple of 32.
+  int run = 1;                 ///< Results above each other that a thread computes together.
+  int lanes = 8;               ///< And their channels.
+  int warps = 4;
+  int strips = 1;  ///< Of 16 pixels, that a warp multiplies at once. Two halve the reads of B.
+};
+
+namespace portable {
+
+/// What windows cover of their image, to give so many lines or columns.
+constexpr int lines_under(const ImageOperand& windows, int lines) {
+  return (lines - 1) * windows.stride_y + (windows.window_height - 1) * windows.dilation_y + 1;
+}
+constexpr int columns_under(const ImageOperand& windows, int columns) {
+  return (columns - 1) * windows.stride_x + (windows.window_width - 1) * windows.dilation_x + 1;
+}
+
+/// The pixels under a patch of a first layer's results, with four channels each.
+template <class F, int PatchY, int PatchX>
+struct InputPatch {
+  static constexpr int Depth = F::K, Bytes = 0;
+};
+
+template <class F, int PatchY, int PatchX>
+  requires requires { F::Input; }
+struct InputPatch<F, PatchY, PatchX> {
+  using Pixel = Packet<uint32_t, sizeof(typename F::Element)>;
+  static constexpr int PixelBytes = sizeof(Pixel), Words = PixelBytes / 4,
+                       WindowWidth = F::Input.window_width;
+  static constexpr int Taps = F::Input.window_height * WindowWidth, Depth = 4 * Taps;
+  static constexpr int Width = columns_under(F::Input, PatchX);
+  static constexpr int Pixels = lines_under(F::Input, PatchY) * Width, Bytes = Pixels * PixelBytes;
+
+  /// For the patch whose first result is at (top, left).
+  template <int Threads>
+  static INGOT_DEVICE void fill(const F& functor, char* memory, int image, int top, int left) {
+    constexpr int Each = (Pixels - 1) / Threads + 1, Batch = Each < 8 ? Each : 8;
+    INGOT_NO_UNROLL
+    for (int first = 0; first < Pixels; first += Batch * Threads) {
+      Pixel pixels[Batch];
+      INGOT_UNROLL
+      for (int i = 0; i < Batch; ++i) {
+        const unsigned slot = first + i * Threads + thread_index();
+        const unsigned y = top * F::Input.stride_y - F::Input.pad_top + slot / Width;
+        const unsigned x = left * F::Input.stride_x - F::Input.pad_left + slot % Width;
+        const bool inside = y < F::Input.height && x < F::Input.width && slot < Pixels;
+        Packet<typename F::Element, 4> channels;
+        functor.pixel(image, inside ? y : 0, inside ? x : 0, &channels[0]);
+        pixels[i] = bit_cast<Pixel>(channels);
+        INGOT_LANES(Words) pixels[i][lane] = inside ? pixels[i][lane] : 0;
+      }
+      INGOT_UNROLL
+      for (int i = 0; i < Batch; ++i) {
+        const int slot = first + i * Threads + thread_index();
+        if (slot < Pixels)
+          store_packet(reinterpret_cast<uint32_t*>(memory) + slot * Words, pixels[i]);
+      }
+    }
+  }
+
+  /// Where the window of the patch's result number `slot` starts.
+  static INGOT_DEVICE const char* corner(const char* memory, unsigned slot) {
+    return memory + (slot / PatchX * (F::Input.stride_y * Width * PixelBytes) +
+                     slot % PatchX * (F::Input.stride_x * PixelBytes));
+  }
+
+  /// Packet 4 * number + t of a window. Taps beyond the last are zeros. It must not branch: each
+  /// load would compute its whole address again.
+  static INGOT_DEVICE Packet<uint32_t, 4> packet(const char* corner, int number, unsigned t) {
+    const bool is_whole = 16 * (number + 1) <= Taps * Words;
+    Packet<uint32_t, 4> words;
+    INGOT_UNROLL
+    for (int word = 0; word < 4; word += Words) {
+      const unsigned wanted = (16 * number + 4 * t + word) / Words;
+      const bool exists = is_whole || wanted < Taps;
+      const unsigned tap = exists ? wanted : 0;
+      constexpr int LineGap = F::Input.dilation_y * Width - WindowWidth * F::Input.dilation_x;
+      const int offset = int(tap / WindowWidth) * (LineGap * PixelBytes) +
+                         tap * (F::Input.dilation_x * PixelBytes);
+      const auto pixel = load_packet<Words>(reinterpret_cast<const uint32_t*>(corner + offset));
+      INGOT_LANES(Words) words[word + lane] = exists ? pixel[lane] : 0;
+    }
+    return words;
+  }
+};
+
+template <class F>
+constexpr int staged_bytes() {
+  if constexpr (requires { typename F::Staged; }) {
+    return sizeof(typename F::Staged);
+  } else {
+    return 0;
+  }
+}
+
+/// A sum may take its terms in any order, so lane 4g + t takes the packets t, t + 4, ... of A's
+/// rows g and g + 8 and of B's row g, just as they lie in memory.
+template <class F, int TileY, int TileX, int TileN, int Run, int Lanes, int Warps, int Strips>
+struct PatchProduct {
+  using Element = typename F::Element;
+  static constexpr int Threads = 32 * Warps, PacketSize = 16 / sizeof(Element);
+  static constexpr int Height = F::Windows.height, Width = F::Windows.width;
+  static constexpr int PatchY = lines_under(F::Windows, TileY),
+                       PatchX = columns_under(F::Windows, TileX);
+  using Input = InputPatch<F, PatchY, PatchX>;
+  static constexpr bool StagesInput = Input::Bytes > 0, HasWindows = staged_bytes<F>() > 0;
+  static constexpr int TilesY = (F::Windows.output_height - 1) / TileY + 1;
+  static constexpr int TilesX = (F::Windows.output_width - 1) / TileX + 1;
+  static constexpr int TilesN = (F::N - 1) / TileN + 1, Tiles = TilesY * TilesX * TilesN;
+  static constexpr int Pixels = PatchY * PatchX, RoundPixels = 16 * Strips * Warps;
+  static constexpr int Packets = (F::K - 1) / (4 * PacketSize) + 1;
+  static constexpr int Items = TileY / Run * TileX * (TileN / Lanes);
+  static constexpr int WeightBytes = Packets * TileN * 64;
+  static constexpr int InputOffset = WeightBytes + Pixels * TileN * staged_bytes<F>();
+  static constexpr int SharedBytes = InputOffset + Input::Bytes;
+  /// Runs of 32 columns that a warp sums at once. A from memory waits in registers instead.
+  static constexpr int Together = StagesInput ? TileN / 32 : 1;
+  static constexpr int Resident = !StagesInput && Packets * Strips > 6 ? 1 : 512 / Threads;
+  static_assert(F::Lanes == 8 && F::Parts == 1 && TileN % 32 == 0 && TileY % Run == 0);
+
+  const F& functor;
+  unsigned turn = at_turn(functor, block_x(), live_batch(functor, F::Batch) * Tiles);
+  int image = turn / Tiles, tile = turn % Tiles, first_column = tile % TilesN * TileN;
+  int g = thread_index() % 32 / 4, t = thread_index() % 4;
+
+  /// The windows load their own weights, and then wait for the patch.
+  template <bool Fills>
+  struct Team {
+    const PatchProduct& block;
+    static constexpr int member = 0;
+
+    INGOT_DEVICE void await_inputs() const {
+      if constexpr (Fills) block.fill_patch();
+    }
+  };
+
+  INGOT_DEVICE void run() const {
+    if (skips_v<F> && image >= live_batch(functor, F::Batch)) return;
+    release_next();
+    copy_weights();
+    if constexpr (!HasWindows) {
+      fill_patch();
+    } else if constexpr (Items <= Threads) {
+      // Spare threads help to fill the patch, and store nothing.
+      const bool active = thread_index() < Items && has_channels(thread_index());
+      functor.fold_windows(image, tile * Items + (active ? thread_index() : 0), active,
+                           Team<true>{*this}, patch());
+    } else {
+      fill_patch();
+      INGOT_NO_UNROLL
+      for (int item = thread_index(); item < Items; item += Threads) {
+        if (has_channels(item))
+          functor.fold_windows(image, tile * Items + item, true, Team<false>{*this}, patch());
+      }
+    }
+  }
+
+  INGOT_DEVICE bool has_channels(int item) const {
+    return F::N % TileN == 0 || first_column + item % (TileN / Lanes) * Lanes < F::N;
+  }
+
+  static INGOT_DEVICE auto* patch() {
+    return reinterpret_cast<typename F::Staged*>(shared_memory() + WeightBytes);
+  }
+
+  /// This lane's share of eight columns of B.
+  INGOT_DEVICE uint32_t* weights(int group, int packet) const {
+    return reinterpret_cast<uint32_t*>(shared_memory()) +
+           ((group * Packets + packet) * 32 + 4 * g + t) * 4;
+  }
+
+  INGOT_DEVICE int depth(int packet) const { return (4 * packet + t) * PacketSize; }
+  INGOT_DEVICE bool has_depth(int packet) const {
+    return (packet + 1) * 4 * PacketSize <= F::K || depth(packet) < F::K;
+  }
+
+  INGOT_DEVICE void copy_weights() const {
+    for (int i = thread_index() / 32; i < TileN / 8 * Packets; i += Warps) {
+      const int column = op_min(first_column + i / Packets * 8 + g, F::Columns - 1);
+      const int packet = i % Packets;
+      copy_async(weights(i / Packets, packet),
+                 functor.address_b(0, column, has_depth(packet) ? depth(packet) : 0),
+                 has_depth(packet));
+    }
+    commit_copies();
+  }
+
+  /// The tiles are spread evenly, as in the functor.
+  template <int Count, int Room>
+  static INGOT_DEVICE int start_of(unsigned index) {
+    return Count > 1 ? index * Room / (Count > 1 ? Count - 1 : 1) : 0;
+  }
+
+  INGOT_DEVICE int top() const {
+    return start_of<TilesY, F::Windows.output_height - TileY>(tile / TilesN / TilesX) *
+               F::Windows.stride_y -
+           F::Windows.pad_top;
+  }
+  INGOT_DEVICE int left() const {
+    return start_of<TilesX, F::Windows.output_width - TileX>(tile / TilesN % TilesX) *
+               F::Windows.stride_x -
+           F::Windows.pad_left;
+  }
+
+  /// A place in the patch, and its row of the product if it lies inside the image.
+  struct Pixel {
+    int slot, m;
+    bool inside;
+  };
+
+  INGOT_DEVICE Pixel pixel_at(unsigned slot) const {
+    const unsigned y = top() + slot / PatchX, x = left() + slot % PatchX;
+    const bool inside = y < Height && x < Width && slot < Pixels;
+    return {int(slot), inside ? int(y * Width + x) : 0, inside};
+  }
+
+  INGOT_DEVICE void fill_patch() const {
+    await_previous();
+    char* const input = shared_memory() + InputOffset;
+    if constexpr (StagesInput) Input::template fill<Threads>(functor, input, image, top(), left());
+    INGOT_NO_UNROLL
+    for (int round = 0; round < Pixels; round += RoundPixels) {
+      const int first = round + thread_index() / 32 * 16 * Strips;
+      Pixel pixels[2 * Strips];
+      [[maybe_unused]] Packet<uint32_t, 4> held[2 * Strips][Packets];
+      [[maybe_unused]] const char* corners[2 * Strips];
+      INGOT_UNROLL
+      for (int row = 0; row < 2 * Strips; ++row) {
+        pixels[row] = pixel_at(first + 8 * row + g);
+        if constexpr (StagesInput) {
+          corners[row] = Input::corner(input, op_min(pixels[row].slot, Pixels - 1));
+        } else {
+          load_row(pixels[row], held[row]);
+        }
+      }
+      if (round == 0) {
+        await_copies<0>();
+        sync_block();
+      }
+      if (first >= Pixels) break;
+      const auto a = [&](int row, int packet) {
+        if constexpr (StagesInput) {
+          return Input::packet(corners[row], packet, t);
+        } else {
+          return held[row][packet];
+        }
+      };
+      INGOT_UNROLL
+      for (int block = 0; block < TileN / 32; block += Together) multiply(block, pixels, a);
+    }
+    if constexpr (HasWindows) sync_block();
+  }
+
+  INGOT_DEVICE void load_row(Pixel at, Packet<uint32_t, 4> (&to)[Packets]) const {
+    INGOT_UNROLL
+    for (int packet = 0; packet < Packets; ++packet) {
+      const int k = has_depth(packet) ? depth(packet) : 0;
+      to[packet] = load_if(functor.address_a(image, at.m, k),
+                           at.inside && has_depth(packet) && functor.has_a(image, at.m, k));
+    }
+  }
+
+  /// Of each block of 32 columns, this lane gets eight neighbours.
+  INGOT_DEVICE int column(int block) const { return first_column + 32 * block + 8 * t; }
+
+  template <class PacketOfA>
+  INGOT_DEVICE void multiply(int block, const Pixel (&pixels)[2 * Strips],
+                             PacketOfA packet_of_a) const {
+    typename F::Fetched fetched[Together][2 * Strips];
+    INGOT_UNROLL
+    for (int i = 0; i < Together * 2 * Strips; ++i) {
+      fetched[i % Together][i / Together] = functor.fetch(
+          image, pixels[i / Together].m, op_min(column(block + i % Together), F::N - 8));
+    }
+    Sum<Element> sums[Together][Strips][4][4] = {};
+    INGOT_UNROLL
+    for (int packet = 0; packet < Packets; ++packet) {
+      Packet<uint32_t, 4> a[2 * Strips];
+      INGOT_UNROLL
+      for (int row = 0; row < 2 * Strips; ++row) a[row] = packet_of_a(row, packet);
+      INGOT_UNROLL
+      for (int group = 0; group < 4 * Together; ++group) {
+        const auto b = load_packet<4>(weights(4 * block + group, packet));
+        INGOT_UNROLL
+        for (int step = 0; step < 2 * Strips; ++step) {
+          const int strip = step % Strips, word = step / Strips * 2;
+          if ((16 * packet + word) * PacketSize >= 4 * Input::Depth) break;
+          const auto &upper = a[2 * strip], &lower = a[2 * strip + 1];
+          mma<Element, ElementOfB<F>>(sums[group / 4][strip][group % 4],
+                                      {upper[word], lower[word], upper[word + 1], lower[word + 1]},
+                                      b[word], b[word + 1]);
+        }
+      }
+    }
+    INGOT_UNROLL
+    for (int i = 0; i < Together * 2 * Strips; ++i) {
+      const int own = i % Together, row = i / Together;
+      Sum<Element> values[1][8];
+      INGOT_LANES(8) values[0][lane] = sums[own][row / 2][lane / 2][row % 2 * 2 + lane % 2];
+      finish(block + own, pixels[row], values, fetched[own][row]);
+    }
+  }
+
+  INGOT_DEVICE void finish(int block, Pixel at, const Sum<Element> (&values)[1][8],
+                           const typename F::Fetched& fetched) const {
+    const int n = column(block);
+    if constexpr (HasWindows) {
+      auto* const to = patch() + at.slot * TileN + 32 * block + 8 * t;
+      if (at.inside) {
+        functor.finish(image, at.m, op_min(n, F::N - 8), values, to, fetched);
+      } else if (at.slot < Pixels) {
+        Packet<typename F::Staged, 8> border;
+        INGOT_LANES(8) border[lane] = functor.border();
+        store_packet(to, border);
+      }
+    } else if (at.inside && (F::N % TileN == 0 || n < F::N)) {
+      functor.finish(image, at.m, n, values, fetched);
+    }
+  }
+};
+
+template <class Kernel, class F>
+INGOT_KERNEL(Kernel::Threads, Kernel::Resident)
+void contract_patches_mma(INGOT_PARAMETER F functor) {
+  Kernel{functor}.run();
+}
+
+}  // namespace portable
+
+template <class F, PatchConfig Config>
+void launch_contract_patches_mma(const F& functor, const Context& context) {
+  using Kernel = portable::PatchProduct<F, Config.tile_y, Config.tile_x, Config.tile_n, Config.run,
+                                        Config.lanes, Config.warps, Config.strips>;
+  launch(portable::contract_patches_mma<Kernel, F>,
+         {.blocks_x = F::Batch * Kernel::Tiles,
+          .threads = Kernel::Threads,
+          .shared_bytes = Kernel::SharedBytes},
+         context, functor);
+}
+
+}  // namespace ingot::rt
