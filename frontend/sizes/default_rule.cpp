@@ -373,13 +373,25 @@ class Follower {
   std::vector<Value> conditions_;  ///< What the node that is being followed takes for granted.
 };
 
+/// As its first operand, with nothing else that varies.
+bool takes_empty_tensor(const Call& call, Reach reach) {
+  const std::vector<Operand>& operands = call.operands();
+  return (operands.size() == 1 || reach == Reach::Elementwise) && !operands[0].sizes.empty() &&
+         operands[0].value.node().count() == 0 &&
+         std::all_of(operands.begin() + 1, operands.end(),
+                     [](const Operand& other) { return other.sizes.empty(); });
+}
+
 }  // namespace
 
 Outputs follow_sizes(const Call& call, Reach reach) {
   // An empty tensor leaves no primitives to follow.
-  if (call.input_count() == 1 && call.operands()[0].value.node().count() == 0) {
+  if (takes_empty_tensor(call, reach)) {
     const Sized x = Sized::in_place(call.operand(0));
-    return {Sized(import_at_capacity(call, {{0, x.value}})[0].tensor(), x.axes)};
+    Outputs outputs = import_at_capacity(call, {{0, x.value}});
+    require_apart(outputs[0].tensor().shape() == x.value.shape());
+    outputs[0] = Sized(outputs[0].tensor(), x.axes);
+    return outputs;
   }
   try {
     return Follower(call, reach, false).run();
