@@ -80,10 +80,10 @@ INGOT_FN float fast_erf(float x) {
   return INGOT_LIBM(copysignf)(1 - fast_exp2(t * erfc_slope(t, 1)), x);
 }
 
-/// x * (1 + erf(c * x)) / 2. Minus infinity gives that formula's limit, and not its NaN.
+/// x * (1 + erf(c * x)) / 2. Minus infinity gives NaN, as it does in that formula.
 INGOT_FN float fast_gelu(float x, float c) {
   const float t = op_min(op_abs(x), ErfLimit / c);
-  return op_max(x, 0.0F) - t * fast_exp2(t * erfc_slope(t, c) - 1);
+  return x * (x > 0 ? 1.0F : 0.0F) - t * fast_exp2(t * erfc_slope(t, c) - 1);
 }
 
 }  // namespace ingot::rt

@@ -132,5 +132,23 @@ TEST_CASE("the fast forms keep their bounds") {
   }
 }
 
+TEST_CASE("the shortcuts for GELU keep their bounds") {
+  for (const float c : {0.5F, 0.70710678F, 0.70703125F, 1.0F}) {
+    CHECK(worst(100, [&](float x) {
+            const double exact = x * std::erfc(-double{c} * x) / 2;
+            return std::abs(fast_gelu(x, c) - exact) / std::max(1.0, std::abs(exact));
+          }) < 1e-6);
+    CHECK(fast_gelu(kInfinity, c) == kInfinity);
+    CHECK(std::isnan(fast_gelu(-kInfinity, c)));
+    CHECK(std::isnan(fast_gelu(kNan, c)));
+  }
+  CHECK(worst(100, [](float x) {
+          return std::abs(fast_one_plus_tanh(x) - (1 + std::tanh(double{x})));
+        }) < 1e-6);
+  CHECK(fast_one_plus_tanh(kInfinity) == 2);
+  CHECK(fast_one_plus_tanh(-kInfinity) == 0);
+  CHECK(std::isnan(fast_one_plus_tanh(kNan)));
+}
+
 }  // namespace
 }  // namespace ingot
