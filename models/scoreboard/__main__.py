@@ -35,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--tune-jobs", type=int, default=3, help="workloads tuned at once, each on every core")
     add("--profile", action="store_true", help="write each kernel's time to profiles.txt")
     add("--repeat", type=int, default=1, help="runs that must give the same bits")
+    add("--seconds", type=float, default=1, help="for timing each of Ingot's programs")
     add("--jobs", type=int, default=os.cpu_count(), help="workloads prepared at once")
     add("--deadline", type=float, default=900, help="seconds after which compiling is given up")
     arguments = parser.parse_args()
@@ -69,6 +70,7 @@ def main() -> int:
         peers=arguments.peers,
         also=[target for target in arguments.also.split(",") if target],
         repeat=arguments.repeat,
+        seconds=arguments.seconds,
         tune=arguments.tune and arguments.tune.resolve(),
         tune_candidates=arguments.tune_candidates,
         started=now,

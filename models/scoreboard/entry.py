@@ -32,6 +32,7 @@ class Settings:
     peers: list[str]
     also: list[str]
     repeat: int
+    seconds: float
     tune: Path | None
     tune_candidates: int
     started: float
@@ -168,8 +169,9 @@ class Entry:
 
     def bench(self) -> tuple[float, float]:
         """The median and the 99th percentile."""
+        seconds = ["--bench-seconds", str(self.settings.seconds)]
         with GpuLock().hold(exclusive=True):
-            times = json.loads(self.execute("bench", "--bench", "--json"))
+            times = json.loads(self.execute("bench", "--bench", *seconds, "--json"))
         return times["median_us"], times["p99_us"]
 
     def time(self) -> None:

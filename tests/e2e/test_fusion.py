@@ -146,3 +146,15 @@ def test_key_limits_from_a_clamped_vector(ingot, tmp_path):
     given = archive(tmp_path / "in.npz", inputs)
     ingot.run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
     assert_close(np.load(tmp_path / "out.npz"), reference(model, inputs))
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90"])
+@pytest.mark.parametrize(("rows", "prefetches"), [(64, True), (2048, False)])
+def test_a_short_product_prefetches_the_next_weights(compiler, tmp_path, target, rows, prefetches):
+    c = Sketch("two", "fp16")
+    c.out("Identity", c.linear(c.op("Relu", c.linear(c.random(rows, 64), 64, 128)), 128, 192))
+    compiler.for_target(target).emit(saved(c.model(), tmp_path / "m.onnx"), tmp_path / "tree")
+    code = "".join(path.read_text() for path in tmp_path.glob("tree/*.cu"))
+    found = re.findall(r"next_weights\(context, (\d+), (\d+)\)", code)
+    assert [int(size) for _, size in found] == [128 * 192 * 2] * prefetches
+    assert all(f"in_weights<Half>(context, {offset})" in code for offset, _ in found)

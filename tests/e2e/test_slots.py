@@ -248,7 +248,7 @@ def test_emulated(emulated, tmp_path):
     compiler = replace(emulated, objects=tmp_path / "objects")
     built = build(compiler, tmp_path, decoder, 6, 1, "fp16", "--portable-kernels")
     shutil.copy(tmp_path / "tree/library/libprogram.so", tmp_path)
-    assert ".heads = 4" in "".join(path.read_text() for path in tmp_path.glob("tree/*.cu"))
+    assert ".heads = 6" in "".join(path.read_text() for path in tmp_path.glob("tree/*.cu"))
     with Generator(built.program) as generator:
         check_a_crowd(built, generator, [3, 1, 20, 2, 9], most_tokens=3)
         check_penalties(built, generator, 6)

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shutil
 
 import numpy as np
@@ -133,3 +134,25 @@ def test_mistakes_are_named(cli, tmp_path, text, flags, message):
     common = ["--target", "sm_80", "--tuning", file, "--emit", tree, "--no-build"]
     assert message in cli(*common, *flags, status=2).stderr
     assert not tree.exists()
+
+
+def test_the_costs_are_fitted_to_a_log(cli, compiler, tmp_path):
+    """These times favour wide tiles, as they would on a GPU whose stores cost nothing."""
+    emit = ["--emit", tmp_path / "tree", "--no-build", "--dump-ir", tmp_path / "ir"]
+    cli("--target", "sm_90", *emit)
+    listed = next((tmp_path / "ir").glob("*kernels*")).read_text()
+    rows = [
+        f"{problem}\t{candidate}\t0\t1\t{2 + 8 / int(width)}\t1\t0\n"
+        for problem, candidate, width in re.findall(
+            r"(product .*) -> (contract_wgmma .*tile_n=(\d+).*)", listed
+        )
+    ]
+    (tmp_path / "log.tsv").write_text("".join(rows))
+    tool = compiler.path.with_name("fit_costs")
+    if not tool.exists():
+        pytest.skip("needs the tool fit_costs, which ./dev test builds")
+    printed = run(tool, tmp_path / "log.tsv").stdout
+    before, after = map(float, re.search(r"2 problems; error (\S+)% -> (\S+)%", printed).groups())
+    assert after < before / 2
+    assert float(re.search(r"wide_store_rate +28 -> (\S+)", printed)[1]) > 28
+    assert "cannot read" in run(tool, tmp_path / "absent.tsv", status=2).stderr
