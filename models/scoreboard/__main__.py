@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from itertools import product
 from pathlib import Path
 
 from models.scoreboard import report
@@ -87,8 +88,8 @@ def main() -> int:
     tuners = ThreadPoolExecutor(max(1, arguments.tune_jobs))
     try:
         list(pool.map(Entry.prepare, entries))
-        for entry in entries:
-            entry.time()
+        for step, entry in product((Entry.time, Entry.time_other_targets), entries):
+            step(entry)
             report.write(settings.out, device, settings.flags, results)
         if settings.tune:
             settings.tune.mkdir(parents=True, exist_ok=True)

@@ -55,6 +55,7 @@ class Entry:
         self.log = settings.out / "logs" / f"{name}{suffix}.ingot.txt"
         self.waiting_peers: Worker | None = None
         self.their_errors: list[float] = []
+        self.waiting_targets: dict[str, tuple[Entry, float]] = {}  # With their distances.
         self.runs = False
 
     def say(self, message: str) -> None:
@@ -155,11 +156,11 @@ class Entry:
             distance = max(
                 relative_error(np.load(other.actual / f), np.load(self.actual / f)) for f in files
             )
-            self.result.other_targets[target] = OtherTarget(other.bench()[0], distance)
+            self.waiting_targets[target] = other, distance
+            self.say(f"{target} is {distance:.1e} from {self.result.target}")
         except StepFailed as error:
             raise StepFailed(f"{target}: {error}") from error
         finally:
-            other.program.unlink(missing_ok=True)
             shutil.rmtree(other.actual, ignore_errors=True)
 
     def inspect_machine_code(self) -> None:
@@ -186,6 +187,12 @@ class Entry:
                 result.peers_us = self.waiting_peers.receive("peers", RUN_SECONDS)
                 self.say(", ".join(f"{mode} {us} us" for mode, us in result.peers_us.items()))
             self.waiting_peers.close()
+
+    def time_other_targets(self) -> None:
+        for target, (other, distance) in self.waiting_targets.items():
+            with self.surviving_failure():
+                self.result.other_targets[target] = OtherTarget(other.bench()[0], distance)
+            other.program.unlink()
 
     def tune(self) -> None:
         """Replaces the program by a tuned one, and checks and times that."""
