@@ -86,13 +86,19 @@ bool all_are(const std::vector<double>& values, double value) {
   return std::ranges::count(values, value) == std::ssize(values);
 }
 
+/// Selects that put zeros in whole rows, as in those of padding.
+struct RowMasks {
+  NodeId masked;
+  std::vector<NodeId> tests = {};
+};
+
 /// A norm whose gains have been divided by `scale`, and rounded, so that none is above one.
 struct Deferred {
   Norm norm;
   double scale = 1;
   Value scaled, mean, factor;  ///< x * gain, and a number for each row.
-  NodeId mask = -1;            ///< A Select that puts zeros in rows of padding, and its test.
-  Value present = {};
+  std::vector<NodeId> tests;   ///< As in RowMasks, and what they have become.
+  std::vector<Value> present = {};
 };
 
 /// What a product's epilogue does with its sums.
@@ -116,10 +122,10 @@ class Deferrer {
       if (node.op != Op::Map || !is_half(node.dtype) || node.count() > kMostElements ||
           is_output_[id] || !is_read_by_layers(id))
         continue;
-      const NodeId mask = row_mask(id);
-      std::optional<Norm> norm = match_norm(graph, users_, mask < 0 ? id : graph[mask].inputs[1]);
+      RowMasks masks = row_masks(id);
+      std::optional<Norm> norm = match_norm(graph, users_, masks.masked);
       if (norm && anchor[norm->x] >= 0 && follows_layer(*norm, graph[anchor[norm->x]], node))
-        plan(id, std::move(*norm));
+        plan(id, std::move(*norm), std::move(masks.tests));
     }
   }
 
@@ -136,17 +142,23 @@ class Deferrer {
   }
 
  private:
-  /// The Select, perhaps before a cast, that gives `id` zeros in whole rows; or -1.
-  NodeId row_mask(NodeId id) const {
+  /// Those that give `id`, perhaps through a cast.
+  RowMasks row_masks(NodeId id) const {
     const auto is_private = [&](NodeId own) { return users_[own].size() == 1 && !is_output_[own]; };
+    const auto masks_rows = [&](const Node& node) {
+      if (!is_map(node, Select) || !is_private(node.inputs[1])) return false;
+      const Node& test = graph_[node.inputs[0]];
+      const std::optional<ConstantRead> fill = constant_read(graph_, node.inputs[2]);
+      return is_unguarded_view(test) && !map_uses(test.maps[0], node.rank() - 1) && fill &&
+             fill->source.count() == 1 && fill->source.at(0).real == 0;
+    };
+    RowMasks masks{id};
     if (is_map(graph_[id], Cast) && is_private(graph_[id].inputs[0])) id = graph_[id].inputs[0];
-    const Node& node = graph_[id];
-    if (!is_map(node, Select) || !is_private(node.inputs[1])) return -1;
-    const Node& test = graph_[node.inputs[0]];
-    const std::optional<ConstantRead> fill = constant_read(graph_, node.inputs[2]);
-    const bool masks = is_unguarded_view(test) && !map_uses(test.maps[0], node.rank() - 1) &&
-                       fill && fill->source.count() == 1 && fill->source.at(0).real == 0;
-    return masks ? id : -1;
+    while (masks_rows(graph_[id])) {
+      masks.tests.push_back(graph_[id].inputs[0]);
+      masks.masked = id = graph_[id].inputs[1];
+    }
+    return masks;
   }
 
   /// Any other readers must be able to compute it for themselves, as a residual's sum can.
@@ -169,7 +181,7 @@ class Deferrer {
            before.shape.back() == norm.width && map_uses(before.maps[1], before.rank() - 1);
   }
 
-  void plan(NodeId id, Norm norm) {
+  void plan(NodeId id, Norm norm, std::vector<NodeId> tests) {
     const DType dtype = graph_[id].dtype;
     double greatest = 0, squares = 0;
     for (const double gain : norm.gain) greatest = std::max(greatest, std::abs(gain));
@@ -194,9 +206,8 @@ class Deferrer {
     }
     corrections_.merge(corrections);
     sources_.try_emplace(norm.x);
-    const NodeId mask = row_mask(id);
-    if (mask >= 0) sources_.try_emplace(graph_[mask].inputs[0]);
-    deferred_.emplace(id, Deferred{std::move(norm), scale, {}, {}, {}, mask});
+    for (const NodeId test : tests) sources_.try_emplace(test);
+    deferred_.emplace(id, Deferred{std::move(norm), scale, {}, {}, {}, std::move(tests)});
   }
 
   /// With the node that it gives: the product or, if that has one, the sum with its bias.
@@ -249,9 +260,9 @@ class Deferrer {
                           ? x
                           : x * b.constant(Tensor::of_doubles(node.dtype, {norm.width}, norm.gain));
     take_statistics(b, deferred, x);
-    if (deferred.mask >= 0) {
-      deferred.present = b.reshape(sources_.at(graph_[deferred.mask].inputs[0]),
-                                   {node.count() / norm.width, norm.width});
+    for (const NodeId test : deferred.tests) {
+      deferred.present.push_back(
+          b.reshape(sources_.at(test), {node.count() / norm.width, norm.width}));
     }
     const Index row = flatten(variables(node.shape), node.shape) / norm.width;
     return finish(deferred, deferred.scaled, {-1, row, norm.gain, norm.shift});
@@ -274,8 +285,8 @@ class Deferrer {
       result = result - of_row(deferred.mean) * columns(b, sums.dtype(), correction.gain);
     result = result * of_row(deferred.factor);
     if (!all_are(correction.shift, 0)) result = result + columns(b, sums.dtype(), correction.shift);
-    if (deferred.mask >= 0) {
-      result = b.select(of_row(deferred.present), result,
+    for (const Value present : deferred.present) {
+      result = b.select(of_row(present), result,
                         all_are(correction.bias, 0) ? b.like(result, 0)
                                                     : columns(b, sums.dtype(), correction.bias));
     }
