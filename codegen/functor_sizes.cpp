@@ -70,6 +70,20 @@ std::string attention_sizes_text(FunctorFields& fields, const AttentionKernel& k
                        fields.size(kernel.keys, Blank::Grain), kernel.keys <= round);
 }
 
+std::string patch_sizes_text(FunctorFields& fields, const Patches& patches) {
+  rt::ImageOperand windows = patches.after;
+  std::string input;
+  if (std::optional<rt::ImageOperand> layout = patches.input) {
+    if (fields.is_outline) {
+      input = sizes_of(fields, *layout);
+      windows.images = windows.height = windows.width = 0;
+      windows.output_height = windows.output_width = 0;
+    }
+    input += std::format("  static constexpr auto Input = {};\n", spelled(*layout));
+  }
+  return std::format("  static constexpr auto Windows = {};\n{}", spelled(windows), input);
+}
+
 std::string layout_text(const OperandLayout& layout) {
   return std::visit([](const auto& own) { return spelled(own); }, layout);
 }

@@ -86,8 +86,8 @@ class FunctorPrinter {
         "  using Element = {};\n  static constexpr int Batch = {}, N = {}, K = {};\n"
         "  static constexpr int Parts = {}, Lanes = {}, Columns = {};\n  static constexpr bool "
         "ConstantB = {};\n",
-        stored_type(kernel.element), kernel.batch, kernel.n, kernel.k, kernel.parts,
-        kernel.epilogue.lanes, kernel.columns, kernel.constant_b);
+        stored_type(kernel.element), kernel.patches && fields_.is_outline ? 0 : kernel.batch,
+        kernel.n, kernel.k, kernel.parts, kernel.epilogue.lanes, kernel.columns, kernel.constant_b);
     const char* batch = kernel.chosen.choices > 0 ? "choice" : "b";
     if (kernel.chosen.choices > 0) text += choices(kernel);
     if (kernel.a.computed) {
@@ -255,14 +255,12 @@ class FunctorPrinter {
   }
 
   std::string patches(const Patches& patches) {
-    std::string text =
-        std::format("  static constexpr auto Windows = {};\n", layout_text(patches.after));
+    std::string text = patch_sizes_text(fields_, patches);
     if (patches.input) {
       BodyPrinter out(patches.pixel, fields_, {"b", "y", "x"});
       out.line("using Staged = Element;");
       out.store(patches.pixel.stores.at(0));
-      text += std::format("  static constexpr auto Input = {};\n", layout_text(*patches.input)) +
-              method("void pixel(int b, int y, int x, Element* patch)", out.take());
+      text += method("void pixel(int b, int y, int x, Element* patch)", out.take());
     }
     if (patches.folds.rows == 0) return text;
     return text + std::format("  using Staged = {};\n", stored_type(patches.staged)) +

@@ -26,7 +26,9 @@ class PatchLowering {
         first_(lowering.plan.groups[group]),
         node_(lowering.graph[first_.anchor()]),
         layer_(match_first_layer(lowering.graph, first_)),
-        match_(match_windows(lowering.graph, lowering.plan, lowering.users, group)) {}
+        match_(lowering.options.fuses_windows
+                   ? match_windows(lowering.graph, lowering.plan, lowering.users, group)
+                   : std::nullopt) {}
 
   bool run() {
     if (!layer_ && !match_) return false;
@@ -208,8 +210,7 @@ class PatchLowering {
 
 bool lower_in_patches(Lowering& lowering, int group) {
   const PipelineOptions& options = lowering.options;
-  return options.target.is_gpu() && !options.cublaslt && options.fuses_windows &&
-         PatchLowering(lowering, group).run();
+  return options.target.is_gpu() && !options.cublaslt && PatchLowering(lowering, group).run();
 }
 
 }  // namespace ingot

@@ -28,8 +28,10 @@ struct Tiling {
   int y, x, n, run, lanes, warps, strips;
 };
 
-/// The lengths of tiles that cover `extent` with the least overlap, for each number of them.
-std::set<int> tile_lengths(int extent, int most) {
+/// The lengths of tiles that cover `extent` with the least excess, for each number of them. Rungs
+/// that are to share the kernel get only a few, whatever their extent.
+std::set<int> tile_lengths(int extent, int most, bool is_shared) {
+  if (is_shared) return {most / 4, most / 2, most};
   std::set<int> lengths;
   for (const int length : {1, 2, 4, 7, 8, 14, 16, 28, 32}) {
     if (length <= most)
@@ -51,10 +53,10 @@ class CostModel {
         packets_(static_cast<int>(
             ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))) {}
 
-  std::vector<std::pair<double, Tiling>> ranked() const {
+  std::vector<std::pair<double, Tiling>> ranked(bool is_shared) const {
     std::vector<std::pair<double, Tiling>> all;
-    for (const int y : tile_lengths(shape_.output_height, 16)) {
-      for (const int x : tile_lengths(shape_.output_width, 32)) {
+    for (const int y : tile_lengths(shape_.output_height, 16, is_shared)) {
+      for (const int x : tile_lengths(shape_.output_width, 32, is_shared)) {
         for (const int n : {32, 64, 96}) {
           for (const int warps : {4, 8}) {
             if (n >= kernel_.n + 32 || x < y) continue;
@@ -201,7 +203,7 @@ std::optional<TemplateChoice> choose_patches(const PipelineOptions& options,
                                              const ProductKernel& kernel, const PatchLoad& load) {
   if (!suits_patches(kernel.element, kernel.k)) return {};
   const CostModel model(options.target, kernel, load);
-  const auto ranked = model.ranked();
+  const auto ranked = model.ranked(!options.fuses_windows);
   if (ranked.empty() || (!kernel.patches->input && ranked[0].first > model.apart())) return {};
   std::vector<TemplateChoice> candidates;
   for (size_t i = 0; i < std::min(ranked.size(), kMostCandidates); ++i) {

@@ -10,7 +10,7 @@ namespace ingot::rt {
 
 /// The compiler builds all but `warps` and `strips` into the functor too.
 struct PatchConfig {
-  int tile_y = 8, tile_x = 8;  ///< Of the results. Tiles that do not divide them overlap.
+  int tile_y = 8, tile_x = 8;  ///< Of the results. With windows, tiles overlap to fit them.
   int tile_n = 32;             ///< Channels: a multiple of 32.
   int run = 1;                 ///< Results above each other that a thread computes together.
   int lanes = 8;               ///< And their channels.
@@ -27,6 +27,33 @@ constexpr int lines_under(const ImageOperand& windows, int lines) {
 constexpr int columns_under(const ImageOperand& windows, int columns) {
   return (columns - 1) * windows.stride_x + (windows.window_width - 1) * windows.dilation_x + 1;
 }
+
+/// The sizes of a first layer's input, and of the product's results. Only a first layer with no
+/// windows can be shared, and has them as members.
+template <class F>
+struct PatchSizes {
+  static constexpr int images = F::Batch, height = F::Windows.height, width = F::Windows.width;
+  static constexpr int output_height = F::Windows.output_height,
+                       output_width = F::Windows.output_width;
+
+  explicit INGOT_FN PatchSizes(const F& /*functor*/) {}
+  static INGOT_METHOD bool has_input(unsigned y, unsigned x) {
+    return y < F::Input.height && x < F::Input.width;
+  }
+};
+
+template <class F>
+  requires requires { &F::image; }
+struct PatchSizes<F> {
+  const ImageSizes& input;
+  int images = input.images, height = input.output_height.value, width = input.output_width.value;
+  int output_height = height, output_width = width;
+
+  explicit INGOT_FN PatchSizes(const F& functor) : input(functor.image) {}
+  INGOT_METHOD bool has_input(unsigned y, unsigned x) const {
+    return y < unsigned(input.height) && x < unsigned(input.width);
+  }
+};
 
 /// The pixels under a patch of a first layer's results, with four channels each.
 template <class F, int PatchY, int PatchX>
@@ -56,7 +83,7 @@ struct InputPatch<F, PatchY, PatchX> {
         const unsigned slot = first + i * Threads + thread_index();
         const unsigned y = top * F::Input.stride_y - F::Input.pad_top + slot / Width;
         const unsigned x = left * F::Input.stride_x - F::Input.pad_left + slot % Width;
-        const bool inside = y < F::Input.height && x < F::Input.width && slot < Pixels;
+        const bool inside = PatchSizes<F>(functor).has_input(y, x) && slot < Pixels;
         Packet<typename F::Element, 4> channels;
         functor.pixel(image, inside ? y : 0, inside ? x : 0, &channels[0]);
         pixels[i] = bit_cast<Pixel>(channels);
@@ -112,14 +139,11 @@ template <class F, int TileY, int TileX, int TileN, int Run, int Lanes, int Warp
 struct PatchProduct {
   using Element = typename F::Element;
   static constexpr int Threads = 32 * Warps, PacketSize = 16 / sizeof(Element);
-  static constexpr int Height = F::Windows.height, Width = F::Windows.width;
   static constexpr int PatchY = lines_under(F::Windows, TileY),
                        PatchX = columns_under(F::Windows, TileX);
   using Input = InputPatch<F, PatchY, PatchX>;
   static constexpr bool StagesInput = Input::Bytes > 0, HasWindows = staged_bytes<F>() > 0;
-  static constexpr int TilesY = (F::Windows.output_height - 1) / TileY + 1;
-  static constexpr int TilesX = (F::Windows.output_width - 1) / TileX + 1;
-  static constexpr int TilesN = (F::N - 1) / TileN + 1, Tiles = TilesY * TilesX * TilesN;
+  static constexpr int TilesN = (F::N - 1) / TileN + 1;
   static constexpr int Pixels = PatchY * PatchX, RoundPixels = 16 * Strips * Warps;
   static constexpr int Packets = (F::K - 1) / (4 * PacketSize) + 1;
   static constexpr int Items = TileY / Run * TileX * (TileN / Lanes);
@@ -131,9 +155,19 @@ struct PatchProduct {
   static constexpr int Resident = !StagesInput && Packets * Strips > 6 ? 1 : 512 / Threads;
   static_assert(F::Lanes == 8 && F::Parts == 1 && TileN % 32 == 0 && TileY % Run == 0);
 
+  struct Grid : PatchSizes<F> {
+    using PatchSizes<F>::PatchSizes;
+
+    INGOT_FN unsigned down() const { return (this->output_height - 1U) / TileY + 1; }
+    INGOT_FN unsigned across() const { return (this->output_width - 1U) / TileX + 1; }
+    INGOT_FN int tiles() const { return down() * across() * TilesN; }
+  };
+
   const F& functor;
-  unsigned turn = at_turn(functor, block_x(), live_batch(functor, F::Batch) * Tiles);
-  int image = turn / Tiles, tile = turn % Tiles, first_column = tile % TilesN * TileN;
+  Grid grid{functor};
+  unsigned turn = at_turn(functor, block_x(), live_batch(functor, grid.images) * grid.tiles());
+  int image = turn / grid.tiles(), tile = turn % grid.tiles();
+  int first_column = tile % TilesN * TileN;
   int g = thread_index() % 32 / 4, t = thread_index() % 4;
 
   /// The windows load their own weights, and then wait for the patch.
@@ -148,7 +182,7 @@ struct PatchProduct {
   };
 
   INGOT_DEVICE void run() const {
-    if (skips_v<F> && image >= live_batch(functor, F::Batch)) return;
+    if (skips_v<F> && image >= live_batch(functor, grid.images)) return;
     release_next();
     copy_weights();
     if constexpr (!HasWindows) {
@@ -198,19 +232,18 @@ struct PatchProduct {
     commit_copies();
   }
 
-  /// The tiles are spread evenly, as in the functor.
-  template <int Count, int Room>
-  static INGOT_DEVICE int start_of(unsigned index) {
-    return Count > 1 ? index * Room / (Count > 1 ? Count - 1 : 1) : 0;
+  /// Tiles of windows are spread evenly, as in the functor.
+  static INGOT_DEVICE int start_of(unsigned index, unsigned count, int length, int extent) {
+    return HasWindows && count > 1 ? index * (extent - length) / (count - 1) : index * length;
   }
 
   INGOT_DEVICE int top() const {
-    return start_of<TilesY, F::Windows.output_height - TileY>(tile / TilesN / TilesX) *
+    return start_of(tile / TilesN / grid.across(), grid.down(), TileY, grid.output_height) *
                F::Windows.stride_y -
            F::Windows.pad_top;
   }
   INGOT_DEVICE int left() const {
-    return start_of<TilesX, F::Windows.output_width - TileX>(tile / TilesN % TilesX) *
+    return start_of(tile / TilesN % grid.across(), grid.across(), TileX, grid.output_width) *
                F::Windows.stride_x -
            F::Windows.pad_left;
   }
@@ -223,8 +256,8 @@ struct PatchProduct {
 
   INGOT_DEVICE Pixel pixel_at(unsigned slot) const {
     const unsigned y = top() + slot / PatchX, x = left() + slot % PatchX;
-    const bool inside = y < Height && x < Width && slot < Pixels;
-    return {int(slot), inside ? int(y * Width + x) : 0, inside};
+    const bool inside = y < unsigned(grid.height) && x < unsigned(grid.width) && slot < Pixels;
+    return {int(slot), inside ? int(y * grid.width + x) : 0, inside};
   }
 
   INGOT_DEVICE void fill_patch() const {
@@ -344,8 +377,9 @@ template <class F, PatchConfig Config>
 void launch_contract_patches_mma(const F& functor, const Context& context) {
   using Kernel = portable::PatchProduct<F, Config.tile_y, Config.tile_x, Config.tile_n, Config.run,
                                         Config.lanes, Config.warps, Config.strips>;
+  const typename Kernel::Grid grid(functor);
   launch(portable::contract_patches_mma<Kernel, F>,
-         {.blocks_x = F::Batch * Kernel::Tiles,
+         {.blocks_x = unsigned(grid.images * grid.tiles()),
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::SharedBytes},
          context, functor);

@@ -118,7 +118,7 @@ def test_weights_stay_packed(compiler, tmp_path, target, group, name):
         ("byte_products", "fp32", "qdq_block", "contract_wgmma", 2),
         ("byte_products", "fp32", "qdq_qkv", "contract_wgmma", 1),
         ("float8_products", "fp16", "e4m3_half_stages", "contract_wgmma", 1),
-        ("byte_products", "fp32", "u8_first_layer", "contract_wgmma", 1),
+        ("byte_products", "fp32", "u8_first_layer", "contract_patches_mma", 1),
     ],
 )
 def test_products_reach_their_kernels(compiler, tmp_path, group, element, name, template, kernels):

@@ -104,9 +104,23 @@ def test_hoppers_shared_kernels_build(compiler, tmp_path):
     assert len({(each["dims"]["h"], each["dims"]["w"]) for each in info["variants"]}) == 6
 
 
-def test_padding_costs_an_encoder_no_kernel(compiler, tmp_path):
-    ingot = compiler.for_target("sm_90").with_flags("--precision=fp16", "--dim=batch_size=1")
-    path = saved(encoder(64, 3, 2), tmp_path / "model.onnx")
-    padded = ingot.emit(path, tmp_path / "padded", "--dim=sequence_length=1..96", "--rungs=1")
-    full = ingot.emit(path, tmp_path / "full", "--dim=sequence_length=96")
-    assert padded["kernels"] == full["kernels"]
+def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
+    ranges = ["--dim=n=1..8", "--dim=h=320..640:32", "--dim=w=320..640:32", "--precision=fp16"]
+    path = saved(WINDOWS, tmp_path / "model.onnx")
+    summary = compiler.for_target("sm_90").emit(path, tmp_path / "ladder", *ranges)
+    staging = [text for text in functors(tmp_path / "ladder") if "void pixel(" in text]
+    assert summary["variants"] > 100 and 0 < len(staging) < 12
+
+
+@pytest.mark.parametrize("batch", ["1", "1..4"])
+def test_padding_costs_an_encoders_layers_no_kernel(compiler, tmp_path, batch):
+    ingot = compiler.for_target("sm_90").with_flags("--precision=fp16", "--exact-shapes")
+
+    def kernels(layers, *flags):
+        path = saved(encoder(64, layers, 2), tmp_path / "model.onnx")
+        return ingot.emit(path, tmp_path / "tree", *flags)["kernels"]
+
+    padded = [f"--dim=batch_size={batch}", "--dim=sequence_length=1..96", "--rungs=1"]
+    full = [f"--dim=batch_size={batch[-1]}", "--dim=sequence_length=96"]
+    more = [kernels(layers, *padded) - kernels(layers, *full) for layers in (1, 3)]
+    assert more[0] == more[1] and (batch != "1" or more[0] == 0)

@@ -86,15 +86,21 @@ def test_layers_with_three_ranges(ingot, tmp_path):
 def test_a_rung_has_the_templates_of_a_static_build(compiler, tmp_path, network, sizes):
     onnx.save(network(), tmp_path / "model.onnx")
 
+    def listing(name):
+        return next((tmp_path / f"{name}.ir").rglob("*kernels.txt")).read_text()
+
     def kernels(name, pick):
         flags = [word for dim, span in sizes.items() for word in ("--dim", f"{dim}={pick(span)}")]
         flags += ["--precision", "fp16", "--exact-shapes", "--dump-ir", tmp_path / f"{name}.ir"]
         flags += ["--rungs", "1"] if name == "rung" else []
         compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / name, *flags)
-        text = next((tmp_path / f"{name}.ir").rglob("*kernels.txt")).read_text()
-        return re.findall(r"(?m)^\S.*?(a=\w+)? ?(?:reads=\d+ work=\d+ )?by (\w+)", text)
+        text = listing(name)
+        return re.findall(
+            r"(?m)^\S.*?(a=\w+)? ?(?:reads=\d+ work=\d+ (?:lanes=\d+ )?)?by (\w+)", text
+        )
 
     fixed, rung = kernels("fixed", lambda span: span.split("..")[1]), kernels("rung", str)
     tiled = [[k for k in each if k[1] not in ("pointwise", "rows")] for each in (fixed, rung)]
     assert tiled[0] and tiled[0] == tiled[1]
-    assert len(rung) <= len(fixed) + 4
+    joined = len(re.findall("(?m)^convolution_windows", listing("fixed")))  # Two in a rung.
+    assert len(rung) <= len(fixed) + joined + 4
