@@ -53,6 +53,16 @@ def strided(c: Sketch, i: int) -> None:
     convolutions.conv(c, (1, 256, 28, 28), 256 - 8 * i, (3, 3), strides=[2, 2])
 
 
+# The next two keep to sizes with as many tiles, since only the best tilings are candidates.
+def windows(c: Sketch, i: int) -> None:
+    image = (2, 40 + i // 4 % 4 * 8, 29 + i // 16 % 2, 30 - i // 32)
+    convolutions.expanded(c, image, 136 + i % 4 * 8, (3, 3))
+
+
+def first_layer(c: Sketch, i: int) -> None:
+    convolutions.stem_and_pool(c, 62 + i // 4 % 2 * 2, 66 + i // 8 * 2, 64 - i % 4 * 8)
+
+
 def integers(c: Sketch, i: int) -> None:
     levels.integer_matmul(c, np.int8, np.int8, 300 + i, 1040, 272)
 
@@ -69,10 +79,8 @@ FAMILIES = {
     "products": Family("product", residual),
     "between_norms": Family("k=736", between_norms),
     "convolutions": Family("product", strided),
-    "windows": Family(
-        "patches", lambda c, i: convolutions.expanded(c, (2, 40, 29, 30), 136 + 8 * i, (3, 3))
-    ),
-    "first_layers": Family("patches", lambda c, i: convolutions.stem_and_pool(c, 62 + i)),
+    "windows": Family("patches", windows),
+    "first_layers": Family("patches", first_layer),
     "floats": Family("product", residual, "fp32"),
     "integers": Family("product", integers, "fp32"),
     "float8": Family("product", float8),

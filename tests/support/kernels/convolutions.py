@@ -177,8 +177,8 @@ def whole_range(c: Sketch) -> None:
     c.out("Div", c.op("Sub", x, low), c.op("Sub", high, low))
 
 
-def stem_and_pool(c: Sketch, height: int = 62) -> None:
-    x = c.op("Relu", layer(c, c.random(2, 3, height, 66), 3, 64, (7, 7), strides=[2, 2]))
+def stem_and_pool(c: Sketch, height: int = 62, width: int = 66, channels: int = 64) -> None:
+    x = c.op("Relu", layer(c, c.random(2, 3, height, width), 3, channels, (7, 7), strides=[2, 2]))
     c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
 
