@@ -387,6 +387,7 @@ void serve(const Model& model, const char* weights, uint64_t seed, const ServerO
   // Keeps freed buffers for the next request: faulting fresh pages in costs more than all the rest.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_ARENA_MAX, 4);  // Or each connection's thread would start with none of them.
 
   HttpServer server(model, weights, seed, options);
   struct sigaction stop{};
