@@ -21,7 +21,7 @@ from typing import Any
 import torch
 
 import ingot
-from ingot.pytorch.backend import addresses_of, backend
+from ingot.pytorch.backend import backend
 from models.harness.gpu_lock import GpuLock
 from models.scoreboard.accuracy import ALLOWED_RATIO, relative_error
 from models.scoreboard.catalog import RECIPES
@@ -65,14 +65,13 @@ class Probe:
 
     def parts(self, call: Callable[[], Any]) -> dict[str, float]:
         export, arguments = self.compiled.repeatable[0], self.arguments
-        weights = [arguments[i] for i in self.compiled.arguments.weights]
+        weights = len(self.compiled.arguments.weights)
         tensors = [arguments[i] for i in export.given]
         (replay,) = export.settled.values()
         self.idle = True
         on_host = {
             "Dynamo": call,
-            f"{len(weights)} weights' addresses": lambda: addresses_of(weights),
-            "their versions": lambda: export.watch.has_same_versions(weights),
+            f"{weights} weights' stamps": lambda: self.compiled.stamps.read(arguments),
             "queueing": lambda: replay.start(tensors),
         }
         times = {

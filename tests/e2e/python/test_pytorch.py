@@ -57,6 +57,37 @@ def test_changed_weights_are_noticed_however_they_change(device, builds):
     assert len(builds) == 5  # The last takes the weights as inputs.
 
 
+def test_stamps_are_pytorchs_addresses_and_versions(device):
+    from ingot.pytorch.stamps import Stamps
+
+    with torch.inference_mode():
+        uncounted = torch.ones(2, device=device)
+    weight, other = (nn.Parameter(torch.ones(4, device=device)) for _ in range(2))
+    view = torch.ones(8, device=device)[3:]
+    stamps = Stamps([1, 2, 3])
+    changes = [
+        lambda: weight.add_(1),
+        lambda: setattr(weight, "data", torch.zeros(4, device=device)),
+        lambda: torch.utils.swap_tensors(weight, other),
+        lambda: view.zero_(),
+    ]
+    for change in changes:
+        change()
+        found = np.frombuffer(stamps.read((7, weight, view, uncounted)), np.uint64).tolist()
+        counted = [number for each in (weight, view) for number in (each.data_ptr(), each._version)]
+        assert found == [*counted, uncounted.data_ptr(), 0]
+
+
+def test_changed_weights_are_noticed_without_the_native_reader(device, monkeypatch):
+    monkeypatch.setattr("ingot.pytorch.stamps.native_reader", lambda: None)
+    layer, x = nn.Linear(64, 64).to(device), torch.randn(64, device=device)
+    fast = compiled(layer)
+    for _ in range(2):
+        layer.weight[0, 0].add_(1)
+        for _ in range(3):
+            assert_alike(fast(x), layer(x))
+
+
 def test_modules_of_one_class_keep_their_own_weights(device):
     layers, x = [nn.Linear(4, 4).to(device) for _ in range(2)], torch.randn(4, device=device)
     apply = compiled(lambda layer, x: layer(x))

@@ -25,6 +25,7 @@ from ingot.pytorch.effects import Computed, Effects, Known, View, find_effects, 
 from ingot.pytorch.exporting import write_onnx
 from ingot.pytorch.graph import Arguments, PureModule
 from ingot.pytorch.replay import Replay
+from ingot.pytorch.stamps import Stamps
 from ingot.pytorch.weights import WeightWatch
 from ingot.session import InferenceSession
 from ingot.tensors import TORCH, name_of
@@ -40,10 +41,6 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
     if len(positions) > 1:
         return operator.itemgetter(*positions)
     return lambda values: [values[i] for i in positions]
-
-
-def addresses_of(weights: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(map(torch.Tensor.data_ptr, weights))
 
 
 class Export:
@@ -105,20 +102,20 @@ class Export:
 
     def run(self, arguments: Sequence[Any]) -> list[Any] | None:
         """None if the weights have changed."""
+        is_current = self.watch.has_same_versions(self._held(arguments))
+        return self.run_again(arguments) if is_current else None
+
+    def run_again(self, arguments: Sequence[Any]) -> list[Any] | None:
+        """As `run`, for weights whose versions are known to be the same."""
         tensors = [each.resolve_neg().contiguous() for each in self._given(arguments)]
         replay = self.settled.get(tuple([tensor.shape for tensor in tensors]))
         if replay is None:
-            return self._run_unsettled(arguments, tensors)
+            return self._run_unsettled(tensors)
         outputs = replay.start(tensors)
-        # A GPU is at work by now, so looking costs it no time.
-        has_same_versions = self.watch.has_same_versions(self._held(arguments))
-        return outputs if has_same_versions and replay.context.confirm() else None
+        return outputs if replay.context.confirm() else None
 
-    def _run_unsettled(self, arguments: Sequence[Any], tensors: list[Any]) -> list[Any] | None:
-        if (
-            not self.watch.has_same_versions(self._held(arguments))
-            or not self.watch.has_same_sample()
-        ):
+    def _run_unsettled(self, tensors: list[Any]) -> list[Any] | None:
+        if not self.watch.has_same_sample():
             return None  # Before anything is compiled for them.
         program, operands = self.session.program_for([TORCH.operand(each) for each in tensors])
         if program not in self._contexts:
@@ -146,14 +143,15 @@ class CompiledGraph:
             raise ModelError("its inputs must all be on the CPU, or all on one NVIDIA GPU")
         (self.device,) = devices
         self._weights = picker(self.arguments.weights)
+        self.stamps = Stamps(self.arguments.weights)
         self._lock = threading.Lock()
         self._exports: dict[Any, list[Export]] = {}
         self._export_count = 0
         self._effects: dict[Any, Effects] = {}
         self._first_effects: Effects | None = None
         self._gave_up = False
-        # The last call's export and its weights' addresses, if only these can tell calls apart.
-        self.repeatable: tuple[Export, tuple[int, ...]] | None = None
+        # The last call's export and its weights' stamps, if only these can tell calls apart.
+        self.repeatable: tuple[Export, bytes] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
         if not self._gave_up:
@@ -181,14 +179,15 @@ class CompiledGraph:
             self._first_effects = self._first_effects or self._effects[key]
         return self._effects[key]
 
-    def _run(self, arguments: Sequence[Any]) -> Any:
-        # Modules of one class share a graph, and each has weights of its own.
-        addresses = addresses_of(self._weights(arguments))
-        if self.repeatable and self.repeatable[1] == addresses:
-            if (outputs := self.repeatable[0].run(arguments)) is not None:
-                return tuple(outputs)
-            self.repeatable = None
+    def _run(self, arguments: tuple[Any, ...]) -> Any:
+        stamps = self.stamps.read(arguments)
+        last, its_stamps = self.repeatable or (None, None)
+        if last and its_stamps == stamps and (outputs := last.run_again(arguments)) is not None:
+            return tuple(outputs)
+        self.repeatable = None
 
+        # Modules of one class share a graph, and each has weights of its own.
+        addresses = tuple(map(torch.Tensor.data_ptr, self._weights(arguments)))
         effects, kinds = self._effects_for(arguments), self.arguments
         if not effects.written and not effects.computed:
             return self.graph(*arguments)  # Views and sizes take no kernel.
@@ -201,8 +200,8 @@ class CompiledGraph:
             exports = self._exports.get(key, [])
             if export := next((each for each in exports if each.takes(arguments)), None):
                 if (outputs := export.run(arguments)) is not None:
-                    if kinds.are_static and effects.is_plain:
-                        self.repeatable = export, addresses
+                    if stamps is not None and kinds.are_static and effects.is_plain:
+                        self.repeatable = export, stamps
                     return self._assembled(arguments, effects, outputs)
                 exports.remove(export)
 
