@@ -32,6 +32,7 @@ from models.harness.deployment import Server, read_reply, serving
 from models.harness.gpu_lock import GpuLock
 
 TOKENS_IN, TOKENS_OUT, REQUESTS_EACH = 512, 128, 8
+GUIDELLM_REQUESTS_EACH = 24  # Its workers start unevenly, which would sway a run of 3 seconds.
 MOST_ERROR = 0.05  # For the rounding of two sets of float16 kernels.
 
 
@@ -94,7 +95,7 @@ def measure(port: int, clients: int, each: int, seed: int, **sampling: float) ->
 
 
 def measure_with_guidellm(port: int, folder: Path, clients: int) -> str:
-    report, count = folder / "guidellm.json", clients * REQUESTS_EACH
+    report, count = folder / "guidellm.json", clients * GUIDELLM_REQUESTS_EACH
     settings = {
         "backend": f"openai_http,target=http://127.0.0.1:{port}",
         "profile": f"concurrent,streams={clients}",
