@@ -86,14 +86,15 @@ class Stamps:
     """Of the tensors at some positions among a graph's arguments."""
 
     def __init__(self, positions: Sequence[int]) -> None:
-        count, self._reader = len(positions), native_reader()
+        count = len(positions)
+        self._reader = native_reader() if count else None
         self._found = (ctypes.c_size_t * (2 * count))()
         self._rest = (ctypes.c_size_t * count)(*positions), ctypes.c_size_t(count), self._found
 
     def read(self, arguments: tuple[Any, ...]) -> bytes | None:
         """Equal for calls with the same weights, unchanged. None if that cannot be told."""
         if self._reader is None:
-            return None
+            return None if len(self._found) else b""
         stamp, field = self._reader
         return (
             bytes(self._found) if stamp(ctypes.py_object(arguments), field, *self._rest) else None
