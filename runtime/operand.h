@@ -25,6 +25,14 @@ struct ImageOperand {
   int stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;
 };
 
+/// What windows cover of their image, to give so many lines or columns.
+constexpr int lines_under(const ImageOperand& windows, int lines) {
+  return (lines - 1) * windows.stride_y + (windows.window_height - 1) * windows.dilation_y + 1;
+}
+constexpr int columns_under(const ImageOperand& windows, int columns) {
+  return (columns - 1) * windows.stride_x + (windows.window_width - 1) * windows.dilation_x + 1;
+}
+
 /// Element (b, row, d) of an attention operand is at
 /// base + b / inner * outer_stride + b % inner / share * inner_stride + row * row_stride + d.
 struct HeadsOperand {

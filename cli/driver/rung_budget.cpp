@@ -55,8 +55,7 @@ RungBudget budget_for(const Program& rung, int64_t nodes, bool is_tuned) {
 
   const double own = price.own + static_cast<double>(nodes) / kNodesCompiled +
                      static_cast<double>(rung.weight_bytes) / kWeightBytesCompiled;
-  const double left = std::max(kBudget * kOwnShare, 0.0);
-  const double for_own = std::min(std::max(left, kBudget - 16 * price.shared),
+  const double for_own = std::min(std::max(kBudget * kOwnShare, kBudget - 16 * price.shared),
                                   kBudget - kFewestTilings * price.shared);
   const auto by_price = static_cast<size_t>(std::max(for_own, 0.0) / std::max(own, 0.01));
   const size_t rungs = std::min({std::max(by_price, apart), rt::MostVariants,

@@ -149,8 +149,7 @@ class PatchLowering {
     const Index top = evenly_spread(at[0], shape_.output_height, tile_y);
     const Index left = evenly_spread(at[1], shape_.output_width, tile_x);
     const Index channel = at[2] * tile_n;
-    const int64_t patch_x =
-        (tile_x - 1) * shape_.stride_x + (shape_.window_width - 1) * shape_.dilation_x + 1;
+    const int64_t patch_x = columns_under(shape_, tile_x);
 
     BodyBuilder builder(lowering_, lanes, group_ + 1);
     builder.find_on_chip(match_->image, [&](const Coords& coords) {

@@ -92,23 +92,14 @@ class CostModel {
     return bytes * target_.megahertz / (1e3 * target_.gigabytes_per_second);
   }
 
-  /// What `windows` read to give so many lines and columns.
-  static std::pair<int, int> covered(const rt::ImageOperand& windows, std::pair<int, int> results) {
-    return {(results.first - 1) * windows.stride_y +
-                (windows.window_height - 1) * windows.dilation_y + 1,
-            (results.second - 1) * windows.stride_x +
-                (windows.window_width - 1) * windows.dilation_x + 1};
-  }
-
   int pixels(const Tiling& t) const {
-    const auto [lines, columns] = covered(shape_, {t.y, t.x});
-    return lines * columns;
+    return lines_under(shape_, t.y) * columns_under(shape_, t.x);
   }
 
   int input_pixels(const Tiling& t) const {
     if (!input_) return 0;
-    const auto [lines, columns] = covered(*input_, covered(shape_, {t.y, t.x}));
-    return lines * columns;
+    return lines_under(*input_, lines_under(shape_, t.y)) *
+           columns_under(*input_, columns_under(shape_, t.x));
   }
 
   int shared_bytes(const Tiling& t) const {

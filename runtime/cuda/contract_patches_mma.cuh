@@ -20,14 +20,6 @@ struct PatchConfig {
 
 namespace portable {
 
-/// What windows cover of their image, to give so many lines or columns.
-constexpr int lines_under(const ImageOperand& windows, int lines) {
-  return (lines - 1) * windows.stride_y + (windows.window_height - 1) * windows.dilation_y + 1;
-}
-constexpr int columns_under(const ImageOperand& windows, int columns) {
-  return (columns - 1) * windows.stride_x + (windows.window_width - 1) * windows.dilation_x + 1;
-}
-
 /// The sizes of a first layer's input, and of the product's results. Only a first layer with no
 /// windows can be shared, and has them as members.
 template <class F>
@@ -43,7 +35,7 @@ struct PatchSizes {
 };
 
 template <class F>
-  requires requires { &F::image; }
+  requires shared_v<F>
 struct PatchSizes<F> {
   const ImageSizes& input;
   int images = input.images, height = input.output_height.value, width = input.output_width.value;
