@@ -4,6 +4,7 @@
 #include <format>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "codegen/functors.h"
 #include "codegen/model_file.h"
@@ -70,6 +71,17 @@ std::string arguments_of(const Bundle& bundle, const Program& program, const Fun
 
 std::string as_literal(int64_t number, std::string_view type) {
   return type != "bool" ? std::to_string(number) : number != 0 ? "true" : "false";
+}
+
+/// Returns how a launch reads it. Nearly all fit in 32 bits, which halves a ladder's tables.
+std::string add_argument(StepLaunch& launch, int64_t number) {
+  const size_t place = launch.arguments.size();
+  if (std::in_range<int32_t>(number)) {
+    launch.arguments.push_back(number);
+    return std::format("context.arguments[{}]", place);
+  }
+  launch.arguments.insert(launch.arguments.end(), {number & INT32_MAX, number >> 31});
+  return std::format("context.wide_argument({})", place);
 }
 
 class Emitter {
@@ -152,9 +164,7 @@ class Emitter {
     StepLaunch launch{kernel.name};
     const std::string arguments =
         arguments_of(bundle_, program, functor, [&](int64_t number, std::string_view type) {
-          launch.arguments.push_back(number);
-          const std::string given =
-              std::format("context.arguments[{}]", launch.arguments.size() - 1);
+          const std::string given = add_argument(launch, number);
           return type.empty() ? given : std::format("{}({})", type, given);
         });
     const auto [known, is_new] = function_of_.try_emplace(

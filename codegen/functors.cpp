@@ -257,10 +257,10 @@ class FunctorPrinter {
   std::string patches(const Patches& patches) {
     std::string text = patch_sizes_text(fields_, patches);
     if (patches.input) {
-      BodyPrinter out(patches.pixel, fields_, {"b", "y", "x"});
+      BodyPrinter out(patches.cell, fields_, {"b", "y", "x"});
       out.line("using Staged = Element;");
-      out.store(patches.pixel.stores.at(0));
-      text += method("void pixel(int b, int y, int x, Element* patch)", out.take());
+      out.store(patches.cell.stores.at(0));
+      text += method("void cell(int b, int y, int x, Element* patch)", out.take());
     }
     if (patches.folds.rows == 0) return text;
     return text + std::format("  using Staged = {};\n", stored_type(patches.staged)) +

@@ -166,7 +166,7 @@ class ModelPrinter {
   std::string arguments(const StepLaunch& launch) {
     std::vector<std::string> items;
     for (const int64_t number : launch.arguments) items.push_back(std::to_string(number));
-    return table("int64_t", items, " ");
+    return table("int32_t", items, " ");
   }
 
   /// Rungs repeat their nodes' names, so each list of those is written once.

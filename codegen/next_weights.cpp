@@ -19,6 +19,12 @@ bool waits_for_weights(const Step& step, bool is_rung) {
           !is_rung && product->batch * product->m <= kMostRows);
 }
 
+/// One that keeps the memory busy would only delay the loads that are needed sooner.
+bool leaves_memory_idle(const Step& step) {
+  return step.choice.name == "contract_wgmma" &&
+         !std::get<ProductKernel>(step.kernel).streams_weights();
+}
+
 /// Such a product has all its own weights long before it can use them.
 bool idles_during_attention(const std::vector<Step>& steps, size_t step) {
   if (steps[step].choice.name != "contract_gemv") return false;
@@ -40,8 +46,7 @@ std::string next_weights_of(const Program& program, size_t step, bool is_rung) {
   // From sm_90 on, the other templates start early enough to fetch their own.
   const bool overlaps = program.target.architecture >= 90;
   const bool spreads = overlaps && idles_during_attention(steps, step);
-  if (!prefetches(step) || (overlaps && !spreads && steps[step].choice.name != "contract_wgmma"))
-    return "";
+  if (!prefetches(step) || (overlaps && !spreads && !leaves_memory_idle(steps[step]))) return "";
   size_t next = step + 1;
   while (next < steps.size() && next - step <= kMostBetween && !prefetches(next)) ++next;
   if (next == steps.size() || !waits_for_weights(steps[next], is_rung)) return "{}";

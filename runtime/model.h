@@ -89,7 +89,12 @@ struct Context {
   int* fault;
   /// A cudaStream_t on a GPU, a ThreadPool* on the CPU.
   void* queue;
-  const int64_t* arguments = nullptr;  ///< Those of the step that is being launched.
+  const int32_t* arguments = nullptr;  ///< Those of the step that is being launched.
+
+  /// For a number that takes two of them, the low bits first.
+  int64_t wide_argument(int first) const {
+    return int64_t{arguments[first + 1]} << 31 | arguments[first];
+  }
 };
 
 /// One kernel launch.
@@ -106,7 +111,7 @@ struct StepInfo {
   /// The steps that it waits for, with -1 for the start of the run. Empty for just the one before.
   List<int> awaited = {};
   /// In a rung on a GPU, steps share their `launch`. This has the step's offsets and sizes.
-  const int64_t* arguments = nullptr;
+  const int32_t* arguments = nullptr;
 
   void run(Context context) const {
     context.arguments = arguments;
@@ -154,7 +159,7 @@ struct Property {
 
 /// The largest size of a row dimension. The compiler's proof covers every size up to it.
 constexpr int64_t MostRows = 1 << 20;
-constexpr size_t MostVariants = 256, MostRanges = 16;
+constexpr size_t MostVariants = 512, MostRanges = 16;
 
 struct Model {
   const char* name;

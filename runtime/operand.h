@@ -33,6 +33,11 @@ constexpr int columns_under(const ImageOperand& windows, int columns) {
   return (columns - 1) * windows.stride_x + (windows.window_width - 1) * windows.dilation_x + 1;
 }
 
+/// A thin layer's input is staged in cells of so many channels: four, or those of 16 bytes.
+constexpr int cell_channels(int channels, int element_bytes) {
+  return channels <= 4 ? 4 : 16 / element_bytes;
+}
+
 /// Element (b, row, d) of an attention operand is at
 /// base + b / inner * outer_stride + b % inner / share * inner_stride + row * row_stride + d.
 struct HeadsOperand {

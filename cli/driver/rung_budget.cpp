@@ -9,16 +9,16 @@
 namespace ingot {
 namespace {
 
-/// Prices count products: that many take nvcc two minutes on two cores. Other kernels take less.
-constexpr double kBudget = 720, kPlainKernel = 0.3;
+/// Prices count products: that many take nvcc 150 seconds on two cores. Other kernels take less.
+constexpr double kBudget = 620, kPlainKernel = 0.3;
 /// What the compiler itself gets through, on one core, in the time of one product.
 constexpr double kNodesCompiled = 2500, kWeightBytesCompiled = 150e6;
 /// Rungs' own kernels and passes may take this share. The kernels that they share take the rest.
 constexpr double kOwnShare = 0.45;
 /// With fewer tilings than this for each product, more rungs would gain little.
 constexpr double kFewestTilings = 3;
-/// A step takes about 250 bytes of tables, and a few kilobytes of a captured graph.
-constexpr size_t kMostSteps = 24'500;
+/// A step takes about 230 bytes of tables, and a few kilobytes of a captured graph.
+constexpr size_t kMostSteps = 37'000;
 /// On the CPU, a short wait for the compiler matters more than the last tenth.
 constexpr size_t kMostCpuRungs = 24, kMostTunedRungs = 64;
 

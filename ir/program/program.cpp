@@ -17,7 +17,7 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
 }
 std::vector<Body*> bodies_of(ProductKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};
-  if (k.patches) all.insert(all.end(), {&k.patches->pixel, &k.patches->folds.body});
+  if (k.patches) all.insert(all.end(), {&k.patches->cell, &k.patches->folds.body});
   return all;
 }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
@@ -90,6 +90,12 @@ std::string describe(const Program& program, const std::vector<Step>& steps,
 }
 
 }  // namespace
+
+bool ProductKernel::streams_weights() const {
+  constexpr int64_t kMostRows = 64, kFewestBytes = 6 << 20;
+  return batch == 1 && m <= kMostRows &&
+         n * parts * k * static_cast<int64_t>(size_of(element)) >= kFewestBytes;
+}
 
 size_t Buffer::footprint() const {
   constexpr size_t kAlignment = 256;

@@ -111,9 +111,9 @@ struct Patches {
   DType staged = DType::F16;
   Scalar border;
   RowsKernel folds;
-  /// The product's own windows, if `pixel`, at (kBatch, kRow, kColumn), takes the place of A.
+  /// The product's own windows, if `cell`, at (kBatch, kRow, kColumn), takes the place of A.
   std::optional<rt::ImageOperand> input;
-  Body pixel;
+  Body cell;
 };
 
 /// See "Products" in docs/kernels.md.
@@ -130,6 +130,9 @@ struct ProductKernel {
   Body own_weight = {};
   RowsKernel row_values;  ///< For the epilogue, if it takes any.
   std::optional<Patches> patches;
+
+  /// Whether it has so few rows and so many weights that it keeps the memory busy.
+  bool streams_weights() const;
 };
 
 /// See "Recurrences" in docs/kernels.md. In `cell`, kBatch counts the steps and the result is what

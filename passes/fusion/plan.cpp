@@ -18,7 +18,7 @@
 namespace ingot {
 namespace {
 
-constexpr size_t kMostMembers = 128, kMostChosenParts = 64;
+constexpr size_t kMostMembers = 128, kMostChosenParts = 64, kMostStackedParts = 4;
 constexpr int64_t kDeepestHead = 256;
 constexpr int64_t kShallowDepth = 128, kFewRows = 8;
 constexpr int64_t kLeastNarrowDepth = 64, kLeastNarrowRows = 1024;
@@ -144,12 +144,26 @@ class Planner {
         join(id))
       return;
     if (leave_to_parts(id)) return;
-    if (node.op == Op::Concat && node.inputs.size() > kMostChosenParts) {
+    if (is_wide_concat(id)) {
       open(id, Group::Kind::WideConcat);
       return;
     }
     if (needs_kernel || (node.op != Op::View && !options_.optimize) || !recomputation_.admit(id))
       open(id, Group::Kind::Pointwise);
+  }
+
+  /// A kernel that chooses among parts computes them all for each element. Where no reader would
+  /// take the Concat in, a stack of a few parts is already better copied part by part.
+  bool is_wide_concat(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.op != Op::Concat) return false;
+    const auto is_alike = [&](NodeId part) {
+      return graph_[part].shape == graph_[node.inputs[0]].shape;
+    };
+    const bool is_stack = options_.target.is_gpu() && is_output_[id] &&
+                          node.axis + 1 < node.rank() && node.count() > 0 &&
+                          std::ranges::all_of(node.inputs, is_alike);
+    return node.inputs.size() > (is_stack ? kMostStackedParts : kMostChosenParts);
   }
 
   /// One part of a Concat may get a kernel of its own, which costs less than copying them all.

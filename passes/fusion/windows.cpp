@@ -6,6 +6,9 @@ namespace ingot {
 namespace {
 
 constexpr int64_t kLargestWindow = 7, kLargestStride = 4;
+constexpr int64_t kMostFirstChannels = 4, kLongestThinPixel = 48;
+/// A layer with more results for each pixel, or smaller images, does better as a product.
+constexpr int64_t kMostThinResults = 96, kFewestThinPixels = 64;
 
 /// stride * output + dilation * tap - pad, along one axis of the image.
 struct Side {
@@ -61,6 +64,15 @@ bool is_convolution(const Graph& graph, const Group& group) {
          extent_of(node.shape, axes.n) == node.shape[1] && node.shape[1] % 8 == 0;
 }
 
+bool is_thin(const Graph& graph, const Node& node) {
+  if (node.reduced.size() != 3) return false;
+  const int64_t channels = node.reduced[0];
+  const int64_t bytes = channels * static_cast<int64_t>(size_of(graph[node.inputs[0]].dtype));
+  return channels <= kMostFirstChannels ||
+         (bytes % 16 == 0 && bytes <= kLongestThinPixel && node.shape[1] <= kMostThinResults &&
+          node.shape[2] * node.shape[3] >= kFewestThinPixels);
+}
+
 rt::ImageOperand windows_over(const Shape& image, const Side& y, const Side& x) {
   const auto size = [&](int axis) { return static_cast<int>(image[axis]); };
   return {size(0),  size(2),  size(3),  size(1),    size(1),    y.outputs, x.outputs, y.window,
@@ -69,10 +81,9 @@ rt::ImageOperand windows_over(const Shape& image, const Side& y, const Side& x) 
 
 }  // namespace
 
-std::optional<FirstLayer> match_first_layer(const Graph& graph, const Group& group) {
+std::optional<ThinLayer> match_thin_layer(const Graph& graph, const Group& group) {
   const Node& node = graph[group.anchor()];
-  if (!is_convolution(graph, group) || node.reduced.size() != 3 || node.reduced[0] > kPixelChannels)
-    return {};
+  if (!is_convolution(graph, group) || !is_thin(graph, node)) return {};
   constexpr int kY = 2, kX = 3, kYTap = 5, kXTap = 6;
   const IndexMap& map = node.maps[0];
   Shape extents = node.shape;
@@ -84,7 +95,7 @@ std::optional<FirstLayer> match_first_layer(const Graph& graph, const Group& gro
     const std::optional<Side> side = as_side(map.coords[axis], extents, node.rank());
     return side && side->output_axis == output && side->tap == tap ? side : std::nullopt;
   };
-  FirstLayer layer;
+  ThinLayer layer;
   const auto y = side_along(kY, kYTap, layer.y_axis), x = side_along(kX, kXTap, layer.x_axis);
   const Shape& input = graph[node.inputs[0]].shape;
   if (!y || !x || !guards_borders(map, input, layer.y_axis, layer.x_axis)) return {};

@@ -1,4 +1,4 @@
-// Finds the convolutions that are worth computing in patches: first layers, and those whose only
+// Finds the convolutions that are worth computing in patches: thin layers, and those whose only
 // reader is a depthwise convolution or a pool.
 #pragma once
 
@@ -20,14 +20,13 @@ std::optional<WindowsMatch> match_windows(const Graph& graph, const FusionPlan& 
                                           const std::vector<std::vector<NodeId>>& users,
                                           int product);
 
-/// A convolution of at most this many channels is a first layer.
-constexpr int kPixelChannels = 4;
-
-struct FirstLayer {
+/// A convolution whose pixels are too short for the copy engine: those of a first layer, with up to
+/// four channels, or one to three packets.
+struct ThinLayer {
   rt::ImageOperand shape{};
   int y_axis = -1, x_axis = -1;  ///< Of its input.
 };
 
-std::optional<FirstLayer> match_first_layer(const Graph& graph, const Group& group);
+std::optional<ThinLayer> match_thin_layer(const Graph& graph, const Group& group);
 
 }  // namespace ingot

@@ -10,8 +10,6 @@
 namespace ingot {
 namespace {
 
-constexpr int kLanes = 8;
-
 /// Windows that give each pixel of the result as it is.
 rt::ImageOperand single_taps(const Shape& result) {
   const auto size = [&](int axis) { return static_cast<int>(result[axis]); };
@@ -25,7 +23,7 @@ class PatchLowering {
         group_(group),
         first_(lowering.plan.groups[group]),
         node_(lowering.graph[first_.anchor()]),
-        layer_(match_first_layer(lowering.graph, first_)),
+        layer_(match_thin_layer(lowering.graph, first_)),
         match_(lowering.options.fuses_windows
                    ? match_windows(lowering.graph, lowering.plan, lowering.users, group)
                    : std::nullopt) {}
@@ -52,6 +50,7 @@ class PatchLowering {
     kernel_.k = space.depth();
 
     PatchLoad load{work_of(first_)};
+    const int lanes = match_ ? kPatchLanes : patch_lanes(kernel_.n);
     std::vector<NodeId> nodes = first_.members;
     if (match_) {
       load.after = work_of(second());
@@ -63,8 +62,8 @@ class PatchLowering {
     std::optional<TemplateChoice> choice = choose_patches(lowering_.options, kernel_, load);
     if (!choice) return false;
     kernel_.b =
-        prepare_weights(lowering_, {node_.inputs[1]}, weights, space, kLanes, kernel_.columns);
-    build_epilogue();
+        prepare_weights(lowering_, {node_.inputs[1]}, weights, space, lanes, kernel_.columns);
+    build_epilogue(lanes);
     if (match_) build_windows(*choice);
     const double operations =
         2.0 * static_cast<double>(node_.count() * element_count(node_.reduced));
@@ -96,39 +95,43 @@ class PatchLowering {
     kernel_.a = as_operand(lowering_, access, by_image, by_image.m).value();
   }
 
-  /// k runs over the taps, with kPixelChannels for each.
+  /// k runs over the taps, with whole cells of channels for each.
   void stage_input(ProductSpace& space, IndexMap& weights) {
     const int channel = node_.rank();
     const rt::ImageOperand& input = kernel_.patches->input.emplace(layer_->shape);
-    space.extents[channel] = kPixelChannels;
+    const int lanes = rt::cell_channels(input.channels, static_cast<int>(size_of(kernel_.element)));
+    const int64_t cells = ceil_div(input.channels, lanes);
+    space.extents[channel] = cells * lanes;
     space.k_outer = {};
     space.k_inner = {channel + 1, channel + 2, channel};
     space.inner_extent =
         round_up(space.size(space.k_inner), 16 / static_cast<int64_t>(size_of(kernel_.element)));
-    weights.guards.push_back({Index::variable(channel, kPixelChannels), 0, input.channels});
+    weights.guards.push_back({Index::variable(channel, cells * lanes), 0, input.channels});
 
-    BodyBuilder builder(lowering_, kPixelChannels);
-    const Index lane = Index::variable(kLane, kPixelChannels);
-    IndexMap pixel{substitute(node_.maps[0].coords, {image(), 0, 0, 0, lane, 0, 0}),
-                   {{lane, 0, input.channels}}};
+    BodyBuilder builder(lowering_, lanes);
+    const Index lane = Index::variable(kLane, lanes);
+    const Index cell = Index::variable(kColumn, input.width * cells);
+    const Index own = cell % cells * lanes + lane;
+    IndexMap pixel{substitute(node_.maps[0].coords, {image(), 0, 0, 0, own, 0, 0}),
+                   {{own, 0, input.channels}}};
     pixel.coords[layer_->y_axis] = Index::variable(kRow, input.height);
-    pixel.coords[layer_->x_axis] = Index::variable(kColumn, input.width);
+    pixel.coords[layer_->x_axis] = cell / cells;
     builder.store({kOnChip, lane},
                   builder.value(node_.inputs[0], pixel, Scalar::of(kernel_.element, 0)));
-    kernel_.patches->pixel = builder.finish();
+    kernel_.patches->cell = builder.finish();
   }
 
-  void build_epilogue() {
-    BodyBuilder builder(lowering_, kLanes, group_);
+  void build_epilogue(int lanes) {
+    BodyBuilder builder(lowering_, lanes, group_);
     builder.bind(first_.anchor(), 0);
     const Index pixel = Index::variable(kRow, kernel_.m);
     const Coords point{image(), builder.element(kColumn, kernel_.n), pixel / shape_.width,
                        pixel % shape_.width};
     if (match_) {
-      builder.store({kOnChip, Index::variable(kLane, kLanes)}, builder.value(match_->image, point));
+      builder.store({kOnChip, Index::variable(kLane, lanes)}, builder.value(match_->image, point));
     } else {
       store_members(lowering_, builder, first_.members, {point},
-                    {kernel_.m * kernel_.n, kernel_.n, kLanes, 1});
+                    {kernel_.m * kernel_.n, kernel_.n, lanes, 1});
     }
     kernel_.epilogue = builder.finish();
   }
@@ -199,7 +202,7 @@ class PatchLowering {
   int group_;
   const Group& first_;
   const Node& node_;
-  std::optional<FirstLayer> layer_;
+  std::optional<ThinLayer> layer_;
   std::optional<WindowsMatch> match_;
   rt::ImageOperand shape_{};
   ProductKernel kernel_;

@@ -8,12 +8,13 @@
 namespace ingot {
 namespace {
 
-constexpr int64_t kLongestCopiedLine = 48;
+constexpr int64_t kLongestCopiedLine = 48, kShortestWrittenLine = 16, kSectorBytes = 32;
 
 struct Walk {
   int lanes;
   AxisOrder order;
-  int across = -1;  ///< The source's fastest axis, if it is not the result's.
+  /// A transposition goes in tiles: `width` elements of the last axis, then along `across`.
+  int across = -1, width = 1;
 };
 
 MainRead probe(Lowering& lowering, NodeId id, const Shape& shape, const IndexMap& map) {
@@ -30,15 +31,21 @@ Walk plan_walk(const Target& target, const Shape& shape, DType dtype, const Main
   Walk walk{
       lanes_for(element_count(shape), widest_packet(target, std::max(bytes, size_of(dtype) / 2))),
       order};
-  if (order.size() < 2 || read.strides[order.back()] <= 1 || shape[order.back()] % walk.lanes != 0)
-    return walk;
   const auto source =
       std::ranges::find_if(order, [&](int axis) { return read.strides[axis] == 1; });
-  if (source != order.end()) walk.across = *source;
-  return walk;
+  if (order.size() < 2 || read.strides[order.back()] <= 1 || source == order.end()) return walk;
+  // Tiles are a few packets wide, so that reads and writes both fill sectors.
+  const int fastest = order.back();
+  const int read_lanes = lanes_for(shape[*source], walk.lanes);
+  if (shape[fastest] % walk.lanes == 0 && !(getenv("X_TURN") && read_lanes > 1))
+    return {walk.lanes, order, *source, lanes_for(shape[fastest], int64_t{4} * walk.lanes)};
+  // Packets that run over the ends of lines would each need an address for every lane. Threads read
+  // packets instead, and their neighbours write beside them.
+  if (!target.is_gpu() || read_lanes == 1 || shape[fastest] < kShortestWrittenLine) return walk;
+  const auto sector = std::max<int64_t>(kSectorBytes / static_cast<int64_t>(bytes), read_lanes);
+  return {read_lanes, with_last(order, *source), fastest, lanes_for(shape[*source], sector)};
 }
 
-/// A transposition goes in tiles a few packets wide, so that reads and writes both fill sectors.
 Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {
   Coords coords(shape.size());
   if (walk.across < 0) {
@@ -46,7 +53,7 @@ Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {
     return coords;
   }
   const int fastest = walk.order.back(), inner = static_cast<int>(shape.size());
-  const int width = lanes_for(shape[fastest], int64_t{4} * walk.lanes);
+  const int width = walk.width;
   Shape tiled = shape;
   tiled[fastest] /= width;
   tiled.push_back(width);

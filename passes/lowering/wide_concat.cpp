@@ -15,11 +15,15 @@ void copy_parts(Lowering& lowering, NodeId id, const std::vector<NodeId>& parts,
   const int axis = lowering.graph[id].axis;
   const Shape& shape = lowering.graph[parts[0]].shape;
   const int64_t count = element_count(shape);
-  BodyBuilder builder(lowering, 1);
+  // A word for each part fills the GPU's sectors, and leaves registers for all the parts.
+  const bool has_lanes = lowering.options.target.is_gpu() && axis + 1 < std::ssize(shape);
+  const size_t word = std::max<size_t>(4 / size_of(lowering.graph[id].dtype), 1);
+  const int lanes = has_lanes ? lanes_for(shape.back(), static_cast<int64_t>(word)) : 1;
+  BodyBuilder builder(lowering, lanes);
   // Loaded, and not written into the code.
   const Packing position{Tensor::of(Scalar::of_integer(DType::I64, start)), {}, {}};
   const ValueId first = builder.load({lowering.add_weight({position}), 0});
-  const Coords from = unflatten(Index::variable(kRow, count), shape);
+  const Coords from = unflatten(builder.element(kRow, count), shape);
   Coords to = from;
   for (const NodeId part : parts) {
     Place place = result.at(to);
@@ -30,7 +34,7 @@ void copy_parts(Lowering& lowering, NodeId id, const std::vector<NodeId>& parts,
   }
   std::vector<NodeId> nodes = builder.nodes();
   nodes.push_back(id);
-  PointwiseKernel kernel{count, builder.finish()};
+  PointwiseKernel kernel{count / lanes, builder.finish()};
   TemplateChoice choice = choose_pointwise(lowering.options, kernel);
   lowering.add_step({std::move(kernel), std::move(choice), "concat"}, nodes);
 }

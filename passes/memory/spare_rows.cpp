@@ -32,7 +32,7 @@ std::vector<Sweep> sweeps_of(const SortKernel& k) { return {{kRow, k.rows, {&k.b
 std::vector<Sweep> sweeps_of(const ScanKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
 std::vector<Sweep> sweeps_of(const ProductKernel& k) {
   if (k.patches)
-    return {{kBatch, k.batch, {&k.a.body, &k.patches->pixel, &k.epilogue, &k.patches->folds.body}}};
+    return {{kBatch, k.batch, {&k.a.body, &k.patches->cell, &k.epilogue, &k.patches->folds.body}}};
   const bool is_tiled = !k.a.computed && !k.b.computed;
   return {{kBatch, k.batch, {&k.a.body, &k.b.body, &k.epilogue, &k.row_values.body}, 1, is_tiled},
           {kRow, k.m, {&k.a.body, &k.epilogue, &k.row_values.body}, 1, is_tiled}};

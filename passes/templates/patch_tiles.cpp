@@ -10,6 +10,8 @@ namespace ingot {
 namespace {
 
 constexpr int64_t kLongestRowBytes = 512;
+/// Blocks with fewer results mostly wait for their weights.
+constexpr int kFewestPixels = 48;
 constexpr size_t kMostCandidates = 24;
 /// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
 constexpr double kIssueRate = 3, kLoneCycles = 2.2;
@@ -19,7 +21,7 @@ constexpr double kTripCycles = 600, kBlockCycles = 500, kLaunchCycles = 1500,
 constexpr double kCacheBytesPerCycle = 40;
 /// Finding a strip's pixels, or an item's place; the address of a packet of A, plain or gathered.
 constexpr double kPlaceWork = 40, kAddressWork = 3, kGatherWork = 24;
-/// Reading a packet of A from a first layer's input, and staging a pixel of that.
+/// Reading a packet of A from a thin layer's input, and staging a cell of that.
 constexpr double kStagedWork = 10, kPixelWork = 40;
 /// Two instructions of the tensor cores, as so many others.
 constexpr double kProductWork = 12;
@@ -55,11 +57,13 @@ class CostModel {
 
   std::vector<std::pair<double, Tiling>> ranked(bool is_shared) const {
     std::vector<std::pair<double, Tiling>> all;
+    const int block = 4 * (has_windows_ ? kPatchLanes : patch_lanes(kernel_.n));
     for (const int y : tile_lengths(shape_.output_height, 16, is_shared)) {
       for (const int x : tile_lengths(shape_.output_width, 32, is_shared)) {
-        for (const int n : {32, 64, 96}) {
+        for (const int n : {block, 2 * block, 3 * block}) {
           for (const int warps : {4, 8}) {
-            if (n >= kernel_.n + 32 || x < y) continue;
+            if (n >= kernel_.n + block || x < y || (!has_windows_ && x * y < kFewestPixels))
+              continue;
             if (const auto best = best_threads({y, x, n, 1, 8, warps, 1})) all.push_back(*best);
           }
         }
@@ -96,15 +100,24 @@ class CostModel {
     return lines_under(shape_, t.y) * columns_under(shape_, t.x);
   }
 
-  int input_pixels(const Tiling& t) const {
+  int element_bytes() const { return static_cast<int>(size_of(kernel_.element)); }
+  int cell_channels() const {
+    return rt::cell_channels(input_ ? input_->channels : 0, element_bytes());
+  }
+
+  int input_bytes(const Tiling& t) const {
+    return input_cells(t) * cell_channels() * element_bytes();
+  }
+
+  int input_cells(const Tiling& t) const {
     if (!input_) return 0;
-    return lines_under(*input_, lines_under(shape_, t.y)) *
+    return static_cast<int>(ceil_div(input_->channels, cell_channels())) *
+           lines_under(*input_, lines_under(shape_, t.y)) *
            columns_under(*input_, columns_under(shape_, t.x));
   }
 
   int shared_bytes(const Tiling& t) const {
-    return t.n * (packets_ * 64 + (has_windows_ ? pixels(t) * staged_bytes_ : 0)) +
-           input_pixels(t) * 4 * static_cast<int>(size_of(kernel_.element));
+    return t.n * (packets_ * 64 + (has_windows_ ? pixels(t) * staged_bytes_ : 0)) + input_bytes(t);
   }
 
   std::optional<std::pair<double, Tiling>> best_threads(Tiling t) const {
@@ -149,13 +162,12 @@ class CostModel {
     const auto items = static_cast<double>(
         has_windows_ ? ceil_div(int64_t{t.y} / t.run * t.x * t.n / t.lanes, 32) : 0);
     const double fill = t.strips * strip_work(t), fold = item_work(t);
-    const double staging = input_pixels(t) / 32.0 * kPixelWork;
-    const double loaded =
-        64.0 * packets_ * (t.n + (input_ ? 0 : pixels(t))) + 8.0 * input_pixels(t);
+    const double staging = input_cells(t) / 32.0 * kPixelWork;
+    const double loaded = 64.0 * packets_ * (t.n + (input_ ? 0 : pixels(t))) + input_bytes(t);
     const double work =
         (staging + strips * fill + items * fold + t.warps * kPlaceWork) / kIssueRate;
     const double rounds = std::ceil(strips / t.warps);
-    const double trips = (input_ ? std::ceil(input_pixels(t) / (256.0 * t.warps)) : rounds) +
+    const double trips = (input_ ? std::ceil(input_cells(t) / (256.0 * t.warps)) : rounds) +
                          (load_.weighs && items > t.warps ? 1 : 0);
     const double alone =
         kBlockCycles + trips * kTripCycles +
@@ -164,10 +176,12 @@ class CostModel {
                                      (target_.shared_memory + 1024) / (shared_bytes(t) + 1024));
     const double each = std::ceil(blocks / target_.multiprocessors);
     const double input = elements(shape_.height, shape_.width) / static_cast<double>(kernel_.n);
+    const int read = input_
+                         ? input_->stride_y * input_->stride_x * input_->channels * element_bytes()
+                         : packets_ * 32;
     return launch() + slower_of(slower_of(each * std::max(work, loaded / kCacheBytesPerCycle),
                                           std::max(1.0, each / resident) * alone),
-                                memory_cycles(input * (input_ ? 24 : packets_ * 32) +
-                                              results() * staged_bytes_));
+                                memory_cycles(input * read + results() * staged_bytes_));
   }
 
   const Target& target_;

@@ -10,6 +10,13 @@ struct PatchLoad {
   bool weighs = false;        ///< The windows have weights, as a pool's do not.
 };
 
+/// The neighbouring columns that a thread holds, unless patch_lanes() gives fewer.
+constexpr int kPatchLanes = 8;
+/// For a layer with so many results for each pixel, and no windows after it.
+constexpr int patch_lanes(int64_t columns) {
+  return columns <= 16 ? static_cast<int>(columns / 4) : kPatchLanes;
+}
+
 /// A warp holds whole rows of A, so they must be short.
 bool suits_patches(DType element, int64_t depth);
 

@@ -11,6 +11,9 @@ namespace ingot {
   COST(own_load_rate, 56, "bytes a cycle from the L2 cache to one multiprocessor")          \
   COST(total_load_rate, 5200, "and to all of them")                                         \
   COST(burst_load_rate, 6000, "or if they ask only for one wide tile each")                 \
+  COST(memory_rate, 1750, "from memory to all of them, for weights that are read once")     \
+  COST(own_memory_rate, 26, "and to one")                                                   \
+  COST(streamed_step, 200, "the least that a stage of such weights takes")                  \
   COST(gather_factor, 1.6, "for rows of A that threads copy")                               \
   COST(least_instruction, 18, "reading A from shared memory, for one instruction")          \
   COST(split_step, 120, "splitting a stage of floats, beyond its traffic")                  \

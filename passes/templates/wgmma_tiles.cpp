@@ -10,6 +10,7 @@ namespace {
 constexpr int kRowBytes = 128;
 /// Of both operands. Half of the shared memory holds few stages that have more.
 constexpr int kMostNarrowRows = 128;
+constexpr int kMostShortRows = 48;
 /// Of 128 terms each. A float8 sum this long is off by far less than 8-bit rounding is.
 constexpr int kLongestCoarseSum = 8;
 
@@ -23,9 +24,10 @@ struct Tiling {
   int sum_steps = 1;
   int taps = 1;  ///< Above 1, the places in a line of the window, which slides.
   int reach = 0, row_bytes = kRowBytes;
+  int rows = m;  ///< Of A, that a stage holds.
 
   int stage_bytes() const {
-    return static_cast<int>(ceil_div(int64_t{m + reach} * row_bytes, 1024)) * 1024 +
+    return static_cast<int>(ceil_div(int64_t{rows + reach} * row_bytes, 1024)) * 1024 +
            taps * n * row_bytes;
   }
 };
@@ -94,6 +96,11 @@ class CostModel {
                     int64_t{t.taps} * t.row_bytes);
   }
 
+  bool is_short() const {
+    return kernel_.m <= kMostShortRows && !split_tf32_ &&
+           std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout);
+  }
+
   bool promotes(const Tiling& t) const {
     return is_float8(kernel_.element) && steps(t) > t.sum_steps;
   }
@@ -107,6 +114,11 @@ class CostModel {
 
   void add(Tiling t, int shared_bytes) {
     consider(t, shared_bytes);
+    if (is_short() && t.m == 64 && t.resident == 0) {
+      Tiling cut = t;
+      cut.rows = static_cast<int>(ceil_div(kernel_.m, 8) * 8);
+      consider(cut, shared_bytes);
+    }
     if (sliding_ != nullptr && t.split == 1) {
       t.taps = sliding_->window_width;
       t.reach = (t.taps - 1) * sliding_->dilation_x;
@@ -116,6 +128,14 @@ class CostModel {
     if (!promotes(t) || !epilogue_.is_coarse) return;
     t.sum_steps = kLongestCoarseSum;
     if (!promotes(t) || t.m == 64 * t.consumers) consider(t, shared_bytes);
+  }
+
+  /// An upper bound. Each rank has room for its share of the pieces, of up to 16 x 64 sums.
+  int inbox_bytes(const Tiling& t) const {
+    if (t.rows == t.m) return (t.m + 16 * t.split) * t.n * 4;
+    const int64_t columns =
+        ceil_div(t.rows, 16) * t.n + (t.split - 1) * std::min(t.n, 32 * kernel_.parts);
+    return static_cast<int>(columns) * 16 * 4;
   }
 
   void consider(Tiling t, int shared_bytes) {
@@ -128,11 +148,11 @@ class CostModel {
     if (promotes(t) && (t.ping_pong || t.resident > 1 ||
                         (t.m / t.consumers + 64) * t.n / 128 > (t.consumers > 2 ? 96 : 192)))
       return;
-    const int extra = (t.split > 1 ? (t.m + 16 * t.split) * t.n * 4 : 0) +
-                      (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0);
-    const int fit = (shared_bytes - extra - 512) / t.stage_bytes();
-    t.stages = static_cast<int>(
-        std::min<int64_t>(fit, t.resident > 0 ? 8 : std::min<int64_t>(own_steps, 16)));
+    const int extra =
+        (t.split > 1 ? inbox_bytes(t) : 0) + (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0);
+    const int fit = (shared_bytes - extra - (t.rows < t.m ? 1024 : 512)) / t.stage_bytes();
+    t.stages = static_cast<int>(std::min<int64_t>(
+        fit, t.resident > 0 ? 8 : std::min<int64_t>(own_steps, t.rows < t.m ? 32 : 16)));
     if (t.stages < std::min<int64_t>(t.resident > 0 ? 3 : own_steps, 3) || t.split > steps(t))
       return;
     if (t.split > 1 && blocks > int64_t{2} * target_.multiprocessors) return;
@@ -152,8 +172,17 @@ class CostModel {
                            {"blocks", t.resident * target_.multiprocessors}}};
     if (split_tf32_) choice.fields.emplace_back("split_tf32", 1);
     if (t.sum_steps > 1) choice.fields.emplace_back("sum_steps", t.sum_steps);
+    if (t.rows < t.m) choice.fields.emplace_back("rows", t.rows);
     if (t.taps > 1) choice.fields.emplace_back("slides", 1);
     ranked_.emplace_back(cycles(t, t.stages * t.stage_bytes() + extra), std::move(choice));
+  }
+
+  /// What a step waits for memory, if the weights come straight from there.
+  double streaming(const Tiling& t, double active_blocks) const {
+    if (!kernel_.streams_weights()) return 0;
+    const double bytes = 1.0 * t.taps * t.n * t.row_bytes;
+    return std::max(costs_.streamed_step, slower_of(bytes / costs_.own_memory_rate,
+                                                    bytes * active_blocks / costs_.memory_rate));
   }
 
   double cycles(const Tiling& t, int shared_bytes) const {
@@ -179,18 +208,21 @@ class CostModel {
       multiply *= 1 + ((t.consumers > 1 ? costs_.promotion_shared : costs_.promotion_alone) - 1) /
                           t.sum_steps;
     }
-    const double load = (t.m * (gathered_ ? costs_.gather_factor : 1.0) + t.reach +
+    const double load = (t.rows * (gathered_ ? costs_.gather_factor : 1.0) + t.reach +
                          1.0 * t.taps * t.n / t.cluster) *
                         t.row_bytes / bytes_per_cycle;
-    const double crowding = !leaves_room || blocks > slots ? 1.0
-                            : is_wide                      ? costs_.wide_crowding
-                                                           : costs_.crowding;
+    // Weights that mostly arrive while the kernel before runs do not mind where they land.
+    const bool is_early =
+        kernel_.streams_weights() && int64_t{2} * t.stages > ceil_div(steps(t), t.split);
+    const double crowding = !leaves_room || blocks > slots || is_early ? 1.0
+                            : is_wide                                  ? costs_.wide_crowding
+                                                                       : costs_.crowding;
     const double latency =
         t.stages < ceil_div(steps(t), t.split) ? costs_.trip / (t.stages - 0.5) : 0.0;
     const double main = static_cast<double>(ceil_div(steps(t), t.split)) * crowding *
-                        std::max({multiply, load, latency});
+                        std::max({multiply, load, latency, streaming(t, active)});
 
-    const double elements = 1.0 * t.m * t.n / t.split;
+    const double elements = 1.0 * t.rows * t.n / t.split;
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
     const double arithmetic =
         elements * (costs_.plain_operations + 1.0 * epilogue_.operations / kernel_.parts) /
@@ -201,7 +233,7 @@ class CostModel {
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
     const double stalls =
         costs_.stall * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
-    const double exchange = t.split > 1 ? costs_.exchange + costs_.exchange_element * t.m * t.n *
+    const double exchange = t.split > 1 ? costs_.exchange + costs_.exchange_element * t.rows * t.n *
                                                                 (t.split - 1) / t.split
                                         : 0;
     const double finish = std::max(arithmetic, traffic) + stalls + costs_.tile_end + exchange;

@@ -1,4 +1,4 @@
-// A shallow convolution, of which a block computes a patch for a few channels. A first layer stages
+// A shallow convolution, of which a block computes a patch for a few channels. A thin layer stages
 // its input in shared memory, and the patch stays there if a depthwise convolution or a pool
 // follows. See "Convolutions in patches" in docs/kernels.md.
 #pragma once
@@ -11,7 +11,7 @@ namespace ingot::rt {
 /// The compiler builds all but `warps` and `strips` into the functor too.
 struct PatchConfig {
   int tile_y = 8, tile_x = 8;  ///< Of the results. With windows, tiles overlap to fit them.
-  int tile_n = 32;             ///< Channels: a multiple of 32.
+  int tile_n = 32;             ///< Channels: a multiple of four times the functor's Lanes.
   int run = 1;                 ///< Results above each other that a thread computes together.
   int lanes = 8;               ///< And their channels.
   int warps = 4;
@@ -20,34 +20,41 @@ struct PatchConfig {
 
 namespace portable {
 
-/// The sizes of a first layer's input, and of the product's results. Only a first layer with no
-/// windows can be shared, and has them as members.
-template <class F>
-struct PatchSizes {
+/// The sizes of a thin layer's input and of the product's results, and the tiles of an image. Only
+/// a thin layer with no windows can be shared, and has them as members.
+template <class F, int TileY, int TileX, int TilesN>
+struct PatchGrid {
   static constexpr int images = F::Batch, height = F::Windows.height, width = F::Windows.width;
   static constexpr int output_height = F::Windows.output_height,
                        output_width = F::Windows.output_width;
+  static constexpr int down = (output_height - 1) / TileY + 1,
+                       across = (output_width - 1) / TileX + 1, tiles = down * across * TilesN;
 
-  explicit INGOT_FN PatchSizes(const F& /*functor*/) {}
+  explicit PatchGrid(const F& /*functor*/) {}
   static INGOT_METHOD bool has_input(unsigned y, unsigned x) {
     return y < F::Input.height && x < F::Input.width;
   }
+  static INGOT_METHOD int image_of(int turn) { return quotient(turn, tiles); }
+  static INGOT_METHOD int line_of(int patch) { return quotient(patch, across); }
 };
 
-template <class F>
+template <class F, int TileY, int TileX, int TilesN>
   requires shared_v<F>
-struct PatchSizes<F> {
-  const ImageSizes& input;
+struct PatchGrid<F, TileY, TileX, TilesN> {
+  ImageSizes input;
   int images = input.images, height = input.output_height.value, width = input.output_width.value;
-  int output_height = height, output_width = width;
+  int across = (width - 1) / TileX + 1, tiles = ((height - 1) / TileY + 1) * across * TilesN;
+  Divisor by_across{across}, by_tiles{tiles};
 
-  explicit INGOT_FN PatchSizes(const F& functor) : input(functor.image) {}
+  explicit PatchGrid(const F& functor) : input(functor.image) {}
   INGOT_METHOD bool has_input(unsigned y, unsigned x) const {
     return y < unsigned(input.height) && x < unsigned(input.width);
   }
+  INGOT_METHOD int image_of(int turn) const { return quotient(turn, by_tiles); }
+  INGOT_METHOD int line_of(int patch) const { return quotient(patch, by_across); }
 };
 
-/// The pixels under a patch of a first layer's results, with four channels each.
+/// The pixels under a patch of a thin layer's results. Each has a few cells of channels.
 template <class F, int PatchY, int PatchX>
 struct InputPatch {
   static constexpr int Depth = F::K, Bytes = 0;
@@ -56,36 +63,44 @@ struct InputPatch {
 template <class F, int PatchY, int PatchX>
   requires requires { F::Input; }
 struct InputPatch<F, PatchY, PatchX> {
-  using Pixel = Packet<uint32_t, sizeof(typename F::Element)>;
-  static constexpr int PixelBytes = sizeof(Pixel), Words = PixelBytes / 4,
-                       WindowWidth = F::Input.window_width;
-  static constexpr int Taps = F::Input.window_height * WindowWidth, Depth = 4 * Taps;
-  static constexpr int Width = columns_under(F::Input, PatchX);
-  static constexpr int Pixels = lines_under(F::Input, PatchY) * Width, Bytes = Pixels * PixelBytes;
+  using Element = typename F::Element;
+  static constexpr int CellChannels = cell_channels(F::Input.channels, sizeof(Element));
+  static constexpr int CellBytes = CellChannels * sizeof(Element), Words = CellBytes / 4;
+  static constexpr int PixelCells = (F::Input.channels - 1) / CellChannels + 1;
+  static constexpr int PixelBytes = PixelCells * CellBytes, WindowWidth = F::Input.window_width;
+  static constexpr int WindowCells = F::Input.window_height * WindowWidth * PixelCells;
+  static constexpr int Width = columns_under(F::Input, PatchX), LineCells = Width * PixelCells;
+  static constexpr int Cells = lines_under(F::Input, PatchY) * LineCells;
+  static constexpr int Depth = WindowCells * CellChannels, Bytes = Cells * CellBytes;
+  using Cell = Packet<uint32_t, Words>;
 
   /// For the patch whose first result is at (top, left).
   template <int Threads>
-  static INGOT_DEVICE void fill(const F& functor, char* memory, int image, int top, int left) {
-    constexpr int Each = (Pixels - 1) / Threads + 1, Batch = Each < 8 ? Each : 8;
+  static INGOT_DEVICE void fill(const F& functor, const auto& grid, char* memory, int image,
+                                int top, int left) {
+    constexpr int Each = (Cells - 1) / Threads + 1, Rounds = (Each - 1) / 8 + 1;
+    constexpr int Batch = (Each - 1) / Rounds + 1;
     INGOT_NO_UNROLL
-    for (int first = 0; first < Pixels; first += Batch * Threads) {
-      Pixel pixels[Batch];
+    for (int first = 0; first < Cells; first += Batch * Threads) {
+      Cell cells[Batch];
       INGOT_UNROLL
       for (int i = 0; i < Batch; ++i) {
         const unsigned slot = first + i * Threads + thread_index();
-        const unsigned y = top * F::Input.stride_y - F::Input.pad_top + slot / Width;
-        const unsigned x = left * F::Input.stride_x - F::Input.pad_left + slot % Width;
-        const bool inside = PatchSizes<F>(functor).has_input(y, x) && slot < Pixels;
-        Packet<typename F::Element, 4> channels;
-        functor.pixel(image, inside ? y : 0, inside ? x : 0, &channels[0]);
-        pixels[i] = bit_cast<Pixel>(channels);
-        INGOT_LANES(Words) pixels[i][lane] = inside ? pixels[i][lane] : 0;
+        const unsigned y = top * F::Input.stride_y - F::Input.pad_top + slot / LineCells;
+        const unsigned x =
+            left * F::Input.stride_x - F::Input.pad_left + slot % LineCells / PixelCells;
+        const bool inside = grid.has_input(y, x) && slot < Cells;
+        Packet<Element, CellChannels> channels;
+        functor.cell(image, inside ? y : 0, inside ? x * PixelCells + slot % PixelCells : 0,
+                     &channels[0]);
+        cells[i] = bit_cast<Cell>(channels);
+        INGOT_LANES(Words) cells[i][lane] = inside ? cells[i][lane] : 0;
       }
       INGOT_UNROLL
       for (int i = 0; i < Batch; ++i) {
         const int slot = first + i * Threads + thread_index();
-        if (slot < Pixels)
-          store_packet(reinterpret_cast<uint32_t*>(memory) + slot * Words, pixels[i]);
+        if (slot < Cells)
+          store_packet(reinterpret_cast<uint32_t*>(memory) + slot * Words, cells[i]);
       }
     }
   }
@@ -96,21 +111,21 @@ struct InputPatch<F, PatchY, PatchX> {
                      slot % PatchX * (F::Input.stride_x * PixelBytes));
   }
 
-  /// Packet 4 * number + t of a window. Taps beyond the last are zeros. It must not branch: each
+  /// Packet 4 * number + t of a window. Cells beyond the last are zeros. It must not branch: each
   /// load would compute its whole address again.
   static INGOT_DEVICE Packet<uint32_t, 4> packet(const char* corner, int number, unsigned t) {
-    const bool is_whole = 16 * (number + 1) <= Taps * Words;
+    const bool is_whole = 16 * (number + 1) <= WindowCells * Words;
     Packet<uint32_t, 4> words;
     INGOT_UNROLL
     for (int word = 0; word < 4; word += Words) {
       const unsigned wanted = (16 * number + 4 * t + word) / Words;
-      const bool exists = is_whole || wanted < Taps;
-      const unsigned tap = exists ? wanted : 0;
+      const bool exists = is_whole || wanted < WindowCells;
+      const unsigned place = exists ? wanted : 0, tap = place / PixelCells;
       constexpr int LineGap = F::Input.dilation_y * Width - WindowWidth * F::Input.dilation_x;
       const int offset = int(tap / WindowWidth) * (LineGap * PixelBytes) +
-                         tap * (F::Input.dilation_x * PixelBytes);
-      const auto pixel = load_packet<Words>(reinterpret_cast<const uint32_t*>(corner + offset));
-      INGOT_LANES(Words) words[word + lane] = exists ? pixel[lane] : 0;
+                         tap * (F::Input.dilation_x * PixelBytes) + place % PixelCells * CellBytes;
+      const auto cell = load_packet<Words>(reinterpret_cast<const uint32_t*>(corner + offset));
+      INGOT_LANES(Words) words[word + lane] = exists ? cell[lane] : 0;
     }
     return words;
   }
@@ -142,23 +157,21 @@ struct PatchProduct {
   static constexpr int WeightBytes = Packets * TileN * 64;
   static constexpr int InputOffset = WeightBytes + Pixels * TileN * staged_bytes<F>();
   static constexpr int SharedBytes = InputOffset + Input::Bytes;
-  /// Runs of 32 columns that a warp sums at once. A from memory waits in registers instead.
-  static constexpr int Together = StagesInput ? TileN / 32 : 1;
+  /// Four lanes hold a block of columns between them, which is so many instructions wide.
+  static constexpr int BlockN = 4 * F::Lanes, Groups = BlockN / 8;
+  /// Blocks that a warp sums at once. A from memory waits in registers instead.
+  static constexpr int Together = StagesInput ? TileN / BlockN : 1;
   static constexpr int Resident = !StagesInput && Packets * Strips > 6 ? 1 : 512 / Threads;
-  static_assert(F::Lanes == 8 && F::Parts == 1 && TileN % 32 == 0 && TileY % Run == 0);
+  static_assert(F::Parts == 1 && TileN % BlockN == 0 && TileY % Run == 0);
+  static_assert(F::Lanes == 8 || (F::Lanes >= 2 && !HasWindows));
 
-  struct Grid : PatchSizes<F> {
-    using PatchSizes<F>::PatchSizes;
-
-    INGOT_FN unsigned down() const { return (this->output_height - 1U) / TileY + 1; }
-    INGOT_FN unsigned across() const { return (this->output_width - 1U) / TileX + 1; }
-    INGOT_FN int tiles() const { return down() * across() * TilesN; }
-  };
+  using Grid = PatchGrid<F, TileY, TileX, TilesN>;
 
   const F& functor;
-  Grid grid{functor};
-  unsigned turn = at_turn(functor, block_x(), live_batch(functor, grid.images) * grid.tiles());
-  int image = turn / grid.tiles(), tile = turn % grid.tiles();
+  const Grid& grid;
+  int turn = at_turn(functor, block_x(), live_batch(functor, grid.images) * grid.tiles);
+  int image = grid.image_of(turn);
+  unsigned tile = turn - image * grid.tiles;
   int first_column = tile % TilesN * TileN;
   int g = thread_index() % 32 / 4, t = thread_index() % 4;
 
@@ -225,19 +238,27 @@ struct PatchProduct {
   }
 
   /// Tiles of windows are spread evenly, as in the functor.
-  static INGOT_DEVICE int start_of(unsigned index, unsigned count, int length, int extent) {
-    return HasWindows && count > 1 ? index * (extent - length) / (count - 1) : index * length;
+  static INGOT_DEVICE int spread(unsigned index, unsigned count, int length, int extent) {
+    return count > 1 ? index * (extent - length) / (count - 1) : 0;
   }
 
   INGOT_DEVICE int top() const {
-    return start_of(tile / TilesN / grid.across(), grid.down(), TileY, grid.output_height) *
-               F::Windows.stride_y -
-           F::Windows.pad_top;
+    const int line = grid.line_of(tile / TilesN);
+    if constexpr (HasWindows) {
+      return spread(line, Grid::down, TileY, Grid::output_height) * F::Windows.stride_y -
+             F::Windows.pad_top;
+    } else {
+      return line * TileY;
+    }
   }
   INGOT_DEVICE int left() const {
-    return start_of(tile / TilesN % grid.across(), grid.across(), TileX, grid.output_width) *
-               F::Windows.stride_x -
-           F::Windows.pad_left;
+    const int place = tile / TilesN - grid.line_of(tile / TilesN) * grid.across;
+    if constexpr (HasWindows) {
+      return spread(place, Grid::across, TileX, Grid::output_width) * F::Windows.stride_x -
+             F::Windows.pad_left;
+    } else {
+      return place * TileX;
+    }
   }
 
   /// A place in the patch, and its row of the product if it lies inside the image.
@@ -255,7 +276,8 @@ struct PatchProduct {
   INGOT_DEVICE void fill_patch() const {
     await_previous();
     char* const input = shared_memory() + InputOffset;
-    if constexpr (StagesInput) Input::template fill<Threads>(functor, input, image, top(), left());
+    if constexpr (StagesInput)
+      Input::template fill<Threads>(functor, grid, input, image, top(), left());
     INGOT_NO_UNROLL
     for (int round = 0; round < Pixels; round += RoundPixels) {
       const int first = round + thread_index() / 32 * 16 * Strips;
@@ -284,7 +306,7 @@ struct PatchProduct {
         }
       };
       INGOT_UNROLL
-      for (int block = 0; block < TileN / 32; block += Together) multiply(block, pixels, a);
+      for (int block = 0; block < TileN / BlockN; block += Together) multiply(block, pixels, a);
     }
     if constexpr (HasWindows) sync_block();
   }
@@ -298,8 +320,8 @@ struct PatchProduct {
     }
   }
 
-  /// Of each block of 32 columns, this lane gets eight neighbours.
-  INGOT_DEVICE int column(int block) const { return first_column + 32 * block + 8 * t; }
+  /// The first of the neighbours that this lane gets of a block of columns.
+  INGOT_DEVICE int column(int block) const { return first_column + BlockN * block + F::Lanes * t; }
 
   template <class PacketOfA>
   INGOT_DEVICE void multiply(int block, const Pixel (&pixels)[2 * Strips],
@@ -308,9 +330,9 @@ struct PatchProduct {
     INGOT_UNROLL
     for (int i = 0; i < Together * 2 * Strips; ++i) {
       fetched[i % Together][i / Together] = functor.fetch(
-          image, pixels[i / Together].m, op_min(column(block + i % Together), F::N - 8));
+          image, pixels[i / Together].m, op_min(column(block + i % Together), F::N - F::Lanes));
     }
-    Sum<Element> sums[Together][Strips][4][4] = {};
+    Sum<Element> sums[Together][Strips][Groups][4] = {};
     INGOT_UNROLL
     for (int packet = 0; packet < Packets; ++packet) {
       Packet<uint32_t, 4> a[2 * Strips];
@@ -326,27 +348,27 @@ struct PatchProduct {
             a[step % Strips * 2 + i % 2][step / Strips * 2 + i / 2 % 2] ^ block_z();
       }
       INGOT_UNROLL
-      for (int group = 0; group < 4 * Together; ++group) {
-        const auto b = load_packet<4>(weights(4 * block + group, packet));
+      for (int group = 0; group < Groups * Together; ++group) {
+        const auto b = load_packet<4>(weights(Groups * block + group, packet));
         INGOT_UNROLL
         for (int step = 0; step < 2 * Strips; ++step) {
           const int strip = step % Strips, word = step / Strips * 2;
           if ((16 * packet + word) * PacketSize >= 4 * Input::Depth) break;
-          mma<Element, ElementOfB<F>>(sums[group / 4][strip][group % 4], fragments[step], b[word],
-                                      b[word + 1]);
+          mma<Element, ElementOfB<F>>(sums[group / Groups][strip][group % Groups], fragments[step],
+                                      b[word], b[word + 1]);
         }
       }
     }
     INGOT_UNROLL
     for (int i = 0; i < Together * 2 * Strips; ++i) {
       const int own = i % Together, row = i / Together;
-      Sum<Element> values[1][8];
-      INGOT_LANES(8) values[0][lane] = sums[own][row / 2][lane / 2][row % 2 * 2 + lane % 2];
+      Sum<Element> values[1][F::Lanes];
+      INGOT_LANES(F::Lanes) values[0][lane] = sums[own][row / 2][lane / 2][row % 2 * 2 + lane % 2];
       finish(block + own, pixels[row], values, fetched[own][row]);
     }
   }
 
-  INGOT_DEVICE void finish(int block, Pixel at, const Sum<Element> (&values)[1][8],
+  INGOT_DEVICE void finish(int block, Pixel at, const Sum<Element> (&values)[1][F::Lanes],
                            const typename F::Fetched& fetched) const {
     const int n = column(block);
     if constexpr (HasWindows) {
@@ -366,8 +388,8 @@ struct PatchProduct {
 
 template <class Kernel, class F>
 INGOT_KERNEL(Kernel::Threads, Kernel::Resident)
-void contract_patches_mma(INGOT_PARAMETER F functor) {
-  Kernel{functor}.run();
+void contract_patches_mma(INGOT_PARAMETER F functor, INGOT_PARAMETER typename Kernel::Grid grid) {
+  Kernel{functor, grid}.run();
 }
 
 }  // namespace portable
@@ -378,10 +400,10 @@ void launch_contract_patches_mma(const F& functor, const Context& context) {
                                         Config.lanes, Config.warps, Config.strips>;
   const typename Kernel::Grid grid(functor);
   launch(portable::contract_patches_mma<Kernel, F>,
-         {.blocks_x = unsigned(grid.images * grid.tiles()),
+         {.blocks_x = unsigned(grid.images * grid.tiles),
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::SharedBytes},
-         context, functor);
+         context, functor, grid);
 }
 
 }  // namespace ingot::rt

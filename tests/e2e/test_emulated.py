@@ -14,6 +14,7 @@ PROGRAMS = [
             "reductions",
             "between_products",
             "windows",
+            "thin",
             "mixed",
             "packed_weights",
             "experts",

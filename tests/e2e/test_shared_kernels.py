@@ -108,7 +108,7 @@ def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
     ranges = ["--dim=n=1..8", "--dim=h=320..640:32", "--dim=w=320..640:32", "--precision=fp16"]
     path = saved(WINDOWS, tmp_path / "model.onnx")
     summary = compiler.for_target("sm_90").emit(path, tmp_path / "ladder", *ranges)
-    staging = [text for text in functors(tmp_path / "ladder") if "void pixel(" in text]
+    staging = [text for text in functors(tmp_path / "ladder") if "void cell(" in text]
     assert summary["variants"] > 100 and 0 < len(staging) < 12
 
 

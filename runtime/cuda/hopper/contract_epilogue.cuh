@@ -128,8 +128,9 @@ class SplitEpilogue {
     for (int slab = 0; slab < Plan::Slabs; ++slab) {
       INGOT_UNROLL
       for (int block = 0; block < Strip::Blocks; ++block) {
-        send(strip_row<Plan>(warp_, slab) / 16 * Strip::Blocks + block,
-             sums[slab] + block * 4 * Vectors);
+        const int row = strip_row<Plan>(warp_, slab);
+        if (Plan::HeldRows == Plan::TileM || row < Plan::HeldRows)
+          send(row / 16 * Strip::Blocks + block, sums[slab] + block * 4 * Vectors);
       }
     }
     Plan::inbox_full().wait(0);

@@ -21,6 +21,7 @@ struct WgmmaConfig {
   int sum_steps = 1;        ///< For float8: the stages that the tensor cores add up by themselves.
   /// A stage holds pixels once for a whole line of the window. See "Sliding windows" in the docs.
   bool slides = false;
+  int rows = 0;  ///< If the product has no more, a stage holds only these. See "Short products".
 };
 
 namespace hopper {
@@ -91,6 +92,8 @@ struct ContractPlan {
   static constexpr int Sharers = PingPong ? 1 : Config.consumers;
   static constexpr int Slabs = TileM / (64 * Sharers);
 
+  static constexpr int HeldRows = Config.rows > 0 ? Config.rows : TileM;
+
   static constexpr bool Slides = Config.slides;
   static constexpr int TapCount = taps_of<F, Slides>().count, TapStep = taps_of<F, Slides>().step;
   /// The rows that follow each line, and each tile, only to be read by the windows before them.
@@ -123,13 +126,13 @@ struct ContractPlan {
 
   /// A piece is 16 rows of one of the epilogue's column blocks. Split k deals them out to the
   /// ranks.
-  static constexpr int Pieces = TileM / 16 * Epilogue::Blocks;
+  static constexpr int Pieces = divide_up(HeldRows, 16) * Epilogue::Blocks;
   static constexpr int PieceBytes = 16 * Epilogue::BlockWidth * sizeof(float);
   static constexpr int PiecesPerRank = divide_up(Pieces, SplitK);
 
   // Shared memory: the stages, room for the low parts of split floats, the inbox of partial
   // sums, then the barriers.
-  static constexpr int LoadedA = (TileM + Reach) * WidthBytes, TapBytes = TileN * WidthBytes;
+  static constexpr int LoadedA = (HeldRows + Reach) * WidthBytes, TapBytes = TileN * WidthBytes;
   static constexpr int BytesA = divide_up(LoadedA, 1024) * 1024, BytesB = TapCount * TapBytes;
   static constexpr int StageBytes = BytesA + BytesB;
   static constexpr int LowOffset = Stages * StageBytes;
@@ -137,7 +140,9 @@ struct ContractPlan {
   static constexpr int RingOffset =
       InboxOffset + (SplitK > 1 ? SplitK * PiecesPerRank * PieceBytes : 0);
   static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
-  static constexpr int SharedBytes = SignalOffset + 2 * Barrier::Bytes;
+  /// An instruction reads 64 rows of A, however few a stage holds.
+  static constexpr int SharedBytes =
+      greatest(SignalOffset + 2 * Barrier::Bytes, LowOffset - StageBytes + 64 * PanelBytes);
 
   static constexpr int SumRegisters = (Slabs + (SplitTf32 || Promotes ? 1 : 0)) * TileN / 2;
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
@@ -157,6 +162,8 @@ struct ContractPlan {
   static_assert(!Promotes || SumSteps == 1 || (Slabs == 1 && !PingPong));
 
   static_assert(!Slides || (SplitK == 1 && !SplitTf32 && !is_float8_v<Element>));
+  static_assert(HeldRows == TileM || (HeldRows % 8 == 0 && TileM == 64 && Config.blocks == 0 &&
+                                      !GathersA && !WindowsA && !SplitTf32));
 
   /// The tiles' rows that hold the first `results` of the product.
   static INGOT_FN int rows_for(const F& functor, int results) {
@@ -201,7 +208,9 @@ struct ContractPlan {
     /// With an odd number of tiles, a cluster's second tile may lie wholly below the result.
     INGOT_DEVICE Tile tile(int turn) const {
       const unsigned job = at_turn(functor_, turn, jobs());
-      constexpr unsigned Band = 2048 / JobRows;
+      // Bands of a height that is not a constant take a division, and few columns need none.
+      constexpr bool IsPlain = (shared_v<F> || ByRows) && JobsN <= 16;
+      constexpr unsigned Band = IsPlain ? 1 : 2048 / JobRows;
       const unsigned per_batch = jobs_m() * JobsN;
       const Cell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m());
       return {F::Batch > 1 ? int(job / per_batch) : 0,

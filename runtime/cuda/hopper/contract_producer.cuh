@@ -29,6 +29,7 @@ struct ContractProducer {
     Position ring = Plan::ring();
     INGOT_NO_UNROLL
     for (int step = 0; step < preloaded; ++step) load_b({ring.barriers, step}, tile, first + step);
+    Origin origin = origin_of(tile);
     await_previous();
 
     while (true) {
@@ -40,12 +41,13 @@ struct ContractProducer {
           if constexpr (Plan::ReusesStages) ring.await_empty();
           load_b(ring, tile, step);
         }
-        load_a(ring, tile, step);
+        load_a(ring, origin, step);
         ring.advance();
       }
       job += Plan::MostClusters;
       if (!Plan::Persistent || job >= work.jobs()) break;
       tile = work.tile(job);
+      origin = origin_of(tile);
     }
 
     if (leader) prefetch_next_weights_in_bulk(functor);
@@ -60,6 +62,16 @@ struct ContractProducer {
   }
 
  private:
+  struct Pixel {
+    int image, y, x;
+  };
+
+  /// Where a tile's rows of A start.
+  struct Origin {
+    int batch, row;
+    Pixel pixel = {};
+  };
+
   static INGOT_DEVICE uint32_t buffer(Position ring) {
     return Plan::memory() + ring.stage * Plan::StageBytes;
   }
@@ -100,27 +112,33 @@ struct ContractProducer {
     }
   }
 
-  INGOT_DEVICE void load_a(Position ring, Tile tile, int step) const {
-    const int row =
-        Plan::ClusterM == 1 || (comes_in_v<F, Plan::JobRows> && !Plan::Slides)
-            ? tile.row
-            : least(tile.row,
-                    (divide_up(Plan::rows_for(functor, functor.M), Plan::TileM) - 1) * Plan::TileM);
-    if constexpr (Plan::GathersA) {
-      gather(ring, tile.batch, row, step);
-    } else if constexpr (Plan::Slides) {
-      slide_windows(ring, row, step);
-    } else if constexpr (Plan::WindowsA) {
-      walk_windows(ring, row, step);
-    } else {
-      constexpr bool Batched = F::LayoutA.batch_stride != 0;
-      load_box(buffer(ring), map_a, ring.full(), step * Plan::StepK, row, Batched ? tile.batch : 0);
+  INGOT_DEVICE Origin origin_of(Tile tile) const {
+    Origin origin{tile.batch, tile.row};
+    if constexpr (Plan::ClusterM > 1 && (!comes_in_v<F, Plan::JobRows> || Plan::Slides)) {
+      const int tiles = divide_up(Plan::rows_for(functor, functor.M), Plan::TileM);
+      origin.row = least(tile.row, (tiles - 1) * Plan::TileM);
     }
+    if constexpr (Plan::WindowsA) {
+      Pixel& pixel = origin.pixel = pixel_at(origin.row);
+      // Or the divisions would move behind the wait for the previous kernel.
+      asm volatile("" : "+r"(pixel.image), "+r"(pixel.y), "+r"(pixel.x));
+    }
+    return origin;
   }
 
-  struct Pixel {
-    int image, y, x;
-  };
+  INGOT_DEVICE void load_a(Position ring, Origin origin, int step) const {
+    if constexpr (Plan::GathersA) {
+      gather(ring, origin.batch, origin.row, step);
+    } else if constexpr (Plan::Slides) {
+      slide_windows(ring, origin.pixel, step);
+    } else if constexpr (Plan::WindowsA) {
+      walk_windows(ring, origin.pixel, step);
+    } else {
+      constexpr bool Batched = F::LayoutA.batch_stride != 0;
+      load_box(buffer(ring), map_a, ring.full(), step * Plan::StepK, origin.row,
+               Batched ? origin.batch : 0);
+    }
+  }
 
   INGOT_DEVICE Pixel pixel_at(unsigned row) const {
     const auto within = [row](auto height, auto width) {
@@ -139,11 +157,11 @@ struct ContractProducer {
     }
   }
 
-  INGOT_DEVICE void walk_windows(Position ring, unsigned row, unsigned step) const {
+  INGOT_DEVICE void walk_windows(Position ring, Pixel first, unsigned step) const {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int PanelK = Plan::StepK / Plan::Panels, PanelsPerPixel = Image.channels / PanelK;
     static_assert(PanelsPerPixel * PanelK == Image.channels && F::Batch == 1);
-    const auto [image, y, x] = pixel_at(row);
+    const auto [image, y, x] = first;
     INGOT_UNROLL
     for (int i = 0; i < Plan::Panels; ++i) {
       const unsigned panel = step * Plan::Panels + i;
@@ -158,10 +176,10 @@ struct ContractProducer {
     }
   }
 
-  INGOT_DEVICE void slide_windows(Position ring, unsigned row, unsigned step) const {
+  INGOT_DEVICE void slide_windows(Position ring, Pixel first, unsigned step) const {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int Each = Plan::StepK / Plan::TapCount, PanelsPerPixel = Image.channels / Each;
-    const auto [image, y, x] = pixel_at(row);
+    const auto [image, y, x] = first;
     load_windows(buffer(ring), map_a, ring.full(), step % PanelsPerPixel * Each, x - Image.pad_left,
                  y * Image.stride_y - Image.pad_top, image, 0,
                  step / PanelsPerPixel * Image.dilation_y);

@@ -229,16 +229,21 @@ INGOT_KERNEL(Plan::Block::Threads, Plan::Block::ResidentBlocks)
 void contract_wgmma(INGOT_PARAMETER CUtensorMap map_a, INGOT_PARAMETER CUtensorMap map_b,
                     INGOT_PARAMETER typename Plan::Functor functor) {
   using Block = typename Plan::Block;
-  const typename Plan::Work work(functor);
-  if (skips_v<typename Plan::Functor> && Plan::first_job() >= work.jobs()) return;
   const int warp = uniform_warp_index();
   if (warp == Block::ConsumerWarps && elect_lane()) {
     prefetch_map(map_b);
     if constexpr (!Plan::GathersA) prefetch_map(map_a);
     init_contract_barriers<Plan>();
   }
-  sync_block();
+  if constexpr (skips_v<typename Plan::Functor>) {
+    // One warp waits for the number of live rows meanwhile. The others then find it in the cache.
+    if (__syncthreads_or(warp == 0 && Plan::first_job() >= typename Plan::Work(functor).jobs()))
+      return;
+  } else {
+    sync_block();
+  }
   if constexpr (Plan::ClusterBlocks > 1) sync_cluster();
+  const typename Plan::Work work(functor);
 
   if (warp >= Block::ConsumerWarps) {
     Block::become_producer();
@@ -289,7 +294,7 @@ void launch_contract_wgmma(const F& functor, const Context& context) {
     map_a = hopper::image_map(functor.base_a(), image, Plan::TileM + Plan::Reach, Plan::PanelBytes,
                               hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {
-    map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M, Plan::TileM);
+    map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M, Plan::HeldRows);
   }
   const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns,
                                                      Plan::TileN / Plan::ClusterM);

@@ -329,5 +329,9 @@ def test_pytorchs_own_encoder_layers(device, builds, mask):
     def encode(x, *masks):
         return layers[1](layers[0](x, *masks), *masks)
 
-    assert_alike(compiled(encode)(x, causal, padding), encode(x, causal, padding))
+    actual = compiled(encode)(x, causal, padding)
+    # On a GPU, the layer's fused path takes GELU's tanh form, which is up to 5e-4 off.
+    layers.cpu()
+    expected = encode(*(given if given is None else given.cpu() for given in (x, causal, padding)))
+    assert_alike(actual, expected.to(device))
     assert len(builds) == 1

@@ -30,6 +30,7 @@ TENSOR_CORE: dict[str, Builders] = {
     "convs": convolutions.DENSE,
     "convs_special": convolutions.SPECIAL,
     "windows": convolutions.WINDOWS,
+    "thin": convolutions.THIN,
     "attention_sizes": attention.SIZES,
     "attention_masks": attention.MASKS,
 }

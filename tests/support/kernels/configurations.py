@@ -54,7 +54,7 @@ def strided(c: Sketch, i: int) -> None:
     convolutions.conv(c, (1, 256, 28, 28), 256 - 8 * i, (3, 3), strides=[2, 2])
 
 
-# The next two keep to sizes with as many tiles, since only the best tilings are candidates.
+# The next three keep to sizes with as many tiles, since only the best tilings are candidates.
 def windows(c: Sketch, i: int) -> None:
     image = (2, 40 + i // 4 % 4 * 8, 29 + i // 16 % 2, 30 - i // 32)
     convolutions.expanded(c, image, 136 + i % 4 * 8, (3, 3))
@@ -62,6 +62,18 @@ def windows(c: Sketch, i: int) -> None:
 
 def first_layer(c: Sketch, i: int) -> None:
     convolutions.stem_and_pool(c, 62 + i // 4 % 2 * 2, 66 + i // 8 * 2, 64 - i % 4 * 8)
+
+
+def thin_layer(c: Sketch, i: int) -> None:
+    x = convolutions.layer(c, c.random(2, 16, 31 + i % 2, 59 + i // 2 % 2), 16, 16, (3, 3))
+    for step in range(i // 4):
+        x = c.op("Max", x, c.const(-4 + step / 4))
+    c.out("Identity", x)
+
+
+def short_product(c: Sketch, i: int) -> None:
+    k = 2504 + 8 * (i // 8)
+    c.out("Add", c.linear(c.random(17 + i % 8, k), k, 272), c.random(17 + i % 8, 272))
 
 
 def sliding(c: Sketch, i: int) -> None:
@@ -96,6 +108,7 @@ FAMILIES = {
     "convolutions": Family("product", strided),
     "windows": Family("patches", windows),
     "first_layers": Family("patches", first_layer),
+    "thin_layers": Family("patches", thin_layer),
     "floats": Family("product", residual, "fp32"),
     "integers": Family("product", integers, "fp32"),
     "float8": Family("product", float8),
@@ -134,6 +147,7 @@ FAMILIES = {
 WGMMA = {
     "sliding": Family("product", sliding, multiprocessors=2, choice="slides"),
     "sliding_half_rows": Family("product", sliding_half_rows, multiprocessors=2, choice="slides"),
+    "short_products": Family("product", short_product, choice="rows"),
     "whole_sums": Family("product", coarse_sums(720), multiprocessors=2, choice="sum_steps"),
     "sums_in_runs": Family("product", coarse_sums(2192), choice="sum_steps"),
     "large_products": Family("product", residual, multiprocessors=2),

@@ -90,6 +90,15 @@ def prepared_pixels(c: Sketch) -> None:
     c.out("Relu", layer(c, c.transpose(x, 0, 3, 1, 2), 3, 16, (3, 3), strides=[2, 2]))
 
 
+def thin_residual(c: Sketch, image: Shape, width: int) -> None:
+    """As in a small detector, where it reads half of a layer's channels and joins them again."""
+    x = c.op("Sigmoid", layer(c, c.random(image[0], 8, *image[1:]), 8, 2 * width, (1, 1)))
+    halves = c.multi("Split", [x], 2, axis=1, num_outputs=2)
+    inner = c.op("Sigmoid", layer(c, halves[1], width, 8, (3, 3)))
+    deeper = c.op("Add", layer(c, inner, 8, width, (3, 3)), halves[1])
+    c.out("Relu", layer(c, c.op("Concat", *halves, deeper, axis=1), 3 * width, 8, (1, 1)))
+
+
 def gated_signal(c: Sketch) -> None:
     """As in a Conformer."""
     x = layer(c, c.random(2, 24, 37), 24, 64, (3,))
@@ -229,7 +238,7 @@ DENSE: Builders = {
     "padded_producer": padded_producer,
     "bottleneck": partial(bottleneck, batch=2, width=64, size=14, stride=2),
 }
-# First layers, and convolutions with the windows after them.
+# Thin layers, and convolutions with the windows after them.
 WINDOWS: Builders = {
     "expanded": partial(expanded, image=(1, 16, 23, 19), width=72, window=(3, 3)),
     "expanded_deep": partial(expanded, image=(2, 200, 7, 7), width=160, window=(5, 5)),
@@ -248,6 +257,16 @@ WINDOWS: Builders = {
     "stem_and_pool": stem_and_pool,
     "pooled": partial(pooled, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
     "pooled_to_the_ceiling": partial(pooled, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1),
+}
+THIN: Builders = {
+    "thin_to_eight": partial(conv, image=(2, 16, 19, 35), outputs=8, window=(3, 3)),
+    "thin_strided": partial(conv, image=(1, 16, 37, 22), outputs=32, window=(3, 3), strides=[2, 2]),
+    "thin_of_three_cells": partial(
+        conv, image=(3, 24, 13, 17), outputs=72, window=(2, 4), dilations=[3, 1], pads=[2, 0, 1, 3]
+    ),
+    "thin_five_by_five": partial(conv, image=(1, 8, 18, 33), outputs=24, window=(5, 5)),
+    "thin_residual": partial(thin_residual, image=(2, 21, 18), width=16),
+    "first_to_eight": partial(conv, image=(2, 3, 23, 40), outputs=8, window=(3, 3)),
 }
 SPECIAL: Builders = {
     "grouped": partial(conv, image=(2, 64, 12, 12), outputs=64, window=(3, 3), group=4),

@@ -210,6 +210,8 @@ BYTES: Builders = {
     "rectified_levels": rectified_levels,
     "qdq_deconvolution": quantized_deconvolution,
     "qdq_gate_up": quantized_gate_up,
+    "u8_thin": partial(integer_conv, channels=16, size=3, pads=[1] * 4),
+    "u8_thin_of_three_cells": partial(integer_conv, channels=48, size=3, pads=[2, 1, 0, 1]),
     "u8_half_stages": partial(integer_conv, channels=64, size=3, pads=[1] * 4),
     "u8_windows": partial(integer_conv, channels=128, size=3, pads=[1] * 4, strides=[2, 1]),
     "u8_odd_stages": partial(integer_conv, channels=192, size=3, dilations=[1, 2]),

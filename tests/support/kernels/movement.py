@@ -53,6 +53,14 @@ def concat(c: Sketch, shape: Shape, axis: int, sizes: Shape) -> None:
     c.out("Concat", *parts, axis=axis)
 
 
+def stacked(c: Sketch, count: int, shape: Shape, axis: int) -> None:
+    """As a decoder gives each layer's new keys and values."""
+    c.exact = True
+    x = c.random(count, *shape)
+    parts = [c.op("Slice", x, c.const([i]), c.const([i + 1])) for i in range(count)]
+    c.out("Concat", *(c.op("Concat", c.op("Neg", part), part, axis=1) for part in parts), axis=axis)
+
+
 def gather(c: Sketch, shape: Shape, axis: int, indices: Shape) -> None:
     c.exact = True
     chosen = c.rng.integers(-shape[axis], shape[axis], indices)
@@ -133,6 +141,8 @@ VIEWS: Builders = {
     "views": views,
     "concat_rows": partial(concat, shape=(2, 0, 32), axis=1, sizes=(1, 19, 4)),
     "concat_unaligned": partial(concat, shape=(9, 0), axis=1, sizes=(8, 3, 16, 5)),
+    "stacked": partial(stacked, count=19, shape=(3, 5, 6), axis=0),
+    "stacked_within": partial(stacked, count=5, shape=(2, 3, 7), axis=2),
     "concat_many": partial(concat, shape=(0, 8), axis=0, sizes=(1, 2) * 20),
     "zero_sizes": zero_sizes,
 }

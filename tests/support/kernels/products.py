@@ -109,6 +109,8 @@ MATRICES: Builders = {
     "one_column": partial(linear, m=257, k=72, n=1),
     "long_k": partial(linear, m=128, k=3072, n=768),
     "longer_ragged_k": partial(linear, m=33, k=8200, n=72),
+    "short_and_deep": partial(linear, m=7, k=4104, n=200, activation="Relu"),
+    "short_and_narrow": partial(linear, m=41, k=1032, n=8),
     "sliced_rows": sliced_rows,
     "two_epilogues": two_epilogues,
 }
