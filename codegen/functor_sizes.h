@@ -9,7 +9,7 @@ namespace ingot {
 std::string work_text(FunctorFields& fields, const char* declared, int64_t count);
 std::string attention_sizes_text(FunctorFields& fields, const AttentionKernel& kernel,
                                  const TemplateChoice& choice);
-/// Windows and, for a first layer, Input.
+/// Windows and, for a thin layer, Input.
 std::string patch_sizes_text(FunctorFields& fields, const Patches& patches);
 
 /// An expression, such as "MatrixOperand{...}".

@@ -36,11 +36,11 @@ Walk plan_walk(const Target& target, const Shape& shape, DType dtype, const Main
   if (order.size() < 2 || read.strides[order.back()] <= 1 || source == order.end()) return walk;
   // Tiles are a few packets wide, so that reads and writes both fill sectors.
   const int fastest = order.back();
-  const int read_lanes = lanes_for(shape[*source], walk.lanes);
-  if (shape[fastest] % walk.lanes == 0 && !(getenv("X_TURN") && read_lanes > 1))
+  if (shape[fastest] % walk.lanes == 0)
     return {walk.lanes, order, *source, lanes_for(shape[fastest], int64_t{4} * walk.lanes)};
   // Packets that run over the ends of lines would each need an address for every lane. Threads read
   // packets instead, and their neighbours write beside them.
+  const int read_lanes = lanes_for(shape[*source], walk.lanes);
   if (!target.is_gpu() || read_lanes == 1 || shape[fastest] < kShortestWrittenLine) return walk;
   const auto sector = std::max<int64_t>(kSectorBytes / static_cast<int64_t>(bytes), read_lanes);
   return {read_lanes, with_last(order, *source), fastest, lanes_for(shape[*source], sector)};

@@ -112,6 +112,31 @@ def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
     assert summary["variants"] > 100 and 0 < len(staging) < 12
 
 
+def test_offsets_beyond_32_bits_take_two_numbers_of_the_table(compiler, tmp_path):
+    """Each tensor is small enough for a shared kernel, but the last lies 3 GB into the arena."""
+    model = model_of(
+        """g (float[n,1048576] x) => (float[n,1048576] a, float[n,1048576] b) {
+          a = Relu(x)
+          b = Neg(x)
+        }"""
+    )
+    path, tree = saved(model, tmp_path / "model.onnx"), tmp_path / "tree"
+    compiler.for_target("sm_90").emit(path, tree, "--dim=n=1..400", "--exact-shapes")
+    code = "".join(path.read_text() for path in tree.glob("kernels_*"))
+    described = (tree / "model.cpp").read_text()
+    tables = re.findall(r"int32_t const \w+\[\]\{(.*?),\};", described)
+    numbers = [[int(number) for number in table.split(",")] for table in tables]
+    offsets = {
+        row[place] + (row[place + 1] << 31)
+        for place in map(int, re.findall(r"wide_argument\((\d+)\)", code))
+        for row in numbers
+        if place + 1 < len(row)
+    }
+    ports = map(int, re.findall(r'\{"[xab]", .*?\}, (\d+),', described))
+    far = {offset for offset in ports if offset >= 2**31}
+    assert far and far <= offsets
+
+
 @pytest.mark.parametrize("batch", ["1", "1..4"])
 def test_padding_costs_an_encoders_layers_no_kernel(compiler, tmp_path, batch):
     ingot = compiler.for_target("sm_90").with_flags("--precision=fp16", "--exact-shapes")
