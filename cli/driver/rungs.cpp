@@ -19,6 +19,8 @@ namespace {
 constexpr double kEnoughWaste = 0.08, kEnoughGpuWaste = 0.04;
 /// Where masks cost more than this share, each capacity also gets a rung that has none.
 constexpr double kCheapMasks = 0.04;
+/// Listed sizes share no kernels, so there may be fewer of them than of rungs.
+constexpr size_t kMostRegions = 256;
 /// Microseconds for the call, the copies and the wait.
 constexpr double kRunOverhead = 50;
 
@@ -30,7 +32,7 @@ std::vector<Region> combinations(const std::vector<DimSizes>& dims,
     for (const Region& start : all) {
       for (const SizeRange& range : choices(dim)) {
         longer.emplace_back(start).push_back({dim.name, range});
-        if (longer.size() > rt::MostVariants) return longer;
+        if (longer.size() > kMostRegions) return longer;
       }
     }
     all = std::move(longer);
@@ -207,10 +209,10 @@ std::vector<Region> regions_of(const std::vector<DimSizes>& dims) {
   for (Region& region : combinations(dims, all_sizes)) {
     if (std::ranges::count(regions, region) == 0) regions.push_back(std::move(region));
   }
-  if (regions.size() > rt::MostVariants) {
+  if (regions.size() > kMostRegions) {
     throw InputError(std::format(
         "--dim asks for more than {} variants; give fewer values, or a range as NAME=LOW..HIGH",
-        rt::MostVariants));
+        kMostRegions));
   }
   return regions;
 }

@@ -195,6 +195,12 @@ MainRead main_read(const Program& program, const Body& body, int axes) {
       main = {eventual_steps(load.place.offset, kBodyVariables, axes), size_of(buffer.dtype)};
     }
   }
+  const auto fastest = std::ranges::find(main.strides, 1) - main.strides.begin();
+  for (const Instruction& load : body.code) {
+    if (load.kind == Instruction::Kind::Load && fastest < axes &&
+        eventual_steps(load.place.offset, kBodyVariables, axes)[fastest] == 1)
+      ++main.alike;
+  }
   return main;
 }
 

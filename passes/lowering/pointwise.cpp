@@ -9,6 +9,7 @@ namespace ingot {
 namespace {
 
 constexpr int64_t kLongestCopiedLine = 48, kShortestWrittenLine = 16, kSectorBytes = 32;
+constexpr int kMostScatteredLoads = 2;
 
 struct Walk {
   int lanes;
@@ -35,15 +36,17 @@ Walk plan_walk(const Target& target, const Shape& shape, DType dtype, const Main
       std::ranges::find_if(order, [&](int axis) { return read.strides[axis] == 1; });
   if (order.size() < 2 || read.strides[order.back()] <= 1 || source == order.end()) return walk;
   // Tiles are a few packets wide, so that reads and writes both fill sectors.
-  const int fastest = order.back();
-  if (shape[fastest] % walk.lanes == 0)
-    return {walk.lanes, order, *source, lanes_for(shape[fastest], int64_t{4} * walk.lanes)};
-  // Packets that run over the ends of lines would each need an address for every lane. Threads read
-  // packets instead, and their neighbours write beside them.
-  const int read_lanes = lanes_for(shape[*source], walk.lanes);
-  if (!target.is_gpu() || read_lanes == 1 || shape[fastest] < kShortestWrittenLine) return walk;
-  const auto sector = std::max<int64_t>(kSectorBytes / static_cast<int64_t>(bytes), read_lanes);
-  return {read_lanes, with_last(order, *source), fastest, lanes_for(shape[*source], sector)};
+  const int fastest = order.back(), read_lanes = lanes_for(shape[*source], walk.lanes);
+  const bool fills_lines = shape[fastest] % walk.lanes == 0;
+  // Where packets would run over the ends of lines, or several loads would each go lane by lane,
+  // threads read packets instead, and their neighbours write beside them.
+  if (target.is_gpu() && read_lanes > 1 && shape[fastest] >= kShortestWrittenLine &&
+      (!fills_lines || read.alike > kMostScatteredLoads)) {
+    const auto sector = std::max<int64_t>(kSectorBytes / static_cast<int64_t>(bytes), read_lanes);
+    return {read_lanes, with_last(order, *source), fastest, lanes_for(shape[*source], sector)};
+  }
+  if (!fills_lines) return walk;
+  return {walk.lanes, order, *source, lanes_for(shape[fastest], int64_t{4} * walk.lanes)};
 }
 
 Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {

@@ -18,6 +18,8 @@ constexpr double kIssueRate = 3, kLoneCycles = 2.2;
 /// A trip to the L2 cache; a block's two ends; a kernel's, with and without overlapped launches.
 constexpr double kTripCycles = 600, kBlockCycles = 500, kLaunchCycles = 1500,
                  kSlowLaunchCycles = 2600;
+/// What each more block of a layer with no windows was seen to cost a multiprocessor.
+constexpr double kThinBlockCycles = 300;
 constexpr double kCacheBytesPerCycle = 40;
 /// Finding a strip's pixels, or an item's place; the address of a packet of A, plain or gathered.
 constexpr double kPlaceWork = 40, kAddressWork = 3, kGatherWork = 24;
@@ -33,7 +35,7 @@ struct Tiling {
 /// The lengths of tiles that cover `extent` with the least excess, for each number of them. Rungs
 /// that are to share the kernel get only a few, whatever their extent.
 std::set<int> tile_lengths(int extent, int most, bool is_shared) {
-  if (is_shared) return {most / 4, most / 2, most};
+  if (is_shared) return most > 16 ? std::set{8, 16, 24, 32} : std::set{4, 8, 16};
   std::set<int> lengths;
   for (const int length : {1, 2, 4, 7, 8, 14, 16, 28, 32}) {
     if (length <= most)
@@ -62,13 +64,16 @@ class CostModel {
       for (const int x : tile_lengths(shape_.output_width, 32, is_shared)) {
         for (const int n : {block, 2 * block, 3 * block}) {
           for (const int warps : {4, 8}) {
-            if (n >= kernel_.n + block || x < y || (!has_windows_ && x * y < kFewestPixels))
-              continue;
+            if (n >= kernel_.n + block || x < y) continue;
             if (const auto best = best_threads({y, x, n, 1, 8, warps, 1})) all.push_back(*best);
           }
         }
       }
     }
+    const auto is_small = [](const auto& one) {
+      return one.second.y * one.second.x < kFewestPixels;
+    };
+    if (!has_windows_ && !std::ranges::all_of(all, is_small)) std::erase_if(all, is_small);
     std::ranges::stable_sort(all, {}, &std::pair<double, Tiling>::first);
     return all;
   }
@@ -179,8 +184,9 @@ class CostModel {
     const int read = input_
                          ? input_->stride_y * input_->stride_x * input_->channels * element_bytes()
                          : packets_ * 32;
-    return launch() + slower_of(slower_of(each * std::max(work, loaded / kCacheBytesPerCycle),
-                                          std::max(1.0, each / resident) * alone),
+    const double busy =
+        std::max(work, loaded / kCacheBytesPerCycle) + (has_windows_ ? 0 : kThinBlockCycles);
+    return launch() + slower_of(slower_of(each * busy, std::max(1.0, each / resident) * alone),
                                 memory_cycles(input * read + results() * staged_bytes_));
   }
 

@@ -15,6 +15,7 @@ PROGRAMS = [
             "between_products",
             "windows",
             "thin",
+            "views",
             "mixed",
             "packed_weights",
             "experts",

@@ -1,5 +1,7 @@
 """Models as ONNX Runtime's quantiser writes them."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -109,27 +111,26 @@ def test_weights_stay_packed(compiler, tmp_path, target, group, name):
 
 
 @pytest.mark.parametrize(
-    ("group", "element", "name", "template", "kernels"),
+    ("group", "element", "name", "templates"),
     [
-        ("packed_weights", "fp16", "bits4_gate_up", "contract_packed", 1),
-        ("packed_weights", "fp16", "bits4_qkv", "contract_packed", 1),
-        ("packed_weights", "fp16", "int4_blocks", "contract_packed", 1),
-        ("packed_weights", "fp16", "bits4_gate_up_prompt", "contract_unpacking_wgmma", 1),
-        ("byte_products", "fp32", "qdq_block", "contract_wgmma", 2),
-        ("byte_products", "fp32", "qdq_qkv", "contract_wgmma", 1),
-        ("float8_products", "fp16", "e4m3_half_stages", "contract_wgmma", 1),
-        ("byte_products", "fp32", "u8_first_layer", "contract_patches_mma", 1),
-        ("convs", "fp16", "last_layer", "contract_wgmma", 1),
+        ("packed_weights", "fp16", "bits4_gate_up", ["packed"]),
+        ("packed_weights", "fp16", "bits4_qkv", ["packed"]),
+        ("packed_weights", "fp16", "int4_blocks", ["packed"]),
+        ("packed_weights", "fp16", "bits4_gate_up_prompt", ["unpacking_wgmma"]),
+        ("byte_products", "fp32", "qdq_block", ["patches_mma", "wgmma"]),
+        ("byte_products", "fp32", "qdq_qkv", ["wgmma"]),
+        ("float8_products", "fp16", "e4m3_half_stages", ["wgmma"]),
+        ("byte_products", "fp32", "u8_first_layer", ["patches_mma"]),
+        ("convs", "fp16", "last_layer", ["wgmma"]),
     ],
 )
-def test_products_reach_their_kernels(compiler, tmp_path, group, element, name, template, kernels):
+def test_products_reach_their_kernels(compiler, tmp_path, group, element, name, templates):
     write(Program(group, element).cases(f"^{name}$"), tmp_path)
     compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / "tree")
     code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
-    assert code.count("launch_contract_") == code.count(f"launch_{template}<") == kernels
-    assert (
-        group != "byte_products" or code.count("int8_t;\n  static constexpr int Batch") == kernels
-    )
+    assert sorted(re.findall(r"launch_contract_(\w+)<", code)) == templates
+    if group == "byte_products":
+        assert code.count("int8_t;\n  static constexpr int Batch") == len(templates)
 
 
 @pytest.mark.parametrize(("name", "coarse"), [("e4m3_to_levels", True), ("e4m3_long_sum", False)])

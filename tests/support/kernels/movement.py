@@ -61,11 +61,13 @@ def stacked(c: Sketch, count: int, shape: Shape, axis: int) -> None:
     c.out("Concat", *(c.op("Concat", c.op("Neg", part), part, axis=1) for part in parts), axis=axis)
 
 
-def turned_odd_lines(c: Sketch) -> None:
-    """As a detector's last step: lines of an odd length, from tensors with their channels last."""
+def turned_lines(c: Sketch) -> None:
+    """As a detector's last step: lines of any length, from tensors with their channels last."""
     c.exact = True
     parts = [c.transpose(c.random(2, size, 24), 0, 2, 1) for size in (30, 7)]
     c.out("Concat", c.random(2, 4, 37), c.op("Neg", c.op("Concat", *parts, axis=2)), axis=1)
+    parts = [c.transpose(c.random(2, size, 20), 0, 2, 1) for size in (24, 6, 2)]
+    c.out("Concat", *parts, axis=2)
     c.out("Transpose", c.random(3, 49, 80), perm=[0, 2, 1])
     c.out("Transpose", c.random(4, 18, 6), perm=[0, 2, 1])
 
@@ -152,7 +154,7 @@ VIEWS: Builders = {
     "concat_unaligned": partial(concat, shape=(9, 0), axis=1, sizes=(8, 3, 16, 5)),
     "stacked": partial(stacked, count=19, shape=(3, 5, 6), axis=0),
     "stacked_within": partial(stacked, count=5, shape=(2, 3, 7), axis=2),
-    "turned_odd_lines": turned_odd_lines,
+    "turned_lines": turned_lines,
     "concat_many": partial(concat, shape=(0, 8), axis=0, sizes=(1, 2) * 20),
     "zero_sizes": zero_sizes,
 }
