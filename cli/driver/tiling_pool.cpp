@@ -8,7 +8,7 @@ namespace ingot {
 namespace {
 
 /// The share of its time that a product may lose while the pool is empty.
-constexpr double kLeastTolerance = 0.02;
+constexpr double kLeastTolerance = 0.003;
 
 }  // namespace
 
