@@ -99,6 +99,19 @@ def thin_residual(c: Sketch, image: Shape, width: int) -> None:
     c.out("Relu", layer(c, c.op("Concat", *halves, deeper, axis=1), 3 * width, 8, (1, 1)))
 
 
+def thin_decoder(c: Sketch) -> None:
+    """As a small UNet ends: joined, enlarged, transposed and reflected inputs, all thin."""
+    x = c.random(2, 8, 12, 14)
+    fine, other = (c.op("Relu", layer(c, x, 8, 8, (size, size))) for size in (1, 3))
+    coarse = layer(c, c.op("Concat", fine, other, axis=1), 16, 16, (3, 3), strides=[2, 2])
+    enlarged = c.op("Resize", coarse, "", c.const(np.array([1, 1, 2, 2], np.float32)))
+    c.out("Identity", layer(c, c.op("Concat", enlarged, x, axis=1), 24, 8, (3, 3)))
+    options = {"strides": [2, 2], "pads": [1] * 4}
+    c.out("ConvTranspose", other, c.weight(8, 16, 4, 4, terms=32), **options)
+    reflected = c.op("Pad", fine, c.const([0, 0, 1, 1] * 2), mode="reflect")
+    c.out("Identity", layer(c, reflected, 8, 16, (3, 3), pads=[0] * 4))
+
+
 def gated_signal(c: Sketch) -> None:
     """As in a Conformer."""
     x = layer(c, c.random(2, 24, 37), 24, 64, (3,))
@@ -266,6 +279,7 @@ THIN: Builders = {
     ),
     "thin_five_by_five": partial(conv, image=(1, 8, 18, 33), outputs=24, window=(5, 5)),
     "thin_residual": partial(thin_residual, image=(2, 21, 18), width=16),
+    "thin_decoder": thin_decoder,
     "first_to_eight": partial(conv, image=(2, 3, 23, 40), outputs=8, window=(3, 3)),
 }
 SPECIAL: Builders = {
