@@ -29,8 +29,13 @@ def in_one_order(found: list[Array], expected: list[Array]) -> list[Array]:
     """Detections whose scores differ in the last digit may come in either order."""
     if found[0].ndim == 3:
         images = zip(found[0], expected[0], strict=True)
-        return [np.stack([in_one_order([ours], [theirs])[0] for ours, theirs in images])]
-    order = np.abs(expected[0][:, None] - found[0]).sum(2).argmin(1)
+        return [np.stack([in_one_order([own], [wanted])[0] for own, wanted in images])]
+    # One box may be found for several classes, so its score and label count too.
+    ours, theirs = (
+        np.column_stack([output for output in outputs if output.ndim <= 2])
+        for outputs in (found, expected)
+    )
+    order = np.abs(theirs[:, None] - ours).sum(2).argmin(1)
     return [output[order] for output in found]
 
 

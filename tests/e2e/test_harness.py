@@ -7,6 +7,7 @@ from onnx import numpy_helper
 from models.harness.case import merge
 from models.harness.compare import ROUNDING, difference
 from models.harness.reference import run_as_written, run_with_rounding
+from models.pipelines.__main__ import error_of
 from tests.support.kernels import Program
 
 VALUES = np.random.default_rng(0).standard_normal((64, 64))
@@ -17,6 +18,13 @@ def test_one_wrong_element_is_located(fault):
     actual = VALUES.copy()
     actual[5, 7] = fault
     assert "1 of [64, 64] differ, from [5, 7]" in difference(actual, VALUES, ROUNDING["fp16"])
+
+
+def test_detections_of_one_box_are_told_apart_by_their_classes():
+    boxes = np.array([[1, 2, 30, 40], [1, 2, 30, 40], [5, 6, 70, 80]], np.float32)
+    expected = [boxes, np.array([0.9, 0.5, 0.4], np.float32), np.array([3, 7, 3])]
+    assert error_of([output[::-1] for output in expected], expected, detects=True) == 0
+    assert error_of([*expected[:2], np.array([3, 8, 3])], expected, detects=True) > 0.1
 
 
 def test_a_small_bias_is_noticed():
