@@ -364,7 +364,7 @@ class FunctorPrinter {
                   out.take());
   }
 
-  /// With an odd number of keys the pair is not a packet, and its second key may not exist.
+  /// A body of one lane takes the pair's keys in turn, as the second may not exist.
   std::string score(const Body& body) {
     if (!fields_.program.target.is_gpu()) {
       return returning("float score(int number, int row, int column, float dot)", body,

@@ -6,6 +6,7 @@
 
 #include "codegen/spelling.h"
 #include "ir/graph/canonical.h"
+#include "ir/multiples.h"
 
 namespace ingot {
 namespace {
@@ -30,7 +31,7 @@ class RowLoops {
         program_(fields.program),
         live_(body_.live()),
         out_(body_, fields, {batch, "row", "column"}, kernel.across_rows),
-        items_((kernel.columns + kernel.team - 1) / kernel.team),
+        items_(ceil_div(kernel.columns, kernel.team)),
         per_column_(body_.code.size()),
         stage_(body_.code.size()) {
     for (size_t id = 0; id < body_.code.size(); ++id) classify(static_cast<ValueId>(id));

@@ -14,20 +14,33 @@ double launch_cost(const Target& target) {
   return !target.is_gpu() ? 1 : target.architecture >= 90 ? 1.6 : 3;
 }
 
-double step_cost(const Target& target, const Step& step, double bytes, double operations) {
-  if (!target.is_gpu()) return launch_cost(target) + bytes / 1e4 + operations / 1e5;
+double work_cost(const Target& target, const Step& step, double bytes, double operations) {
+  if (!target.is_gpu()) return bytes / 1e4 + operations / 1e5;
   const double per_us = 800.0 * target.multiprocessors * operations_per_cycle(target, step);
-  return launch_cost(target) + std::max(bytes / 1.5e6, operations / per_us);
+  return std::max(bytes / 1.5e6, operations / per_us);
 }
 
-double fixed_cost(const Program& program, const Step& step) {
+double product_weight_bytes(const Program& program, const Step& step) {
   double bytes = 0;
   for (const BufferId id : step.reads()) {
     const Buffer& buffer = program.buffers[id];
     if (buffer.kind == Buffer::Kind::Weight && std::holds_alternative<ProductKernel>(step.kernel))
       bytes += static_cast<double>(buffer.bytes());
   }
-  return step_cost(program.target, step, bytes, 0);
+  return bytes;
+}
+
+double fixed_cost(const Program& program, const Step& step) {
+  return launch_cost(program.target) +
+         work_cost(program.target, step, product_weight_bytes(program, step), 0);
+}
+
+/// A product's first tiles wait for their weights, however long the rest take. So two runs of few
+/// rows take much longer than one of both.
+double whole_cost(const Program& program, const Step& step) {
+  const double weights = product_weight_bytes(program, step);
+  const double others = std::max(bytes_moved(program, step) - weights, 0.0);
+  return fixed_cost(program, step) + work_cost(program.target, step, others, step.operations);
 }
 
 }  // namespace
@@ -85,9 +98,7 @@ double rough_cost(const Program& program, bool idle) {
   for (const Step& step : program.steps) {
     const bool masks =
         program.target.is_gpu() && std::ranges::count(step.reads(), program.true_sizes) > 0;
-    const double whole =
-        (masks ? 1 + kMaskShare : 1) *
-        step_cost(program.target, step, bytes_moved(program, step), step.operations);
+    const double whole = (masks ? 1 + kMaskShare : 1) * whole_cost(program, step);
     const double least = fixed_cost(program, step) + kLeastWork + kIdleShare * whole;
     total += idle && step.limit.per_row > 0 ? std::min(whole, least) : whole;
   }

@@ -9,6 +9,7 @@
 #include <set>
 #include <utility>
 
+#include "ir/multiples.h"
 #include "runtime/host/pieces.h"
 
 namespace ingot {
@@ -24,8 +25,6 @@ constexpr double kLongestPiece = 64;
 constexpr int kPolishingRounds = 4;
 /// The time of a run that no rung holds, as a multiple of a static build's.
 constexpr double kNotHeld = 1e12;
-
-int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
 /// The number's digits in this base, reversed, after the point.
 double mirrored(size_t number, size_t base) {

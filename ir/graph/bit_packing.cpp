@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/graph/elements.h"
+#include "ir/multiples.h"
 
 namespace ingot {
 
@@ -24,7 +25,7 @@ Tensor pack_rows(const Tensor& levels) {
   const uint32_t offset = packing_offset(levels.dtype), mask = (1U << bits) - 1;
   const int64_t length = levels.shape.back();
   Shape shape = levels.shape;
-  shape.back() = (length + per_word - 1) / per_word;
+  shape.back() = ceil_div(length, per_word);
   Tensor words = Tensor::zeros(DType::U32, shape);
   const std::byte* from = levels.data();
   for (int64_t next = 0, total = words.count(); next < total;) {

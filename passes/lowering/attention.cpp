@@ -7,6 +7,7 @@
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/key_spans.h"
 #include "passes/lowering/layout.h"
+#include "passes/lowering/score_tables.h"
 #include "passes/templates/templates.h"
 
 namespace ingot {
@@ -81,7 +82,8 @@ class AttentionLowering {
         node_(lowering.graph[fused_.anchor()]),
         match_(fused_.attention.value()),
         rank_(node_.rank()),
-        batch_shape_(node_.shape.begin(), node_.shape.end() - 2) {
+        batch_shape_(node_.shape.begin(), node_.shape.end() - 2),
+        tables_(lowering) {
     kernel_ = {node_.dtype,  element_count(batch_shape_), node_.shape[rank_ - 2], match_.keys,
                match_.depth, node_.shape.back()};
     kernel_.band_low = -kernel_.queries;
@@ -235,6 +237,9 @@ class AttentionLowering {
     builder.read_along_columns();
     const Index q = Index::variable(kRow, kernel_.queries),
                 k = builder.element(kColumn, kernel_.keys);
+    if (on_gpu() && kernel_.queries > kDecodeQueries && match_.key_limit.node < 0) {
+      builder.pack_with([&](NodeId id, const Coords& at) { return tables_.place(id, at, q, k); });
+    }
     if (band) {
       builder.assume({k - q, band->low, band->high}, inside);
       builder.assume({q - k, 1 - band->high, 1 - band->low}, inside);
@@ -279,6 +284,9 @@ class AttentionLowering {
     }
     kernel_.score = score(lanes_for(kernel_.keys, on_gpu() ? 2 : 1), band);
     kernel_.scale_only = plain_scale(kernel_.score);
+    if (kernel_.score.lanes > 1 || kernel_.scale_only || tables_.empty()) return;
+    if (Body pairs = score(2, band); tables_.are_all_it_reads(pairs))
+      kernel_.score = std::move(pairs);
   }
 
   /// State as the run found it. No kernel before its last reader changes it.
@@ -336,6 +344,7 @@ class AttentionLowering {
   const AttentionMatch& match_;
   int rank_;
   Shape batch_shape_;
+  ScoreTables tables_;
   AttentionKernel kernel_;
 };
 

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "ir/graph/canonical.h"
+#include "ir/multiples.h"
 #include "passes/analysis/patterns.h"
 #include "passes/lowering/shortcuts.h"
 #include "passes/quantization/quantized.h"
@@ -52,7 +53,7 @@ BodyBuilder::BodyBuilder(Lowering& lowering, int lanes, int group)
 
 Index BodyBuilder::element(int variable, int64_t elements) const {
   const int lanes = body_.lanes;
-  return Index::variable(variable, (elements + lanes - 1) / lanes) * lanes +
+  return Index::variable(variable, ceil_div(elements, lanes)) * lanes +
          Index::variable(kLane, lanes);
 }
 
@@ -238,6 +239,8 @@ ValueId BodyBuilder::value(NodeId id, const IndexMap& map, const Scalar& fill, V
 ValueId BodyBuilder::constant(NodeId id, const Coords& coords, ValueId predicate) {
   const Tensor& tensor = lowering_.graph[id].value;
   if (tensor.count() == 1) return literal(tensor.at(0));
+  if (const auto place = packer_ ? packer_(id, coords) : std::nullopt)
+    return load(*place, predicate);
   const auto has_lane = [&](const Index& index) { return index.uses(fastest_); };
   int fastest = -1;
   if (std::ranges::count_if(coords, has_lane) == 1) {

@@ -31,6 +31,9 @@ class BodyBuilder {
     on_chip_ = id;
     chip_offset_ = std::move(offset);
   }
+  /// Asked first where a constant's element is, if it should be packed in an order of its own.
+  using Packer = std::function<std::optional<Place>(NodeId, const Coords&)>;
+  void pack_with(Packer packer) { packer_ = std::move(packer); }
   void assume(const Guard& guard, bool holds) { assumed_[normalize(guard)] = holds; }
 
   /// Memory is read only where `predicate`, if given, is true.
@@ -88,6 +91,7 @@ class BodyBuilder {
   int group_, row_group_ = -1, fastest_ = kLane;
   NodeId on_chip_ = -1;
   std::function<Index(const Coords&)> chip_offset_;
+  Packer packer_;
   Body body_;
   Coords columns_;
   std::vector<Guard> counted_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/multiples.h"
 #include "passes/analysis/patterns.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
@@ -72,7 +73,7 @@ std::optional<TemplateChoice> choose_scatter(const Target& target, int64_t rows,
     return code.guard.index.uses(kRow) || code.place.offset.uses(kRow);
   });
   const int warp_rows = rows_differ ? 1 : 32;
-  const int64_t groups = (rows + warp_rows - 1) / warp_rows;
+  const int64_t groups = ceil_div(rows, warp_rows);
   const int64_t owners =
       std::min(kWarpsPerMultiprocessor * target.multiprocessors / groups, columns / kUpdatesEach);
   if (owners < kFewestOwners) return {};

@@ -1,6 +1,7 @@
 // Puts the operands of a product where its template can load them as aligned packets along k.
 #pragma once
 
+#include "ir/multiples.h"
 #include "passes/lowering/lowering.h"
 #include "passes/lowering/packed_weights.h"
 
@@ -27,8 +28,6 @@ struct Access {
   Shape shape;
   IndexMap map;
 };
-
-constexpr int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
 
 /// `map` at `point`, with the guards of both.
 IndexMap guarded(const IndexMap& map, const IndexMap& point);

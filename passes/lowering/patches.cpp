@@ -50,7 +50,7 @@ class PatchLowering {
     kernel_.k = space.depth();
 
     PatchLoad load{work_of(first_)};
-    const int lanes = match_ ? kPatchLanes : patch_lanes(kernel_.n);
+    const int lanes = patch_lanes(kernel_.n, match_.has_value());
     std::vector<NodeId> nodes = first_.members;
     if (match_) {
       load.after = work_of(second());

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ir/graph/bit_packing.h"
+#include "ir/multiples.h"
 
 namespace ingot {
 namespace {
@@ -57,7 +58,7 @@ Grid best_grid(std::span<const float> weights, DType scale_type) {
 
 QuantizedMatrix round_to_four_bits(const Tensor& weights, DType scale_type) {
   const int64_t rows = weights.shape[0], depth = weights.shape[1];
-  const Shape blocks{rows, (depth + kBlock - 1) / kBlock};
+  const Shape blocks{rows, ceil_div(depth, kBlock)};
   Tensor levels = Tensor::zeros(DType::U4, weights.shape), zeros = Tensor::zeros(DType::U8, blocks);
   Tensor scales = Tensor::zeros(scale_type, blocks);
   const auto* all = reinterpret_cast<const float*>(weights.data());

@@ -8,6 +8,7 @@
 #include "ir/index/affine.h"
 #include "ir/index/length.h"
 #include "ir/interpreter/interpreter.h"
+#include "ir/multiples.h"
 #include "passes/analysis/patterns.h"
 
 namespace ingot {
@@ -125,13 +126,13 @@ class MatrixReader {
 
   bool is_blockwise(const NodeRead& read, int64_t block) const {
     const Index within =
-        Index::variable(1, (depth_ + block - 1) / block) * block + Index::variable(2, block);
+        Index::variable(1, ceil_div(depth_, block)) * block + Index::variable(2, block);
     return !position(read).substitute(Coords{row(), within}).uses(2);
   }
 
   /// The first element of each block.
   Tensor sample(const NodeRead& read, int64_t block) const {
-    const Shape shape{rows_, (depth_ + block - 1) / block};
+    const Shape shape{rows_, ceil_div(depth_, block)};
     const Coords at = variables(shape);
     const Index from = position(read).substitute(Coords{at[0], at[1] * block});
     const Tensor& source = graph_[read.node].value;

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ir/graph/builder.h"
+#include "ir/multiples.h"
 #include "passes/rewrites/graph_passes.h"
 
 namespace ingot {
@@ -22,7 +23,7 @@ Value first_positions(ScalarOp order, Value x, int64_t wanted) {
   Builder& b = *x.builder;
   const int64_t rows = x.dim(0), length = x.dim(1), piece = std::max(kShortestPiece, 4 * wanted);
   if (length < 4 * piece) return b.slice(b.sort_positions(order, x, 1), 1, 0, wanted);
-  const int64_t pieces = (length + piece - 1) / piece;
+  const int64_t pieces = ceil_div(length, piece);
   const Scalar last = order == ScalarOp::Max ? Scalar::lowest(x.dtype())
                       : is_float(x.dtype())  ? Scalar::of(x.dtype(), NAN)
                                              : Scalar::highest(x.dtype());

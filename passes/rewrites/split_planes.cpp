@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "ir/index/affine.h"
+#include "ir/multiples.h"
 #include "passes/analysis/patterns.h"
 #include "passes/rewrites/graph_passes.h"
 
@@ -146,7 +147,7 @@ class PlaneSplitter {
                           plane >= (image->rank() > 3 ? kSmallestOfManyPlanes : kShortestSignal);
     const bool is_small = plane < least || (columns == plane && sum.count() > kMostRows);
     if (length == columns || (is_small && !is_large)) return {};
-    return Shape{image->shape[0], image->shape[1], (plane + length - 1) / length, length};
+    return Shape{image->shape[0], image->shape[1], ceil_div(plane, length), length};
   }
 
   const Graph& graph_;

@@ -3,6 +3,7 @@
 
 #include "ir/graph/builder.h"
 #include "ir/graph/canonical.h"
+#include "ir/multiples.h"
 #include "passes/fusion/attention.h"
 #include "passes/rewrites/graph_passes.h"
 
@@ -29,7 +30,7 @@ Value in_two_rounds(Builder& b, const Node& node) {
   const auto root = static_cast<int64_t>(std::sqrt(element_count(node.reduced)));
   const int64_t pieces =
       piece_count(length, std::min({length, root / 2, 4 * kMostRows / node.count()}));
-  const int64_t piece = (length + pieces - 1) / pieces;
+  const int64_t piece = ceil_div(length, pieces);
 
   Value x = b.cast({&b, node.inputs[0]}, compute_type(node.dtype));
   Shape before(x.rank()), after(x.rank()), shape = x.shape();

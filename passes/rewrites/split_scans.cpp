@@ -1,4 +1,5 @@
 #include "ir/graph/builder.h"
+#include "ir/multiples.h"
 #include "passes/rewrites/graph_passes.h"
 
 namespace ingot {
@@ -18,7 +19,7 @@ Value running_sum(Value x, const Splitting& splitting) {
   Builder& b = *x.builder;
   const int64_t length = x.dim(-1), rows = x.node().count() / length;
   if (length < shortest || rows > kMostRows) return b.scan(ScalarOp::Add, x, -1);
-  const int64_t pieces = (length + piece - 1) / piece;
+  const int64_t pieces = ceil_div(length, piece);
   const Scalar zero = Scalar::of(x.dtype(), 0);
   const Value padded =
       b.pad(b.reshape(x, {rows, length}), {0, 0}, {0, pieces * piece - length}, zero);

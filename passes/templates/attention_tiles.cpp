@@ -25,10 +25,10 @@ struct Tiling {
 class CostModel {
  public:
   CostModel(const Target& target, const AttentionKernel& kernel)
-      : target_(target), kernel_(kernel), width_(ceil_div(kernel.value_depth, 16) * 16) {}
+      : target_(target), kernel_(kernel), width_(round_up(kernel.value_depth, 16)) {}
 
   std::vector<TemplateChoice> candidates() const {
-    const int whole = static_cast<int>(std::min<int64_t>(ceil_div(kernel_.keys, 16) * 16, 256));
+    const int whole = static_cast<int>(std::min<int64_t>(round_up(kernel_.keys, 16), 256));
     Ranked ranked;
     for (const int consumers : {2, 3, 1}) {
       for (const int keys : {128, 96, 64, whole % 32 == 0 && whole <= 128 ? 32 : whole}) {

@@ -59,7 +59,7 @@ class CostModel {
 
   std::vector<std::pair<double, Tiling>> ranked(bool is_shared) const {
     std::vector<std::pair<double, Tiling>> all;
-    const int block = 4 * (has_windows_ ? kPatchLanes : patch_lanes(kernel_.n));
+    const int block = 4 * patch_lanes(kernel_.n, has_windows_);
     for (const int y : tile_lengths(shape_.output_height, 16, is_shared)) {
       for (const int x : tile_lengths(shape_.output_width, 32, is_shared)) {
         for (const int n : {block, 2 * block, 3 * block}) {

@@ -10,11 +10,9 @@ struct PatchLoad {
   bool weighs = false;        ///< The windows have weights, as a pool's do not.
 };
 
-/// The neighbouring columns that a thread holds, unless patch_lanes() gives fewer.
-constexpr int kPatchLanes = 8;
-/// For a layer with so many results for each pixel, and no windows after it.
-constexpr int patch_lanes(int64_t columns) {
-  return columns <= 16 ? static_cast<int>(columns / 4) : kPatchLanes;
+/// The neighbouring columns that a thread holds, in a layer with so many results for each pixel.
+constexpr int patch_lanes(int64_t columns, bool has_windows) {
+  return columns <= 16 && !has_windows ? static_cast<int>(columns / 4) : 8;
 }
 
 /// A warp holds whole rows of A, so they must be short.

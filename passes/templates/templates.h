@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ir/multiples.h"
 #include "ir/program/program.h"
 #include "passes/pipeline.h"
 
@@ -66,7 +67,5 @@ TemplateChoice pick(const PipelineOptions& options, const std::string& problem,
 
 /// Of two limits that overlap, but never perfectly.
 inline double slower_of(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace ingot

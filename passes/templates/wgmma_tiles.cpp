@@ -27,7 +27,7 @@ struct Tiling {
   int rows = m;  ///< Of A, that a stage holds.
 
   int stage_bytes() const {
-    return static_cast<int>(ceil_div(int64_t{rows + reach} * row_bytes, 1024)) * 1024 +
+    return static_cast<int>(round_up(int64_t{rows + reach} * row_bytes, 1024)) +
            taps * n * row_bytes;
   }
 };
@@ -108,7 +108,7 @@ class CostModel {
   int64_t tiles(const Tiling& t) const {
     const int64_t rows =
         kernel_.m + (t.taps > 1 ? kernel_.m / sliding_->output_width * t.reach : 0);
-    return kernel_.batch * ceil_div(rows, int64_t{t.m} * t.cluster) * t.cluster *
+    return kernel_.batch * round_up(ceil_div(rows, t.m), t.cluster) *
            ceil_div(kernel_.n * kernel_.parts, t.n);
   }
 
@@ -116,7 +116,7 @@ class CostModel {
     consider(t, shared_bytes);
     if (is_short() && t.m == 64 && t.resident == 0) {
       Tiling cut = t;
-      cut.rows = static_cast<int>(ceil_div(kernel_.m, 8) * 8);
+      cut.rows = static_cast<int>(round_up(kernel_.m, 8));
       consider(cut, shared_bytes);
     }
     if (sliding_ != nullptr && t.split == 1) {

@@ -58,6 +58,16 @@ def test_kernel_count(compiler, tmp_path, group, name, limit):
     assert 1 <= count_kernels(compiler, group, name, tmp_path) <= limit
 
 
+@pytest.mark.parametrize(
+    ("name", "in_pairs"),
+    [("shifted_windows", True), ("turned_table", True), ("table_and_input", False)],
+)
+def test_an_odd_number_of_keys_reads_constants_in_pairs(compiler, tmp_path, name, in_pairs):
+    count_kernels(compiler, "attention_masks", name, tmp_path)
+    code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
+    assert ("quotient(key, 2)" in code) == in_pairs
+
+
 @pytest.mark.parametrize(("name", "directions"), [("lstm_full", 2), ("gru", 1), ("rnn", 1)])
 def test_a_recurrent_layer_needs_no_loop(compiler, tmp_path, name, directions):
     count_kernels(compiler, "recurrences", name, tmp_path)

@@ -53,6 +53,16 @@ def make_mask(c: Sketch, kind: str, batch: int, heads: int, queries: int, keys: 
             return hide(c, c.feed(visible), -np.inf)
         case "bias":
             return c.random(1, heads, queries, keys)
+        case "table":
+            return c.const(c.rng.standard_normal((heads, queries, keys)))
+        case "turned_table":
+            return c.transpose(c.const(c.rng.standard_normal((keys, heads, queries))), 1, 2, 0)
+        case "table_and_input":  # The input has no room for a key beyond the last.
+            table = make_mask(c, "table", batch, heads, queries, keys)
+            return c.op("Add", table, c.random(batch, 1, 1, keys))
+        case "causal_table":
+            table = make_mask(c, "table", batch, heads, queries, keys)
+            return c.op("Add", table, c.const(np.where(distance <= 0, 0.0, -np.inf)))
     raise ValueError(kind)
 
 
@@ -99,6 +109,18 @@ def attention(
     bias = mask and make_mask(c, mask, batch, heads, queries, keys)
     guard = mask in ("padding", "hidden_rows", "key_kinds")
     c.out("Identity", attend(c, q, k, v, (batch, heads, keys, size), bias, guard=guard))
+
+
+def shifted_windows(c: Sketch) -> None:
+    """As in Swin: one bias for each head, and one mask for each window of every image."""
+    images, windows, heads, length = 2, 4, 3, 49
+    q, k, v = (c.random(images * windows, heads, length, 32) for _ in range(3))
+    scores = c.op("MatMul", c.op("Mul", q, c.const(32**-0.5)), c.transpose(k, 0, 1, 3, 2))
+    scores = c.op("Add", scores, make_mask(c, "table", images, heads, length, length))
+    apart = c.const(np.where(c.rng.random((windows, 1, length, length)) < 0.3, -100.0, 0.0))
+    scores = c.op("Add", c.reshape(scores, images, windows, heads, length, length), apart)
+    scores = c.reshape(scores, images * windows, heads, length, length)
+    c.out("MatMul", c.op("Softmax", scores), v)
 
 
 def capped_scores(c: Sketch) -> None:
@@ -182,6 +204,11 @@ MASKS: Builders = {
     "late_keys": partial(attention, queries=40, keys=300, mask="late_keys"),
     "hidden_rows": partial(attention, queries=77, batch=2, mask="hidden_rows"),
     "bias": partial(attention, queries=49, size=32, batch=2, heads=3, mask="bias"),
+    "table": partial(attention, queries=70, keys=136, batch=2, mask="table"),
+    "turned_table": partial(attention, queries=24, keys=131, mask="turned_table"),
+    "table_and_input": partial(attention, queries=37, size=32, batch=2, mask="table_and_input"),
+    "causal_table": partial(attention, queries=135, mask="causal_table"),
+    "shifted_windows": shifted_windows,
     "grouped_heads": partial(attention, queries=150, batch=2, heads=6, share=3, mask="causal"),
     "capped_scores": capped_scores,
     "self_attention": partial(self_attention, batch=2, length=100, heads=3),
