@@ -69,6 +69,19 @@ std::string arguments_of(const Bundle& bundle, const Program& program, const Fun
   return joined(arguments);
 }
 
+template <class Spell>
+std::string next_weights(const Prefetch& next, Spell spell) {
+  const std::string offset = spell(static_cast<int64_t>(next.offset), "");
+  return std::format("{}_weights(context, {}, {})", next.spreads ? "spread" : "next", offset,
+                     spell(static_cast<int64_t>(next.bytes), ""));
+}
+
+/// Makes a functor's type and arguments those of Followed<Functor>.
+void follow(std::string& type, std::string& arguments, const std::string& next) {
+  type = "Followed<" + type + ">";
+  arguments = std::format("{{{}}}, {}", arguments, next);
+}
+
 std::string as_literal(int64_t number, std::string_view type) {
   return type != "bool" ? std::to_string(number) : number != 0 ? "true" : "false";
 }
@@ -94,9 +107,9 @@ class Emitter {
       const std::vector<Step>& steps = variant.program.steps;
       const bool is_rung = shares_kernels(bundle_, variant);
       for (size_t i = 0; i < steps.size(); ++i) {
-        const std::string next = next_weights_of(variant.program, i, is_rung);
-        if (is_rung && !std::holds_alternative<LoopKernel>(steps[i].kernel) && next.empty()) {
-          launches.push_back(add_to_table(variant.program, steps[i]));
+        const std::optional<Prefetch> next = next_weights_of(variant.program, i, is_rung);
+        if (is_rung && !std::holds_alternative<LoopKernel>(steps[i].kernel)) {
+          launches.push_back(add_to_table(variant.program, steps[i], next));
           continue;
         }
         const std::string function = std::format("step_{}", launches.size());
@@ -158,37 +171,35 @@ class Emitter {
   }
 
   /// A ladder has too many steps to give each a function, so theirs read a table.
-  StepLaunch add_to_table(const Program& program, const Step& step) {
+  StepLaunch add_to_table(const Program& program, const Step& step,
+                          const std::optional<Prefetch>& next) {
     const Functor functor = shared_.functor_of(program, step);
     Kernel& kernel = kernel_for(step, functor);
     StepLaunch launch{kernel.name};
-    const std::string arguments =
-        arguments_of(bundle_, program, functor, [&](int64_t number, std::string_view type) {
-          const std::string given = add_argument(launch, number);
-          return type.empty() ? given : std::format("{}({})", type, given);
-        });
+    const auto from_table = [&](int64_t number, std::string_view type) {
+      const std::string given = add_argument(launch, number);
+      return type.empty() ? given : std::format("{}({})", type, given);
+    };
+    std::string type = kernel.name, arguments = arguments_of(bundle_, program, functor, from_table);
+    if (next) follow(type, arguments, next_weights(*next, from_table));
     const auto [known, is_new] = function_of_.try_emplace(
         kernel.name + " " + arguments, std::format("steps_{}", function_of_.size()));
     launch.function = known->second;
     const std::string nodes = comment("Nodes: " + joined(step.origins, kMostNodesInComment));
     if (kernel.nodes.insert(nodes).second) kernel.definition.insert(0, nodes);
-    if (is_new)
-      kernel.launches += "\n" + launch_text(launch.function, step, kernel.name, arguments);
+    if (is_new) kernel.launches += "\n" + launch_text(launch.function, step, type, arguments);
     return launch;
   }
 
   std::string add_launch(const Program& program, const Step& step, const std::string& function,
-                         const std::string& next_weights = "") {
+                         const std::optional<Prefetch>& next = {}) {
     if (const auto* loop = std::get_if<LoopKernel>(&step.kernel))
       return add_loop(program, step, *loop, function);
     const Functor functor = print_functor(program, step);
     Kernel& kernel = kernel_for(step, functor);
     kernel.launches += "\n" + comment("Nodes: " + joined(step.origins, kMostNodesInComment));
     std::string type = kernel.name, arguments = arguments_of(bundle_, program, functor, as_literal);
-    if (!next_weights.empty()) {
-      type = "Followed<" + type + ">";
-      arguments = std::format("{{{}}}, {}", arguments, next_weights);
-    }
+    if (next) follow(type, arguments, next->bytes > 0 ? next_weights(*next, as_literal) : "{}");
     kernel.launches += launch_text(function, step, type, arguments);
     return kernel.name;
   }

@@ -1,7 +1,6 @@
 #include "codegen/next_weights.h"
 
 #include <algorithm>
-#include <format>
 
 namespace ingot {
 namespace {
@@ -11,18 +10,22 @@ constexpr int64_t kMostRows = 1024;
 /// Steps between two products, beyond which the cache may lose the weights again.
 constexpr size_t kMostBetween = 3;
 
-bool waits_for_weights(const Step& step, bool is_rung) {
+/// Null unless the step is a product of its own constant weights, in a template that can prefetch.
+const ProductKernel* plain_product(const Step& step) {
   const auto* product = std::get_if<ProductKernel>(&step.kernel);
-  if (product == nullptr || !product->constant_b || product->chosen.choices > 0) return false;
-  return step.choice.name == "contract_gemv" ||
-         ((step.choice.name == "contract_mma" || step.choice.name == "contract_wgmma") &&
-          !is_rung && product->batch * product->m <= kMostRows);
+  const std::string& name = step.choice.name;
+  const bool can = name == "contract_gemv" || name == "contract_mma" || name == "contract_wgmma";
+  return can && product != nullptr && product->constant_b && product->chosen.choices == 0 ? product
+                                                                                          : nullptr;
 }
 
-/// One that keeps the memory busy would only delay the loads that are needed sooner.
-bool leaves_memory_idle(const Step& step) {
-  return step.choice.name == "contract_wgmma" &&
-         !std::get<ProductKernel>(step.kernel).streams_weights();
+bool waits_for_weights(const Step& step) {
+  const ProductKernel* product = plain_product(step);
+  return product != nullptr && product->batch * product->m <= kMostRows;
+}
+
+bool may_prefetch(const Step& step) {
+  return step.choice.name == "attention_decode" || waits_for_weights(step);
 }
 
 /// Such a product has all its own weights long before it can use them.
@@ -36,25 +39,30 @@ bool idles_during_attention(const std::vector<Step>& steps, size_t step) {
   return false;
 }
 
-}  // namespace
-
-std::string next_weights_of(const Program& program, size_t step, bool is_rung) {
+Prefetch weights_after(const Program& program, size_t step, bool spreads) {
   const std::vector<Step>& steps = program.steps;
-  const auto prefetches = [&](size_t i) {
-    return steps[i].choice.name == "attention_decode" || waits_for_weights(steps[i], is_rung);
-  };
-  // From sm_90 on, the other templates start early enough to fetch their own.
-  const bool overlaps = program.target.architecture >= 90;
-  const bool spreads = overlaps && idles_during_attention(steps, step);
-  if (!prefetches(step) || (overlaps && !spreads && !leaves_memory_idle(steps[step]))) return "";
   size_t next = step + 1;
-  while (next < steps.size() && next - step <= kMostBetween && !prefetches(next)) ++next;
-  if (next == steps.size() || !waits_for_weights(steps[next], is_rung)) return "{}";
+  while (next < steps.size() && next - step <= kMostBetween && !may_prefetch(steps[next])) ++next;
+  if (next == steps.size() || !waits_for_weights(steps[next])) return {};
   const Body& load = std::get<ProductKernel>(steps[next].kernel).b.body;
   const Buffer& weights = program.buffers[load.code[load.result].place.buffer];
-  if (weights.kind != Buffer::Kind::Weight) return "{}";
-  return std::format("{}_weights(context, {}, {})", spreads ? "spread" : "next", weights.offset,
-                     weights.bytes());
+  if (weights.kind != Buffer::Kind::Weight) return {};
+  return {weights.offset, weights.bytes(), spreads};
+}
+
+}  // namespace
+
+std::optional<Prefetch> next_weights_of(const Program& program, size_t step, bool is_rung) {
+  const Step& own = program.steps[step];
+  // From sm_90 on, the other templates start early enough to fetch their own.
+  const bool overlaps = program.target.architecture >= 90;
+  const bool spreads = overlaps && idles_during_attention(program.steps, step);
+  if (overlaps && !spreads && own.choice.name != "contract_wgmma") return {};
+  const ProductKernel* product = plain_product(own);
+  // One that keeps the memory busy would only delay the loads that are needed sooner.
+  if (may_prefetch(own) && (!overlaps || spreads || !product->streams_weights()))
+    return weights_after(program, step, spreads);
+  return is_rung && product != nullptr ? std::optional(Prefetch{}) : std::nullopt;
 }
 
 }  // namespace ingot

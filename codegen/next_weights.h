@@ -2,14 +2,19 @@
 // docs/kernels.md.
 #pragma once
 
-#include <string>
+#include <optional>
 
 #include "ir/program/program.h"
 
 namespace ingot {
 
-/// The NextWeights of a step whose functor is Followed, or else empty. The tiled products of a rung
-/// have none, since they share their launches.
-std::string next_weights_of(const Program& program, size_t step, bool is_rung);
+struct Prefetch {
+  size_t offset = 0, bytes = 0;  ///< In the weights.
+  bool spreads = false;
+};
+
+/// For a step whose functor is Followed. In a rung, that does not depend on a product's rows, so
+/// that tall and short ones can still share a kernel.
+std::optional<Prefetch> next_weights_of(const Program& program, size_t step, bool is_rung);
 
 }  // namespace ingot

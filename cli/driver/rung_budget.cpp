@@ -62,7 +62,16 @@ RungBudget budget_for(const Program& rung, int64_t nodes, bool is_tuned) {
                                  kMostSteps / std::max<size_t>(rung.steps.size(), 1)});
   if (price.shared_products == 0) return {rungs};
   const double for_shared = std::max(kBudget - own * static_cast<double>(rungs), price.shared);
-  return {rungs, static_cast<size_t>(for_shared * price.shared_products / price.shared)};
+  const double tilings_for_a_price = price.shared_products / price.shared;
+  return {.rungs = rungs,
+          .tilings = static_cast<size_t>(for_shared * tilings_for_a_price),
+          .tilings_for_a_rung = own * tilings_for_a_price};
+}
+
+void RungBudget::settle_for(size_t fewer) {
+  if (fewer >= rungs) return;
+  tilings += static_cast<size_t>(static_cast<double>(rungs - fewer) * tilings_for_a_rung);
+  rungs = fewer;
 }
 
 }  // namespace ingot

@@ -262,6 +262,9 @@ Rungs choose_rungs(const ModelGraphs& model, LoadedModel& loaded, const ModelOpt
       note_masks(*widest, problem);
     ladders.push_back(ladder_for(problem, top.region, wanted.rungs == 0));
   }
+  size_t chosen = 0;
+  for (const std::vector<Region>& ladder : ladders) chosen += ladder.size();
+  budget.settle_for(chosen);
   return {ladders, budget};
 }
 

@@ -19,7 +19,7 @@ class TilingPool {
 
  private:
   size_t most_, count_ = 0;
-  std::map<std::string, std::set<std::string>> known_;  ///< By a problem less its rows.
+  std::map<std::string, std::set<std::string>> known_;  ///< By a problem less its sizes.
   std::map<std::string, size_t> picked_;
 };
 

@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kLongestRowBytes = 512;
 /// Blocks with fewer results mostly wait for their weights.
 constexpr int kFewestPixels = 48;
-constexpr size_t kMostCandidates = 24;
+/// A rung gets more, so that some are likely to be in use by others.
+constexpr size_t kMostCandidates = 24, kMostSharedCandidates = 96;
 /// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
 constexpr double kIssueRate = 3, kLoneCycles = 2.2;
 /// A trip to the L2 cache; a block's two ends; a kernel's, with and without overlapped launches.
@@ -33,10 +34,14 @@ struct Tiling {
 };
 
 /// The lengths of tiles that cover `extent` with the least excess, for each number of them. Rungs
-/// that are to share the kernel get only a few, whatever their extent.
+/// that are to share kernels must all be offered the same, whatever their extent.
 std::set<int> tile_lengths(int extent, int most, bool is_shared) {
-  if (is_shared) return most > 16 ? std::set{8, 16, 24, 32} : std::set{4, 8, 16};
   std::set<int> lengths;
+  if (is_shared) {
+    for (int length = most / 4; length <= most; length += length < most / 2 ? 1 : 2)
+      lengths.insert(length);
+    return lengths;
+  }
   for (const int length : {1, 2, 4, 7, 8, 14, 16, 28, 32}) {
     if (length <= most)
       lengths.insert(static_cast<int>(ceil_div(extent, ceil_div(extent, length))));
@@ -214,10 +219,12 @@ std::optional<TemplateChoice> choose_patches(const PipelineOptions& options,
                                              const ProductKernel& kernel, const PatchLoad& load) {
   if (!suits_patches(kernel.element, kernel.k)) return {};
   const CostModel model(options.target, kernel, load);
-  const auto ranked = model.ranked(!options.fuses_windows);
+  const bool is_shared = !options.fuses_windows;
+  const auto ranked = model.ranked(is_shared);
   if (ranked.empty() || (!kernel.patches->input && ranked[0].first > model.apart())) return {};
   std::vector<TemplateChoice> candidates;
-  for (size_t i = 0; i < std::min(ranked.size(), kMostCandidates); ++i) {
+  const size_t most = is_shared ? kMostSharedCandidates : kMostCandidates;
+  for (size_t i = 0; i < std::min(ranked.size(), most); ++i) {
     const Tiling& t = ranked[i].second;
     candidates.push_back({"contract_patches_mma",
                           "PatchConfig",
@@ -228,6 +235,7 @@ std::optional<TemplateChoice> choose_patches(const PipelineOptions& options,
                            {"lanes", t.lanes},
                            {"warps", t.warps},
                            {"strips", t.strips}}});
+    candidates.back().cost = ranked[i].first;
   }
   const rt::ImageOperand& s = kernel.patches->after;
   return pick(

@@ -109,7 +109,7 @@ def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
     path = saved(WINDOWS, tmp_path / "model.onnx")
     summary = compiler.for_target("sm_90").emit(path, tmp_path / "ladder", *ranges)
     staging = [text for text in functors(tmp_path / "ladder") if "void cell(" in text]
-    assert summary["variants"] > 100 and 0 < len(staging) < 12
+    assert summary["variants"] > 100 and 0 < len(staging) < summary["variants"] / 15
 
 
 def test_offsets_beyond_32_bits_take_two_numbers_of_the_table(compiler, tmp_path):
@@ -149,3 +149,30 @@ def test_padding_costs_an_encoders_layers_no_kernel(compiler, tmp_path, batch):
     full = [f"--dim=batch_size={batch[-1]}", "--dim=sequence_length=96"]
     more = [kernels(layers, *padded) - kernels(layers, *full) for layers in (1, 3)]
     assert more[0] == more[1] and (batch != "1" or more[0] == 0)
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90"])
+def test_only_short_rungs_prefetch_the_next_weights(compiler, tmp_path, target):
+    model = model_of(
+        """g (float[n,64] x) => (float[n,192] y) {
+          hidden = MatMul(x, first)
+          active = Relu(hidden)
+          y = MatMul(active, second)
+        }""",
+        first=normal(0, 64, 128),
+        second=normal(1, 128, 192),
+    )
+    path, ingot = saved(model, tmp_path / "model.onnx"), compiler.for_target(target)
+
+    def prefetches(sizes):
+        flags = [f"--dim=n={sizes}", "--precision=fp16", "--exact-shapes", "--rungs=2"]
+        ingot.emit(path, tmp_path / "tree", *flags)
+        code = "".join(file.read_text() for file in tmp_path.glob("tree/kernels_*"))
+        places = re.findall(r"next_weights\(context, \S+, context.arguments\[(\d+)\]\)", code)
+        described = (tmp_path / "tree/model.cpp").read_text()
+        tables = re.findall(r"int32_t const \w+\[\]\{(.*?),\};", described)
+        assert places
+        return any(int(table.split(",")[-1]) == 128 * 192 * 2 for table in tables)
+
+    assert prefetches("100..900")
+    assert not prefetches("2000..9000")
