@@ -8,11 +8,12 @@ set -uo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 source_file=$root/tests/gpu/hopper_templates.cu
 groups=${*:-$(grep -oP 'GROUP == \K\d+' "$source_file")}
+cores=$(OMP_NUM_THREADS= nproc) # nproc would obey it.
 build=$(mktemp -d)
 trap 'rm -rf "$build"' EXIT
 
 for group in $groups; do
-  while (($(jobs -rp | wc -l) >= $(nproc))); do wait -n; done
+  while (($(jobs -rp | wc -l) >= cores)); do wait -n; done
   # shellcheck disable=SC2086
   nvcc -std=c++20 -O2 -gencode=arch=compute_90a,code=sm_90a ${NVCC_FLAGS--DINGOT_WATCHDOG} \
     -Xptxas -warn-spills -I"$root" -DGROUP="$group" "$source_file" -o "$build/$group" \
