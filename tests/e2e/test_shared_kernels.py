@@ -109,7 +109,7 @@ def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
     path = saved(WINDOWS, tmp_path / "model.onnx")
     summary = compiler.for_target("sm_90").emit(path, tmp_path / "ladder", *ranges)
     staging = [text for text in functors(tmp_path / "ladder") if "void cell(" in text]
-    assert summary["variants"] > 100 and 0 < len(staging) < summary["variants"] / 15
+    assert summary["variants"] > 100 and 0 < len(staging) <= 12
 
 
 def test_offsets_beyond_32_bits_take_two_numbers_of_the_table(compiler, tmp_path):
