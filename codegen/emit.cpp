@@ -54,6 +54,10 @@ std::string arguments_of(const Bundle& bundle, const Program& program, const Fun
   std::vector<std::string> arguments;
   for (const BufferId id : functor.buffers) {
     const Buffer& buffer = program.buffers[id];
+    if (id == program.live_rows) {
+      arguments.push_back(std::format("count_of_rows(context, {})", spell(buffer.offset, "")));
+      continue;
+    }
     arguments.push_back(std::format("in_{}<{}>(context, {})",
                                     buffer.kind == Buffer::Kind::Weight ? "weights" : "arena",
                                     stored_type(buffer.dtype), spell(buffer.offset, "")));
@@ -153,8 +157,9 @@ class Emitter {
   }
 
   Kernel& kernel_for(const Step& step, const Functor& functor) {
-    const auto [known, is_new] = kernel_of_.try_emplace(
-        step.choice.name + config_of(step.choice) + functor.members, kernels_.size());
+    const TemplateChoice choice = shared_.choice_of(step);
+    const auto [known, is_new] =
+        kernel_of_.try_emplace(choice.name + config_of(choice) + functor.members, kernels_.size());
     if (is_new) {
       const std::string name = std::format("{}_{}", step.role, kernels_.size());
       kernels_.push_back({name, header_of(bundle_.target(), step.choice.name),
@@ -163,11 +168,11 @@ class Emitter {
     return kernels_[known->second];
   }
 
-  static std::string launch_text(const std::string& function, const Step& step,
-                                 const std::string& type, const std::string& arguments) {
+  std::string launch_text(const std::string& function, const Step& step, const std::string& type,
+                          const std::string& arguments) const {
     return std::format(
         "void {}(const Context& context) {{\n  launch_{}<{}{}>(\n      {{{}}}, context);\n}}\n",
-        function, step.choice.name, type, config_of(step.choice), arguments);
+        function, step.choice.name, type, config_of(shared_.choice_of(step)), arguments);
   }
 
   /// A ladder has too many steps to give each a function, so theirs read a table.

@@ -4,6 +4,8 @@
 #include <format>
 #include <utility>
 
+#include "ir/multiples.h"
+
 namespace ingot {
 namespace {
 
@@ -28,14 +30,14 @@ std::string spelled(const rt::ImageOperand& i) {
 }
 
 /// These take the sizes out of a layout.
-std::string sizes_of(FunctorFields& fields, rt::ImageOperand& image) {
+std::string sizes_of(FunctorFields& fields, rt::ImageOperand& image, const char* name = "image") {
   const auto take = [&](int& size) { return fields.size(std::exchange(size, 0)); };
-  return std::format("  ImageSizes image{{{}, {}, {}, Divisor({}), Divisor({})}};\n",
+  return std::format("  ImageSizes {}{{{}, {}, {}, Divisor({}), Divisor({})}};\n", name,
                      take(image.images), take(image.height), take(image.width),
                      take(image.output_height), take(image.output_width));
 }
 
-std::string sizes_of(FunctorFields& fields, rt::HeadsOperand& heads, char name) {
+std::string sizes_of(FunctorFields& fields, rt::HeadsOperand& heads, std::string_view name) {
   const auto take = [&](int64_t& stride) {
     return fields.size(std::exchange(stride, stride == 0 ? 0 : 1));
   };
@@ -70,32 +72,49 @@ std::string attention_sizes_text(FunctorFields& fields, const AttentionKernel& k
                        fields.size(kernel.keys, Blank::Grain), kernel.keys <= round);
 }
 
-std::string patch_sizes_text(FunctorFields& fields, const Patches& patches) {
-  rt::ImageOperand windows = patches.after;
-  std::string input;
-  if (std::optional<rt::ImageOperand> layout = patches.input) {
-    if (fields.is_outline) {
-      input = sizes_of(fields, *layout);
-      windows.images = windows.height = windows.width = 0;
-      windows.output_height = windows.output_width = 0;
-    }
-    input += std::format("  static constexpr auto Input = {};\n", spelled(*layout));
+std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
+                             const TemplateChoice& choice) {
+  constexpr int kMostCellsAtOnce = 8;
+  const int tile_y = choice.field("tile_y"), tile_x = choice.field("tile_x");
+  const int threads = 32 * choice.field("warps");
+  rt::ImageOperand windows = kernel.patches->after;
+  std::string text;
+  if (std::optional<rt::ImageOperand> input = kernel.patches->input) {
+    const int64_t each =
+        ceil_div(cells_under(*input, lines_under(windows, tile_y), columns_under(windows, tile_x),
+                             static_cast<int>(size_of(kernel.element))),
+                 threads);
+    if (fields.is_outline) text += sizes_of(fields, *input);
+    text += std::format(
+        "  static constexpr auto Input = {};\n  static constexpr int CellsAtOnce = {};\n",
+        spelled(*input), ceil_div(each, ceil_div(each, kMostCellsAtOnce)));
   }
-  return std::format("  static constexpr auto Windows = {};\n{}", spelled(windows), input);
+  if (kernel.patches->folds.rows > 0) {
+    const int items =
+        tile_y / choice.field("run") * tile_x * choice.field("tile_n") / choice.field("lanes");
+    text += std::format("  static constexpr bool OneRound = {};\n", items <= threads);
+  }
+  if (fields.is_outline) {
+    text += sizes_of(fields, windows, "windows");
+    text +=
+        std::format("  int tile_y = {}, tile_x = {};\n", fields.size(tile_y), fields.size(tile_x));
+  }
+  return text + std::format("  static constexpr auto Windows = {};\n", spelled(windows));
 }
 
 std::string layout_text(const OperandLayout& layout) {
   return std::visit([](const auto& own) { return spelled(own); }, layout);
 }
 
-std::string layout_members(FunctorFields& fields, OperandLayout layout, char name) {
+std::string layout_members(FunctorFields& fields, OperandLayout layout, std::string_view name) {
   std::string sizes;
   if (auto* image = std::get_if<rt::ImageOperand>(&layout); image && fields.is_outline)
     sizes = sizes_of(fields, *image);
   if (auto* heads = std::get_if<rt::HeadsOperand>(&layout); heads && fields.is_outline)
     sizes = sizes_of(fields, *heads, name);
-  return sizes + std::format("  static constexpr auto Layout{} = {};\n",
-                             static_cast<char>(name - 'a' + 'A'), layout_text(layout));
+  return sizes + std::format("  static constexpr auto Layout{}{} = {};\n",
+                             static_cast<char>(name[0] - 'a' + 'A'), name.substr(1),
+                             layout_text(layout));
 }
 
 }  // namespace ingot

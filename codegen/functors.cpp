@@ -96,13 +96,10 @@ class FunctorPrinter {
       text +=
           "  template <class Team, class Row>\n" +
           method("void stage_a(int row, Team& team, Row out)", print_row_loops(staging, fields_));
-    } else if (fields_.is_outline && choice_.name == "contract_wgmma" &&
-               !std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {
-      text += layout(kernel.a, 'a');  // The copy engine needs no more, and addresses differ most.
     } else if (kernel.a.body.result >= 0) {
-      text += addressed(kernel.a, 'a', batch) + presence(kernel.a.body, batch);
+      text += addressed_a(kernel, batch);
     }
-    text += kernel.b.computed ? packed(kernel) : addressed(kernel.b, 'b');
+    text += kernel.b.computed ? packed(kernel) : addressed(kernel.b, "b");
     if (!fields_.program.target.is_gpu()) {
       return text + in_one_phase(kernel.epilogue, {batch, "m", "packet"},
                                  "int b, int m, int n, const Sum<Element>* const* sums",
@@ -117,8 +114,11 @@ class FunctorPrinter {
       text += row_values(kernel.row_values);
       given += ", const Row& row";
     }
-    if (kernel.patches) text += patches(*kernel.patches);
-    if (kernel.patches && kernel.patches->folds.rows > 0) given += ", Staged* patch";
+    if (kernel.patches)
+      text += patch_sizes_text(fields_, kernel, choice_) + patches(*kernel.patches);
+    if (kernel.next) text += next_product(*kernel.next);
+    if (kernel.next || (kernel.patches && kernel.patches->folds.rows > 0))
+      given += ", Staged* patch";
     if (folds(kernel.epilogue)) text += "  static constexpr bool FoldsBlocks = true;\n";
     return text + in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n",
                                 given, mends);
@@ -145,8 +145,8 @@ class FunctorPrinter {
         stored_type(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.k, kernel.relu,
         kernel.tf32 && kernel.element == DType::F32,
         fields_.program.buffers[kernel.workspace].bytes());
-    text += layout(kernel.a, 'a');
-    text += layout(kernel.b, 'b');
+    text += layout(kernel.a, "a");
+    text += layout(kernel.b, "b");
     text += std::format("  const void* bias() const {{ return {}; }}\n",
                         kernel.bias ? pointer_of(*kernel.bias) : "nullptr");
     text +=
@@ -165,7 +165,7 @@ class FunctorPrinter {
         kernel.scale_only.has_value(),
         literal(Scalar::of(DType::F32, kernel.scale_only.value_or(kernel.span_scale.value_or(1)))));
     for (const auto& [operand, name] :
-         {std::pair{&kernel.q, 'q'}, {&kernel.k, 'k'}, {&kernel.v, 'v'}}) {
+         {std::pair{&kernel.q, "q"}, {&kernel.k, "k"}, {&kernel.v, "v"}}) {
       text += operand->computed ? computed(*operand, name) : addressed(*operand, name);
     }
     text += score(kernel.score);
@@ -176,8 +176,8 @@ class FunctorPrinter {
       text += method("int key_limit(int b)", count.take());
     }
     if (kernel.k.computed && fields_.program.target.is_gpu()) {
-      text += old_rows(kernel.k.body, kernel.element, 'k');
-      text += old_rows(kernel.v.body, kernel.element, 'v');
+      text += old_rows(kernel.k.body, kernel.element, "k");
+      text += old_rows(kernel.v.body, kernel.element, "v");
     }
     if (const Body& span = kernel.key_span; span.result >= 0) {
       BodyPrinter ends(span, fields_, {"b", "", ""});
@@ -226,6 +226,33 @@ class FunctorPrinter {
     return is_float(dtype) ? "Element" : stored_type(dtype);  // 8-bit operands may differ in type.
   }
 
+  std::string addressed_a(const ProductKernel& kernel, const char* batch) {
+    std::string text = kernel.patches || kernel.next ? "" : layout(kernel.a, "a");
+    if (kernel.front) text += std::format("  static constexpr int FrontK = {};\n", kernel.front->k);
+    if (choice_.name == "contract_wgmma" &&
+        !std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {
+      // The copy engine needs no addresses, in which rungs differ most.
+      return kernel.front ? text + layout(kernel.front->a, "front") : text;
+    }
+    text += address(kernel.a, kernel.front ? "rest" : "a", batch);
+    if (kernel.front) {
+      text += address(kernel.front->a, "front", batch);
+      text += method(
+          "const Element* address_a(int b, int row, int k)",
+          "    return k < FrontK ? address_front(b, row, k) : address_rest(b, row, k - FrontK);\n");
+    }
+    return text + presence(kernel.a.body, batch);
+  }
+
+  std::string next_product(const NextProduct& next) {
+    std::string text =
+        std::format("  using Staged = {};\n  static constexpr int NextN = {}, NextColumns = {};\n",
+                    stored_type(next.element), next.n, next.columns);
+    text += address(next.b, "next", "b");
+    return text + in_two_phases(next.epilogue, {"b", "m", "packet"}, "int b, int m, int n",
+                                ", const Sum<Element> (&sums)[Parts][Lanes]", false, true);
+  }
+
   std::string choices(const ProductKernel& kernel) {
     const ChosenMatrices& chosen = kernel.chosen;
     std::string moves = "    auto own = *this;\n    own.choice = number;\n";
@@ -255,7 +282,7 @@ class FunctorPrinter {
   }
 
   std::string patches(const Patches& patches) {
-    std::string text = patch_sizes_text(fields_, patches);
+    std::string text;
     if (patches.input) {
       BodyPrinter out(patches.cell, fields_, {"b", "y", "x"});
       out.line("using Staged = Element;");
@@ -301,20 +328,25 @@ class FunctorPrinter {
     return text;
   }
 
-  std::string layout(const Operand& operand, char name) {
+  std::string layout(const Operand& operand, const char* name) {
     const std::string layout = layout_members(fields_, operand.layout, name);
     return layout + std::format("  const {}* base_{}() const {{ return {} + {}; }}\n",
                                 element_of(operand), name, pointer_of(operand),
                                 fields_.size(operand.base));
   }
 
-  std::string addressed(const Operand& operand, char name, const char* batch = "b") {
+  std::string addressed(const Operand& operand, const char* name) {
+    const std::string text = layout(operand, name);
+    return text + address(operand, name, "b");
+  }
+
+  std::string address(const Operand& operand, const char* name, const char* batch) {
     BodyPrinter out(operand.body, fields_, {batch, "row", "packet"});
     out.line(std::format("const int packet = quotient(k, {});", operand.body.lanes));
     out.line(std::format("return {};", out.address(operand.body.result)));
-    return layout(operand, name) + method(std::format("const {}* address_{}(int b, int row, int k)",
-                                                      element_of(operand), name),
-                                          out.take());
+    return method(
+        std::format("const {}* address_{}(int b, int row, int k)", element_of(operand), name),
+        out.take());
   }
 
   /// Whether the packet of A lies inside its tensor. If not, its address means nothing.
@@ -329,7 +361,7 @@ class FunctorPrinter {
     return method("bool has_a(int b, int row, int k)", out.take());
   }
 
-  std::string computed(const Operand& operand, char name) {
+  std::string computed(const Operand& operand, const char* name) {
     BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
     out.line(std::format("const int packet = quotient(d, {});", operand.body.lanes));
     out.compute(operand.body.result);
@@ -343,7 +375,7 @@ class FunctorPrinter {
   }
 
   /// If the operand is a cache, or selects between a new row and one: the cache's packets.
-  std::string old_rows(const Body& body, DType element, char name) {
+  std::string old_rows(const Body& body, DType element, const char* name) {
     const Instruction& choice = body.code[body.result];
     const bool selects = choice.kind == Kind::Apply && choice.op == ScalarOp::Select;
     const ValueId load = selects ? choice.operands[2] : body.result;
@@ -419,22 +451,23 @@ class FunctorPrinter {
   }
 
   std::string in_two_phases(const Body& body, VariableNames names, const std::string& point,
-                            const std::string& sums, bool mends = false) {
+                            const std::string& sums, bool mends = false, bool is_next = false) {
+    const char *type = is_next ? "NextFetched" : "Fetched", *suffix = is_next ? "_next" : "";
     BodyPrinter out(body, fields_, names);
     const auto begin = [&] {
       if (!sums.empty()) out.line("const int packet = quotient(n, Lanes);");
     };
     const std::vector<ValueId> loads = early_loads(body);
-    std::string text = "  struct Fetched {\n";
+    std::string text = std::format("  struct {} {{\n", type);
     begin();
-    out.line("Fetched fetched{};");
+    out.line(std::format("{} fetched{{}};", type));
     for (const ValueId id : loads) {
       text += std::format("    {} v{};\n", out.raw_type(id), id);
       out.read_raw(id, std::format("fetched.v{}", id));
       out.set_raw(id, std::format("fetched.v{}", id));
     }
     out.line("return fetched;");
-    text += "  };\n" + method(std::format("Fetched fetch({})", point), out.take());
+    text += "  };\n" + method(std::format("{} fetch{}({})", type, suffix, point), out.take());
     if (folds(body)) {
       out.line("const bool inside = m < M && n < N;");
       out.line("m = op_min(m, M - 1);");
@@ -450,9 +483,10 @@ class FunctorPrinter {
       out.compute(body.result);
       out.line(std::format("return {};", out.use(body.result)));
     }
-    return text + method(std::format("{} finish({}{}, const Fetched& fetched)",
-                                     body.result >= 0 ? "float" : "void", point, sums),
-                         out.take());
+    return text +
+           method(std::format("{} finish{}({}{}, const {}& fetched)",
+                              body.result >= 0 ? "float" : "void", suffix, point, sums, type),
+                  out.take());
   }
 
   FunctorFields& fields_;
@@ -461,10 +495,13 @@ class FunctorPrinter {
 
 std::string live_count(const RowLimit& limit, FunctorFields& fields) {
   if (limit.per_row == 0) return "";
-  return method(limit.variable == kRow ? "Offset live_rows()" : "int live_batch()",
-                std::format("    return quotient<Offset>(*{} * Offset{{{}}} + {}, {});\n",
-                            fields.pointer(fields.program.live_rows), fields.size(limit.per_row),
-                            limit.lanes - 1, limit.lanes));
+  const std::string count = fields.pointer(fields.program.live_rows);
+  return method("bool is_full()", std::format("    return {} == nullptr;\n", count)) +
+         method(limit.variable == kRow ? "Offset live_rows()" : "int live_batch()",
+                std::format(
+                    "    return {0} ? quotient<Offset>(*{0} * Offset{{{1}}} + {2}, {3}) : {4};\n",
+                    count, fields.size(limit.per_row), limit.lanes - 1, limit.lanes,
+                    fields.size(limit.extent)));
 }
 
 Functor print(const Program& program, const Step& step, bool is_outline) {

@@ -5,12 +5,11 @@
 #include <map>
 #include <utility>
 
+#include "ir/multiples.h"
 #include "runtime/guard/layout.h"
 
 namespace ingot {
 namespace {
-
-size_t rounded_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 
 class Spreader {
  public:
@@ -53,11 +52,12 @@ class Spreader {
     constexpr size_t SmallestHole = 4 * rt::GuardGranule;
     // An empty buffer has one element: a faulty index is clamped to 0.
     const size_t bytes = std::max<size_t>(buffer.bytes(), size_of(buffer.dtype));
-    const size_t room = rounded_up(bytes, rt::GuardGranule);
+    const size_t room = round_up(static_cast<int64_t>(bytes), rt::GuardGranule);
     const size_t hole = std::max(room, SmallestHole);
     size_t offset = end_ + hole;
     end_ = offset + room + hole;
-    if (side_ == GuardedSide::End) offset += room - rounded_up(bytes, alignment_);
+    if (side_ == GuardedSide::End)
+      offset += room - round_up(static_cast<int64_t>(bytes), alignment_);
     const bool weight = buffer.kind == Buffer::Kind::Weight;
     table_ += std::format("      {{{}, {}, {}, {}}},\n", id, offset, bytes,
                           weight ? static_cast<int64_t>(buffer.offset) : -1);
@@ -65,7 +65,7 @@ class Spreader {
   }
 
   const GuardedSide side_;
-  const size_t alignment_;
+  const int64_t alignment_;
   std::map<Key, size_t> places_;
   size_t end_ = 0;
   std::string table_;

@@ -34,12 +34,13 @@ std::string fill_blank(Blank blank, std::vector<int64_t> values,
 }  // namespace
 
 bool can_be_shared(const Program& program, const Step& step) {
-  static const std::set<std::string> kTemplates{
-      "attention_mma", "attention_wgmma", "contract_mma", "contract_patches_mma",
-      "contract_simt", "contract_wgmma",  "pointwise",    "rows"};
+  static const std::set<std::string> kTemplates{"attention_mma",       "attention_wgmma",
+                                                "contract_mma",        "contract_pair_mma",
+                                                "contract_pair_wgmma", "contract_patches_mma",
+                                                "contract_simt",       "contract_wgmma",
+                                                "pointwise",           "rows"};
   if (const auto* product = std::get_if<ProductKernel>(&step.kernel);
-      product &&
-      (product->chosen.choices > 0 || (product->patches && product->patches->folds.rows > 0)))
+      product && product->chosen.choices > 0)
     return false;
   if (const auto* attention = std::get_if<AttentionKernel>(&step.kernel);
       attention &&
@@ -65,7 +66,8 @@ SharedKernels::SharedKernels(const Bundle& bundle) {
     for (const Step& step : variant.program.steps) {
       if (!can_be_shared(variant.program, step)) continue;
       Functor outline = print_outline(variant.program, step);
-      std::vector<Use>& uses = alike[{to_string(step.choice), std::exchange(outline.members, {})}];
+      std::vector<Use>& uses =
+          alike[{to_string(step.choice.shared()), std::exchange(outline.members, {})}];
       uses.push_back({&step, std::move(outline)});
     }
   }
@@ -109,6 +111,10 @@ void SharedKernels::share(std::vector<Use>& uses, const std::string& outline) {
       functor.sizes.push_back({values[i], is_divisor});
     shared_.emplace(uses[i].step, std::pair(std::move(functor), texts_.size() - 1));
   }
+}
+
+TemplateChoice SharedKernels::choice_of(const Step& step) const {
+  return shared_.contains(&step) ? step.choice.shared() : step.choice;
 }
 
 Functor SharedKernels::functor_of(const Program& program, const Step& step) const {

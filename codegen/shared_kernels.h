@@ -21,6 +21,7 @@ class SharedKernels {
 
   /// As print_functor(), for one of the bundle's steps.
   Functor functor_of(const Program& program, const Step& step) const;
+  TemplateChoice choice_of(const Step& step) const;
 
  private:
   struct Use {

@@ -8,6 +8,7 @@
 #include "passes/lowering/lowering.h"
 #include "passes/memory/directions.h"
 #include "passes/memory/memory.h"
+#include "passes/memory/pairs.h"
 #include "passes/memory/side_by_side.h"
 #include "passes/memory/state.h"
 
@@ -54,6 +55,7 @@ Program lower_graph(const Graph& graph, const PipelineOptions& options) {
   }
   // Lowering stores every value that it computes; only now is it known which ones are read.
   prune_stores(program);
+  if (options.optimize) pair_products(program, options);
   keep_states(program, options);
   if (options.optimize && options.target.is_gpu()) {
     run_side_by_side(program);

@@ -38,9 +38,6 @@ struct PipelineOptions {
   bool quantized_here = false;
   /// Lets sm_90 use the mma.sync kernels of the other GPUs, so that they can be tested there.
   bool portable_kernels = false;
-  /// Whether windows may join the product before them. Such a kernel is for one size of image, so
-  /// rungs cannot share it. If not, thin layers keep to tiles that suit any size.
-  bool fuses_windows = true;
   /// If set, picks each tunable kernel's template from candidates that come best guess first.
   /// Kernels with the same `problem` have the same candidates.
   std::function<size_t(const std::string& problem, const std::vector<TemplateChoice>& candidates)>

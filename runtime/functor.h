@@ -186,6 +186,11 @@ T* in_arena(const Context& context, size_t offset) {
   return reinterpret_cast<T*>(context.arena + offset);
 }
 
+/// Null if the run has no spare rows, so that its kernels need not wait for the number.
+inline const int32_t* count_of_rows(const Context& context, size_t offset) {
+  return context.is_full ? nullptr : in_arena<int32_t>(context, offset);
+}
+
 template <class T>
 const T* in_weights(const Context& context, size_t offset) {
   return reinterpret_cast<const T*>(context.weights + offset);

@@ -90,6 +90,7 @@ struct Context {
   /// A cudaStream_t on a GPU, a ThreadPool* on the CPU.
   void* queue;
   const int32_t* arguments = nullptr;  ///< Those of the step that is being launched.
+  bool is_full = false;  ///< Whether the launch is only for runs with all of the rung's rows.
 
   /// For a number that takes two of them, the low bits first.
   int64_t wide_argument(int first) const {

@@ -38,6 +38,12 @@ constexpr int cell_channels(int channels, int element_bytes) {
   return channels <= 4 ? 4 : 16 / element_bytes;
 }
 
+/// The cells under so many lines and columns of a thin layer's results.
+constexpr int cells_under(const ImageOperand& input, int lines, int columns, int element_bytes) {
+  const int each = (input.channels - 1) / cell_channels(input.channels, element_bytes) + 1;
+  return lines_under(input, lines) * columns_under(input, columns) * each;
+}
+
 /// Element (b, row, d) of an attention operand is at
 /// base + b / inner * outer_stride + b % inner / share * inner_stride + row * row_stride + d.
 struct HeadsOperand {

@@ -34,7 +34,10 @@ struct Price {
       }
       const bool is_shared = may_share && can_be_shared(program, step);
       const Functor functor = (is_shared ? print_outline : print_functor)(program, step);
-      if (!kernels.insert(to_string(step.choice) + functor.members).second) continue;
+      if (!kernels
+               .insert(to_string(is_shared ? step.choice.shared() : step.choice) + functor.members)
+               .second)
+        continue;
       const bool is_tiled = std::holds_alternative<ProductKernel>(step.kernel) ||
                             std::holds_alternative<AttentionKernel>(step.kernel);
       (is_shared ? shared : own) += is_tiled ? 1 : kPlainKernel;

@@ -10,7 +10,6 @@ struct RungBudget {
   /// How many pairs of a product and a tiling they may have between them. Zero if they are too few
   /// to need such a limit.
   size_t tilings = 0;
-  bool fuses_windows = true;      ///< As in PipelineOptions.
   double tilings_for_a_rung = 0;  ///< As many take as long to build as one more rung.
 
   /// Spends on tilings what a ladder of fewer rungs leaves over.

@@ -222,9 +222,6 @@ Rungs choose_rungs(const ModelGraphs& model, LoadedModel& loaded, const ModelOpt
   PipelineOptions probing = pipeline;
   probing.dump = nullptr;
   probing.states = model.states;
-  // Rows alone need few rungs. For other sizes, many rungs gain more than such kernels do.
-  probing.fuses_windows =
-      wanted.is_tuned || is_static(whole_rung(widest_top(model), model.row_dimension).region);
   double weights = 0;
   size_t ranged = 0;
   for (const VariantGraph& top : model.variants) {
@@ -236,7 +233,6 @@ Rungs choose_rungs(const ModelGraphs& model, LoadedModel& loaded, const ModelOpt
   const std::optional<Program> widest = widest_rung(model, loaded, wanted, probing);
   RungBudget budget =
       widest ? budget_for(*widest, widest_top(model).graph.size(), wanted.is_tuned) : RungBudget{};
-  budget.fuses_windows = probing.fuses_windows;
   const size_t most = wanted.rungs > 0 ? wanted.rungs : budget.rungs;
   const size_t spare =
       std::min(std::max(most, ranged) - ranged, rt::MostVariants - model.variants.size());

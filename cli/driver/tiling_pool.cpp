@@ -12,9 +12,6 @@ namespace {
 constexpr double kAmpleRoom = 0.6;
 /// After that, the share of its time that a product may lose is this, over the room that is left.
 constexpr double kLeastTolerance = 0.003;
-/// Each size of image has a patch that fits it best, so these must give way sooner. Few then serve
-/// all sizes, and they need no other limit.
-constexpr double kPatchTolerance = 0.04;
 
 /// A problem less the sizes in which rungs differ.
 std::string family_of(std::string problem) {
@@ -32,23 +29,23 @@ std::string family_of(std::string problem) {
 }  // namespace
 
 size_t TilingPool::pick(const std::string& problem, const std::vector<TemplateChoice>& candidates) {
-  const bool is_patches = problem.starts_with("patches ");
-  if (!is_patches &&
+  if (!problem.starts_with("patches ") &&
       (!problem.starts_with("product ") || problem.find("a=computed") != std::string::npos))
     return 0;
   const auto [picked, is_new] = picked_.try_emplace(problem, 0);
   if (!is_new) return picked->second;
 
   std::set<std::string>& known = known_[family_of(problem)];
-  const auto best_known = std::ranges::find_if(
-      candidates, [&](const TemplateChoice& choice) { return known.contains(to_string(choice)); });
+  const auto best_known = std::ranges::find_if(candidates, [&](const TemplateChoice& choice) {
+    return known.contains(to_string(choice.shared()));
+  });
   if (best_known != candidates.end()) {
     const double loss = best_known->cost / candidates[0].cost - 1;
     const double room = 1 - static_cast<double>(count_) / static_cast<double>(most_);
-    if (is_patches ? loss <= kPatchTolerance : room <= kAmpleRoom && loss * room <= kLeastTolerance)
+    if (room <= kAmpleRoom && loss * room <= kLeastTolerance)
       return picked->second = best_known - candidates.begin();
   }
-  if (known.insert(to_string(candidates[0])).second && !is_patches) ++count_;
+  if (known.insert(to_string(candidates[0].shared())).second) ++count_;
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/interpreter/interpreter.h"
+#include "ir/multiples.h"
 
 namespace ingot {
 namespace {
@@ -18,6 +19,8 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
 std::vector<Body*> bodies_of(ProductKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};
   if (k.patches) all.insert(all.end(), {&k.patches->cell, &k.patches->folds.body});
+  if (k.front) all.push_back(&k.front->a.body);
+  if (k.next) all.insert(all.end(), {&k.next->b.body, &k.next->epilogue});
   return all;
 }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
@@ -98,9 +101,9 @@ bool ProductKernel::streams_weights() const {
 }
 
 size_t Buffer::footprint() const {
-  constexpr size_t kAlignment = 256;
+  constexpr int64_t kAlignment = 256;
   // An empty buffer gets space too: a faulty index is clamped to element 0.
-  return (std::max<size_t>(bytes(), 1) + kAlignment - 1) / kAlignment * kAlignment;
+  return round_up(std::max<int64_t>(static_cast<int64_t>(bytes()), 1), kAlignment);
 }
 
 void Buffer::pack(const std::function<void(const std::byte*, size_t)>& take) const {
@@ -119,6 +122,13 @@ void Buffer::pack(const std::function<void(const std::byte*, size_t)>& take) con
 int TemplateChoice::field(const std::string& key) const {
   const auto found = std::ranges::find(fields, key, &std::pair<std::string, int>::first);
   return found == fields.end() ? 0 : found->second;
+}
+
+TemplateChoice TemplateChoice::shared() const {
+  TemplateChoice choice = *this;
+  std::erase_if(choice.fields,
+                [&](const auto& field) { return std::ranges::count(unshared, field.first) > 0; });
+  return choice;
 }
 
 std::string to_string(const TemplateChoice& choice) {

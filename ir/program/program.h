@@ -116,6 +116,20 @@ struct Patches {
   Body cell;
 };
 
+/// The start of k, if that is in another tensor. See "Sums of products" in docs/kernels.md.
+struct FrontOperand {
+  int64_t k = 0;
+  Operand a;
+};
+
+/// A product of the results of another, in its kernel. See "Pairs" in docs/kernels.md.
+struct NextProduct {
+  DType element = DType::F16;
+  int64_t n = 0, columns = 0;
+  Operand b;
+  Body epilogue;
+};
+
 /// See "Products" in docs/kernels.md.
 struct ProductKernel {
   DType element = DType::F16;
@@ -130,6 +144,8 @@ struct ProductKernel {
   Body own_weight = {};
   RowsKernel row_values;  ///< For the epilogue, if it takes any.
   std::optional<Patches> patches;
+  std::optional<FrontOperand> front;
+  std::optional<NextProduct> next;
 
   /// Whether it has so few rows and so many weights that it keeps the memory busy.
   bool streams_weights() const;
@@ -179,9 +195,13 @@ struct TemplateChoice {
   std::vector<std::pair<std::string, int>> fields;
   std::string problem;  ///< What a tuning file knows the kernel by. Empty if there was no choice.
   double cost = 0;      ///< By its cost model, which has units of its own. Zero if there is none.
+  /// Fields that a shared functor has as members, or that have no effect at this size.
+  std::vector<std::string> unshared = {};
 
   /// Zero if there is no such field.
   int field(const std::string& key) const;
+  /// The configuration for a kernel that rungs share.
+  TemplateChoice shared() const;
 };
 
 /// For example "contract_mma tile_m=64 tile_n=64".
@@ -203,6 +223,7 @@ struct RowLimit {
   int variable = kRow;
   int64_t per_row = 0;  ///< Zero if there is no limit.
   int lanes = 1;
+  int64_t extent = 0;  ///< What all the rows need.
 };
 
 struct Step {

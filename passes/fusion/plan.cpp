@@ -9,6 +9,7 @@
 #include "ir/index/length.h"
 #include "passes/analysis/chosen_weights.h"
 #include "passes/analysis/rounding.h"
+#include "passes/fusion/addends.h"
 #include "passes/fusion/concats.h"
 #include "passes/fusion/copies.h"
 #include "passes/fusion/invert.h"
@@ -46,10 +47,12 @@ class Planner {
     plan_.group_of.assign(graph.size(), -1);
     plan_.latest.assign(graph.size(), -1);
     plan_.coords.resize(graph.size());
+    plan_.is_addend.resize(graph.size());
   }
 
   FusionPlan run() {
     if (options_.optimize) find_attention();
+    if (options_.target.is_gpu() && !options_.cublaslt) choose_addends();
     plan_.settled = meets_its_copies(graph_, inside_attention_);
     plan_.rounds_terms = needs_rounded_terms(graph_, plan_.settled);
     for (NodeId id = 0; id < graph_.size(); ++id) place(id);
@@ -80,9 +83,21 @@ class Planner {
     }
   }
 
+  void choose_addends() {
+    const auto is_product = [&](NodeId id) {
+      return is_tiled_product(graph_[id]) && !inside_attention_[id] && !attention_.contains(id);
+    };
+    for (const auto& [product, addend] : find_addends(graph_, users_, is_output_)) {
+      if (!is_product(product) || !is_product(addend)) continue;
+      addends_.emplace(product, addend);
+      plan_.is_addend[addend] = true;
+    }
+  }
+
   void place(NodeId id) {
     const Node& node = graph_[id];
-    if (node.op == Op::Input || node.op == Op::Constant || node.count() == 0) return;
+    if (node.op == Op::Input || node.op == Op::Constant || node.count() == 0 || plan_.is_addend[id])
+      return;
     for (const NodeId input : node.inputs) {
       plan_.latest[id] = std::max(plan_.latest[id], plan_.latest[input]);
     }
@@ -97,6 +112,8 @@ class Planner {
           open(id, Group::Kind::Attention).attention = match->second;
         } else if (!is_tiled_product(node)) {
           open(id, Group::Kind::Rows).columns = element_count(node.reduced);
+        } else if (const auto addend = addends_.find(id); addend != addends_.end()) {
+          open(id, Group::Kind::Product).addend = addend->second;
         } else if (!join_as_twin(id)) {
           open(id, Group::Kind::Product);
         }
@@ -228,9 +245,10 @@ class Planner {
     const int last = static_cast<int>(plan_.groups.size()) - 1;
     Group& group = plan_.groups[last];
     const Node &node = graph_[id], &first = graph_[group.anchor()];
-    if (group.kind != Group::Kind::Product || group.twin >= 0 || node.shape != first.shape ||
-        node.reduced != first.reduced || node.inputs[0] != first.inputs[0] ||
-        node.maps != first.maps || !have_like_weights(graph_, node, first)) {
+    if (group.kind != Group::Kind::Product || group.twin >= 0 || group.addend >= 0 ||
+        node.shape != first.shape || node.reduced != first.reduced ||
+        node.inputs[0] != first.inputs[0] || node.maps != first.maps ||
+        !have_like_weights(graph_, node, first)) {
       return false;
     }
     group.twin = id;
@@ -402,6 +420,7 @@ class Planner {
   Recomputation recomputation_;
   std::vector<bool> inside_attention_;
   std::map<NodeId, AttentionMatch> attention_;
+  std::map<NodeId, NodeId> addends_;
   std::map<std::pair<int, NodeId>, int> last_reduction_;  ///< Its group, by source_of().
   std::map<NodeId, const char*> refusals_;
   FusionPlan plan_;

@@ -28,6 +28,7 @@ struct Group {
   Kind kind = Kind::Pointwise;
   std::vector<NodeId> members;  ///< The anchor first.
   NodeId twin = -1;             ///< A second product of the same activations.
+  NodeId addend = -1;           ///< An earlier product, whose sums the anchor's include.
   int64_t columns = 1;          ///< How many elements a Rows group folds for each row.
   std::optional<AttentionMatch> attention;
   const char* refusal = "";  ///< Why it is not part of the last group that it needs.
@@ -47,6 +48,8 @@ struct FusionPlan {
   std::vector<bool> settled;
   /// For each node, whether it is a sum whose terms are rounded first.
   std::vector<bool> rounds_terms;
+  /// For each node, whether it is a group's addend, which its reader must take to be zero.
+  std::vector<bool> is_addend;
 };
 
 FusionPlan plan_fusion(const Graph& graph, const PipelineOptions& options);

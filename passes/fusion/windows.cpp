@@ -56,7 +56,9 @@ bool guards_borders(const IndexMap& map, const Shape& image, int y_axis, int x_a
 
 bool is_convolution(const Graph& graph, const Group& group) {
   const Node& node = graph[group.anchor()];
-  if (group.kind != Group::Kind::Product || group.twin >= 0 || node.rank() != 4) return false;
+  if (group.kind != Group::Kind::Product || group.twin >= 0 || group.addend >= 0 ||
+      node.rank() != 4)
+    return false;
   const ProductAxes axes = product_axes(graph, node);
   return (is_half(node.dtype) || node.dtype == DType::I32) && axes.weights == 1 &&
          graph[node.inputs[1]].op == Op::Constant && extent_of(node.shape, axes.batch) == 1 &&

@@ -195,7 +195,7 @@ bool BodyBuilder::is_row_value(NodeId id) const {
 
 ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
   const Node& node = lowering_.graph[id];
-  if (node.count() == 0) return literal(Scalar::of(node.dtype, 0));
+  if (node.count() == 0 || lowering_.plan.is_addend[id]) return literal(Scalar::of(node.dtype, 0));
   if (const auto bound = bound_.find(id); bound != bound_.end()) {
     sums_fit_ &= bound_at_.try_emplace(id, coords).first->second == coords;
     return bound->second;

@@ -72,10 +72,9 @@ AxisOrder order_for_readers(const Lowering& lowering, NodeId id, AxisOrder order
   for (const NodeId user : lowering.users[id]) {
     const Node& product = lowering.graph[user];
     const int group = lowering.plan.group_of[user];
-    if (group < 0 || lowering.plan.groups[group].kind != Group::Kind::Product ||
-        product.op != Op::Contract || product.inputs[0] != id) {
-      continue;
-    }
+    const bool is_tiled = lowering.plan.is_addend[user] ||
+                          (group >= 0 && lowering.plan.groups[group].kind == Group::Kind::Product);
+    if (!is_tiled || product.op != Op::Contract || product.inputs[0] != id) continue;
     Shape space = product.shape;
     space.insert(space.end(), product.reduced.begin(), product.reduced.end());
     const AxisOrder wanted =

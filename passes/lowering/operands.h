@@ -1,6 +1,8 @@
 // Puts the operands of a product where its template can load them as aligned packets along k.
 #pragma once
 
+#include <span>
+
 #include "ir/multiples.h"
 #include "passes/lowering/lowering.h"
 #include "passes/lowering/packed_weights.h"
@@ -44,6 +46,16 @@ std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
 /// The second operand. Constants are packed, in the column order for `shuffled_lanes` if positive.
 Operand prepare_weights(Lowering& lowering, const std::vector<NodeId>& parts, const IndexMap& map,
                         const ProductSpace& space, int shuffled_lanes, int64_t& columns);
+
+/// A product whose second operand is a constant.
+struct WeightTerm {
+  const Node* product = nullptr;
+  ProductSpace space;
+};
+
+/// Likewise for products of the same columns, one after another along k.
+Operand prepare_joined_weights(Lowering& lowering, std::span<const WeightTerm> terms,
+                               int shuffled_lanes, int64_t& columns);
 
 /// Whether prepare_weights() would use the bytes of a value or a table where they already are.
 bool is_stored_in_rows(Lowering& lowering, NodeId id, const IndexMap& map,

@@ -24,9 +24,7 @@ class PatchLowering {
         first_(lowering.plan.groups[group]),
         node_(lowering.graph[first_.anchor()]),
         layer_(match_thin_layer(lowering.graph, first_)),
-        match_(lowering.options.fuses_windows
-                   ? match_windows(lowering.graph, lowering.plan, lowering.users, group)
-                   : std::nullopt) {}
+        match_(match_windows(lowering.graph, lowering.plan, lowering.users, group)) {}
 
   bool run() {
     if (!layer_ && !match_) return false;
@@ -136,29 +134,21 @@ class PatchLowering {
     kernel_.epilogue = builder.finish();
   }
 
-  /// kRow counts an image's tiles, and within each the items of its threads. A step folds one
-  /// column of the windows.
+  /// kRow is the first of a thread's packets of results, which lie above each other. Places on the
+  /// chip count from that packet's window. A step folds one column of the windows.
   void build_windows(const TemplateChoice& choice) {
-    const int tile_y = choice.field("tile_y"), tile_x = choice.field("tile_x");
     const int tile_n = choice.field("tile_n"), run = choice.field("run"),
               lanes = choice.field("lanes");
-    const Shape digits{ceil_div(shape_.output_height, tile_y),
-                       ceil_div(shape_.output_width, tile_x),
-                       ceil_div(shape_.channels, tile_n),
-                       tile_y / run,
-                       tile_x,
-                       tile_n / lanes};
+    const Shape digits{shape_.output_height - run + 1, shape_.output_width,
+                       shape_.channels / lanes};
     const Coords at = unflatten(Index::variable(kRow, element_count(digits)), digits);
-    const Index top = evenly_spread(at[0], shape_.output_height, tile_y);
-    const Index left = evenly_spread(at[1], shape_.output_width, tile_x);
-    const Index channel = at[2] * tile_n;
-    const int64_t patch_x = columns_under(shape_, tile_x);
+    const int64_t patch_x = columns_under(shape_, choice.field("tile_x"));
 
     BodyBuilder builder(lowering_, lanes, group_ + 1);
     builder.find_on_chip(match_->image, [&](const Coords& coords) {
-      const Index y = coords[2] - top * shape_.stride_y + shape_.pad_top;
-      const Index x = coords[3] - left * shape_.stride_x + shape_.pad_left;
-      return (y * patch_x + x) * tile_n + coords[1] - channel;
+      const Index y = coords[2] - at[0] * shape_.stride_y + shape_.pad_top;
+      const Index x = coords[3] - at[1] * shape_.stride_x + shape_.pad_left;
+      return (y * patch_x + x) * tile_n + coords[1] - at[2] * lanes;
     });
     const Node& anchor = lowering_.graph[second().anchor()];
     Coords point(anchor.rank() + anchor.reduced.size()), columns;
@@ -173,11 +163,11 @@ class PatchLowering {
     builder.set_columns(columns);
     point.resize(anchor.rank() + 1);
     place(match_->image_axis, image());
-    place(match_->channel_axis, channel + at[5] * lanes + Index::variable(kLane, lanes));
-    place(match_->x_axis, left + at[4]);
+    place(match_->channel_axis, at[2] * lanes + Index::variable(kLane, lanes));
+    place(match_->x_axis, at[1]);
     std::vector<Coords> points;
     for (int i = 0; i < run; ++i) {
-      place(match_->y_axis, top + at[3] * run + i);
+      place(match_->y_axis, at[0] + i);
       points.push_back(point);
     }
     store_members_like(lowering_, builder, second().members, points, channels_last());

@@ -7,6 +7,7 @@
 #include "passes/lowering/epilogue_rows.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/operands.h"
+#include "passes/lowering/summed_products.h"
 #include "passes/templates/column_order.h"
 #include "passes/templates/templates.h"
 
@@ -49,6 +50,10 @@ class ProductLowering {
       packed_.emplace(lowering, parts);
       kernel_.b = packed_->operand();
     }
+    if (fused_.addend >= 0) {
+      summed_.emplace(lowering, fused_, space_);
+      nodes_.insert(nodes_.begin(), fused_.addend);
+    }
     kernel_.constant_b = packed_ || graph_[weights_[0]].op == Op::Constant;
   }
 
@@ -57,7 +62,9 @@ class ProductLowering {
     const PipelineOptions& options = own ? *own : lowering_.options;
     ColumnOrder order(options, kernel_, weight_space().size(space_.batch), node_.origin);
     const bool lacks_terms = has_absent_terms();
-    if (!options.cublaslt && !lacks_terms && suits_matrix_vector(options.target, kernel_)) {
+    if (summed_) {
+      summed_->prepare_a(kernel_, space_);
+    } else if (!options.cublaslt && !lacks_terms && suits_matrix_vector(options.target, kernel_)) {
       order.adopt_depth(space_);
       stage_activations();
     } else {
@@ -182,12 +189,13 @@ class ProductLowering {
                        : kernel_.a.computed       ? "matrix_vector"
                        : node_.reduced.size() > 1 ? "convolution"
                                                   : "product";
-    lowering_.add_step({std::move(kernel_), std::move(choice), role, {}, operations()}, nodes_);
+    const double work = operations();
+    lowering_.add_step({std::move(kernel_), std::move(choice), role, {}, work}, nodes_);
   }
 
   double operations() const {
-    return 2.0 *
-           static_cast<double>(node_.count() * element_count(node_.reduced) * std::ssize(weights_));
+    const int64_t depth = summed_ ? kernel_.k : element_count(node_.reduced);
+    return 2.0 * static_cast<double>(node_.count() * depth * std::ssize(weights_));
   }
 
   /// Whether every path from the sums out of the kernel passes through a quantiser.
@@ -230,7 +238,9 @@ class ProductLowering {
 
   /// `unpacks` says whether the template takes packed weights as they are.
   void prepare_b(int shuffled_lanes, bool unpacks) {
-    if (!packed_) {
+    if (summed_) {
+      kernel_.b = summed_->prepare_b(shuffled_lanes, kernel_.columns);
+    } else if (!packed_) {
       kernel_.b = prepare_weights(lowering_, weights_, weight_map(), weight_space(), shuffled_lanes,
                                   kernel_.columns);
     } else if (unpacks) {
@@ -380,6 +390,7 @@ class ProductLowering {
   bool folds_blocks_ = false;
   std::vector<NodeId> weights_;
   std::optional<PackedWeights> packed_;
+  std::optional<SummedProducts> summed_;
   ProductSpace space_;
   ProductKernel kernel_;
 };

@@ -1,5 +1,6 @@
 // The second operand of a product, in the order that its template reads.
 #include <algorithm>
+#include <numeric>
 
 #include "passes/lowering/layout.h"
 #include "passes/lowering/operands.h"
@@ -16,7 +17,9 @@ struct WeightOrder {
   int64_t block;
 };
 
-WeightOrder weight_order(const ProductSpace& space, int64_t parts, int shuffled_lanes) {
+/// With a `length`, only that much of k from `first` on.
+WeightOrder weight_order(const ProductSpace& space, int64_t parts, int shuffled_lanes,
+                         int64_t first = 0, int64_t length = 0) {
   const int64_t n = space.size(space.n);
   const bool shuffled = shuffled_lanes > 2 || (shuffled_lanes > 0 && parts > 1);
   const int64_t run = std::max(shuffled_lanes, 2), block = shuffled ? 4 * run : 1;
@@ -25,7 +28,9 @@ WeightOrder weight_order(const ProductSpace& space, int64_t parts, int shuffled_
   // With k's axes kept apart the map stays affine, which is much quicker to apply.
   Shape depth_shape = select(space.extents, space.k_outer);
   depth_shape.push_back(space.inner_extent);
-  const Index k = flatten(variables(depth_shape, static_cast<int>(shape.size())), depth_shape);
+  if (length > 0) depth_shape = {length};
+  const Index k =
+      flatten(variables(depth_shape, static_cast<int>(shape.size())), depth_shape) + first;
   const Coords digits = variables(shape);
   const Index column = digits[1] * block + digits[3] * run + digits[2] * 2 + digits[4];
   IndexMap point = space.point(digits[0], space.n, column, k);
@@ -91,6 +96,23 @@ Operand prepare_weights(Lowering& lowering, const std::vector<NodeId>& parts, co
   if (const auto stored = stored_matrix(lowering, parts[0], map, space)) return *stored;
   return arranged(lowering, parts, map, space,
                   weight_order(space, std::ssize(parts), shuffled_lanes), columns);
+}
+
+Operand prepare_joined_weights(Lowering& lowering, std::span<const WeightTerm> terms,
+                               int shuffled_lanes, int64_t& columns) {
+  int64_t run = 0, depth = 0;
+  for (const WeightTerm& term : terms) run = std::gcd(run, term.space.depth());
+  std::vector<Packing> packings;
+  for (const auto& [product, space] : terms) {
+    for (int64_t first = 0; first < space.depth(); first += run, depth += run) {
+      const auto [shape, point, block] = weight_order(space, 1, shuffled_lanes, first, run);
+      columns = round_up(space.size(space.n), block);
+      packings.push_back(
+          {lowering.graph[product->inputs[1]].value, shape, guarded(product->maps[1], point)});
+    }
+  }
+  return dense_weights(lowering, lowering.add_weight(std::move(packings), run),
+                       {1, columns, depth});
 }
 
 bool is_stored_in_rows(Lowering& lowering, NodeId id, const IndexMap& map,

@@ -34,8 +34,12 @@ std::vector<Sweep> sweeps_of(const ProductKernel& k) {
   if (k.patches)
     return {{kBatch, k.batch, {&k.a.body, &k.patches->cell, &k.epilogue, &k.patches->folds.body}}};
   const bool is_tiled = !k.a.computed && !k.b.computed;
-  return {{kBatch, k.batch, {&k.a.body, &k.b.body, &k.epilogue, &k.row_values.body}, 1, is_tiled},
-          {kRow, k.m, {&k.a.body, &k.epilogue, &k.row_values.body}, 1, is_tiled}};
+  Sweep rows{kRow, k.m, {&k.a.body, &k.epilogue, &k.row_values.body}, 1, is_tiled};
+  if (k.front) rows.bodies.push_back(&k.front->a.body);
+  if (k.next) rows.bodies.push_back(&k.next->epilogue);
+  Sweep batch{kBatch, k.batch, rows.bodies, 1, is_tiled};
+  batch.bodies.push_back(&k.b.body);
+  return {batch, rows};
 }
 std::vector<Sweep> sweeps_of(const AttentionKernel& k) {
   const std::vector bodies{&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_span};
@@ -49,7 +53,7 @@ class RowWise {
       : program_(program), sweep_(sweep), rows_(rows) {
     // A packet may hold the end of one row and the start of the next.
     const int64_t lanes = sweep.extent % rows == 0 ? 1 : sweep.lanes;
-    limit_ = {sweep.variable, sweep.extent * lanes / rows, static_cast<int>(lanes)};
+    limit_ = {sweep.variable, sweep.extent * lanes / rows, static_cast<int>(lanes), sweep.extent};
     if (limit_.per_row * rows != sweep.extent * lanes) limit_.per_row = 0;
   }
 

@@ -8,6 +8,9 @@
 namespace ingot {
 namespace {
 
+/// So few weights may be stored in a second order, if a variant's best tile cannot read the first.
+constexpr int64_t kMostRepackedWeights = 32 << 10;
+
 /// How many neighbouring columns a thread holds.
 int64_t run_of(int lanes) { return std::max(lanes, 2); }
 
@@ -27,6 +30,7 @@ ColumnOrder::ColumnOrder(const PipelineOptions& options, const ProductKernel& ke
   if (const auto found = options.weight_orders.find(key_); found != options.weight_orders.end()) {
     earlier_ = found->second.lanes;
     earlier_depth_ = found->second.depth;
+    is_small_ = matrices * n_ * parts_ * kernel.k <= kMostRepackedWeights;
   }
 }
 
@@ -34,8 +38,10 @@ void ColumnOrder::adopt_depth(ProductSpace& space) const {
   if (std::ranges::is_permutation(earlier_depth_, space.k_outer)) space.k_outer = earlier_depth_;
 }
 
+int ColumnOrder::least_lanes() const { return is_small_ ? 0 : readable_lanes(); }
+
 // A narrower tile holds a part of each thread's run. That works within whole blocks of one part.
-int ColumnOrder::least_lanes() const {
+int ColumnOrder::readable_lanes() const {
   const int stored = earlier_.value_or(0);
   return stored > 2 && (parts_ > 1 || n_ % (4 * run_of(stored)) != 0) ? stored : 0;
 }
@@ -45,7 +51,7 @@ int ColumnOrder::settle(const ProductChoice& choice, const ProductSpace& space) 
   stored_ = read_ = choice.shuffles_columns ? lanes : 0;
   if (earlier_ && !choice.shuffles_columns) {
     stored_ = *earlier_;
-  } else if (earlier_ && lanes >= least_lanes() && (*earlier_ > 0 || parts_ == 1)) {
+  } else if (earlier_ && lanes >= readable_lanes() && (*earlier_ > 0 || parts_ == 1)) {
     read_ = lanes = std::min<int>(lanes, static_cast<int>(run_of(*earlier_)));
     stored_ = std::max(*earlier_, lanes);
   }

@@ -16,7 +16,7 @@ class ColumnOrder {
 
   /// For a template that computes A, and so can walk k in any order.
   void adopt_depth(ProductSpace& space) const;
-  /// For choose_product(): a tensor-core tile can read B only with at least this many lanes.
+  /// For choose_product(): a tensor-core tile must have at least this many lanes to read B.
   int least_lanes() const;
   /// Settles the order. Returns the lanes of the epilogue.
   int settle(const ProductChoice& choice, const ProductSpace& space);
@@ -31,12 +31,15 @@ class ColumnOrder {
   Index result_column(const Index& n) const;
 
  private:
+  int readable_lanes() const;
+
   const PipelineOptions& options_;
   int64_t n_;
   int parts_;
   std::string key_;
   std::optional<int> earlier_;
   AxisOrder earlier_depth_;
+  bool is_small_ = false;
   int stored_ = 0;
   int read_ = 0;  ///< The lanes that the template takes B to be shuffled for, or 0.
 };

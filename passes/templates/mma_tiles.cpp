@@ -92,7 +92,8 @@ class CostModel {
 
   int registers(const Tiling& t) const {
     const int fragments = (t.m / t.warps_m + t.n / t.warps_n) / 2;
-    const int each_packet = (target_.is_turing() ? 4 : 0) + (gathers_ ? 2 : 1);
+    const int each_packet =
+        (target_.is_turing() ? 4 : 0) + (gathers_ ? 2 : 1) + (kernel_.front ? 1 : 0);
     return sums(t) + fragments * (kernel_.element == DType::F32 ? 2 : 1) +
            t.packets() * each_packet + 32;
   }

@@ -12,8 +12,7 @@ namespace {
 constexpr int64_t kLongestRowBytes = 512;
 /// Blocks with fewer results mostly wait for their weights.
 constexpr int kFewestPixels = 48;
-/// A rung gets more, so that some are likely to be in use by others.
-constexpr size_t kMostCandidates = 24, kMostSharedCandidates = 96;
+constexpr size_t kMostCandidates = 24;
 /// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
 constexpr double kIssueRate = 3, kLoneCycles = 2.2;
 /// A trip to the L2 cache; a block's two ends; a kernel's, with and without overlapped launches.
@@ -33,15 +32,22 @@ struct Tiling {
   int y, x, n, run, lanes, warps, strips;
 };
 
-/// The lengths of tiles that cover `extent` with the least excess, for each number of them. Rungs
-/// that are to share kernels must all be offered the same, whatever their extent.
-std::set<int> tile_lengths(int extent, int most, bool is_shared) {
+TemplateChoice choice_of(const Tiling& t) {
+  return {.name = "contract_patches_mma",
+          .config = "PatchConfig",
+          .fields = {{"tile_y", t.y},
+                     {"tile_x", t.x},
+                     {"tile_n", t.n},
+                     {"run", t.run},
+                     {"lanes", t.lanes},
+                     {"warps", t.warps},
+                     {"strips", t.strips}},
+          .unshared = {"tile_y", "tile_x"}};
+}
+
+/// The lengths of tiles that cover `extent` with the least excess, for each number of them.
+std::set<int> tile_lengths(int extent, int most) {
   std::set<int> lengths;
-  if (is_shared) {
-    for (int length = most / 4; length <= most; length += length < most / 2 ? 1 : 2)
-      lengths.insert(length);
-    return lengths;
-  }
   for (const int length : {1, 2, 4, 7, 8, 14, 16, 28, 32}) {
     if (length <= most)
       lengths.insert(static_cast<int>(ceil_div(extent, ceil_div(extent, length))));
@@ -62,11 +68,11 @@ class CostModel {
         packets_(static_cast<int>(
             ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))) {}
 
-  std::vector<std::pair<double, Tiling>> ranked(bool is_shared) const {
+  std::vector<TemplateChoice> candidates() const {
     std::vector<std::pair<double, Tiling>> all;
     const int block = 4 * patch_lanes(kernel_.n, has_windows_);
-    for (const int y : tile_lengths(shape_.output_height, 16, is_shared)) {
-      for (const int x : tile_lengths(shape_.output_width, 32, is_shared)) {
+    for (const int y : tile_lengths(shape_.output_height, 16)) {
+      for (const int x : tile_lengths(shape_.output_width, 32)) {
         for (const int n : {block, 2 * block, 3 * block}) {
           for (const int warps : {4, 8}) {
             if (n >= kernel_.n + block || x < y) continue;
@@ -79,8 +85,11 @@ class CostModel {
       return one.second.y * one.second.x < kFewestPixels;
     };
     if (!has_windows_ && !std::ranges::all_of(all, is_small)) std::erase_if(all, is_small);
-    std::ranges::stable_sort(all, {}, &std::pair<double, Tiling>::first);
-    return all;
+    Ranked ranked;
+    for (const auto& [time, tiling] : all) ranked.emplace_back(time, choice_of(tiling));
+    std::vector<TemplateChoice> choices = by_cost(std::move(ranked));
+    choices.resize(std::min(choices.size(), kMostCandidates));
+    return choices;
   }
 
   /// What the two would take as kernels of their own.
@@ -121,9 +130,8 @@ class CostModel {
 
   int input_cells(const Tiling& t) const {
     if (!input_) return 0;
-    return static_cast<int>(ceil_div(input_->channels, cell_channels())) *
-           lines_under(*input_, lines_under(shape_, t.y)) *
-           columns_under(*input_, columns_under(shape_, t.x));
+    return cells_under(*input_, lines_under(shape_, t.y), columns_under(shape_, t.x),
+                       element_bytes());
   }
 
   int shared_bytes(const Tiling& t) const {
@@ -219,24 +227,9 @@ std::optional<TemplateChoice> choose_patches(const PipelineOptions& options,
                                              const ProductKernel& kernel, const PatchLoad& load) {
   if (!suits_patches(kernel.element, kernel.k)) return {};
   const CostModel model(options.target, kernel, load);
-  const bool is_shared = !options.fuses_windows;
-  const auto ranked = model.ranked(is_shared);
-  if (ranked.empty() || (!kernel.patches->input && ranked[0].first > model.apart())) return {};
-  std::vector<TemplateChoice> candidates;
-  const size_t most = is_shared ? kMostSharedCandidates : kMostCandidates;
-  for (size_t i = 0; i < std::min(ranked.size(), most); ++i) {
-    const Tiling& t = ranked[i].second;
-    candidates.push_back({"contract_patches_mma",
-                          "PatchConfig",
-                          {{"tile_y", t.y},
-                           {"tile_x", t.x},
-                           {"tile_n", t.n},
-                           {"run", t.run},
-                           {"lanes", t.lanes},
-                           {"warps", t.warps},
-                           {"strips", t.strips}}});
-    candidates.back().cost = ranked[i].first;
-  }
+  std::vector<TemplateChoice> candidates = model.candidates();
+  if (candidates.empty() || (!kernel.patches->input && candidates[0].cost > model.apart()))
+    return {};
   const rt::ImageOperand& s = kernel.patches->after;
   return pick(
       options,

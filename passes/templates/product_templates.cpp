@@ -167,6 +167,7 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
       std::format("product {} batch={} m={} n={}x{} k={} a={} reads={} work={}",
                   name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
                   layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
+  if (kernel.front) problem += std::format(" front={}", kernel.front->k);
   const bool has_wgmma = target.has_wgmma() && !options.portable_kernels;
   const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
   const bool unpacks = packed != nullptr && (kernel.a.computed || suits_unpacking(target, kernel));

@@ -67,6 +67,8 @@ std::vector<MmaAttentionShape> mma_attention_shapes(const Target& target,
       ceil_div(kernel.queries, 128) * 128 * 4 <= kernel.queries * 5) {
     prefer({{4, 64, 1, 2, 1}, {4, 32, 1, 2, 2}});
   }
+  // A shared kernel does not know how few the keys are, and would multiply a whole tile.
+  if (kernel.keys <= 32) prefer({{kernel.queries <= 16 ? 1 : 2, kernel.keys <= 16 ? 16 : 32, 1}});
   if (strips <= 3 * places) prefer({{2, 64, 4}, {2, 32, 4}, {1, 64, 4}});
   if (strips <= places) prefer({{1, 32, 4}, {1, 16, 8}, {1, 64, 2}});
   if (kernel.rounded_weight.result >= 0 && strips <= 2 * places) prefer({{1, 128, 1}, {1, 64, 1}});

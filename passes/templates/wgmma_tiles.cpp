@@ -174,6 +174,7 @@ class CostModel {
     if (t.sum_steps > 1) choice.fields.emplace_back("sum_steps", t.sum_steps);
     if (t.rows < t.m) choice.fields.emplace_back("rows", t.rows);
     if (t.taps > 1) choice.fields.emplace_back("slides", 1);
+    if (t.resident > 0 && blocks <= choice.field("blocks")) choice.unshared = {"blocks"};
     ranked_.emplace_back(cycles(t, t.stages * t.stage_bytes() + extra), std::move(choice));
   }
 

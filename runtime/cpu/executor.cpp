@@ -87,7 +87,8 @@ class CpuExecutor final : public Executor {
 
   size_t prepare(size_t variant) override { return model_.runnable(variant).steps.size(); }
 
-  void launch(size_t variant, size_t steps) override {
+  void launch(size_t variant, size_t steps, bool is_full) override {
+    context_.is_full = is_full;
     const List<StepInfo> all = model_.runnable(variant).steps;
     for (size_t i = 0; i < steps && i < all.size(); ++i) all[i].run(context_);
   }

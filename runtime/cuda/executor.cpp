@@ -112,10 +112,10 @@ class CudaExecutor final : public Executor {
   size_t prepare(size_t variant) override {
     const ContextScope scope(cuda_);
     const size_t steps = model_.runnable(variant).steps.size();
-    return step_by_step_ ? steps : graphs_.captured(variant, 0, steps).launches;
+    return step_by_step_ ? steps : graphs_.prepare(variant, 0, steps);
   }
 
-  void launch(size_t variant, size_t steps) override {
+  void launch(size_t variant, size_t steps, bool is_full) override {
     const ContextScope scope(cuda_);
     const List<StepInfo> all = model_.runnable(variant).steps;
     if (steps > all.size()) steps = all.size();
@@ -124,12 +124,12 @@ class CudaExecutor final : public Executor {
       for (size_t i = 0; i < steps; ++i) graphs_.launch_step(all, i, true);
     } else if (has_checkpoints_) {
       const size_t checked = steps_until_checked({all.items, steps});
-      replay(variant, 0, checked);
+      replay({variant, 0, checked, is_full});
       if (checked > 0) fetch_fault();
       record(checkpoint_);
-      replay(variant, checked, steps);
+      replay({variant, checked, steps, is_full});
     } else {
-      replay(variant, 0, steps);
+      replay({variant, 0, steps, is_full});
     }
   }
 
@@ -215,8 +215,8 @@ class CudaExecutor final : public Executor {
     for (size_t variant = 0; variant < model_.variants.size(); ++variant) {
       const List<StepInfo> steps = model_.variants[variant].steps;
       const size_t checked = steps_until_checked(steps);
-      if (checked > 0) graphs_.captured(variant, 0, checked);
-      if (checked < steps.size()) graphs_.captured(variant, checked, steps.size());
+      if (checked > 0) graphs_.prepare(variant, 0, checked);
+      if (checked < steps.size()) graphs_.prepare(variant, checked, steps.size());
     }
     has_checkpoints_ = true;
   }
@@ -251,7 +251,7 @@ class CudaExecutor final : public Executor {
     std::vector<Event> events(steps.size() + 1);
     for (Event& event : events) create(event);
     // Lets the host run ahead, so that its launch overhead is not what gets timed.
-    for (int i = 0; i < 3; ++i) launch(variant, steps.size());
+    for (int i = 0; i < 3; ++i) launch(variant, steps.size(), false);
     record(events[0]);
     for (size_t i = 0; i < steps.size(); ++i) {
       graphs_.launch_step(steps, i, false);
@@ -330,10 +330,9 @@ class CudaExecutor final : public Executor {
     check(cudaGetLastError(), "copying tensors");
   }
 
-  void replay(size_t variant, size_t first, size_t end) {
-    if (first == end) return;
-    check(cudaGraphLaunch(graphs_.captured(variant, first, end).graph.handle, stream_),
-          "running the model");
+  void replay(const StepGraphs::Part& part) {
+    if (part.first == part.end) return;
+    check(cudaGraphLaunch(graphs_.captured(part).graph.handle, stream_), "running the model");
   }
 
   const Model& model_;

@@ -252,6 +252,13 @@ struct LaunchShape {
   int most_in_one_place = 0;
 };
 
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0, value = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
 template <class Kernel>
 void allow_shared_memory(Kernel kernel, const LaunchShape& shape) {
 #ifdef INGOT_SHARED_MEMORY
@@ -259,16 +266,11 @@ void allow_shared_memory(Kernel kernel, const LaunchShape& shape) {
   if (shape.shared_bytes > INGOT_SHARED_MEMORY)
     throw LaunchFailure{"the kernel", "it needs more shared memory than its target has", 0};
 #endif
+  // All that there is, since another launch of a shared kernel may need more than this one.
   if (shape.shared_bytes > 48 * 1024) {
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes);
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin));
   }
-}
-
-inline int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0, value = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&value, attribute, device);
-  return value;
 }
 
 inline int cache_bytes() { return device_attribute(cudaDevAttrL2CacheSize); }

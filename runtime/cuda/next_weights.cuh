@@ -65,11 +65,18 @@ INGOT_DEVICE void prefetch_spread_weights(const F& functor) {
   }
 }
 
-/// On sm_90, by one thread of each block.
+/// Leaves the bytes that each block is to ask for, which spares the blocks a division.
+template <class F>
+void share_out_next_weights(F& functor, int blocks) {
+  if constexpr (requires { functor.next; })
+    functor.next.bytes = functor.next.bytes / blocks / 16 * 16;
+}
+
+/// On sm_90, by one thread of each block, once they are shared out.
 template <class F>
 INGOT_DEVICE void prefetch_next_weights_in_bulk(const F& functor) {
   if constexpr (requires { functor.next; }) {
-    const int share = functor.next.bytes / blocks_x() / 16 * 16;
+    const int share = functor.next.bytes;
     if (share > 0) prefetch(functor.next.start + block_x() * share, share);
   }
 }

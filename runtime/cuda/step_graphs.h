@@ -2,7 +2,7 @@
 // replayed.
 #pragma once
 
-#include <array>
+#include <compare>
 #include <map>
 #include <string>
 #include <vector>
@@ -16,6 +16,14 @@ namespace ingot::rt {
 
 class StepGraphs {
  public:
+  /// A variant's steps [first, end). `is_full` is as in Context.
+  struct Part {
+    size_t variant, first, end;
+    bool is_full;
+
+    auto operator<=>(const Part&) const = default;
+  };
+
   struct Captured {
     Owned<cudaGraphExec_t, cudaGraphExecDestroy> graph;
     size_t launches = 0;
@@ -24,14 +32,16 @@ class StepGraphs {
   StepGraphs(const Model& model, const Context& context, const std::string& gpu_name)
       : model_(model), context_(context), gpu_name_(gpu_name) {}
 
-  void launch_step(List<StepInfo> steps, size_t index, bool wait) const {
+  void launch_step(List<StepInfo> steps, size_t index, bool wait, bool is_full = false) const {
     const StepInfo& step = steps[index];
     const auto doing = [&] {
       return text("launching step %zu, %s (%s), compiled for %s, on the %s", index, step.kernel,
                   step.nodes, model_.target, gpu_name_.c_str());
     };
     try {
-      step.run(context_);
+      Context context = context_;
+      context.is_full = is_full;
+      step.run(context);
     } catch (const LaunchFailure& failure) {
       fail(MachineLacks, "%s failed with status %d while %s: %s", failure.function, failure.status,
            doing().c_str(), failure.cause);
@@ -41,15 +51,21 @@ class StepGraphs {
     if (error != cudaSuccess) check(error, doing().c_str());
   }
 
-  /// A variant's steps [first, end) as one graph, captured on first use.
-  const Captured& captured(size_t variant, size_t first, size_t end) {
-    Captured& ready = graphs_[{variant, first, end}];
+  /// Captures the graphs that a run of these steps may need. Returns the launches in one.
+  size_t prepare(size_t variant, size_t first, size_t end) {
+    if (model_.runnable(variant).rows_offset >= 0) captured({variant, first, end, true});
+    return captured({variant, first, end, false}).launches;
+  }
+
+  /// The part as one graph, captured on first use.
+  const Captured& captured(const Part& part) {
+    Captured& ready = graphs_[part];
     if (ready.graph.handle != nullptr) return ready;
     // Relaxed, because a step's first launch may set up a library.
     check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "starting a graph");
     Owned<cudaGraph_t, cudaGraphDestroy> graph;
     try {
-      capture_steps({model_.runnable(variant).steps.items, end}, first);
+      capture_steps(part);
     } catch (const Failure&) {
       cudaStreamEndCapture(stream(), &graph.handle);  // Or the caller could not synchronise again.
       throw;
@@ -66,16 +82,17 @@ class StepGraphs {
 
   /// Each step follows the last nodes of those that it waits for, and of no others. The steps
   /// before `first` have ended when the graph starts.
-  void capture_steps(List<StepInfo> steps, size_t first) const {
-    std::vector<std::vector<cudaGraphNode_t>> ends(first + 1);
-    for (size_t i = first; i < steps.size(); ++i) {
+  void capture_steps(const Part& part) const {
+    const List<StepInfo> steps = model_.runnable(part.variant).steps;
+    std::vector<std::vector<cudaGraphNode_t>> ends(part.first + 1);
+    for (size_t i = part.first; i < part.end; ++i) {
       if (steps[i].awaited.size() > 0) {
         std::vector<cudaGraphNode_t> nodes;
         for (const int other : steps[i].awaited)
           nodes.insert(nodes.end(), ends[other + 1].begin(), ends[other + 1].end());
         set_captured_end(stream(), nodes);
       }
-      launch_step(steps, i, false);
+      launch_step(steps, i, false, part.is_full);
       ends.push_back(captured_end(stream()));
     }
   }
@@ -83,7 +100,7 @@ class StepGraphs {
   const Model& model_;
   const Context& context_;
   const std::string& gpu_name_;
-  std::map<std::array<size_t, 3>, Captured> graphs_;
+  std::map<Part, Captured> graphs_;
 };
 
 }  // namespace ingot::rt

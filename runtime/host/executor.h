@@ -33,8 +33,8 @@ class Executor {
   /// Readies the variant ahead of its first launch. Returns its launches for each run.
   virtual size_t prepare(size_t variant) = 0;
   /// Runs a Model::runnable(), or its first `steps` steps, on what the arena holds.
-  virtual void launch(size_t variant, size_t steps) = 0;
-  void launch(size_t variant) { launch(variant, SIZE_MAX); }
+  /// `is_full` is as in Context.
+  virtual void launch(size_t variant, size_t steps, bool is_full) = 0;
   /// Lets a function queue kernels of its own.
   virtual void launch_kernels(void (*function)(const void*, const Context&), const void* argument) {
     function(argument, context());

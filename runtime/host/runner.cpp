@@ -168,18 +168,18 @@ void Runner::watch(List<WatchedWord> words) {
 
 void Runner::launch(size_t variant, size_t steps) {
   write_random_key(model_.runnable(variant));
-  executor_->launch(variant, steps);
+  executor_->launch(variant, steps, false);
   ++runs_;
 }
 
 void Runner::replay(size_t variant, int64_t rows, size_t steps) {
-  if (const int64_t offset = model_.variants[variant].rows_offset;
-      offset >= 0 && rows != live_rows_[variant]) {
+  const int64_t offset = model_.variants[variant].rows_offset;
+  if (offset >= 0 && rows != live_rows_[variant]) {
     const auto live = static_cast<int32_t>(rows);
     executor_->copy(executor_->arena() + offset, &live, sizeof(live));
     live_rows_[variant] = live;
   }
-  executor_->launch(variant, steps);
+  executor_->launch(variant, steps, offset >= 0 && rows == model_.variants[variant].rows);
 }
 
 void Runner::seed(uint64_t seed) {

@@ -13,6 +13,7 @@ PROGRAMS = [
             *GROUPS,
             "reductions",
             "between_products",
+            "summed_products",
             "windows",
             "thin",
             "views",
@@ -29,7 +30,8 @@ PROGRAMS = [
         for group in ("indexed", "lines", "suppression", "mixed", "byte_products", "recurrences")
     ),
     *(Program(group, "fp32", "portable") for group in ("attention_sizes", "attention_decode")),
-    Program("mixed", "fp16", "sm_75"),
+    *(Program(group, "fp16", "sm_75") for group in ("mixed", "pairs")),
+    Program("byte_pairs", "fp32", "sm_75"),
 ]
 
 

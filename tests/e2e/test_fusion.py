@@ -8,7 +8,7 @@ import pytest
 
 from models.harness.case import write
 from models.harness.sketch import Sketch
-from tests.support.kernels import Program
+from tests.support.kernels import GROUPS, Program
 from tests.support.kernels.attention import attention
 from tests.support.kernels.convolutions import layer
 from tests.support.kernels.products import gate_up
@@ -32,6 +32,11 @@ LIMITS = [
     ("between_products", "rms_norm_before", 5),
     ("between_products", "softmax_in_blocks", 1),
     ("between_products", "scaled_rows", 1),
+    ("summed_products", "added", 1),
+    ("summed_products", "added_to_residual", 3),
+    ("summed_products", "three_terms", 2),
+    ("summed_products", "strided_shortcut", 4),
+    ("summed_products", "strided_shortcut_first", 4),
     ("convs", "bottleneck", 6),
     ("convs_special", "inverted_residual", 4),
     ("windows", "expanded_deep", 3),
@@ -56,6 +61,49 @@ def count_kernels(compiler, group, name, folder):
 @pytest.mark.parametrize(("group", "name", "limit"), LIMITS)
 def test_kernel_count(compiler, tmp_path, group, name, limit):
     assert 1 <= count_kernels(compiler, group, name, tmp_path) <= limit
+
+
+@pytest.mark.parametrize(
+    ("group", "element", "target"),
+    [
+        ("pairs", "fp16", "sm_75"),
+        ("byte_pairs", "fp32", "sm_75"),
+        ("large_pairs", "fp16", "sm_90"),
+        ("large_pairs", "bf16", "sm_89"),
+        ("large_byte_pairs", "fp32", "sm_90"),
+    ],
+)
+def test_the_cases_for_pairs_make_pairs(compiler, tmp_path, group, element, target):
+    for name, builder in GROUPS[group].items():
+        builder(sketch := Sketch(name, element))
+        templates = launched(compiler, sketch, tmp_path, target)
+        assert sum(template.startswith("contract_pair") for template in templates) == 1, name
+
+
+def launched(compiler, sketch, folder, target):
+    onnx.save(sketch.model(), folder / "model.onnx")
+    compiler.for_target(target).emit(folder / "model.onnx", folder / "tree")
+    code = "".join(path.read_text() for path in (folder / "tree").glob("kernels_*.cu"))
+    return re.findall(r"launch_(\w+)<", code)
+
+
+@pytest.mark.parametrize(("width", "count"), [(256, 1), (288, 2)])
+def test_a_pair_ends_no_wider_than_one_instruction(compiler, tmp_path, width, count):
+    sketch = Sketch("wide", "fp16")
+    between = sketch.op(
+        "Relu", sketch.linear(sketch.input("x", sketch.normal(1, 32), [400000, 32]), 32, 256)
+    )
+    sketch.out("Relu", sketch.linear(between, 256, width))
+    assert len(launched(compiler, sketch, tmp_path, "sm_90")) == count
+
+
+def test_a_product_that_reads_the_rows_before_it_twice_stays_apart(compiler, tmp_path):
+    """Its epilogue would load what another warp of the same kernel has yet to store."""
+    sketch = Sketch("reread", "fp16")
+    between = sketch.op("Relu", sketch.linear(sketch.random(6400, 64), 64, 256))
+    shifted = sketch.slice(between, 0, -1, -6401, -1)
+    sketch.out("Add", sketch.linear(between, 256, 32), sketch.slice(shifted, 1, 0, 32))
+    assert launched(compiler, sketch, tmp_path, "sm_75") == ["contract_mma"] * 2
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,23 @@ WINDOWS = model_of(
     wide=normal(1, 32, 32, 3, 3, scale=0.06),
     square=normal(2, 32, 32, 1, 1, scale=0.2),
 )
+# Two convolutions take in the windows after them, and the last layer is a sum of two.
+FUSED = model_of(
+    """g (float[n,3,h,w] x) => (float[n,24,?,?] y) {
+      stem = Conv<pads = [1, 1, 1, 1]>(x, first)
+      pooled = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(stem)
+      wide = Conv(pooled, square)
+      mixed = Conv<pads = [1, 1, 1, 1], group = 64>(wide, depthwise)
+      narrow = Conv(mixed, last)
+      shortcut = Conv(pooled, beside)
+      y = Add(narrow, shortcut)
+    }""",
+    first=normal(0, 64, 3, 3, 3, scale=0.2),
+    square=normal(1, 64, 64, 1, 1, scale=0.1),
+    depthwise=normal(2, 64, 1, 3, 3, scale=0.3),
+    last=normal(3, 24, 64, 1, 1, scale=0.1),
+    beside=normal(4, 24, 64, 1, 1, scale=0.1),
+)
 FEW_SIZES = ["--dim=n=1..3", "--dim=h=10..18:4", "--dim=w=9..14:5", "--rungs=7"]
 
 
@@ -53,6 +70,16 @@ CASES = {
             images(*sizes)
             for sizes in [(1, 4, 4), (2, 11, 29), (1, 39, 7), (2, 21, 16), (1, 40, 30)]
         ],
+    ),
+    "fused": (
+        FUSED,
+        ["--dim=n=1..2", "--dim=h=21..47:13", "--dim=w=30..59:29", "--rungs=7"],
+        [images(1 + (h + w) % 2, h, w) for h in (21, 34, 47) for w in (30, 59)],
+    ),
+    "fused_padded": (
+        FUSED,
+        ["--dim=n=1..2", "--dim=h=4..40", "--dim=w=4..30", "--rungs=3"],
+        [images(*sizes) for sizes in [(1, 4, 4), (2, 11, 29), (1, 39, 7), (2, 40, 30)]],
     ),
     "texts": (
         encoder(64, 2, 2),
@@ -110,6 +137,46 @@ def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
     summary = compiler.for_target("sm_90").emit(path, tmp_path / "ladder", *ranges)
     staging = [text for text in functors(tmp_path / "ladder") if "void cell(" in text]
     assert summary["variants"] > 100 and 0 < len(staging) <= 12
+
+
+def test_each_rung_has_a_static_builds_patches(compiler, tmp_path):
+    path, ingot = saved(FUSED, tmp_path / "model.onnx"), compiler.for_target("sm_90")
+
+    def patches(name, *sizes):
+        flags = [*sizes, "--dim=n=2", "--precision=fp16", "--dump-ir", tmp_path / name]
+        ingot.emit(path, tmp_path / "tree", *flags)
+        dumps = "".join(dump.read_text() for dump in (tmp_path / name).rglob("*kernels*"))
+        return set(re.findall(r"^convolution_windows (.*? by [\w =]*)", dumps, re.MULTILINE))
+
+    ladder = patches("ladder", "--dim=h=64..160:32", "--dim=w=64..160:32")
+    assert any("fold_windows" in text and "Grain" in text for text in functors(tmp_path / "tree"))
+    for height, width in [(64, 160), (96, 96), (160, 128)]:
+        alone = patches(f"at_{height}", f"--dim=h={height}", f"--dim=w={width}")
+        assert len(alone) == 2 and alone <= ladder
+
+
+def test_rungs_share_a_pair_and_it_skips_spare_rows(emulated, tmp_path):
+    model = model_of(
+        """g (float[n,1001,32] x) => (float[n,1001,32] y) {
+          hidden = MatMul(x, first)
+          active = Relu(hidden)
+          y = MatMul(active, second)
+        }""",
+        first=normal(0, 32, 256, scale=0.2),
+        second=normal(1, 256, 32, scale=0.1),
+    )
+    path, ingot = saved(model, tmp_path / "model.onnx"), emulated.for_target("sm_75")
+    flags = ["--dim=n=6..12", "--precision=fp16", "--rungs=3"]
+    ingot.emit(path, tmp_path / "tree", *flags)
+    pairs = [text for text in functors(tmp_path / "tree") if "finish_next" in text]
+    assert any("Grain" in text and "live_rows" in text for text in pairs)
+    ingot.compile(path, tmp_path / "model", *flags)
+    for rows in (6, 11, 12):
+        inputs = {"x": normal(rows, rows, 1001, 32)}
+        given = archive(tmp_path / "in.npz", inputs)
+        run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+        expected = reference(model, inputs)["y"]
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-7, 2**-6)
 
 
 def test_offsets_beyond_32_bits_take_two_numbers_of_the_table(compiler, tmp_path):

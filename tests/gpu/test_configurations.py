@@ -17,12 +17,23 @@ TARGETS = {
     "sm_86": ("sm_86",),
     "sm_89": ("sm_89",),
 }
-MANY = ("products", "between_norms", "floats", "integers", "float8", "vectors", "packed_rows")
+MANY = (
+    "products",
+    "summed",
+    "between_norms",
+    "floats",
+    "integers",
+    "float8",
+    "vectors",
+    "packed_rows",
+)
 
 
 def sweeps():
     for target in TARGETS:
         for name, family in (FAMILIES | (WGMMA if target == "sm_90" else {})).items():
+            if name == "summed" and target not in ("sm_90", "sm_75", "sm_89"):
+                continue  # It has the configurations of products, and one more way to load A.
             if (target, name) == ("sm_90", "convolutions"):
                 continue  # The same configurations as for products.
             if target == "sm_86" and name in (

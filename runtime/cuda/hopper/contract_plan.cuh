@@ -50,14 +50,22 @@ constexpr Taps taps_of() {
   }
 }
 
-/// The pixels in a line of a convolution's result.
+/// A shared functor, with what the launch works out for it. A short kernel would feel each
+/// division.
 template <class F>
-INGOT_FN constexpr unsigned line_length([[maybe_unused]] const F& functor) {
-  if constexpr (shared_v<F>) {
-    return functor.image.output_width.value;
+struct Launched : F {
+  int jobs_m = 0;      ///< For all its rows.
+  Divisor line{1};     ///< The rows that tiles have for a line of a convolution's result,
+  Divisor results{1};  ///< and those of them that are results.
+};
+
+/// How much of k comes from a matrix of its own, before the rest of A.
+template <class F>
+constexpr int front_depth() {
+  if constexpr (requires { F::LayoutFront; }) {
+    return F::FrontK;
   } else {
-    constexpr int Length = F::LayoutA.output_width;
-    return Length;
+    return 0;
   }
 }
 
@@ -106,6 +114,13 @@ struct ContractPlan {
 
   static constexpr int StepK = TapCount * WidthBytes / sizeof(Element);
   static constexpr int Steps = divide_up(F::K, StepK);
+  static constexpr int FrontK = front_depth<F>(), FrontSteps = FrontK / StepK;
+  static_assert(FrontK == 0 || (FrontK % StepK == 0 && Panels == 1 && !Slides && !GathersA));
+
+  /// The second is for the front.
+  struct MapsOfA {
+    CUtensorMap of[FrontK > 0 ? 2 : 1];
+  };
 
   /// Tensor cores keep only 14 bits of a float8 sum, so it starts from zero every `SumSteps`.
   static constexpr int SumSteps = Config.sum_steps;
@@ -165,19 +180,42 @@ struct ContractPlan {
   static_assert(HeldRows == TileM || (HeldRows % 8 == 0 && TileM == 64 && Config.blocks == 0 &&
                                       !GathersA && !WindowsA && !SplitTf32));
 
-  /// The tiles' rows that hold the first `results` of the product.
-  static INGOT_FN int rows_for(const F& functor, int results) {
-    if constexpr (Slides) {
-      return results + divide_up(results, line_length(functor)) * Reach;
+  /// As in Launched.
+  static INGOT_FN auto line([[maybe_unused]] const F& functor) {
+    if constexpr (shared_v<F>) {
+      return functor.line;
     } else {
-      return results;
+      constexpr unsigned Length = F::LayoutA.output_width + Reach;
+      return Length;
     }
+  }
+
+  /// The tiles' rows that hold the first `results` of the product.
+  static INGOT_FN int rows_for([[maybe_unused]] const F& functor, unsigned results) {
+    if constexpr (Slides && shared_v<F>) {
+      results += quotient(results + functor.results.value - 1, functor.results) * Reach;
+    } else if constexpr (Slides) {
+      constexpr int Width = F::LayoutA.output_width;
+      results += divide_up(results, Width) * Reach;
+    }
+    return results;
+  }
+  static INGOT_FN int jobs_for(const F& functor, int results) {
+    return unsigned(rows_for(functor, results) + JobRows - 1) / JobRows;
   }
 
   /// The product's row for one of the tiles', or M if it has none.
   static INGOT_DEVICE int result_row(const F& functor, unsigned row) {
-    const unsigned length = line_length(functor), line = row / (length + Reach);
-    return row - line * (length + Reach) < length ? row - line * Reach : functor.M;
+    const unsigned number = quotient(row, line(functor));
+    return quotient(row + Reach, line(functor)) == number ? row - number * Reach : functor.M;
+  }
+
+  static INGOT_DEVICE int all_jobs_m(const F& functor) {
+    if constexpr (shared_v<F>) {
+      return functor.jobs_m;
+    } else {
+      return jobs_for(functor, F::M);
+    }
   }
 
   struct Tile {
@@ -186,7 +224,7 @@ struct ContractPlan {
 
   /// A grid's size. In a persistent one that is not full, no cluster takes a second job.
   static int clusters(const F& functor) {
-    const int jobs = F::Batch * divide_up(rows_for(functor, functor.M), JobRows) * JobsN;
+    const int jobs = F::Batch * jobs_for(functor, functor.M) * JobsN;
     return Persistent ? least(jobs, MostClusters) : jobs;
   }
 
@@ -198,12 +236,14 @@ struct ContractPlan {
    public:
     /// All lanes of a warp make it together.
     INGOT_DEVICE explicit Work(const F& functor) : functor_(functor) {
-      if constexpr (ByRows)
-        live_ = uniform(divide_up(rows_for(functor, functor.live_rows()), JobRows));
-      if constexpr (ByBatch) live_ = uniform(functor.live_batch());
+      if constexpr (skips_v<F>) {
+        if (__builtin_expect(functor.is_full(), true)) return;
+        if constexpr (ByRows) jobs_m_ = uniform(jobs_for(functor, functor.live_rows()));
+        if constexpr (!ByRows) batch_ = uniform(functor.live_batch());
+      }
     }
 
-    INGOT_DEVICE int jobs() const { return (ByBatch ? live_ : F::Batch) * jobs_m() * JobsN; }
+    INGOT_DEVICE int jobs() const { return batch_ * jobs_m_ * JobsN; }
 
     /// With an odd number of tiles, a cluster's second tile may lie wholly below the result.
     INGOT_DEVICE Tile tile(int turn) const {
@@ -211,21 +251,17 @@ struct ContractPlan {
       // Bands of a height that is not a constant take a division, and few columns need none.
       constexpr bool IsPlain = (shared_v<F> || ByRows) && JobsN <= 16;
       constexpr unsigned Band = IsPlain ? 1 : 2048 / JobRows;
-      const unsigned per_batch = jobs_m() * JobsN;
-      const Cell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m());
+      const unsigned per_batch = jobs_m_ * JobsN;
+      const Cell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m_);
       return {F::Batch > 1 ? int(job / per_batch) : 0,
               (cell.row * ClusterM + (ClusterM > 1 ? rank() : 0)) * TileM, cell.column * TileN};
     }
 
    private:
-    static constexpr bool ByRows = requires { &F::live_rows; }, ByBatch = skips_v<F> && !ByRows;
-
-    INGOT_DEVICE int jobs_m() const {
-      return ByRows ? live_ : divide_up(rows_for(functor_, functor_.M), JobRows);
-    }
+    static constexpr bool ByRows = requires { &F::live_rows; };
 
     const F& functor_;
-    int live_ = 0;
+    int batch_ = F::Batch, jobs_m_ = all_jobs_m(functor_);
   };
 
   static INGOT_DEVICE int first_step() { return SplitK > 1 ? rank() * Steps / SplitK : 0; }

@@ -14,7 +14,7 @@ struct ContractProducer {
   using Position = Ring<Plan::Stages>;
 
   const F& functor;
-  const CUtensorMap& map_a;
+  const typename Plan::MapsOfA& maps_a;
   const CUtensorMap& map_b;
   typename Plan::Work work;
   bool leader;
@@ -127,6 +127,11 @@ struct ContractProducer {
   }
 
   INGOT_DEVICE void load_a(Position ring, Origin origin, int step) const {
+    if constexpr (Plan::FrontSteps > 0) {
+      if (step < Plan::FrontSteps)
+        return load_box(buffer(ring), maps_a.of[1], ring.full(), step * Plan::StepK, origin.row, 0);
+      step -= Plan::FrontSteps;
+    }
     if constexpr (Plan::GathersA) {
       gather(ring, origin.batch, origin.row, step);
     } else if constexpr (Plan::Slides) {
@@ -135,25 +140,22 @@ struct ContractProducer {
       walk_windows(ring, origin.pixel, step);
     } else {
       constexpr bool Batched = F::LayoutA.batch_stride != 0;
-      load_box(buffer(ring), map_a, ring.full(), step * Plan::StepK, origin.row,
+      load_box(buffer(ring), maps_a.of[0], ring.full(), step * Plan::StepK, origin.row,
                Batched ? origin.batch : 0);
     }
   }
 
   INGOT_DEVICE Pixel pixel_at(unsigned row) const {
-    const auto within = [row](auto height, auto width) {
-      const unsigned line = quotient<unsigned>(row, width);
+    const unsigned line = quotient(row, Plan::line(functor)), x = modulo(row, Plan::line(functor));
+    const auto within = [=](auto height) {
       return Pixel{int(quotient<unsigned>(line, height)), int(modulo<unsigned>(line, height)),
-                   int(modulo<unsigned>(row, width))};
+                   int(x)};
     };
-    if constexpr (shared_v<F> && Plan::Slides) {
-      return within(functor.image.output_height, line_length(functor) + Plan::Reach);
-    } else if constexpr (shared_v<F>) {
-      return within(functor.image.output_height, functor.image.output_width);
+    if constexpr (shared_v<F>) {
+      return within(functor.image.output_height);
     } else {
       constexpr int Height = F::LayoutA.output_height;
-      constexpr int Width = F::LayoutA.output_width + Plan::Reach;
-      return within(Height, Width);
+      return within(Height);
     }
   }
 
@@ -168,7 +170,7 @@ struct ContractProducer {
       // A panel beyond k asks for channels that the image lacks, and so gets zeros.
       const bool inside = i == 0 || F::K % Plan::StepK == 0 || panel < F::K / PanelK;
       const unsigned tap = inside ? panel / PanelsPerPixel : 0;
-      load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, map_a, ring.full(),
+      load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, maps_a.of[0], ring.full(),
                    inside ? panel % PanelsPerPixel * PanelK : Image.channels,
                    x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top, image,
                    tap % Image.window_width * Image.dilation_x,
@@ -180,8 +182,8 @@ struct ContractProducer {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int Each = Plan::StepK / Plan::TapCount, PanelsPerPixel = Image.channels / Each;
     const auto [image, y, x] = first;
-    load_windows(buffer(ring), map_a, ring.full(), step % PanelsPerPixel * Each, x - Image.pad_left,
-                 y * Image.stride_y - Image.pad_top, image, 0,
+    load_windows(buffer(ring), maps_a.of[0], ring.full(), step % PanelsPerPixel * Each,
+                 x - Image.pad_left, y * Image.stride_y - Image.pad_top, image, 0,
                  step / PanelsPerPixel * Image.dilation_y);
   }
 

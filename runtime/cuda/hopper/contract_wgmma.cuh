@@ -39,7 +39,7 @@ class ContractConsumer {
     // Only now: blocks that start further ahead crowd onto whichever multiprocessors have room.
     release_next();
     INGOT_NO_UNROLL
-    for (int round = 0; job < work.jobs(); ++round) {
+    for (int round = 0; !(Plan::Persistent || Plan::PingPong) || job < work.jobs(); ++round) {
       Epilogue epilogue(functor, work.tile(job), warp_);
       Sums sums = {};
       // Taking turns also keeps a consumer from running a whole lap ahead of the ring's parity.
@@ -224,18 +224,30 @@ INGOT_DEVICE void init_contract_barriers() {
   publish_barriers();
 }
 
+template <class F>
+INGOT_DEVICE bool has_spare_rows([[maybe_unused]] const F& functor) {
+  if constexpr (skips_v<F>) {
+    return !functor.is_full();
+  } else {
+    return false;
+  }
+}
+
 template <class Plan>
 INGOT_KERNEL(Plan::Block::Threads, Plan::Block::ResidentBlocks)
-void contract_wgmma(INGOT_PARAMETER CUtensorMap map_a, INGOT_PARAMETER CUtensorMap map_b,
+void contract_wgmma(INGOT_PARAMETER typename Plan::MapsOfA maps_a,
+                    INGOT_PARAMETER CUtensorMap map_b,
                     INGOT_PARAMETER typename Plan::Functor functor) {
   using Block = typename Plan::Block;
   const int warp = uniform_warp_index();
   if (warp == Block::ConsumerWarps && elect_lane()) {
     prefetch_map(map_b);
-    if constexpr (!Plan::GathersA) prefetch_map(map_a);
+    if constexpr (!Plan::GathersA) {
+      for (const CUtensorMap& map : maps_a.of) prefetch_map(map);
+    }
     init_contract_barriers<Plan>();
   }
-  if constexpr (skips_v<typename Plan::Functor>) {
+  if (__builtin_expect(has_spare_rows(functor), false)) {
     // One warp waits for the number of live rows meanwhile. The others then find it in the cache.
     if (__syncthreads_or(warp == 0 && Plan::first_job() >= typename Plan::Work(functor).jobs()))
       return;
@@ -248,11 +260,11 @@ void contract_wgmma(INGOT_PARAMETER CUtensorMap map_a, INGOT_PARAMETER CUtensorM
   if (warp >= Block::ConsumerWarps) {
     Block::become_producer();
     if constexpr (Plan::GathersA) {
-      ContractProducer<Plan>{functor, map_a, map_b, work,
+      ContractProducer<Plan>{functor, maps_a, map_b, work,
                              thread_index() == Block::ConsumerWarps * 32}
           .run();
     } else if (warp == Block::ConsumerWarps && elect_lane()) {
-      ContractProducer<Plan>{functor, map_a, map_b, work, true}.run();
+      ContractProducer<Plan>{functor, maps_a, map_b, work, true}.run();
     }
   } else {
     Block::become_consumer();
@@ -276,27 +288,49 @@ ImageOperand image_of(const F& functor) {
 }
 
 template <class Plan, class Element>
-CUtensorMap matrix_map(const Element* base, MatrixOperand layout, int rows, int box_rows) {
+CUtensorMap matrix_map(const Element* base, MatrixOperand layout, int rows, int depth,
+                       int box_rows) {
   using F = typename Plan::Functor;
-  return tiled_map(base, F::K, {{rows, layout.row_stride}, {F::Batch, layout.batch_stride}},
+  return tiled_map(base, depth, {{rows, layout.row_stride}, {F::Batch, layout.batch_stride}},
                    box_rows, OperandType<Plan>, Plan::WidthBytes);
+}
+
+template <class Plan, class F>
+typename Plan::Functor for_launch(const F& given) {
+  typename Plan::Functor functor{given};
+  if constexpr (shared_v<F>) {
+    if constexpr (Plan::WindowsA) {
+      functor.results = given.image.output_width;
+      functor.line = Divisor(given.image.output_width.value + Plan::Reach);
+    }
+    functor.jobs_m = Plan::jobs_for(functor, given.M);
+  }
+  share_out_next_weights(functor, Plan::clusters(functor) * Plan::ClusterBlocks);
+  return functor;
 }
 
 }  // namespace hopper
 
 template <class F, WgmmaConfig Config>
-void launch_contract_wgmma(const F& functor, const Context& context) {
-  using Plan = hopper::ContractPlan<F, Config>;
-  CUtensorMap map_a{};
+void launch_contract_wgmma(const F& given, const Context& context) {
+  using Plan =
+      hopper::ContractPlan<std::conditional_t<shared_v<F>, hopper::Launched<F>, F>, Config>;
+  const auto functor = hopper::for_launch<Plan>(given);
+  typename Plan::MapsOfA maps_a{};
   if constexpr (Plan::WindowsA) {
     ImageOperand image = hopper::image_of(functor);
     image.output_width += Plan::Reach;
-    map_a = hopper::image_map(functor.base_a(), image, Plan::TileM + Plan::Reach, Plan::PanelBytes,
-                              hopper::OperandType<Plan>);
+    maps_a.of[0] = hopper::image_map(functor.base_a(), image, Plan::TileM + Plan::Reach,
+                                     Plan::PanelBytes, hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {
-    map_a = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M, Plan::HeldRows);
+    maps_a.of[0] = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M,
+                                            F::K - Plan::FrontK, Plan::HeldRows);
   }
-  const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns,
+  if constexpr (Plan::FrontK > 0) {
+    maps_a.of[1] = hopper::matrix_map<Plan>(functor.base_front(), F::LayoutFront, functor.M,
+                                            Plan::FrontK, Plan::HeldRows);
+  }
+  const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns, F::K,
                                                      Plan::TileN / Plan::ClusterM);
   launch(hopper::contract_wgmma<Plan>,
          {.blocks_x = static_cast<unsigned>(Plan::clusters(functor) * Plan::ClusterBlocks),
@@ -304,7 +338,7 @@ void launch_contract_wgmma(const F& functor, const Context& context) {
           .shared_bytes = Plan::SharedBytes,
           .cluster_x = Plan::ClusterBlocks,
           .most_in_one_place = Plan::Spreads ? 1 : 0},
-         context, map_a, map_b, functor);
+         context, maps_a, map_b, functor);
 }
 
 }  // namespace ingot::rt

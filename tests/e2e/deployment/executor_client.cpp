@@ -32,7 +32,7 @@ void use_executor(int device) {
   executor->prepare(0);
   executor->mark(0);
   executor->copy(executor->device_memory(4), executor->host_memory(4), 4);
-  executor->launch(0);
+  executor->launch(0, SIZE_MAX, false);
   executor->mark(1);
   executor->await_mark(1);
   executor->microseconds_between_marks(0, 1);
@@ -42,7 +42,7 @@ void use_executor(int device) {
   executor->borrow_stream(executor->thread_stream());
   executor->zero(executor->device_memory(4), 4);
   executor->add_checkpoints();
-  executor->launch(0);
+  executor->launch(0, SIZE_MAX, false);
   executor->return_stream();
   executor->await_checkpoint();
   executor->wait();

@@ -13,6 +13,7 @@ from tests.support.kernels import (
     attention,
     convolutions,
     experts,
+    joined,
     layers,
     levels,
     lines,
@@ -27,6 +28,7 @@ TENSOR_CORE: dict[str, Builders] = {
     "products": products.MATRICES,
     "product_operands": products.OPERANDS,
     "between_products": layers.BETWEEN_PRODUCTS,
+    "summed_products": joined.SUMS,
     "convs": convolutions.DENSE,
     "convs_special": convolutions.SPECIAL,
     "windows": convolutions.WINDOWS,
@@ -47,6 +49,8 @@ OTHER: dict[str, Builders] = {
 LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
     "large_packed": {**quantized.LARGE_PACKED, **levels.LARGE},
+    "large_pairs": joined.pairs(joined.MANY_ROWS),
+    "large_byte_pairs": joined.byte_pairs(joined.MANY_ROWS),
     "large_recurrences": recurrences.LARGE,
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }
@@ -62,6 +66,8 @@ GROUPS: dict[str, Builders] = {
     **SMALL,
     **LARGE,
     "mixed": {name: BY_NAME[name] for name in MIXED},
+    "pairs": joined.pairs(joined.FEW_ROWS),
+    "byte_pairs": joined.byte_pairs(joined.FEW_ROWS),
     "suppression": lines.SUPPRESSION,
     "packed_weights": quantized.PACKED,
     "experts": experts.CHOSEN,
@@ -128,7 +134,9 @@ COMMON_PROGRAMS = [
 ]
 CPU_PROGRAMS = [*COMMON_PROGRAMS, Program("mixed", "fp16"), Program("float8_products", "fp32")]
 GPU_PROGRAMS = [
-    *(Program(group, "fp16") for group in (*LARGE, *SMALL)),
+    *(Program(group, "fp32" if "byte" in group else "fp16") for group in (*LARGE, *SMALL)),
+    *(Program("pairs", "fp16", "sm_75"), Program("byte_pairs", "fp32", "sm_75")),
+    Program("large_pairs", "bf16", "sm_89"),
     *(Program(group, "fp16", "portable") for group in TENSOR_CORE),
     *(Program("packed_weights", "fp16", variant) for variant in ("default", "sm_80", "cublaslt")),
     Program("packed_weights", "bf16"),

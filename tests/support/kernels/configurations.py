@@ -18,6 +18,7 @@ from models.harness.sketch import Sketch
 from tests.support.kernels import (
     attention,
     convolutions,
+    joined,
     layers,
     levels,
     movement,
@@ -86,6 +87,12 @@ def sliding_half_rows(c: Sketch, i: int) -> None:
     convolutions.conv(c, (2, 96, 9, 40 + i), 40, (2, 4), **options)
 
 
+def shortcut(c: Sketch, i: int) -> None:
+    kept = convolutions.layer(c, c.random(3, 128, 7, 13 + i), 128, 272, (1, 1))
+    x = c.random(3, 192, 13, 26 + 2 * i)
+    c.out("Add", kept, convolutions.layer(c, x, 192, 272, (1, 1), strides=[2, 2]))
+
+
 def coarse_sums(k: int) -> Callable[[Sketch, int], None]:
     return lambda c, i: levels.float8_to_levels(c, 300 + i, k, 272)
 
@@ -105,6 +112,8 @@ def packed(rows: int) -> Callable[[Sketch, int], None]:
 FAMILIES = {
     "products": Family("product", residual),
     "between_norms": Family("k=736", between_norms),
+    "summed": Family("front", lambda c, i: joined.added(c, 300 + i, 192, 512, 272)),
+    "pairs": Family("pair", lambda c, i: joined.residual_between(c, 64000 + i, 32, 256, 40)),
     "convolutions": Family("product", strided),
     "windows": Family("patches", windows),
     "first_layers": Family("patches", first_layer),
@@ -151,6 +160,7 @@ WGMMA = {
     "whole_sums": Family("product", coarse_sums(720), multiprocessors=2, choice="sum_steps"),
     "sums_in_runs": Family("product", coarse_sums(2192), choice="sum_steps"),
     "large_products": Family("product", residual, multiprocessors=2),
+    "large_shortcuts": Family("front", shortcut, multiprocessors=2),
     "large_between_norms": Family("k=736", between_norms, multiprocessors=2),
     "large_floats": Family("product", residual, "fp32", multiprocessors=2),
     "large_integers": Family("product", integers, "fp32", multiprocessors=2),

@@ -28,15 +28,22 @@ TEST_CASE("with ample room, a product keeps its own tiling even in a tie") {
   CHECK(pool.pick("product m=800 n=64", {tiling(128, 100), tiling(256, 100)}) == 0);
 }
 
-TEST_CASE("a layer in patches takes the tiling that it has at another size, if that is near") {
-  TilingPool pool(100);
-  const auto pick = [&](const std::string& sizes, double known_cost) {
-    return pool.pick("patches " + sizes + " a=memory", {tiling(22, 100), tiling(24, known_cost)});
+TEST_CASE("patches that differ only in their size count as one tiling") {
+  TilingPool pool(1);
+  const auto patch = [](int lines, int warps, double cost) {
+    return TemplateChoice{"contract_patches_mma",
+                          "PatchConfig",
+                          {{"tile_y", lines}, {"warps", warps}},
+                          "",
+                          cost,
+                          {"tile_y"}};
   };
-  CHECK(pool.pick("patches image=8x96x96x16 k=72 results=96x96 a=memory", {tiling(24, 1)}) == 0);
-  CHECK(pick("image=4x88x88x16 k=72 results=88x88", 102) == 1);
-  CHECK(pick("image=4x88x88x32 k=72 results=88x88", 102) == 0);
-  CHECK(pick("image=4x44x44x16 k=72 results=44x44", 110) == 0);
+  const auto pick = [&](const std::string& sizes, const std::vector<TemplateChoice>& candidates) {
+    return pool.pick("patches " + sizes + " a=memory", candidates);
+  };
+  CHECK(pick("image=8x96x96x16 k=72 results=96x96", {patch(8, 4, 100)}) == 0);
+  CHECK(pick("image=4x88x88x16 k=72 results=88x88", {patch(8, 8, 100), patch(7, 4, 102)}) == 1);
+  CHECK(pick("image=4x88x88x32 k=72 results=88x88", {patch(8, 8, 100), patch(7, 4, 102)}) == 0);
 }
 
 }  // namespace

@@ -1,0 +1,154 @@
+#include "passes/memory/pairs.h"
+
+#include <algorithm>
+
+#include "passes/memory/memory.h"
+#include "passes/templates/pair_tiles.h"
+
+namespace ingot {
+namespace {
+
+constexpr int kLanes = 8;
+/// How far ahead the second product may be.
+constexpr size_t kMostBetween = 2;
+/// Less than this comes back from the cache at little cost.
+constexpr size_t kFewestBytes = 1 << 20;
+
+/// Null unless it is a tensor-core product with weights in the order for eight lanes, and no
+/// extras.
+const ProductKernel* plain_product(const Step& step) {
+  const auto* k = std::get_if<ProductKernel>(&step.kernel);
+  if (k == nullptr || (step.choice.name != "contract_mma" && step.choice.name != "contract_wgmma"))
+    return nullptr;
+  const bool folds =
+      std::ranges::count(k->epilogue.code, Instruction::Kind::Reduce, &Instruction::kind) > 0;
+  const bool is_plain = k->batch == 1 && k->parts == 1 && k->chosen.choices == 0 && !folds &&
+                        k->own_weight.result < 0 && k->row_values.body.row_values.empty();
+  const bool has_type = is_half(k->element) || !is_float(k->element);
+  return is_plain && has_type && k->constant_b && k->epilogue.lanes == kLanes ? k : nullptr;
+}
+
+/// A pair would fetch each pixel from the cache once for each place in the window.
+bool has_windows(const ProductKernel& kernel) {
+  if (const auto* image = std::get_if<rt::ImageOperand>(&kernel.a.layout))
+    return image->window_height * image->window_width > 1;
+  return !kernel.front && std::holds_alternative<rt::GatheredOperand>(kernel.a.layout);
+}
+
+BufferId buffer_of(const Operand& operand) {
+  return operand.body.code[operand.body.result].place.buffer;
+}
+
+/// The store of `first` that gives each row of `second`'s A, whole and in order.
+const Store* store_between(const ProductKernel& first, const ProductKernel& second) {
+  const auto* matrix = std::get_if<rt::MatrixOperand>(&second.a.layout);
+  if (matrix == nullptr || second.front || second.m != first.m || second.k != first.n ||
+      size_of(second.element) != size_of(first.element))
+    return nullptr;
+  const Place read{buffer_of(second.a), Index::variable(kRow, first.m) * matrix->row_stride +
+                                            Index::variable(kColumn, first.n / kLanes) * kLanes +
+                                            Index::variable(kLane, kLanes) + second.a.base};
+  const auto store = std::ranges::find(first.epilogue.stores, read, &Store::place);
+  return store == first.epilogue.stores.end() ? nullptr : &*store;
+}
+
+/// A copy of the weights in which each 32 along k are in the order of wgmma's fragments, given that
+/// a lane fills those from a packet of neighbours: a 4 by 4 transposition of pairs.
+void reorder_for_fragments(Program& program, Operand& weights) {
+  BufferId& id = weights.body.code[weights.body.result].place.buffer;
+  Buffer copy = program.buffers[id];
+  for (Packing& packing : copy.packings) {
+    const Shape digits{element_count(packing.shape) / 32, 4, 4, 2};
+    const Coords at = variables(digits);
+    const Index position = flatten({at[0], at[2], at[1], at[3]}, digits);
+    packing.map = packing.map.at(unflatten(position, packing.shape));
+    packing.shape = digits;
+  }
+  id = static_cast<BufferId>(program.buffers.size());
+  program.buffers.push_back(std::move(copy));
+}
+
+bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
+  return std::ranges::find_first_of(some, others) != some.end();
+}
+
+/// Whether the steps may run in either order.
+bool are_independent(const Step& a, const Step& b) {
+  return !meet(a.writes(), b.reads()) && !meet(a.reads(), b.writes()) &&
+         !meet(a.writes(), b.writes());
+}
+
+class Pairing {
+ public:
+  Pairing(Program& program, const PipelineOptions& options)
+      : program_(program), options_(options), readers_(program.buffers.size()) {
+    for (const Step& step : program.steps) {
+      for (const BufferId id : step.reads()) ++readers_[id];
+    }
+  }
+
+  /// Whether it found any.
+  bool run() {
+    std::vector<Step>& steps = program_.steps;
+    bool found = false;
+    for (size_t first = 0; first < steps.size(); ++first) {
+      const size_t end = std::min(first + 2 + kMostBetween, steps.size());
+      for (size_t second = first + 1; second < end && plain_product(steps[first]); ++second)
+        found |= join(steps[first], steps[second]);
+    }
+    return found;
+  }
+
+ private:
+  /// Leaves `later` with nothing to do.
+  bool join(Step& step, Step& later) const {
+    const ProductKernel *first = plain_product(step), *second = plain_product(later);
+    const Store* const between = second != nullptr ? store_between(*first, *second) : nullptr;
+    if (between == nullptr || has_windows(*first) ||
+        program_.buffers[between->place.buffer].bytes() < kFewestBytes)
+      return false;
+    Step rest = later;
+    std::get<ProductKernel>(rest.kernel).a = {};
+    if (!std::all_of(&step, &later, [&](const Step& other) {
+          return are_independent(other, &other == &step ? rest : later);
+        }))
+      return false;
+
+    const BufferId buffer = between->place.buffer;
+    const bool stored =
+        readers_[buffer] > 1 || program_.buffers[buffer].kind != Buffer::Kind::Temporary;
+    ProductKernel pair = *first;
+    pair.next = {second->element, second->n, second->columns, second->b, second->epilogue};
+    if (!stored)
+      std::erase_if(pair.epilogue.stores,
+                    [&](const Store& store) { return store.place.buffer == buffer; });
+    pair.epilogue.stores.push_back(*between);
+    pair.epilogue.stores.back().place = {kOnChip, Index::variable(kLane, kLanes)};
+    std::optional<TemplateChoice> choice = choose_pair(options_, program_, pair, stored);
+    if (!choice) return false;
+
+    if (choice->name == "contract_pair_wgmma") {
+      reorder_for_fragments(program_, pair.b);
+      reorder_for_fragments(program_, pair.next->b);
+    }
+    step.kernel = std::move(pair);
+    step.choice = std::move(*choice);
+    step.role += "_pair";
+    step.operations += later.operations;
+    step.origins.insert(step.origins.end(), later.origins.begin(), later.origins.end());
+    later = {};
+    return true;
+  }
+
+  Program& program_;
+  const PipelineOptions& options_;
+  std::vector<int> readers_;  ///< For each buffer, how many steps read it.
+};
+
+}  // namespace
+
+void pair_products(Program& program, const PipelineOptions& options) {
+  if (Pairing(program, options).run()) prune_stores(program);
+}
+
+}  // namespace ingot
