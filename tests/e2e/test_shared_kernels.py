@@ -131,6 +131,22 @@ def test_hoppers_shared_kernels_build(compiler, tmp_path):
     assert len({(each["dims"]["h"], each["dims"]["w"]) for each in info["variants"]}) == 6
 
 
+@pytest.mark.nvcc
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_hoppers_shared_kernels_can_mend_a_grouped_convolution(compiler, tmp_path):
+    model = model_of(
+        """g (float[n,32,64,64] x) => (float[n,32,64,64] y) {
+          y = Conv<pads = [1, 1, 1, 1], group = 8>(x, narrow)
+        }""",
+        narrow=normal(0, 32, 4, 3, 3),
+    )
+    path, ingot = saved(model, tmp_path / "model.onnx"), compiler.for_target("sm_90")
+    flags = ["--dim=n=1..64", "--precision=fp16", "--rungs=12"]
+    ingot.compile(path, tmp_path / "model", *flags, "--emit", tmp_path / "tree")
+    needed = ("mend_sums", "Grain", "ImageOperand")
+    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
+
+
 def test_rungs_share_a_first_layer_that_stages_its_input(compiler, tmp_path):
     ranges = ["--dim=n=1..8", "--dim=h=320..640:32", "--dim=w=320..640:32", "--precision=fp16"]
     path = saved(WINDOWS, tmp_path / "model.onnx")

@@ -1,0 +1,125 @@
+// See "Attention" in docs/kernels.md.
+#include <format>
+
+#include "codegen/functor_sizes.h"
+#include "codegen/method_printer.h"
+#include "codegen/spelling.h"
+
+namespace ingot {
+namespace {
+
+using Kind = Instruction::Kind;
+
+class AttentionPrinter : public MethodPrinter {
+ public:
+  using MethodPrinter::MethodPrinter;
+
+  std::string members(const AttentionKernel& kernel) {
+    std::string text = attention_sizes_text(fields_, kernel, choice_);
+    text += std::format(
+        "  using Element = {};\n  static constexpr int Depth = {}, ValueDepth = {};\n"
+        "  static constexpr bool ZeroHiddenRows = {}, ScaleOnly = {};\n"
+        "  static constexpr float Scale = {};\n",
+        stored_type(kernel.element), kernel.depth, kernel.value_depth, kernel.zero_hidden_rows,
+        kernel.scale_only.has_value(),
+        literal(Scalar::of(DType::F32, kernel.scale_only.value_or(kernel.span_scale.value_or(1)))));
+    for (const auto& [operand, name] :
+         {std::pair{&kernel.q, "q"}, {&kernel.k, "k"}, {&kernel.v, "v"}}) {
+      text += operand->computed ? computed(*operand, name) : addressed(*operand, name);
+    }
+    text += score(kernel.score);
+    if (const Body& limit = kernel.key_limit; limit.result >= 0) {
+      BodyPrinter count(limit, fields_, {"b", "", ""});
+      count.compute(limit.result);
+      count.line(std::format("return static_cast<int>({});", count.use(limit.result)));
+      text += method("int key_limit(int b)", count.take());
+    }
+    if (kernel.k.computed && fields_.program.target.is_gpu()) {
+      text += old_rows(kernel.k.body, kernel.element, "k");
+      text += old_rows(kernel.v.body, kernel.element, "v");
+    }
+    if (const Body& span = kernel.key_span; span.result >= 0) {
+      BodyPrinter ends(span, fields_, {"b", "", ""});
+      ends.line(std::format("const auto ends = load_packet<2>({});", ends.address(span.result)));
+      ends.line("return {ends[0], ends[1]};");
+      text += method("KeySpan key_span(int b)", ends.take());
+    }
+    if (kernel.rounded_weight.result >= 0) {
+      text += returning("float rounded_weight(float weight)", kernel.rounded_weight,
+                        "const float sums[1][1]{{weight}};");
+    }
+    BodyPrinter out(kernel.epilogue, fields_, {"b", "q", "packet"});
+    out.line("const int packet = quotient(d, Lanes);");
+    out.line("const float* const sums[1]{values};");
+    for (const Store& store : kernel.epilogue.stores) out.store(store);
+    return text + std::format("  static constexpr int Lanes = {};\n", kernel.epilogue.lanes) +
+           method("void finish(int b, int q, int d, const float (&values)[Lanes])", out.take());
+  }
+
+ private:
+  std::string computed(const Operand& operand, const char* name) {
+    BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
+    out.line(std::format("const int packet = quotient(d, {});", operand.body.lanes));
+    out.compute(operand.body.result);
+    if (!fields_.program.target.is_gpu()) {
+      out.line(std::format("return {};", out.wide(operand.body.result)));
+      return method(std::format("Wide<float, 8> load_{}(int b, int row, int d)", name), out.take());
+    }
+    out.line(std::format("{}values[lane] = {};", out.each_lane(), out.use(operand.body.result)));
+    return method(std::format("void load_{}(int b, int row, int d, float (&values)[8])", name),
+                  out.take());
+  }
+
+  /// If the operand is a cache, or selects between a new row and one: the cache's packets.
+  std::string old_rows(const Body& body, DType element, const char* name) {
+    const Instruction& choice = body.code[body.result];
+    const bool selects = choice.kind == Kind::Apply && choice.op == ScalarOp::Select;
+    const ValueId load = selects ? choice.operands[2] : body.result;
+    const Instruction& old = body.code[load];
+    if (old.dtype != element || old.kind != Kind::Load || !old.place.indices.empty() ||
+        !body.is_packet(old.place))
+      return "";
+    BodyPrinter out(body, fields_, {"b", "row", "packet"});
+    out.line("const int packet = quotient(d, 8);");
+    for (const ValueId present : old.operands) {
+      if (body.code[present].kind != Kind::Test || out.varies(present)) return "";
+      out.compute(present);
+      out.line(
+          std::format("if (!{}) return {};", out.use(present), fields_.pointer(old.place.buffer)));
+    }
+    out.line(std::format("return {};", out.address(load)));
+    return method(std::format("const Element* address_old_{}(int b, int row, int d)", name),
+                  out.take());
+  }
+
+  /// A body of one lane takes the pair's keys in turn, as the second may not exist.
+  std::string score(const Body& body) {
+    if (!fields_.program.target.is_gpu()) {
+      return returning("float score(int number, int row, int column, float dot)", body,
+                       "const float sums[1][1]{{dot}};");
+    }
+    BodyPrinter out(body, fields_, {"b", "q", "packet"});
+    if (body.lanes == 1) {
+      out.open("INGOT_LANES(2)");
+      out.line("const int packet = op_max(op_min(key + lane, Keys - 1), 0);");
+      out.line("const float sums[1][1]{{dots[lane]}};");
+    } else {
+      out.line("const int packet = quotient(key, 2);");
+      out.line("const float sums[1][2]{{dots[0], dots[1]}};");
+    }
+    out.compute(body.result);
+    out.line(std::format("{}dots[lane] = {};", body.lanes == 1 ? "" : out.each_lane(),
+                         out.use(body.result)));
+    if (body.lanes == 1) out.close();
+    return method("void score(int b, int q, int key, float (&dots)[2])", out.take());
+  }
+};
+
+}  // namespace
+
+std::string attention_members(FunctorFields& fields, const TemplateChoice& choice,
+                              const AttentionKernel& kernel) {
+  return AttentionPrinter(fields, choice).members(kernel);
+}
+
+}  // namespace ingot
