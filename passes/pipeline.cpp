@@ -28,26 +28,26 @@ Program lower_with_key(const Graph& graph, const PipelineOptions& options) {
   return program;
 }
 
-/// Also notes every candidate of every problem, as the lines of a tuning file.
-Program lower_listing_candidates(const Graph& graph, PipelineOptions options, std::string& lines) {
-  std::set<std::string> problems;
-  options.pick = [&, pick = options.pick](const std::string& problem,
-                                          const std::vector<TemplateChoice>& candidates) {
+/// Options that also note every candidate of every problem, as the lines of a tuning file.
+PipelineOptions listing_candidates(PipelineOptions options, std::string& lines) {
+  options.pick = [&lines, problems = std::set<std::string>(), pick = options.pick](
+                     const std::string& problem,
+                     const std::vector<TemplateChoice>& candidates) mutable {
     if (problems.insert(problem).second) {
       for (const TemplateChoice& choice : candidates)
         lines += problem + " -> " + to_string(choice) + "\n";
     }
     return pick ? pick(problem, candidates) : 0;
   };
-  return lower_with_key(graph, options);
+  return options;
 }
 
 }  // namespace
 
-Program lower_graph(const Graph& graph, const PipelineOptions& options) {
+Program lower_graph(const Graph& graph, const PipelineOptions& given) {
   std::string candidates;
-  Program program = options.dump ? lower_listing_candidates(graph, options, candidates)
-                                 : lower_with_key(graph, options);
+  const PipelineOptions options = given.dump ? listing_candidates(given, candidates) : given;
+  Program program = lower_with_key(graph, options);
   if (!graph.varying.dimensions.empty()) {
     program.varying = graph.varying;
     program.true_sizes = program.inputs.back().buffer;

@@ -10,6 +10,7 @@ from models.harness.case import write
 from models.harness.sketch import Sketch
 from tests.support.kernels import GROUPS, Program
 from tests.support.kernels.attention import attention
+from tests.support.kernels.configurations import FAMILIES, Sweep
 from tests.support.kernels.convolutions import layer
 from tests.support.kernels.products import gate_up
 from tests.support.shapes import archive, assert_close, model_of, normal, reference, saved
@@ -95,6 +96,15 @@ def test_a_pair_ends_no_wider_than_one_instruction(compiler, tmp_path, width, co
     )
     sketch.out("Relu", sketch.linear(between, 256, width))
     assert len(launched(compiler, sketch, tmp_path, "sm_90")) == count
+
+
+def test_a_tuning_file_chooses_a_pairs_configuration(compiler, tmp_path):
+    sweep = Sweep(compiler.for_target("sm_90"), FAMILIES["pairs"], tmp_path)
+    *_, (choice, line) = sweep.candidates(sweep.case(0)).items()
+    sweep.tuned([line]).emit(
+        tmp_path / "model.onnx", tmp_path / "tree", "--dump-ir", tmp_path / "ir"
+    )
+    assert f" by {choice}\n" in next((tmp_path / "ir").glob("*kernels*")).read_text()
 
 
 def test_a_product_that_reads_the_rows_before_it_twice_stays_apart(compiler, tmp_path):
