@@ -34,11 +34,15 @@ std::string fill_blank(Blank blank, std::vector<int64_t> values,
 }  // namespace
 
 bool can_be_shared(const Program& program, const Step& step) {
-  static const std::set<std::string> kTemplates{"attention_mma",       "attention_wgmma",
-                                                "contract_mma",        "contract_pair_mma",
-                                                "contract_pair_wgmma", "contract_patches_mma",
-                                                "contract_simt",       "contract_wgmma",
-                                                "pointwise",           "rows"};
+  static const std::set<std::string> kTemplates{"attention_mma",
+                                                "attention_wgmma",
+                                                "contract_mma",
+                                                "contract_pair_mma",
+                                                "contract_patches_mma",
+                                                "contract_simt",
+                                                "contract_wgmma",
+                                                "pointwise",
+                                                "rows"};
   if (const auto* product = std::get_if<ProductKernel>(&step.kernel);
       product && product->chosen.choices > 0)
     return false;

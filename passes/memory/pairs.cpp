@@ -52,22 +52,6 @@ const Store* store_between(const ProductKernel& first, const ProductKernel& seco
   return store == first.epilogue.stores.end() ? nullptr : &*store;
 }
 
-/// A copy of the weights in which each 32 along k are in the order of wgmma's fragments, given that
-/// a lane fills those from a packet of neighbours: a 4 by 4 transposition of pairs.
-void reorder_for_fragments(Program& program, Operand& weights) {
-  BufferId& id = weights.body.code[weights.body.result].place.buffer;
-  Buffer copy = program.buffers[id];
-  for (Packing& packing : copy.packings) {
-    const Shape digits{element_count(packing.shape) / 32, 4, 4, 2};
-    const Coords at = variables(digits);
-    const Index position = flatten({at[0], at[2], at[1], at[3]}, digits);
-    packing.map = packing.map.at(unflatten(position, packing.shape));
-    packing.shape = digits;
-  }
-  id = static_cast<BufferId>(program.buffers.size());
-  program.buffers.push_back(std::move(copy));
-}
-
 bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
   return std::ranges::find_first_of(some, others) != some.end();
 }
@@ -127,10 +111,6 @@ class Pairing {
     std::optional<TemplateChoice> choice = choose_pair(options_, program_, pair, stored);
     if (!choice) return false;
 
-    if (choice->name == "contract_pair_wgmma") {
-      reorder_for_fragments(program_, pair.b);
-      reorder_for_fragments(program_, pair.next->b);
-    }
     step.kernel = std::move(pair);
     step.choice = std::move(*choice);
     step.role += "_pair";

@@ -24,12 +24,9 @@ constexpr double kLaunchCycles = 4000, kTripCycles = 1400, kStreamingFactor = 1.
 constexpr double kChunkCycles = 12, kLineBytes = 128, kPartLineFactor = 1.2;
 /// A kernel that starts where the last one ended finds this much of its input in the cache.
 constexpr double kCachedBytes = 20 << 20;
-/// What ptxas was seen to need beyond the values that a warp holds. mma.sync also holds weights.
-constexpr double kWgmmaRegisters = 16, kMmaRegisters = 28, kFrontRegisters = 6,
-                 kMmaRegisterFactor = 1.15;
+/// What ptxas was seen to need beyond the values that a warp holds.
+constexpr double kRegisterFactor = 1.15, kAddressRegisters = 28, kFrontRegisters = 6;
 constexpr int kMostRegisters = 240, kStreamedStages = 3;
-/// No instruction of wgmma is wider.
-constexpr int64_t kMostNextColumns = 256;
 
 /// What an epilogue takes for each element, and the registers that a lane's loads for it fill.
 struct EpilogueWork {
@@ -64,7 +61,6 @@ struct EpilogueWork {
 };
 
 struct Tiling {
-  bool wgmma;
   int warps, strips, chunk, stages;
 };
 
@@ -81,20 +77,20 @@ class CostModel {
         n_(kernel.n),
         next_n_(next.columns) {}
 
-  std::vector<TemplateChoice> candidates(bool wgmma) const {
+  std::vector<TemplateChoice> candidates() const {
     Ranked ranked;
     for (const auto& [warps, strips] : {std::pair{16, 1}, {12, 1}, {8, 2}, {8, 1}}) {
       for (const int chunk : {64, 32}) {
         const int64_t fit = target_.shared_memory / (chunk * column_bytes()), all = n_ / chunk;
         const auto stages =
             static_cast<int>(fit >= all ? all : std::min<int64_t>(fit, kStreamedStages));
-        const Tiling t{wgmma, warps, strips, chunk, stages};
-        if (n_ % chunk != 0 || stages < std::min<int64_t>(all, 2) || (wgmma && strips > 1) ||
+        const Tiling t{warps, strips, chunk, stages};
+        if (n_ % chunk != 0 || stages < std::min<int64_t>(all, 2) ||
             registers(t) > std::min(2048 / warps / 8 * 8, kMostRegisters))
           continue;
         ranked.push_back(
             {cycles(t),
-             {wgmma ? "contract_pair_wgmma" : "contract_pair_mma",
+             {"contract_pair_mma",
               "PairConfig",
               {{"warps", warps}, {"strips", strips}, {"chunk", chunk}, {"stages", stages}}}});
       }
@@ -131,30 +127,25 @@ class CostModel {
   }
 
   double registers(const Tiling& t) const {
-    // wgmma sums a whole chunk. Its results reuse the registers of any loads of rows.
-    const int results = t.chunk * bytes_ / 8;
-    const int between =
-        t.wgmma ? t.chunk / 2 + (first_.row_registers > 0 ? 0 : results) : 16 + results / 2;
+    const int between = 16 + t.chunk * bytes_ / 16;
     const int64_t held =
         (k_ * bytes_ / 8 + next_n_ / 2 + between) * t.strips +
         std::max(first_.registers(t.strips) * t.chunk / 32, second_.registers(t.strips));
-    const double addresses =
-        (t.wgmma ? kWgmmaRegisters : kMmaRegisters) + (has_front_ ? kFrontRegisters : 0);
-    return static_cast<double>(held) * (t.wgmma ? 1 : kMmaRegisterFactor) + addresses;
+    return static_cast<double>(held) * kRegisterFactor + kAddressRegisters +
+           (has_front_ ? kFrontRegisters : 0);
   }
 
   double cycles(const Tiling& t) const {
-    const int64_t chunks = n_ / t.chunk, team = t.wgmma ? 4 : 1;
+    const int64_t chunks = n_ / t.chunk;
     const int64_t rows = int64_t{16} * t.strips;
-    const int64_t jobs = team * ceil_div(ceil_div(m_, rows * team), target_.multiprocessors);
+    const int64_t jobs = ceil_div(ceil_div(m_, rows), target_.multiprocessors);
     const auto rounds = static_cast<double>(ceil_div(jobs, t.warps));
     const auto weights = static_cast<double>(column_bytes() * n_);
-    const double nominal =
-        t.wgmma ? target_.tensor_rate : std::min<double>(target_.tensor_rate, kMostMmaRate);
+    const double nominal = std::min<double>(target_.tensor_rate, kMostMmaRate);
     const double products = 2.0 * rows * weights / bytes_ / (kTensorShare * bytes_rate(nominal));
     const double epilogues =
         rows * (first_.operations * n_ + second_.operations * next_n_) / kPairLanes;
-    const double loads = t.wgmma ? 0 : weights / kSharedBytesPerCycle;
+    const double loads = weights / kSharedBytesPerCycle;
     const double job = kOverlap * (products + epilogues + loads) + kChunkCycles * chunks;
     // A warp has a quarter of the multiprocessor, and waits once for each chunk that loads rows.
     const bool loads_rows = first_.row_registers > 0;
@@ -180,11 +171,8 @@ class CostModel {
 std::optional<TemplateChoice> choose_pair(const PipelineOptions& options, const Program& program,
                                           const ProductKernel& kernel, bool stored) {
   const NextProduct& next = kernel.next.value();
-  if (next.columns > kMostNextColumns) return {};
   const CostModel model(program, kernel, next);
-  const bool wgmma = program.target.has_wgmma() && !options.portable_kernels &&
-                     is_half(kernel.element) && kernel.k % 32 == 0;
-  const std::vector<TemplateChoice> candidates = model.candidates(wgmma);
+  const std::vector<TemplateChoice> candidates = model.candidates();
   if (candidates.empty() || candidates[0].cost > model.apart(stored)) return {};
   return pick(options,
               std::format("pair {} m={} k={} front={} {}", name_of(kernel.element), kernel.m,

@@ -88,16 +88,6 @@ def launched(compiler, sketch, folder, target):
     return re.findall(r"launch_(\w+)<", code)
 
 
-@pytest.mark.parametrize(("width", "count"), [(256, 1), (288, 2)])
-def test_a_pair_ends_no_wider_than_one_instruction(compiler, tmp_path, width, count):
-    sketch = Sketch("wide", "fp16")
-    between = sketch.op(
-        "Relu", sketch.linear(sketch.input("x", sketch.normal(1, 32), [400000, 32]), 32, 256)
-    )
-    sketch.out("Relu", sketch.linear(between, 256, width))
-    assert len(launched(compiler, sketch, tmp_path, "sm_90")) == count
-
-
 def test_a_tuning_file_chooses_a_pairs_configuration(compiler, tmp_path):
     sweep = Sweep(compiler.for_target("sm_90"), FAMILIES["pairs"], tmp_path)
     *_, (choice, line) = sweep.candidates(sweep.case(0)).items()
