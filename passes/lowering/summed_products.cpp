@@ -1,6 +1,5 @@
 #include "passes/lowering/summed_products.h"
 
-
 namespace ingot {
 namespace {
 

@@ -12,7 +12,7 @@ struct PatchGrid {
   int images, height, width;  ///< Of the product's results.
   int output_width;           ///< Of the windows'.
   int tile_y, tile_x, patch_x, pixels;
-  int across, tiles;     ///< Of one image.
+  int across, tiles;        ///< Of one image.
   int last_top, last_left;  ///< Where the last tile starts, if tiles overlap.
   By by_tile_x, by_patch_x, by_across, by_tiles, by_gaps_down, by_gaps_across;
   // A thin layer's input, and the part of it that lies under a patch.

@@ -122,8 +122,8 @@ struct Wgmma;
                           "C"(WgmmaTail<A>::Text));                                               \
       }                                                                                           \
     }                                                                                             \
-    template <class Element, bool Transposed, class RowsB>                                        \
-    static INGOT_DEVICE void multiply_held(float (&d)[n / 2], const uint32_t* a, RowsB b) {       \
+    template <class Element, bool Transposed>                                                     \
+    static INGOT_DEVICE void multiply_held(float (&d)[n / 2], const uint32_t* a, Descriptor b) {  \
       asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.%" #i5 ".%" #i5                \
                    " {" INGOT_NAMES_##n "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4      \
                    ", 1, 1, 1, %" #i6 ";"                                                         \
