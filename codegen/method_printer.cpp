@@ -21,6 +21,7 @@ std::vector<ValueId> early_loads(const Body& body) {
   std::vector<bool> late(body.code.size()), needed(body.code.size());
   for (size_t id = 0; id < body.code.size(); ++id) {
     late[id] = body.code[id].kind == Kind::Argument || body.code[id].kind == Kind::RowValue ||
+               body.code[id].place.buffer == kOnChip ||
                std::ranges::any_of(body.code[id].dependencies(),
                                    [&](ValueId operand) { return late[operand]; });
   }
@@ -124,6 +125,10 @@ std::string MethodPrinter::in_two_phases(const Body& body, VariableNames names,
     out.line("mend_sums(*this, b, m, n, given, sums);");
   }
   begin();
+  // A result takes the place of what was on the chip.
+  for (ValueId id = 0; id < std::ssize(body.code); ++id) {
+    if (body.code[id].place.buffer == kOnChip) out.compute(id);
+  }
   for (const Store& store : body.stores) out.store(store, folds(body) ? "inside" : "");
   if (body.result >= 0) {
     out.compute(body.result);

@@ -6,6 +6,7 @@
 #include "codegen/method_printer.h"
 #include "codegen/row_loops.h"
 #include "codegen/spelling.h"
+#include "ir/program/boxes.h"
 
 namespace ingot {
 namespace {
@@ -53,11 +54,14 @@ class ProductPrinter : public MethodPrinter {
     if (kernel.patches)
       text += patch_sizes_text(fields_, kernel, choice_) + patches(*kernel.patches);
     if (kernel.next) text += next_product(*kernel.next);
-    if (kernel.next || (kernel.patches && kernel.patches->folds.rows > 0))
+    Body epilogue = kernel.epilogue;
+    const bool has_boxes = choice_.field("boxes") > 0;
+    if (has_boxes) text += boxes(kernel, epilogue);
+    if (has_boxes || kernel.next || (kernel.patches && kernel.patches->folds.rows > 0))
       given += ", Staged* patch";
     if (folds(kernel.epilogue)) text += "  static constexpr bool FoldsBlocks = true;\n";
-    return text + in_two_phases(kernel.epilogue, {batch, "m", "packet"}, "int b, int m, int n",
-                                given, mends);
+    return text +
+           in_two_phases(epilogue, {batch, "m", "packet"}, "int b, int m, int n", given, mends);
   }
 
  private:
@@ -77,6 +81,22 @@ class ProductPrinter : public MethodPrinter {
           "    return k < FrontK ? address_front(b, row, k) : address_rest(b, row, k - FrontK);\n");
     }
     return text + presence(kernel.a.body, batch);
+  }
+
+  /// Moves the `epilogue`'s result and addend into the box.
+  std::string boxes(const ProductKernel& kernel, Body& epilogue) {
+    const auto [result, addend] =
+        boxed_matrices(fields_.program, kernel, choice_.field("tile_n")).value();
+    const auto describe = [&](const BoxedMatrix& matrix, const char* name, Place& place) {
+      place = {kOnChip, Index::variable(kLane, epilogue.lanes)};
+      return layout_members(fields_, matrix.layout, name) +
+             std::format("  const Staged* base_{}() const {{ return {} + {}; }}\n", name,
+                         fields_.pointer(matrix.buffer), fields_.size(matrix.base));
+    };
+    std::string text = std::format("  using Staged = {};\n",
+                                   stored_type(fields_.program.buffers[result.buffer].dtype));
+    if (addend) text += describe(*addend, "addend", epilogue.code[addend->number].place);
+    return text + describe(result, "result", epilogue.stores[result.number].place);
   }
 
   std::string next_product(const NextProduct& next) {

@@ -66,7 +66,7 @@ bool shares_kernels(const Bundle& bundle, const Variant& variant) {
 SharedKernels::SharedKernels(const Bundle& bundle) {
   std::map<std::pair<std::string, std::string>, std::vector<Use>> alike;
   for (const Variant& variant : bundle.variants) {
-    if (!shares_kernels(bundle, variant)) continue;
+    if (variant.has_own_kernels || !shares_kernels(bundle, variant)) continue;
     for (const Step& step : variant.program.steps) {
       if (!can_be_shared(variant.program, step)) continue;
       Functor outline = print_outline(variant.program, step);

@@ -135,6 +135,7 @@ std::string BodyPrinter::wide_expression(ValueId id) {
 }
 
 bool BodyPrinter::store_wide(const Store& store, const std::string& guard) {
+  if (store.place.buffer == kOnChip) return false;
   const DType stored = fields_.program.buffers[store.place.buffer].dtype,
               held = body_.code[store.value].dtype;
   if (!can_be_wide(stored) || !can_be_wide(held) || !is_contiguous(store.place) ||

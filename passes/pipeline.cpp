@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/graph/random_key.h"
+#include "ir/program/boxes.h"
 #include "passes/fusion/plan.h"
 #include "passes/lowering/lowering.h"
 #include "passes/memory/directions.h"
@@ -57,6 +58,7 @@ Program lower_graph(const Graph& graph, const PipelineOptions& given) {
   prune_stores(program);
   if (options.optimize) pair_products(program, options);
   keep_states(program, options);
+  settle_boxes(program, program.steps);
   if (options.optimize && options.target.is_gpu()) {
     run_side_by_side(program);
     alternate_directions(program);

@@ -1,9 +1,11 @@
 #include "cli/driver/rung_budget.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "codegen/shared_kernels.h"
+#include "codegen/step_costs.h"
 #include "runtime/model.h"
 
 namespace ingot {
@@ -21,6 +23,11 @@ constexpr double kFewestTilings = 3;
 constexpr size_t kMostSteps = 37'000;
 /// On the CPU, a short wait for the compiler matters more than the last tenth.
 constexpr size_t kMostCpuRungs = 24, kMostTunedRungs = 64;
+/// A rung is worth its own kernels if its steps take less than this on average, in microseconds,
+/// and each kernel serves at least so many of them.
+constexpr double kShortStep = 8, kFewestUses = 4;
+/// Of what is left of the budget.
+constexpr double kShortRungsShare = 0.8;
 
 struct Price {
   double own = 0, shared = 0, shared_products = 0;
@@ -69,6 +76,24 @@ RungBudget budget_for(const Program& rung, int64_t nodes, bool is_tuned) {
   return {.rungs = rungs,
           .tilings = static_cast<size_t>(for_shared * tilings_for_a_price),
           .tilings_for_a_rung = own * tilings_for_a_price};
+}
+
+void spend_on_short_rungs(std::vector<Variant>& variants, const RungBudget& budget,
+                          size_t tilings) {
+  if (tilings == 0 || tilings >= budget.tilings) return;
+  double left = kShortRungsShare * static_cast<double>(budget.tilings - tilings);
+  std::multimap<double, Variant*> by_time;
+  for (Variant& variant : variants) by_time.emplace(rough_cost(variant.program), &variant);
+  for (const auto& [time, variant] : by_time) {
+    const Program& program = variant->program;
+    const auto steps = static_cast<double>(program.steps.size());
+    if (time > kShortStep * steps) return;
+    Price price;
+    price.add(program, program.steps, false);
+    left -= price.own;
+    if (left < 0 || price.own * kFewestUses > steps) return;
+    variant->has_own_kernels = true;
+  }
 }
 
 void RungBudget::settle_for(size_t fewer) {

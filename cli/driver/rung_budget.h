@@ -1,7 +1,7 @@
 // How many rungs a model can afford, so that its build stays short and its program small.
 #pragma once
 
-#include "ir/program/program.h"
+#include "ir/program/bundle.h"
 
 namespace ingot {
 
@@ -19,5 +19,9 @@ struct RungBudget {
 /// `rung` is like the others, and its graph had this many nodes. Tuning takes minutes for each
 /// rung, and its choices share nothing.
 RungBudget budget_for(const Program& rung, int64_t nodes, bool is_tuned);
+
+/// A shared kernel takes about 0.15 microseconds longer, which the shortest rungs feel. They get
+/// kernels of their own from what the `tilings` that were used leave of the budget.
+void spend_on_short_rungs(std::vector<Variant>& variants, const RungBudget& budget, size_t tilings);
 
 }  // namespace ingot

@@ -17,6 +17,8 @@ class TilingPool {
   /// As PipelineOptions::pick.
   size_t pick(const std::string& problem, const std::vector<TemplateChoice>& candidates);
 
+  size_t size() const { return count_; }
+
  private:
   size_t most_, count_ = 0;
   std::map<std::string, std::set<std::string>> known_;  ///< By a problem less its sizes.

@@ -245,6 +245,7 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
     give_rows(program, variant);
     variants[index] = {variant.dims, std::move(program), variant.entry};
   }
+  spend_on_short_rungs(variants, model.budget, pool.size());
   Bundle bundle(std::move(variants));
   bundle.properties = std::move(model.properties);
   bundle.row_dimension = model.row_dimension;

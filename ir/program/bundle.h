@@ -22,6 +22,7 @@ struct Variant {
   Program program;
   /// Empty, or what generation runs it for. Such variants come last, and have ports of their own.
   std::string entry = {};
+  bool has_own_kernels = false;  ///< Though it is a rung, they are compiled for its sizes alone.
 };
 
 /// A dimension that takes every size in a range, and some listed ones.

@@ -241,6 +241,8 @@ struct Step {
   int overtakes = 0;  ///< How far back the first step lies that may still be running beside it.
   /// Whether it starts at the end of its tensors. Unset if it is too short for that to matter.
   std::optional<bool> backwards = {};
+  /// If `choice` has boxes: the one to take if the stores that remain do not suit them.
+  TemplateChoice without_boxes = {};
 
   /// A loop has none of its own, but it reads and writes all that its steps do.
   std::vector<Body*> bodies();

@@ -87,8 +87,9 @@ class ProductLowering {
       short_rows_ = short_rows_before(lowering_, group_);
       folds_blocks_ = folds_blocks_of(lowering_, group_, result_point(block_column()));
     }
-    const ProductChoice choice = choose_product(options, kernel_, epilogue_load(),
-                                                folds_blocks_ ? kBlockLanes : order.least_lanes());
+    const ProductChoice choice =
+        choose_product(options, kernel_, epilogue_load(),
+                       folds_blocks_ ? LaneWishes{kBlockLanes} : order.wishes());
     kernel_.team = choice.team;
     const int lanes = order.settle(choice, space_);
     folds_blocks_ &= lanes == kBlockLanes && order.result_column(block_column()) == block_column();
@@ -97,7 +98,7 @@ class ProductLowering {
     order.address_columns(kernel_);
     if (lacks_terms) describe_own_weights(order);
     build_epilogue(lanes, order);
-    add_step(choice.choice);
+    add_step(choice.choice, choice.without_boxes);
   }
 
  private:
@@ -183,14 +184,16 @@ class ProductLowering {
     add_step({"contract_cpu", "CpuProductConfig", {{"run", run}, {"panels", in_panels}}});
   }
 
-  void add_step(TemplateChoice choice) {
+  void add_step(TemplateChoice choice, TemplateChoice without_boxes = {}) {
     if (chosen_) choice.problem.clear();
     const char* role = chosen_                    ? "experts"
                        : kernel_.a.computed       ? "matrix_vector"
                        : node_.reduced.size() > 1 ? "convolution"
                                                   : "product";
     const double work = operations();
-    lowering_.add_step({std::move(kernel_), std::move(choice), role, {}, work}, nodes_);
+    Step step{std::move(kernel_), std::move(choice), role, {}, work};
+    step.without_boxes = std::move(without_boxes);
+    lowering_.add_step(std::move(step), nodes_);
   }
 
   double operations() const {

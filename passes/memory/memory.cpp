@@ -4,6 +4,9 @@
 #include <bit>
 #include <limits>
 #include <map>
+#include <utility>
+
+#include "passes/memory/in_place.h"
 
 namespace ingot {
 namespace {
@@ -11,6 +14,7 @@ namespace {
 struct Life {
   BufferId buffer = -1;
   int first = -1, last = -1;
+  std::vector<BufferId> heirs = {};  ///< They take its place, one after the other.
 };
 
 /// The start of the smallest gap of at least `size` between `taken`, or their end.
@@ -92,6 +96,29 @@ class Placed {
   std::vector<Run> runs_;
 };
 
+/// A result takes the place of an operand that nothing reads afterwards. It then overwrites lines
+/// that are in the cache already, and the operand need never reach the memory.
+void join_heirs(const Program& program, std::vector<Life>& lives) {
+  std::map<BufferId, BufferId> founders;
+  for (int position = 0; position < std::ssize(program.steps); ++position) {
+    const Step& step = program.steps[position];
+    const std::vector<BufferId> reads = step.reads();
+    for (const BufferId result : step.writes()) {
+      // Its life starts earlier if others may still be running, which may read the operand too.
+      if (lives[result].first != position || lives[result].last == position) continue;
+      for (const BufferId operand : reads) {
+        const auto founder = founders.find(operand);
+        Life& life = lives[founder == founders.end() ? operand : founder->second];
+        if (life.last != position || !may_overwrite(program, step, operand, result)) continue;
+        life.heirs.push_back(result);
+        life.last = std::exchange(lives[result], {}).last;
+        founders[result] = life.buffer;
+        break;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {
@@ -148,9 +175,11 @@ void plan_memory(Program& program) {
       }
     }
   }
-  std::erase_if(lives, [&](const Life& life) {
-    return life.buffer < 0 || program.buffers[life.buffer].kind != Buffer::Kind::Temporary;
-  });
+  for (size_t id = 0; id < lives.size(); ++id) {
+    if (program.buffers[id].kind != Buffer::Kind::Temporary) lives[id] = {};
+  }
+  if (program.target.is_gpu()) join_heirs(program, lives);
+  std::erase_if(lives, [](const Life& life) { return life.buffer < 0; });
   std::ranges::stable_sort(lives, std::greater{},
                            [&](const Life& life) { return program.buffers[life.buffer].bytes(); });
 
@@ -159,6 +188,7 @@ void plan_memory(Program& program) {
   for (const Life& life : lives) {
     Buffer& buffer = program.buffers[life.buffer];
     buffer.offset = best_fit(placed.during(life), start, buffer.footprint());
+    for (const BufferId heir : life.heirs) program.buffers[heir].offset = buffer.offset;
     const size_t end = buffer.offset + buffer.footprint();
     placed.add(life, buffer.offset, end);
     program.arena_bytes = std::max(program.arena_bytes, end);

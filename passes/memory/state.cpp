@@ -8,6 +8,7 @@
 
 #include "ir/error.h"
 #include "passes/lowering/layout.h"
+#include "passes/memory/in_place.h"
 #include "passes/templates/templates.h"
 
 namespace ingot {
@@ -26,26 +27,6 @@ std::optional<BufferId> copied_buffer(const Step& step, const std::vector<Buffer
   const Buffer &from = buffers[load.place.buffer], &to = buffers[store.place.buffer];
   const bool whole = from.count == to.count && kernel->packets * kernel->body.lanes == to.count;
   return whole && from.dtype == to.dtype ? std::optional(load.place.buffer) : std::nullopt;
-}
-
-/// Whether each element of `read` is loaded only by the thread that then stores the same element
-/// of `written`. A pointwise kernel does all its loads first.
-bool reads_where_it_writes(const Step& step, BufferId read, BufferId written) {
-  const auto* kernel = std::get_if<PointwiseKernel>(&step.kernel);
-  if (kernel == nullptr) return false;
-  const Body& body = kernel->body;
-  std::vector<Index> targets;
-  for (const Store& store : body.stores) {
-    if (!store.place.indices.empty()) return false;
-    if (store.place.buffer == written) targets.push_back(store.place.offset);
-  }
-  const std::vector<bool> live = body.live();
-  for (size_t id = 0; id < live.size(); ++id) {
-    const Place& place = body.code[id].place;
-    if (!live[id] || place.buffer != read) continue;
-    if (targets.size() != 1 || !place.indices.empty() || place.offset != targets[0]) return false;
-  }
-  return true;
 }
 
 /// Which steps must come before which.
@@ -132,7 +113,8 @@ bool order_versions(const std::vector<Step>& steps, const Versions& versions, St
       unchanged_since = later;
       for (size_t earlier = first; earlier < later; ++earlier) {
         for (const size_t reader : order.readers[ids[earlier]]) {
-          if (reader == writer && !reads_where_it_writes(steps[writer], ids[earlier], ids[later]))
+          if (reader == writer && !(std::holds_alternative<PointwiseKernel>(steps[writer].kernel) &&
+                                    reads_where_it_writes(steps[writer], ids[earlier], ids[later])))
             return false;
           order.require(reader, writer);
         }

@@ -10,6 +10,8 @@ namespace {
 
 /// So few weights may be stored in a second order, if a variant's best tile cannot read the first.
 constexpr int64_t kMostRepackedWeights = 32 << 10;
+/// Likewise if it can, but would then scatter at least so many results.
+constexpr int64_t kFewestScattered = 64 << 10;
 
 /// How many neighbouring columns a thread holds.
 int64_t run_of(int lanes) { return std::max(lanes, 2); }
@@ -31,6 +33,8 @@ ColumnOrder::ColumnOrder(const PipelineOptions& options, const ProductKernel& ke
     earlier_ = found->second.lanes;
     earlier_depth_ = found->second.depth;
     is_small_ = matrices * n_ * parts_ * kernel.k <= kMostRepackedWeights;
+    has_own_order_ =
+        options.target.is_gpu() && is_small_ && kernel.batch * kernel.m * n_ >= kFewestScattered;
   }
 }
 
@@ -38,7 +42,9 @@ void ColumnOrder::adopt_depth(ProductSpace& space) const {
   if (std::ranges::is_permutation(earlier_depth_, space.k_outer)) space.k_outer = earlier_depth_;
 }
 
-int ColumnOrder::least_lanes() const { return is_small_ ? 0 : readable_lanes(); }
+LaneWishes ColumnOrder::wishes() const {
+  return {is_small_ ? 0 : readable_lanes(), has_own_order_ ? 0 : earlier_.value_or(0)};
+}
 
 // A narrower tile holds a part of each thread's run. That works within whole blocks of one part.
 int ColumnOrder::readable_lanes() const {
@@ -51,7 +57,8 @@ int ColumnOrder::settle(const ProductChoice& choice, const ProductSpace& space) 
   stored_ = read_ = choice.shuffles_columns ? lanes : 0;
   if (earlier_ && !choice.shuffles_columns) {
     stored_ = *earlier_;
-  } else if (earlier_ && lanes >= readable_lanes() && (*earlier_ > 0 || parts_ == 1)) {
+  } else if (earlier_ && !has_own_order_ && lanes >= readable_lanes() &&
+             (*earlier_ > 0 || parts_ == 1)) {
     read_ = lanes = std::min<int>(lanes, static_cast<int>(run_of(*earlier_)));
     stored_ = std::max(*earlier_, lanes);
   }

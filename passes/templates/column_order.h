@@ -16,8 +16,8 @@ class ColumnOrder {
 
   /// For a template that computes A, and so can walk k in any order.
   void adopt_depth(ProductSpace& space) const;
-  /// For choose_product(): a tensor-core tile must have at least this many lanes to read B.
-  int least_lanes() const;
+  /// For choose_product().
+  LaneWishes wishes() const;
   /// Settles the order. Returns the lanes of the epilogue.
   int settle(const ProductChoice& choice, const ProductSpace& space);
 
@@ -39,7 +39,7 @@ class ColumnOrder {
   std::string key_;
   std::optional<int> earlier_;
   AxisOrder earlier_depth_;
-  bool is_small_ = false;
+  bool is_small_ = false, has_own_order_ = false;
   int stored_ = 0;
   int read_ = 0;  ///< The lanes that the template takes B to be shuffled for, or 0.
 };

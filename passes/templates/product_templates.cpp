@@ -83,6 +83,20 @@ int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice, int 
   return lanes;
 }
 
+/// Stores that fill only part of each sector cost this many cycles for a byte, over the whole GPU.
+constexpr double kScatteredByte = 0.0017;
+
+void price_scattering(std::vector<TemplateChoice>& candidates, const ProductKernel& kernel,
+                      const EpilogueLoad& epilogue, int stored_lanes) {
+  if (stored_lanes <= 2) return;
+  const auto bytes = static_cast<double>(kernel.batch * kernel.m * kernel.n * epilogue.bytes);
+  for (TemplateChoice& choice : candidates) {
+    if (widest_lanes(kernel, choice, stored_lanes) < stored_lanes)
+      choice.cost += kScatteredByte * bytes;
+  }
+  std::ranges::stable_sort(candidates, {}, &TemplateChoice::cost);
+}
+
 /// A step is a warp's load of 64 bytes from each of 16 rows. Every block should take few of them.
 std::vector<TemplateChoice> packed_candidates(const Target& target, const ProductKernel& kernel,
                                               const rt::PackedOperand& weights) {
@@ -161,7 +175,7 @@ bool suits_unpacking(const Target& target, const ProductKernel& kernel) {
 }
 
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
-                             const EpilogueLoad& epilogue, int least_lanes) {
+                             const EpilogueLoad& epilogue, LaneWishes lanes) {
   const Target& target = options.target;
   std::string problem =
       std::format("product {} batch={} m={} n={}x{} k={} a={} reads={} work={}",
@@ -198,15 +212,24 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
   // A thread stores up to 16 bytes at once.
   const int most_lanes = 16 / std::max(static_cast<int>(size_of(kernel.element)), 2);
   const auto too_narrow = [&](const TemplateChoice& choice) {
-    return choice.name != "contract_simt" && widest_lanes(kernel, choice, most_lanes) < least_lanes;
+    return choice.name != "contract_simt" && widest_lanes(kernel, choice, most_lanes) < lanes.least;
   };
   if (!std::ranges::all_of(candidates, too_narrow) && std::erase_if(candidates, too_narrow) > 0) {
-    problem += std::format(" lanes={}", least_lanes);
+    problem += std::format(" lanes={}", lanes.least);
   }
+  if (has_wgmma) price_scattering(candidates, kernel, epilogue, std::min(lanes.stored, most_lanes));
   if (has_wgmma && !exact) problem += further_choices(kernel, epilogue);
   const TemplateChoice choice = pick(options, problem, candidates);
   if (choice.name == "contract_simt") return {choice, 4};
-  return {choice, widest_lanes(kernel, choice, most_lanes), true};
+  ProductChoice chosen{choice, widest_lanes(kernel, choice, most_lanes), true};
+  if (choice.field("boxes") > 0) {
+    chosen.without_boxes = *std::ranges::find_if(candidates, [&](const TemplateChoice& other) {
+      return other.field("boxes") == 0 &&
+             widest_lanes(kernel, other, most_lanes) == chosen.most_lanes;
+    });
+    chosen.without_boxes.problem = problem;
+  }
+  return chosen;
 }
 
 }  // namespace ingot

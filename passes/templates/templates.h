@@ -30,19 +30,28 @@ struct EpilogueLoad {
   bool is_coarse = false;  ///< Rounding to 8 bits hides a float8 sum's last digits.
 };
 
+/// For the neighbouring columns that a thread of a tensor-core tile holds. See ColumnOrder.
+struct LaneWishes {
+  int least = 0;
+  int stored = 0;  ///< With fewer, a tile scatters its results.
+};
+
 struct ProductChoice {
   TemplateChoice choice;
   int most_lanes = 1;
   bool shuffles_columns = false;
   int team = 0;
+  /// Where `choice` has boxes: the best with as many lanes, for an epilogue that does not suit
+  /// them.
+  TemplateChoice without_boxes = {};
 };
 
 bool suits_matrix_vector(const Target& target, const ProductKernel& kernel);
 /// Whether a tiled kernel can unpack B for itself.
 bool suits_unpacking(const Target& target, const ProductKernel& kernel);
-/// `kernel` has its sizes and its A operand. See ColumnOrder for `least_lanes`.
+/// `kernel` has its sizes and its A operand.
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
-                             const EpilogueLoad& epilogue, int least_lanes);
+                             const EpilogueLoad& epilogue, LaneWishes lanes);
 
 /// The mma.sync configurations that suit the product, by rising estimated time. With `split_tf32`
 /// they keep float32's accuracy.

@@ -1,7 +1,9 @@
 // The cost model that ranks configurations of the sm_90 product. Times are in clock cycles.
 #include <algorithm>
 #include <cmath>
+#include <set>
 
+#include "ir/program/boxes.h"
 #include "passes/templates/wgmma_costs.h"
 
 namespace ingot {
@@ -13,6 +15,10 @@ constexpr int kMostNarrowRows = 128;
 constexpr int kMostShortRows = 48;
 /// Of 128 terms each. A float8 sum this long is off by far less than 8-bit rounding is.
 constexpr int kLongestCoarseSum = 8;
+/// A block that keeps its weights must use them this often, and this share of the GPU must have
+/// one.
+constexpr int kFewestUses = 2;
+constexpr double kLeastKeepingShare = 0.9;
 
 struct Tiling {
   int m, n, consumers;
@@ -25,10 +31,13 @@ struct Tiling {
   int taps = 1;  ///< Above 1, the places in a line of the window, which slides.
   int reach = 0, row_bytes = kRowBytes;
   int rows = m;  ///< Of A, that a stage holds.
+  int boxes = 0;
+  bool keeps_b = false;
 
+  int weight_bytes() const { return taps * n * row_bytes; }
   int stage_bytes() const {
     return static_cast<int>(round_up(int64_t{rows + reach} * row_bytes, 1024)) +
-           taps * n * row_bytes;
+           (keeps_b ? 0 : weight_bytes());
   }
 };
 
@@ -78,6 +87,9 @@ class CostModel {
         add({m, n, 2, 1, true, cluster, 1}, target_.shared_memory);
       }
     }
+    for (const auto& [m, n] : {std::pair{64, 192}, {64, 128}, {128, 96}, {128, 64}, {128, 32}}) {
+      for (const int cluster : {1, 2}) add({m, n, 3, 1, true, cluster, 1}, target_.shared_memory);
+    }
     for (const int n : {64, 96, 128, 160, 192}) {
       for (const int cluster : {1, 2})
         add({192, n, 3, 1, false, cluster, 1}, target_.shared_memory);
@@ -112,8 +124,47 @@ class CostModel {
            ceil_div(kernel_.n * kernel_.parts, t.n);
   }
 
-  void add(Tiling t, int shared_bytes) {
+  /// A persistent grid's size.
+  int64_t grid(const Tiling& t) const {
+    const int64_t across = t.keeps_b ? ceil_div(kernel_.n * kernel_.parts, t.n) : 1;
+    return int64_t{t.resident} * target_.multiprocessors / across * across;
+  }
+
+  /// How many boxes hold a consumer's results, or 0 if they do not come out even.
+  int boxes_in_a_tile(const Tiling& t) const {
+    const int bytes = epilogue_.bytes / (1 + epilogue_.tensors_read);
+    if (bytes > 2 || size_of(kernel_.element) > 2 || !kernel_.constant_b || gathered_ ||
+        t.taps > 1 || t.n * bytes % (kBoxRowBytes * kernel_.parts) != 0)
+      return 0;
+    return t.m / 64 / (t.ping_pong ? 1 : t.consumers) * t.n / kernel_.parts * bytes / kBoxRowBytes;
+  }
+
+  bool may_keep_weights(Tiling t) const {
+    t.keeps_b = true;
+    return t.cluster == 1 && kernel_.constant_b && kernel_.batch == 1 && !gathered_ &&
+           !split_tf32_ && !promotes(t) &&
+           static_cast<double>(grid(t)) >= kLeastKeepingShare * target_.multiprocessors &&
+           tiles(t) > kFewestUses * grid(t);
+  }
+
+  /// A block that stays for several tiles has other uses for shared memory than stages.
+  void consider_uses(Tiling t, int shared_bytes) {
     consider(t, shared_bytes);
+    if (t.resident != 1 || tiles(t) <= grid(t)) return;
+    const int whole = boxes_in_a_tile(t);
+    // An addend must arrive well before the epilogue needs it.
+    const int half = whole % 2 == 0 && epilogue_.tensors_read == 0 ? whole / 2 : 0;
+    for (const int boxes : std::set{0, half, whole}) {
+      t.boxes = boxes;
+      t.keeps_b = false;
+      if (boxes > 0) consider(t, shared_bytes);
+      t.keeps_b = true;
+      if (may_keep_weights(t)) consider(t, shared_bytes);
+    }
+  }
+
+  void add(Tiling t, int shared_bytes) {
+    consider_uses(t, shared_bytes);
     if (is_short() && t.m == 64 && t.resident == 0) {
       Tiling cut = t;
       cut.rows = static_cast<int>(round_up(kernel_.m, 8));
@@ -123,11 +174,11 @@ class CostModel {
       t.taps = sliding_->window_width;
       t.reach = (t.taps - 1) * sliding_->dilation_x;
       if (sliding_->channels * size_of(kernel_.element) % kRowBytes != 0) t.row_bytes /= 2;
-      consider(t, shared_bytes);
+      consider_uses(t, shared_bytes);
     }
     if (!promotes(t) || !epilogue_.is_coarse) return;
     t.sum_steps = kLongestCoarseSum;
-    if (!promotes(t) || t.m == 64 * t.consumers) consider(t, shared_bytes);
+    if (!promotes(t) || t.m == 64 * t.consumers) consider_uses(t, shared_bytes);
   }
 
   /// An upper bound. Each rank has room for its share of the pieces, of up to 16 x 64 sums.
@@ -148,11 +199,16 @@ class CostModel {
     if (promotes(t) && (t.ping_pong || t.resident > 1 ||
                         (t.m / t.consumers + 64) * t.n / 128 > (t.consumers > 2 ? 96 : 192)))
       return;
-    const int extra =
-        (t.split > 1 ? inbox_bytes(t) : 0) + (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0);
+    if (t.keeps_b && steps(t) * t.weight_bytes() > shared_bytes) return;
+    const int extra = (t.split > 1 ? inbox_bytes(t) : 0) +
+                      (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0) +
+                      t.consumers * t.boxes * (64 * kBoxRowBytes + 16) +
+                      (t.keeps_b ? static_cast<int>(steps(t)) * t.weight_bytes() : 0);
     const int fit = (shared_bytes - extra - (t.rows < t.m ? 1024 : 512)) / t.stage_bytes();
-    t.stages = static_cast<int>(std::min<int64_t>(
-        fit, t.resident > 0 ? 8 : std::min<int64_t>(own_steps, t.rows < t.m ? 32 : 16)));
+    t.stages = static_cast<int>(
+        std::min<int64_t>(fit, t.resident > 0 && !t.keeps_b ? 8
+                               : t.keeps_b ? 12
+                                           : std::min<int64_t>(own_steps, t.rows < t.m ? 32 : 16)));
     if (t.stages < std::min<int64_t>(t.resident > 0 ? 3 : own_steps, 3) || t.split > steps(t))
       return;
     if (t.split > 1 && blocks > int64_t{2} * target_.multiprocessors) return;
@@ -160,6 +216,7 @@ class CostModel {
         blocks <= int64_t{target_.multiprocessors} * t.resident / (t.ping_pong ? 1 : 2))
       return;
     if (gathered_ && t.resident == 2) return;
+    if (t.ping_pong && t.consumers > 2 && (gathered_ || blocks <= 2 * grid(t))) return;
     TemplateChoice choice{"contract_wgmma",
                           "WgmmaConfig",
                           {{"tile_m", t.m},
@@ -169,11 +226,13 @@ class CostModel {
                            {"split_k", t.split},
                            {"ping_pong", t.ping_pong},
                            {"cluster_m", t.cluster},
-                           {"blocks", t.resident * target_.multiprocessors}}};
+                           {"blocks", static_cast<int>(grid(t))}}};
     if (split_tf32_) choice.fields.emplace_back("split_tf32", 1);
     if (t.sum_steps > 1) choice.fields.emplace_back("sum_steps", t.sum_steps);
     if (t.rows < t.m) choice.fields.emplace_back("rows", t.rows);
     if (t.taps > 1) choice.fields.emplace_back("slides", 1);
+    if (t.boxes > 0) choice.fields.emplace_back("boxes", t.boxes);
+    if (t.keeps_b) choice.fields.emplace_back("keeps_b", 1);
     if (t.resident > 0 && blocks <= choice.field("blocks")) choice.unshared = {"blocks"};
     ranked_.emplace_back(cycles(t, t.stages * t.stage_bytes() + extra), std::move(choice));
   }
@@ -190,8 +249,9 @@ class CostModel {
     const auto blocks = static_cast<double>(tiles(t) * t.split);
     const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
     // Large clusters cannot use the last multiprocessors of each group on the chip.
-    const double slots =
-        target_.multiprocessors * (t.split > 2 && !leaves_room ? costs_.cluster_reach : 1.0);
+    const double slots = t.keeps_b ? static_cast<double>(grid(t))
+                                   : target_.multiprocessors *
+                                         (t.split > 2 && !leaves_room ? costs_.cluster_reach : 1.0);
     const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
     const bool is_wide = t.m + t.n > kMostNarrowRows;
     const double total_rate =
@@ -210,7 +270,7 @@ class CostModel {
                           t.sum_steps;
     }
     const double load = (t.rows * (gathered_ ? costs_.gather_factor : 1.0) + t.reach +
-                         1.0 * t.taps * t.n / t.cluster) *
+                         1.0 * t.taps * t.n / (t.keeps_b ? rounds : t.cluster)) *
                         t.row_bytes / bytes_per_cycle;
     // Weights that mostly arrive while the kernel before runs do not mind where they land.
     const bool is_early =
@@ -218,10 +278,12 @@ class CostModel {
     const double crowding = !leaves_room || blocks > slots || is_early ? 1.0
                             : is_wide                                  ? costs_.wide_crowding
                                                                        : costs_.crowding;
-    const double latency =
-        t.stages < ceil_div(steps(t), t.split) ? costs_.trip / (t.stages - 0.5) : 0.0;
+    const double latency = t.boxes > 0 || t.keeps_b ? costs_.busy_trip / (t.stages - 0.5)
+                           : t.stages < ceil_div(steps(t), t.split) ? costs_.trip / (t.stages - 0.5)
+                                                                    : 0.0;
+    const double step = std::max({multiply, load, latency, streaming(t, active)});
     const double main = static_cast<double>(ceil_div(steps(t), t.split)) * crowding *
-                        std::max({multiply, load, latency, streaming(t, active)});
+                        (t.keeps_b ? step * costs_.kept_step + load * costs_.kept_load : step);
 
     const double elements = 1.0 * t.rows * t.n / t.split;
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
@@ -232,24 +294,35 @@ class CostModel {
                            (t.n % 32 == 0 ? costs_.wide_store_rate : costs_.narrow_store_rate) /
                            kernel_.parts;
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
-    const double stalls =
-        costs_.stall * epilogue_.tensors_read * std::max(0, t.m * t.n / (128 * warpgroups) - 64);
+    const double stalls = costs_.stall *
+                          std::max(0, epilogue_.tensors_read - (t.boxes > 0 ? 1 : 0)) *
+                          std::max(0, t.m * t.n / (128 * warpgroups) - 64);
     const double exchange = t.split > 1 ? costs_.exchange + costs_.exchange_element * t.rows * t.n *
                                                                 (t.split - 1) / t.split
                                         : 0;
-    const double finish = std::max(arithmetic, traffic) + stalls + costs_.tile_end + exchange;
+    // What the boxes hold goes out, and comes in, while the next tile is multiplied.
+    const double held = t.boxes > 0 ? costs_.box_gain * t.boxes / boxes_in_a_tile(t) : 0;
+    const double finish =
+        std::max(arithmetic, traffic * (1 - held)) + stalls + costs_.tile_end + exchange;
 
-    const double start =
-        (leaves_room ? 0 : costs_.late_start) + (t.cluster > 1 ? costs_.cluster_start : 0);
+    const double start = (leaves_room ? 0 : costs_.late_start) +
+                         (t.cluster > 1 ? costs_.cluster_start : 0) +
+                         (t.boxes > 0 ? costs_.box_end : 0);
+    const double flow = t.boxes > 0 ? traffic * costs_.box_traffic : traffic;
+    const double drain = traffic * held / 2;
+    const bool is_slow = t.boxes == 0 && (epilogue_.tensors_read > 0 || epilogue_.bytes == 1);
+    const double overlap = t.consumers > 2 ? costs_.three_turns : 2;
     if (t.ping_pong)
-      return start + rounds * std::max({main, (main + finish) / 2, traffic}) +
-             std::min(main, finish);
+      return start +
+             rounds * (std::max({main, (main + finish) / overlap, flow}) +
+                       (is_slow ? traffic * costs_.slow_traffic : 0)) +
+             std::min(main, finish) + drain;
     if (t.resident == 2)
       return start +
              rounds *
                  std::max({main * costs_.shared_multiprocessor, (main + finish) / 2, traffic}) +
              finish;
-    if (t.resident == 1) return start + rounds * (main + finish);
+    if (t.resident == 1) return start + rounds * std::max(main + finish, flow) + drain;
     const double whole = main + finish + costs_.block_change;
     const double later_round =
         leaves_room ? std::max(main * costs_.shared_multiprocessor, whole / 2) : whole;

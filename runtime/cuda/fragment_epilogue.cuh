@@ -120,10 +120,11 @@ struct FragmentEpilogue {
   }
 
   /// `sums` points at the block's first sum, and must resolve to registers. `Inside` promises that
-  /// the strip lies within the result, which spares each call a branch.
+  /// the strip lies within the result, which spares each call a branch. A `place` says where in
+  /// shared memory the results of each half go.
   template <bool Inside = false>
   INGOT_DEVICE void finish(int block, const Total* sums, const Fetched& fetched,
-                           const RowValues<F>& of_rows) const {
+                           const RowValues<F>& of_rows, auto... place) const {
     [[maybe_unused]] const auto halves = of_rows.halves();
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -138,9 +139,10 @@ struct FragmentEpilogue {
         const int m = row + gap * half, first = column(block, call);
         if (Inside || FoldsBlocks || (m < rows && first < F::N)) {
           if constexpr (requires { typename F::Row; }) {
-            functor.finish(batch, m, first, values, halves.rows[half], fetched.calls[half][call]);
+            functor.finish(batch, m, first, values, halves.rows[half], place(half)...,
+                           fetched.calls[half][call]);
           } else {
-            functor.finish(batch, m, first, values, fetched.calls[half][call]);
+            functor.finish(batch, m, first, values, place(half)..., fetched.calls[half][call]);
           }
         }
       }

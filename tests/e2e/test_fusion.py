@@ -97,6 +97,17 @@ def test_a_tuning_file_chooses_a_pairs_configuration(compiler, tmp_path):
     assert f" by {choice}\n" in next((tmp_path / "ir").glob("*kernels*")).read_text()
 
 
+@pytest.mark.parametrize("turns", [False, True])
+def test_only_a_plain_matrix_leaves_in_boxes(compiler, tmp_path, turns):
+    c = Sketch("boxes", "fp16")
+    residual = c.op("Softmax", c.random(112, 112, 1024))
+    y = c.op("Add", c.linear(c.random(112, 112, 256), 256, 1024), residual)
+    c.out("Identity", c.transpose(y, 1, 0, 2) if turns else y)
+    assert sorted(launched(compiler, c, tmp_path, "sm_90")) == ["contract_wgmma", "rows"]
+    code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
+    assert (".boxes" in code) == ("base_addend" in code) == (not turns)
+
+
 def test_a_product_that_reads_the_rows_before_it_twice_stays_apart(compiler, tmp_path):
     """Its epilogue would load what another warp of the same kernel has yet to store."""
     sketch = Sketch("reread", "fp16")

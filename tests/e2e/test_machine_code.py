@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.nvcc, pytest.mark.skipif(not shutil.which("nvcc"), rea
 # Each case is there for a path through a template. Two multiprocessors make them all large.
 CASES = {
     ("products", "fp16"): "ragged_tiles|gate_up",
+    ("large_products", "fp16"): "persistent_feed_forward",
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided|three_by_three|last_layer",
     ("large_others", "fp16"): "one_wide_tile",

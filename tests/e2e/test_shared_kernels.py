@@ -195,6 +195,67 @@ def test_rungs_share_a_pair_and_it_skips_spare_rows(emulated, tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-7, 2**-6)
 
 
+def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
+    """Only a Hopper GPU can run them."""
+    weights = normal(0, 2, 256, 1024, scale=0.06).astype(np.float16)
+    model = model_of(
+        """g (float16[n,1001,256] x) => (float16[n,1001,1024] y) {
+          before = MatMul(x, first)
+          residual = Relu(before)
+          active = Abs(x)
+          product = MatMul(active, second)
+          y = Add(product, residual)
+        }""",
+        first=weights[0],
+        second=weights[1],
+    )
+    path, flags = saved(model, tmp_path / "model.onnx"), ["--dim=n=1..24", "--rungs=5"]
+    compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
+    needed = ("Grain", "live_rows", "base_addend")
+    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
+    assert any("keeps_b" in path.read_text() for path in (tmp_path / "tree").glob("kernels_*"))
+    if ingot.target != "sm_90":
+        pytest.skip("emitted, but not run: that needs sm_90")
+    ingot.compile(path, tmp_path / "model", *flags)
+    first, second = weights.astype(np.float32)
+    for rows in (1, 7, 13, 22, 24):
+        x = normal(rows, rows, 1001, 256).astype(np.float16)
+        given = archive(tmp_path / "in.npz", {"x": x})
+        run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+        expected = np.abs(x) @ second + np.maximum(x @ first, 0)
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-9, 2**-8)
+
+
+def test_only_short_rungs_of_repeated_layers_get_their_own_kernels(compiler, tmp_path):
+    ranges = ["--dim=batch_size=1..64", "--dim=sequence_length=1..512", "--precision=fp16"]
+
+    def constant_rows(layers):
+        path = saved(encoder(128, layers, 2), tmp_path / "model.onnx")
+        compiler.for_target("sm_90").emit(path, tmp_path / f"tree_{layers}", *ranges)
+        products = [text for text in functors(tmp_path / f"tree_{layers}") if "Parts = " in text]
+        assert any("Grain" in text for text in products)
+        return re.findall(r"constexpr int M = (\d+)", "".join(products))
+
+    assert len(constant_rows(12)) > 2 * len(constant_rows(2)) + 20
+
+
+def test_no_rung_scatters_many_results(compiler, tmp_path):
+    """A narrow tile would, if it read the weights in a wider one's order."""
+    model = model_of(
+        """g (float[n,77,128] x) => (float[n,77,128] y) {
+          product = MatMul(x, weights)
+          gate = Sigmoid(product)
+          y = Mul(product, gate)
+        }""",
+        weights=normal(0, 128, 128),
+    )
+    path, flags = saved(model, tmp_path / "model.onnx"), ["--dim=n=64,4096", "--precision=fp16"]
+    compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
+    products = [text for text in functors(tmp_path / "tree") if "Parts = " in text]
+    assert {re.search(r"Lanes = (\d)", text)[1] for text in products} == {"4", "8"}
+    assert not any("modulo" in text.partition("void finish")[2] for text in products)
+
+
 def test_offsets_beyond_32_bits_take_two_numbers_of_the_table(compiler, tmp_path):
     """Each tensor is small enough for a shared kernel, but the last lies 3 GB into the arena."""
     model = model_of(

@@ -27,6 +27,6 @@ timeout --foreground --signal INT --kill-after 15 "${TIME_LIMIT:-0}" "${PYTHON:-
   tests/e2e/test_{control_flow,generation,image_kernels,independent_rows,indices,state,ties,variants}.py \
   tests/e2e/test_{quantize,operator_specs,random_operators,ranges,varying_sizes}.py \
   tests/e2e/test_{slots,experts,rounding,precision,random_flow,branches,spare_rows,encoder_decoders}.py \
-  tests/e2e/test_shared_kernels.py tests/e2e/deployment/test_{shapes,mixed_lengths}.py tests/e2e/python/test_{pytorch,io_binding}.py \
+  tests/e2e/test_{shared_kernels,in_place}.py tests/e2e/deployment/test_{shapes,mixed_lengths}.py tests/e2e/python/test_{pytorch,io_binding}.py \
   --target auto --bisect-seconds 0 --run-seconds 30 -n "$cores" --dist loadgroup \
   -q --tb=short --no-header -p no:cacheprovider "$@"

@@ -52,7 +52,7 @@ def sweeps():
                 "pointwise",
             ):
                 continue  # Nothing in them is its own.
-            parts = 8 if target == "sm_90" and name in MANY else 2 if name in WGMMA else 1
+            parts = 8 if target == "sm_90" and name in MANY else 3 if name in WGMMA else 1
             for part in range(parts):
                 yield pytest.param(target, family, part, parts, id=f"{target}-{name}-{part}")
 

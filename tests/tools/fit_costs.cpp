@@ -16,6 +16,8 @@ namespace {
 
 /// The log of a constant's change, squared, costs this much: what the times say little of stays.
 constexpr double kStiffness = 0.0005;
+/// What the best guess loses counts this much beside the error.
+constexpr double kRegretWeight = 0.5;
 /// Times this near to a problem's best matter about as much as the best itself.
 constexpr double kNearBest = 0.25;
 
@@ -43,6 +45,17 @@ void read_line(const std::string& line, Problems& problems) {
   }
   problem.kernel.parts = number(6);
   if (part[8] != "gathered") problem.kernel.a.layout = rt::MatrixOperand{};
+  problem.kernel.constant_b = true;
+  static const std::regex windows(R"(line=(\d+) taps=(\d+) dilation=(\d+) channels=(\d+))");
+  if (std::smatch size; std::regex_search(line, size, windows)) {
+    rt::ImageOperand image{};
+    image.width = image.output_width = std::stoi(size[1]);
+    image.window_width = std::stoi(size[2]);
+    image.dilation_x = std::stoi(size[3]);
+    image.channels = std::stoi(size[4]);
+    image.stride_x = 1;
+    problem.kernel.a.layout = image;
+  }
   problem.epilogue = {number(10), number(9),
                       static_cast<int>(size_of(problem.kernel.element)) * (1 + number(9))};
   problem.split_tf32 = part[11].str().ends_with("split_tf32=1");
@@ -99,7 +112,8 @@ constexpr Constant kConstants[]{INGOT_WGMMA_COSTS(INGOT_CONSTANT)};
 /// Moves one constant at a time, in ever smaller steps.
 WgmmaCosts fit(const Problems& problems) {
   const auto loss = [&](const WgmmaCosts& costs) {
-    double total = score_of(problems, costs).error;
+    const Score score = score_of(problems, costs);
+    double total = score.error + kRegretWeight * score.regret;
     for (const auto& [name, field] : kConstants)
       total += kStiffness * std::pow(std::log(costs.*field / WgmmaCosts{}.*field), 2);
     return total;

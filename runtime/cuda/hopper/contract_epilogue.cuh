@@ -2,7 +2,7 @@
 // loads when constructed, before the main loop.
 #pragma once
 
-#include "runtime/cuda/hopper/contract_plan.cuh"
+#include "runtime/cuda/hopper/contract_boxes.cuh"
 
 namespace ingot::rt::hopper {
 
@@ -39,12 +39,21 @@ class DirectEpilogue {
   }
 
   template <int Piece = 0>
-  INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2]) {
+  INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2], Boxes<Plan>& boxes) {
     constexpr int Slab = Piece / Strip::Blocks, Block = Piece % Strip::Blocks;
-    strip(Slab).finish(Block, sums[Slab] + Block * PieceRegisters, fetched_[Piece], rows_[Slab]);
+    const Total* own = sums[Slab] + Block * PieceRegisters;
+    if constexpr (Plan::Boxes > 0) {
+      if constexpr (Piece == 0) boxes.begin_tile();
+      if constexpr (Block % Plan::BoxBlocks == 0) boxes.open();
+      strip(Slab).finish(Block, own, fetched_[Piece], rows_[Slab],
+                         [&](int half) { return boxes.place(Block % Plan::BoxBlocks, half); });
+      if constexpr ((Block + 1) % Plan::BoxBlocks == 0) boxes.close();
+    } else {
+      strip(Slab).finish(Block, own, fetched_[Piece], rows_[Slab]);
+    }
     if constexpr (Piece + 1 < Pieces) {
       fetch<fetched_before(Piece), fetched_before(Piece + 1)>();
-      finish<Piece + 1>(sums);
+      finish<Piece + 1>(sums, boxes);
     }
   }
 
@@ -123,7 +132,8 @@ class SplitEpilogue {
       rows_[round].template settle<Holds>(strip(least(own_piece(round), Plan::Pieces - 1)));
   }
 
-  INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2]) {
+  INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2],
+                           Boxes<Plan>& /*none*/) {
     INGOT_UNROLL
     for (int slab = 0; slab < Plan::Slabs; ++slab) {
       INGOT_UNROLL

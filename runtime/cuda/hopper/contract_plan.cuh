@@ -14,14 +14,17 @@ struct WgmmaConfig {
   int consumers = 1;  ///< Warpgroups that multiply. Each takes a multiple of 64 rows.
   int stages = 4;     ///< Buffers in the ring. One holds 128 bytes of k for a tile of A and of B.
   int split_k = 1;    ///< Blocks of a cluster that share one tile's k. Not with `blocks`.
-  bool ping_pong = false;   ///< Two consumers take whole tiles in turn, instead of sharing each.
+  bool ping_pong = false;   ///< The consumers take whole tiles in turn, instead of sharing each.
   int cluster_m = 1;        ///< 2 makes two blocks, one above the other, share their loads of B.
   int blocks = 0;           ///< The size of a persistent grid, or 0 for one tile a block.
   bool split_tf32 = false;  ///< For float: three tf32 products, which give fp32 accuracy.
   int sum_steps = 1;        ///< For float8: the stages that the tensor cores add up by themselves.
   /// A stage holds pixels once for a whole line of the window. See "Sliding windows" in the docs.
   bool slides = false;
-  int rows = 0;  ///< If the product has no more, a stage holds only these. See "Short products".
+  int rows = 0;   ///< If the product has no more, a stage holds only these. See "Short products".
+  int boxes = 0;  ///< In each consumer's ring for results. See "Boxes" in the docs.
+  /// A block has one tile of columns, whose weights it loads once. See "Kept weights".
+  bool keeps_b = false;
 };
 
 namespace hopper {
@@ -69,6 +72,18 @@ constexpr int front_depth() {
   }
 }
 
+inline constexpr int BoxRows = 64, BoxRowBytes = 64, BoxBytes = BoxRows * BoxRowBytes;
+
+/// Of the epilogue's, which have 32 results in a row.
+template <class F>
+constexpr int blocks_in_a_box() {
+  if constexpr (requires { F::LayoutResult; }) {
+    return BoxRowBytes / 32 / sizeof(typename F::Staged);
+  } else {
+    return 1;
+  }
+}
+
 template <class F, int Reach>
 constexpr bool may_have_more_jobs(int job_rows, int jobs_n, int clusters) {
   if constexpr (shared_v<F>) {
@@ -98,6 +113,8 @@ struct ContractPlan {
 
   /// Warpgroups at work on one tile, and the instructions of 64 rows that each of them issues.
   static constexpr int Sharers = PingPong ? 1 : Config.consumers;
+  /// Tiles that a block has in work at once.
+  static constexpr int Turns = Config.consumers / Sharers;
   static constexpr int Slabs = TileM / (64 * Sharers);
 
   static constexpr int HeldRows = Config.rows > 0 ? Config.rows : TileM;
@@ -117,9 +134,15 @@ struct ContractPlan {
   static constexpr int FrontK = front_depth<F>(), FrontSteps = FrontK / StepK;
   static_assert(FrontK == 0 || (FrontK % StepK == 0 && Panels == 1 && !Slides && !GathersA));
 
-  /// The second is for the front.
-  struct MapsOfA {
-    CUtensorMap of[FrontK > 0 ? 2 : 1];
+  static constexpr int Boxes = Config.boxes, BoxBlocks = blocks_in_a_box<F>();
+  static constexpr int TileBoxes = Slabs * Epilogue::Blocks / BoxBlocks;
+  static constexpr bool HasAddend = requires { F::LayoutAddend; };
+  static constexpr bool KeepsB = Config.keeps_b;
+
+  /// For A, then for the front, the result and the addend if those go by the copy engine.
+  static constexpr int ResultMap = FrontK > 0 ? 2 : 1;
+  struct Maps {
+    CUtensorMap of[ResultMap + (Boxes > 0) + HasAddend];
   };
 
   /// Tensor cores keep only 14 bits of a float8 sum, so it starts from zero every `SumSteps`.
@@ -145,19 +168,23 @@ struct ContractPlan {
   static constexpr int PieceBytes = 16 * Epilogue::BlockWidth * sizeof(float);
   static constexpr int PiecesPerRank = divide_up(Pieces, SplitK);
 
-  // Shared memory: the stages, room for the low parts of split floats, the inbox of partial
-  // sums, then the barriers.
+  // Shared memory: the stages, kept weights, boxes, room for the low parts of split floats, the
+  // inbox of partial sums, then the barriers.
   static constexpr int LoadedA = (HeldRows + Reach) * WidthBytes, TapBytes = TileN * WidthBytes;
   static constexpr int BytesA = divide_up(LoadedA, 1024) * 1024, BytesB = TapCount * TapBytes;
-  static constexpr int StageBytes = BytesA + BytesB;
-  static constexpr int LowOffset = Stages * StageBytes;
+  static constexpr int StageBytes = BytesA + (KeepsB ? 0 : BytesB);
+  static constexpr int KeptOffset = Stages * StageBytes;
+  static constexpr int BoxOffset = KeptOffset + (KeepsB ? Steps * BytesB : 0);
+  static constexpr int LowOffset = BoxOffset + Config.consumers * Boxes * BoxBytes;
   static constexpr int InboxOffset = LowOffset + (SplitTf32 ? 3 * BytesB : 0);
   static constexpr int RingOffset =
       InboxOffset + (SplitK > 1 ? SplitK * PiecesPerRank * PieceBytes : 0);
   static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
+  static constexpr int BoxRingOffset = SignalOffset + greatest(Turns, 2) * Barrier::Bytes;
   /// An instruction reads 64 rows of A, however few a stage holds.
   static constexpr int SharedBytes =
-      greatest(SignalOffset + 2 * Barrier::Bytes, LowOffset - StageBytes + 64 * PanelBytes);
+      greatest(BoxRingOffset + Config.consumers * Ring<Boxes>::BarrierBytes,
+               KeptOffset - StageBytes + 64 * PanelBytes);
 
   static constexpr int SumRegisters = (Slabs + (SplitTf32 || Promotes ? 1 : 0)) * TileN / 2;
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
@@ -171,11 +198,14 @@ struct ContractPlan {
   static_assert(SplitK >= 1 && SplitK <= 8 && SplitK <= Steps);
   static_assert(SplitK == 1 || (Config.blocks == 0 && ClusterM == 1 && !PingPong));
   static_assert(ClusterM == 1 || ClusterM == 2);
-  static_assert(!PingPong || Config.consumers == 2);
+  static_assert(!PingPong || Config.consumers > 1);
   static_assert(!SplitTf32 || (std::is_same_v<Element, float> && !PingPong && Slabs == 1));
   static_assert(!SplitTf32 || Panels == 1);
   static_assert(!Promotes || SumSteps == 1 || (Slabs == 1 && !PingPong));
 
+  static_assert(Boxes == 0 || (Block::Trades && !GathersA && !Slides && F::Lanes == 8));
+  static_assert(!KeepsB || (MostClusters % JobsN == 0 && ClusterM == 1 && F::ConstantB &&
+                            F::Batch == 1 && !GathersA && !SplitTf32 && !Promotes));
   static_assert(!Slides || (SplitK == 1 && !SplitTf32 && !is_float8_v<Element>));
   static_assert(HeldRows == TileM || (HeldRows % 8 == 0 && TileM == 64 && Config.blocks == 0 &&
                                       !GathersA && !WindowsA && !SplitTf32));
@@ -248,8 +278,9 @@ struct ContractPlan {
     /// With an odd number of tiles, a cluster's second tile may lie wholly below the result.
     INGOT_DEVICE Tile tile(int turn) const {
       const unsigned job = at_turn(functor_, turn, jobs());
+      // Without bands, a block's jobs have the same columns, as kept weights need.
       // Bands of a height that is not a constant take a division, and few columns need none.
-      constexpr bool IsPlain = (shared_v<F> || ByRows) && JobsN <= 16;
+      constexpr bool IsPlain = KeepsB || ((shared_v<F> || ByRows) && JobsN <= 16);
       constexpr unsigned Band = IsPlain ? 1 : 2048 / JobRows;
       const unsigned per_batch = jobs_m_ * JobsN;
       const Cell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m_);
@@ -271,6 +302,16 @@ struct ContractPlan {
 
   static INGOT_DEVICE uint32_t memory() { return shared_address(shared_memory()); }
   static INGOT_DEVICE Ring<Stages> ring() { return {memory() + RingOffset}; }
+  /// Where B's tile for a step lies, if A's is in this stage.
+  static INGOT_DEVICE int offset_of_b(int stage, int step) {
+    return KeepsB ? KeptOffset + step * BytesB : stage * StageBytes + BytesA;
+  }
+  static INGOT_DEVICE Ring<Boxes> box_ring(int consumer) {
+    return {memory() + BoxRingOffset + consumer * Ring<Boxes>::BarrierBytes};
+  }
+  static INGOT_DEVICE int first_box(int consumer) {
+    return BoxOffset + consumer * Boxes * BoxBytes;
+  }
 
   // Split k and ping-pong exclude each other, so they share the barriers after the ring's.
   static INGOT_DEVICE Barrier inbox_full() { return {memory() + SignalOffset}; }

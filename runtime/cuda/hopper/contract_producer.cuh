@@ -14,7 +14,7 @@ struct ContractProducer {
   using Position = Ring<Plan::Stages>;
 
   const F& functor;
-  const typename Plan::MapsOfA& maps_a;
+  const typename Plan::Maps& maps;
   const CUtensorMap& map_b;
   typename Plan::Work work;
   bool leader;
@@ -39,7 +39,11 @@ struct ContractProducer {
           --preloaded;
         } else {
           if constexpr (Plan::ReusesStages) ring.await_empty();
-          load_b(ring, tile, step);
+          if (Plan::KeepsB && job >= Plan::MostClusters) {
+            ring.full().arrive_expecting(Plan::LoadedA);
+          } else {
+            load_b(ring, tile, step);
+          }
         }
         load_a(ring, origin, step);
         ring.advance();
@@ -89,7 +93,8 @@ struct ContractProducer {
     ring.full().arrive_expecting(Plan::BytesB + (Plan::GathersA ? 0 : Plan::LoadedA));
     INGOT_UNROLL
     for (int tap = 0; tap < Plan::TapCount; ++tap) {
-      const uint32_t to = buffer(ring) + Plan::BytesA + tap * Plan::TapBytes;
+      const uint32_t to =
+          Plan::memory() + Plan::offset_of_b(ring.stage, step) + tap * Plan::TapBytes;
       const int k = depth_of(step, tap);
       if constexpr (Plan::ClusterM > 1) {
         const int row = Plan::rank() * (Plan::TileN / Plan::ClusterM);
@@ -129,7 +134,7 @@ struct ContractProducer {
   INGOT_DEVICE void load_a(Position ring, Origin origin, int step) const {
     if constexpr (Plan::FrontSteps > 0) {
       if (step < Plan::FrontSteps)
-        return load_box(buffer(ring), maps_a.of[1], ring.full(), step * Plan::StepK, origin.row, 0);
+        return load_box(buffer(ring), maps.of[1], ring.full(), step * Plan::StepK, origin.row, 0);
       step -= Plan::FrontSteps;
     }
     if constexpr (Plan::GathersA) {
@@ -140,7 +145,7 @@ struct ContractProducer {
       walk_windows(ring, origin.pixel, step);
     } else {
       constexpr bool Batched = F::LayoutA.batch_stride != 0;
-      load_box(buffer(ring), maps_a.of[0], ring.full(), step * Plan::StepK, origin.row,
+      load_box(buffer(ring), maps.of[0], ring.full(), step * Plan::StepK, origin.row,
                Batched ? origin.batch : 0);
     }
   }
@@ -170,7 +175,7 @@ struct ContractProducer {
       // A panel beyond k asks for channels that the image lacks, and so gets zeros.
       const bool inside = i == 0 || F::K % Plan::StepK == 0 || panel < F::K / PanelK;
       const unsigned tap = inside ? panel / PanelsPerPixel : 0;
-      load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, maps_a.of[0], ring.full(),
+      load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, maps.of[0], ring.full(),
                    inside ? panel % PanelsPerPixel * PanelK : Image.channels,
                    x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top, image,
                    tap % Image.window_width * Image.dilation_x,
@@ -182,7 +187,7 @@ struct ContractProducer {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int Each = Plan::StepK / Plan::TapCount, PanelsPerPixel = Image.channels / Each;
     const auto [image, y, x] = first;
-    load_windows(buffer(ring), maps_a.of[0], ring.full(), step % PanelsPerPixel * Each,
+    load_windows(buffer(ring), maps.of[0], ring.full(), step % PanelsPerPixel * Each,
                  x - Image.pad_left, y * Image.stride_y - Image.pad_top, image, 0,
                  step / PanelsPerPixel * Image.dilation_y);
   }

@@ -31,10 +31,11 @@ class ContractConsumer {
     using Epilogue =
         std::conditional_t<(Plan::SplitK > 1), SplitEpilogue<Plan>, DirectEpilogue<Plan>>;
     int job = Plan::first_job();
-    if (Plan::PingPong && group_ == 1) {
-      job += Plan::Persistent ? Plan::MostClusters : work.jobs();
-      ring_.skip(Plan::Steps);
+    if (Plan::PingPong && group_ > 0) {
+      job += Plan::Persistent ? group_ * Plan::MostClusters : work.jobs();
+      ring_.skip(group_ * Plan::Steps);
     }
+    Boxes<Plan> boxes(group_);
     await_previous();
     // Only now: blocks that start further ahead crowd onto whichever multiprocessors have room.
     release_next();
@@ -43,7 +44,7 @@ class ContractConsumer {
       Epilogue epilogue(functor, work.tile(job), warp_);
       Sums sums = {};
       // Taking turns also keeps a consumer from running a whole lap ahead of the ring's parity.
-      if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ group_ ^ 1) & 1);
+      if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ (group_ == 0)) & 1);
       if constexpr (Plan::SplitTf32) {
         epilogue.settle_rows();
         multiply_split(sums[0]);
@@ -56,14 +57,14 @@ class ContractConsumer {
         }
       } else {
         multiply(sums, Plan::step_count(), [&] {
-          if (Plan::PingPong && lane_in_warp() == 0) Plan::turn(group_ ^ 1).arrive();
+          pass_turn();
           epilogue.settle_rows();
         });
       }
-      epilogue.finish(sums);
+      epilogue.finish(sums, boxes);
       if constexpr (!Plan::Persistent) break;
-      if constexpr (Plan::PingPong) ring_.skip(Plan::Steps);
-      job += (Plan::PingPong ? 2 : 1) * Plan::MostClusters;
+      if constexpr (Plan::PingPong) ring_.skip((Plan::Turns - 1) * Plan::Steps);
+      job += Plan::Turns * Plan::MostClusters;
     }
   }
 
@@ -81,7 +82,7 @@ class ContractConsumer {
     const auto take = [&](int step) {
       ring_.await_full();
       if constexpr (Plan::GathersA) fence_async_proxy();
-      issue_step(sums);
+      issue_step(sums, step);
       if constexpr (Plan::ReusesStages || Plan::ClusterM > 1) await_wgmma<1>();
       if (step > 0) release(previous);
       previous = ring_.empty();
@@ -149,9 +150,9 @@ class ContractConsumer {
       for (int slab = 0; slab < Plan::Slabs; ++slab) {
         Slab part;
         begin_wgmma();
-        issue<false>(part, slab, 0);
+        issue<false>(part, step, slab, 0);
         INGOT_UNROLL
-        for (int slice = 1; slice < Slices; ++slice) issue<true>(part, slab, slice);
+        for (int slice = 1; slice < Slices; ++slice) issue<true>(part, step, slab, slice);
         commit_wgmma();
         await_wgmma<0>();
         pin(part);
@@ -162,21 +163,21 @@ class ContractConsumer {
       }
       ring_.advance();
     }
-    if (Plan::PingPong && lane_in_warp() == 0) Plan::turn(group_ ^ 1).arrive();
+    pass_turn();
   }
 
-  INGOT_DEVICE void issue_step(Sums& sums) const {
+  INGOT_DEVICE void issue_step(Sums& sums, int step) const {
     begin_wgmma();
     INGOT_UNROLL
     for (int slice = 0; slice < Slices; ++slice) {
       INGOT_UNROLL
-      for (int slab = 0; slab < Plan::Slabs; ++slab) issue<true>(sums[slab], slab, slice);
+      for (int slab = 0; slab < Plan::Slabs; ++slab) issue<true>(sums[slab], step, slab, slice);
     }
     commit_wgmma();
   }
 
   template <bool Add>
-  INGOT_DEVICE void issue(Slab& sums, int slab, int slice) const {
+  INGOT_DEVICE void issue(Slab& sums, int step, int slab, int slice) const {
     const Descriptor stage = stages_ + ring_.stage * Plan::StageBytes;
     const auto a = SwizzledRows<Plan::PanelBytes>{stage.low} +
                    (Plan::Sharers > 1 ? group_ * Plan::Slabs * SlabBytes : 0);
@@ -184,11 +185,18 @@ class ContractConsumer {
     // The swizzle follows the bits of the address, so a tap may start at any row.
     const int offset = panel * (Plan::Slides ? Plan::TapStep : Plan::TileM) * Plan::PanelBytes +
                        slab * SlabBytes + slice * SliceBytes % Plan::PanelBytes;
-    const auto b = SwizzledRows<Plan::WidthBytes>{stage.low} + Plan::BytesA +
-                   slice * SliceBytes / Plan::WidthBytes * Plan::TapBytes +
-                   slice * SliceBytes % Plan::WidthBytes;
+    const auto b =
+        SwizzledRows<Plan::WidthBytes>{
+            (Plan::KeepsB ? stages_ + Plan::offset_of_b(0, step) : stage + Plan::BytesA).low} +
+        slice * SliceBytes / Plan::WidthBytes * Plan::TapBytes +
+        slice * SliceBytes % Plan::WidthBytes;
     Wgmma<Plan::TileN>::template multiply<typename F::Element, Add, ElementOfB<F>>(sums, a + offset,
                                                                                    b);
+  }
+
+  INGOT_DEVICE void pass_turn() const {
+    if (Plan::PingPong && lane_in_warp() == 0)
+      Plan::turn(group_ + 1 < Plan::Turns ? group_ + 1 : 0).arrive();
   }
 
   /// With multicast, both blocks' producers write to the stage, so both hear that it is free.
@@ -213,9 +221,11 @@ class ContractConsumer {
 template <class Plan>
 INGOT_DEVICE void init_contract_barriers() {
   Plan::ring().init(Plan::GathersA ? 1 + WarpgroupThreads : 1, 4 * Plan::Sharers * Plan::ClusterM);
+  if constexpr (Plan::Boxes > 0) {
+    for (int i = 0; i < Plan::Block::ConsumerWarps / 4; ++i) Plan::box_ring(i).init(1, 4);
+  }
   if constexpr (Plan::PingPong) {
-    Plan::turn(0).init(4);
-    Plan::turn(1).init(4);
+    for (int i = 0; i < Plan::Turns; ++i) Plan::turn(i).init(4);
   }
   if constexpr (Plan::SplitK > 1) {
     Plan::inbox_full().init(1);
@@ -235,15 +245,14 @@ INGOT_DEVICE bool has_spare_rows([[maybe_unused]] const F& functor) {
 
 template <class Plan>
 INGOT_KERNEL(Plan::Block::Threads, Plan::Block::ResidentBlocks)
-void contract_wgmma(INGOT_PARAMETER typename Plan::MapsOfA maps_a,
-                    INGOT_PARAMETER CUtensorMap map_b,
+void contract_wgmma(INGOT_PARAMETER typename Plan::Maps maps, INGOT_PARAMETER CUtensorMap map_b,
                     INGOT_PARAMETER typename Plan::Functor functor) {
   using Block = typename Plan::Block;
   const int warp = uniform_warp_index();
   if (warp == Block::ConsumerWarps && elect_lane()) {
     prefetch_map(map_b);
     if constexpr (!Plan::GathersA) {
-      for (const CUtensorMap& map : maps_a.of) prefetch_map(map);
+      for (const CUtensorMap& map : maps.of) prefetch_map(map);
     }
     init_contract_barriers<Plan>();
   }
@@ -260,11 +269,15 @@ void contract_wgmma(INGOT_PARAMETER typename Plan::MapsOfA maps_a,
   if (warp >= Block::ConsumerWarps) {
     Block::become_producer();
     if constexpr (Plan::GathersA) {
-      ContractProducer<Plan>{functor, maps_a, map_b, work,
+      ContractProducer<Plan>{functor, maps, map_b, work,
                              thread_index() == Block::ConsumerWarps * 32}
           .run();
     } else if (warp == Block::ConsumerWarps && elect_lane()) {
-      ContractProducer<Plan>{functor, maps_a, map_b, work, true}.run();
+      ContractProducer<Plan>{functor, maps, map_b, work, true}.run();
+    } else if constexpr (Plan::Boxes > 0) {
+      const int consumer = warp - Block::ConsumerWarps - 1;
+      if (consumer >= 0 && consumer < Block::ConsumerWarps / 4 && elect_lane())
+        BoxCarrier<Plan>{maps, work, consumer}.run();
     }
   } else {
     Block::become_consumer();
@@ -316,20 +329,24 @@ void launch_contract_wgmma(const F& given, const Context& context) {
   using Plan =
       hopper::ContractPlan<std::conditional_t<shared_v<F>, hopper::Launched<F>, F>, Config>;
   const auto functor = hopper::for_launch<Plan>(given);
-  typename Plan::MapsOfA maps_a{};
+  typename Plan::Maps maps{};
   if constexpr (Plan::WindowsA) {
     ImageOperand image = hopper::image_of(functor);
     image.output_width += Plan::Reach;
-    maps_a.of[0] = hopper::image_map(functor.base_a(), image, Plan::TileM + Plan::Reach,
-                                     Plan::PanelBytes, hopper::OperandType<Plan>);
+    maps.of[0] = hopper::image_map(functor.base_a(), image, Plan::TileM + Plan::Reach,
+                                   Plan::PanelBytes, hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {
-    maps_a.of[0] = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M,
-                                            F::K - Plan::FrontK, Plan::HeldRows);
+    maps.of[0] = hopper::matrix_map<Plan>(functor.base_a(), F::LayoutA, functor.M,
+                                          F::K - Plan::FrontK, Plan::HeldRows);
   }
   if constexpr (Plan::FrontK > 0) {
-    maps_a.of[1] = hopper::matrix_map<Plan>(functor.base_front(), F::LayoutFront, functor.M,
-                                            Plan::FrontK, Plan::HeldRows);
+    maps.of[1] = hopper::matrix_map<Plan>(functor.base_front(), F::LayoutFront, functor.M,
+                                          Plan::FrontK, Plan::HeldRows);
   }
+  if constexpr (Plan::Boxes > 0)
+    maps.of[Plan::ResultMap] = hopper::box_map(functor, functor.base_result(), F::LayoutResult);
+  if constexpr (Plan::HasAddend)
+    maps.of[Plan::ResultMap + 1] = hopper::box_map(functor, functor.base_addend(), F::LayoutAddend);
   const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns, F::K,
                                                      Plan::TileN / Plan::ClusterM);
   launch(hopper::contract_wgmma<Plan>,
@@ -338,7 +355,7 @@ void launch_contract_wgmma(const F& given, const Context& context) {
           .shared_bytes = Plan::SharedBytes,
           .cluster_x = Plan::ClusterBlocks,
           .most_in_one_place = Plan::Spreads ? 1 : 0},
-         context, maps_a, map_b, functor);
+         context, maps, map_b, functor);
 }
 
 }  // namespace ingot::rt

@@ -125,6 +125,19 @@ INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, in
       : "memory");
 }
 
+/// What lies outside the tensor is dropped.
+INGOT_DEVICE void store_box(const CUtensorMap& map, uint32_t from, int column, int row, int batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map),
+      "r"(from), "r"(column), "r"(row), "r"(batch)
+      : "memory");
+}
+
+/// Until this thread's stores have read their shared memory.
+INGOT_DEVICE void await_stored_boxes() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
 /// Writes the box, and counts its bytes, at the same places in all `Blocks` of the cluster.
 template <int Blocks>
 INGOT_DEVICE void multicast_box(uint32_t to, const CUtensorMap& map, Barrier done, int k, int row,

@@ -5,6 +5,7 @@ A tuning file gives each problem one choice, so a family has many problems that 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ from tests.support.kernels.products import gate_up
 
 @dataclass(frozen=True)
 class Family:
-    """`build` takes a number from 0 up. Only what holds `problem` and `choice` is swept."""
+    """`build` takes a number from 0 up. Only what holds `problem` and matches `choice` is swept."""
 
     problem: str
     build: Callable[[Sketch, int], None]
@@ -90,7 +91,31 @@ def sliding_half_rows(c: Sketch, i: int) -> None:
 def shortcut(c: Sketch, i: int) -> None:
     kept = convolutions.layer(c, c.random(3, 128, 7, 13 + i), 128, 272, (1, 1))
     x = c.random(3, 192, 13, 26 + 2 * i)
-    c.out("Add", kept, convolutions.layer(c, x, 192, 272, (1, 1), strides=[2, 2]))
+    total = c.op("Add", kept, convolutions.layer(c, x, 192, 272, (1, 1), strides=[2, 2]))
+    c.out("Identity", c.transpose(total, 0, 2, 3, 1))
+
+
+def shallow_residual(c: Sketch, i: int) -> None:
+    m, k = 1600 + i % 60, 200 + 8 * (i // 60)
+    c.out("Add", c.linear(c.random(m, k), k, 184), c.random(m, 184))
+
+
+def shallow_windows(c: Sketch, i: int) -> None:
+    convolutions.conv(c, (3, 64, 19, 22 + i), 56, (3, 3), pads=[1] * 4)
+
+
+def residual_levels(c: Sketch, i: int) -> None:
+    m, k = 800 + i % 30, 144 + 16 * (i // 30)
+    x, before = (levels.requantized(c, c.random(m, n), 2**-5, np.int8(-7)) for n in (k, 240))
+    total = c.op("Add", c.op("MatMul", x, levels.exact_weights(c, k, 240, axis=1)), before)
+    c.out("QuantizeLinear", total, c.const(np.float32(2**-5)), c.const(np.int8(3)))
+
+
+def among_others(c: Sketch, i: int) -> None:
+    """The result and one addend are parts of wider tensors, and there is a second addend."""
+    m = 800 + i
+    total = c.op("Add", c.linear(c.random(m, 72), 72, 200), c.slice(c.random(m, 256), 1, 40, 240))
+    c.out("Concat", c.random(m, 24), c.op("Mul", total, c.random(m, 200)), axis=1)
 
 
 def coarse_sums(k: int) -> Callable[[Sketch, int], None]:
@@ -160,6 +185,13 @@ WGMMA = {
     "whole_sums": Family("product", coarse_sums(720), multiprocessors=2, choice="sum_steps"),
     "sums_in_runs": Family("product", coarse_sums(2192), choice="sum_steps"),
     "large_products": Family("product", residual, multiprocessors=2),
+    "kept_weights": Family("product", shallow_residual, multiprocessors=6, choice="keeps_b"),
+    "kept_windows": Family("product", shallow_windows, multiprocessors=2, choice="slides.*keeps_b"),
+    "byte_boxes": Family("product", residual_levels, "fp32", 2, "cluster_m=1.*boxes"),
+    "narrow_boxes": Family("product", among_others, multiprocessors=2, choice="tile_n=96.*boxes"),
+    "gated_boxes": Family(
+        "product", lambda c, i: gate_up(c, 800 + i, 72, 104), "bf16", 2, "tile_m=128.*m=1.*boxes"
+    ),
     "large_shortcuts": Family("front", shortcut, multiprocessors=2),
     "large_between_norms": Family("k=736", between_norms, multiprocessors=2),
     "large_floats": Family("product", residual, "fp32", multiprocessors=2),
@@ -195,7 +227,7 @@ class Sweep:
             for line in lines
             if " -> " in line
             and self.family.problem in line.split(" -> ")[0]
-            and self.family.choice in line.split(" -> ")[1]
+            and re.search(self.family.choice, line.split(" -> ")[1])
         }
 
     def part(self, index: int, parts: int) -> tuple[Ingot, list[Case], list[str]]:

@@ -1,0 +1,31 @@
+// What of a product's epilogue the copy engine can move. See "Boxes" in docs/kernels.md.
+#pragma once
+
+#include "ir/program/program.h"
+
+namespace ingot {
+
+/// A matrix of the product's size that the epilogue loads or stores.
+struct BoxedMatrix {
+  size_t number = 0;  ///< Of its store, or of its Load.
+  BufferId buffer = -1;
+  rt::MatrixOperand layout{};
+  int64_t base = 0;
+};
+
+struct BoxedMatrices {
+  BoxedMatrix result;
+  std::optional<BoxedMatrix> addend;  ///< It has the result's type.
+};
+
+/// A box's row holds this many bytes of results.
+constexpr int kBoxRowBytes = 64;
+
+/// Nothing unless some result is a plain matrix of which a tile this wide holds whole boxes.
+std::optional<BoxedMatrices> boxed_matrices(const Program& program, const ProductKernel& kernel,
+                                            int tile_n);
+
+/// Gives each step that cannot have its boxes the other choice.
+void settle_boxes(const Program& program, std::vector<Step>& steps);
+
+}  // namespace ingot
