@@ -113,7 +113,10 @@ class Emitter {
       for (size_t i = 0; i < steps.size(); ++i) {
         const std::optional<Prefetch> next = next_weights_of(variant.program, i, is_rung);
         if (is_rung && !std::holds_alternative<LoopKernel>(steps[i].kernel)) {
-          launches.push_back(add_to_table(variant.program, steps[i], next));
+          StepLaunch& launch = launches.emplace_back();
+          launch.kernel = add_to_table(launch, variant.program, steps[i], next).name;
+          if (variant.has_own_kernels && steps[i].limit.per_row > 0)
+            add_for_full_runs(launch, variant.program, steps[i], next);
           continue;
         }
         const std::string function = std::format("step_{}", launches.size());
@@ -176,11 +179,10 @@ class Emitter {
   }
 
   /// A ladder has too many steps to give each a function, so theirs read a table.
-  StepLaunch add_to_table(const Program& program, const Step& step,
-                          const std::optional<Prefetch>& next) {
+  Kernel& add_to_table(StepLaunch& launch, const Program& program, const Step& step,
+                       const std::optional<Prefetch>& next) {
     const Functor functor = shared_.functor_of(program, step);
     Kernel& kernel = kernel_for(step, functor);
-    StepLaunch launch{kernel.name};
     const auto from_table = [&](int64_t number, std::string_view type) {
       const std::string given = add_argument(launch, number);
       return type.empty() ? given : std::format("{}({})", type, given);
@@ -193,7 +195,23 @@ class Emitter {
     const std::string nodes = comment("Nodes: " + joined(step.origins, kMostNodesInComment));
     if (kernel.nodes.insert(nodes).second) kernel.definition.insert(0, nodes);
     if (is_new) kernel.launches += "\n" + launch_text(launch.function, step, type, arguments);
-    return launch;
+    return kernel;
+  }
+
+  /// Gives a run with no spare rows the kernel of a static build, which cannot skip any.
+  void add_for_full_runs(StepLaunch& launch, const Program& program, Step step,
+                         const std::optional<Prefetch>& next) {
+    const std::string skipping = launch.function;
+    step.limit = {};
+    Kernel& own = add_to_table(launch, program, step, next);
+    const std::string choice = std::format("context.is_full ? {} : {}", launch.function, skipping);
+    const auto [known, is_new] =
+        function_of_.try_emplace(choice, std::format("steps_{}", function_of_.size()));
+    launch.function = known->second;
+    if (!is_new) return;
+    own.launches += std::format(
+        "\nvoid {}(const Context&);\nvoid {}(const Context& context) {{\n  ({})(context);\n}}\n",
+        skipping, launch.function, choice);
   }
 
   std::string add_launch(const Program& program, const Step& step, const std::string& function,

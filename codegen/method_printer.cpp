@@ -45,10 +45,6 @@ std::string method(const std::string& signature, const std::string& statements) 
   return std::format("  INGOT_METHOD {} const {{\n{}  }}\n", signature, statements);
 }
 
-bool folds(const Body& body) {
-  return std::ranges::count(body.code, Kind::Reduce, &Instruction::kind) > 0;
-}
-
 std::string MethodPrinter::returning(const std::string& signature, const Body& body,
                                      const char* first) {
   BodyPrinter out(body, fields_, {"number", "row", "column"});
@@ -115,7 +111,7 @@ std::string MethodPrinter::in_two_phases(const Body& body, VariableNames names,
   }
   out.line("return fetched;");
   text += "  };\n" + method(std::format("{} fetch{}({})", type, suffix, point), out.take());
-  if (folds(body)) {
+  if (body.folds()) {
     out.line("const bool inside = m < M && n < N;");
     out.line("m = op_min(m, M - 1);");
     out.line("n = op_min(n, N - Lanes);");
@@ -129,7 +125,7 @@ std::string MethodPrinter::in_two_phases(const Body& body, VariableNames names,
   for (ValueId id = 0; id < std::ssize(body.code); ++id) {
     if (body.code[id].place.buffer == kOnChip) out.compute(id);
   }
-  for (const Store& store : body.stores) out.store(store, folds(body) ? "inside" : "");
+  for (const Store& store : body.stores) out.store(store, body.folds() ? "inside" : "");
   if (body.result >= 0) {
     out.compute(body.result);
     out.line(std::format("return {};", out.use(body.result)));

@@ -6,8 +6,6 @@
 namespace ingot {
 
 std::string method(const std::string& signature, const std::string& statements);
-/// Whether the body has a reduction.
-bool folds(const Body& body);
 
 class MethodPrinter {
  public:

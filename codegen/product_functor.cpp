@@ -59,7 +59,7 @@ class ProductPrinter : public MethodPrinter {
     if (has_boxes) text += boxes(kernel, epilogue);
     if (has_boxes || kernel.next || (kernel.patches && kernel.patches->folds.rows > 0))
       given += ", Staged* patch";
-    if (folds(kernel.epilogue)) text += "  static constexpr bool FoldsBlocks = true;\n";
+    if (kernel.epilogue.folds()) text += "  static constexpr bool FoldsBlocks = true;\n";
     return text +
            in_two_phases(epilogue, {batch, "m", "packet"}, "int b, int m, int n", given, mends);
   }

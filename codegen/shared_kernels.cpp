@@ -66,9 +66,10 @@ bool shares_kernels(const Bundle& bundle, const Variant& variant) {
 SharedKernels::SharedKernels(const Bundle& bundle) {
   std::map<std::pair<std::string, std::string>, std::vector<Use>> alike;
   for (const Variant& variant : bundle.variants) {
-    if (variant.has_own_kernels || !shares_kernels(bundle, variant)) continue;
+    if (!shares_kernels(bundle, variant)) continue;
     for (const Step& step : variant.program.steps) {
-      if (!can_be_shared(variant.program, step)) continue;
+      const bool is_only_own = variant.has_own_kernels && step.limit.per_row == 0;
+      if (is_only_own || !can_be_shared(variant.program, step)) continue;
       Functor outline = print_outline(variant.program, step);
       std::vector<Use>& uses =
           alike[{to_string(step.choice.shared()), std::exchange(outline.members, {})}];

@@ -4,6 +4,10 @@
 
 namespace ingot {
 
+bool Body::folds() const {
+  return std::ranges::count(code, Instruction::Kind::Reduce, &Instruction::kind) > 0;
+}
+
 std::vector<bool> Body::live() const {
   std::vector<bool> needed(code.size());
   if (result >= 0) needed[result] = true;

@@ -79,6 +79,8 @@ struct Body {
   ValueId result = -1;
   std::vector<ValueId> row_values;  ///< Results that another body takes as RowValues.
 
+  /// Whether it has a reduction.
+  bool folds() const;
   /// Which instructions the stores and the results need.
   std::vector<bool> live() const;
   /// Whether each instruction differs between lanes. Reductions do if lanes lie `across_rows`.

@@ -20,10 +20,9 @@ const ProductKernel* plain_product(const Step& step) {
   const auto* k = std::get_if<ProductKernel>(&step.kernel);
   if (k == nullptr || (step.choice.name != "contract_mma" && step.choice.name != "contract_wgmma"))
     return nullptr;
-  const bool folds =
-      std::ranges::count(k->epilogue.code, Instruction::Kind::Reduce, &Instruction::kind) > 0;
-  const bool is_plain = k->batch == 1 && k->parts == 1 && k->chosen.choices == 0 && !folds &&
-                        k->own_weight.result < 0 && k->row_values.body.row_values.empty();
+  const bool is_plain = k->batch == 1 && k->parts == 1 && k->chosen.choices == 0 &&
+                        !k->epilogue.folds() && k->own_weight.result < 0 &&
+                        k->row_values.body.row_values.empty();
   const bool has_type = is_half(k->element) || !is_float(k->element);
   return is_plain && has_type && k->constant_b && k->epilogue.lanes == kLanes ? k : nullptr;
 }

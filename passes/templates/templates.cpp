@@ -156,8 +156,7 @@ int lanes_across_rows(const Target& target, int64_t rows, int64_t columns, int m
 TemplateChoice choose_rows(const PipelineOptions& options, const RowsKernel& kernel) {
   const Target& target = options.target;
   if (!target.is_gpu()) return {"rows"};
-  const bool reduces =
-      std::ranges::count(kernel.body.code, Instruction::Kind::Reduce, &Instruction::kind) > 0;
+  const bool reduces = kernel.body.folds();
   const int best = reduces ? team_for_rows(target, kernel) : 1;
   const bool large = is_long(target, kernel.rows * kernel.columns);
   std::vector<TemplateChoice> all;

@@ -29,7 +29,6 @@ namespace ingot {
   COST(kept_step, 0.87, "for a step whose stage holds no weights")                            \
   COST(kept_load, 0.16, "and the share of its loads that the products do not hide")           \
   COST(slow_traffic, 0.26, "that share of an addend's or of 8-bit results' without boxes")    \
-  COST(three_turns, 3, "the overlap of three consumers that take turns, where two have 2")    \
   COST(plain_operations, 2, "what every epilogue does for an element")                        \
   COST(shared_operation_rate, 100, "epilogue operations a cycle, by several warpgroups")      \
   COST(lone_operation_rate, 70, "and by one")                                                 \

@@ -245,13 +245,17 @@ class CostModel {
                                                     bytes * active_blocks / costs_.memory_rate));
   }
 
-  double cycles(const Tiling& t, int shared_bytes) const {
-    const auto blocks = static_cast<double>(tiles(t) * t.split);
-    const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
+  /// How many multiprocessors have work.
+  double slots_for(const Tiling& t, bool leaves_room) const {
+    if (t.keeps_b) return static_cast<double>(grid(t));
     // Large clusters cannot use the last multiprocessors of each group on the chip.
-    const double slots = t.keeps_b ? static_cast<double>(grid(t))
-                                   : target_.multiprocessors *
-                                         (t.split > 2 && !leaves_room ? costs_.cluster_reach : 1.0);
+    return target_.multiprocessors * (t.split > 2 && !leaves_room ? costs_.cluster_reach : 1.0);
+  }
+
+  /// For the sums of one tile.
+  double main_loop(const Tiling& t, bool leaves_room) const {
+    const auto blocks = static_cast<double>(tiles(t) * t.split);
+    const double slots = slots_for(t, leaves_room);
     const double rounds = std::ceil(blocks / slots), active = std::min(blocks, slots);
     const bool is_wide = t.m + t.n > kMostNarrowRows;
     const double total_rate =
@@ -282,9 +286,15 @@ class CostModel {
                            : t.stages < ceil_div(steps(t), t.split) ? costs_.trip / (t.stages - 0.5)
                                                                     : 0.0;
     const double step = std::max({multiply, load, latency, streaming(t, active)});
-    const double main = static_cast<double>(ceil_div(steps(t), t.split)) * crowding *
-                        (t.keeps_b ? step * costs_.kept_step + load * costs_.kept_load : step);
+    return static_cast<double>(ceil_div(steps(t), t.split)) * crowding *
+           (t.keeps_b ? step * costs_.kept_step + load * costs_.kept_load : step);
+  }
 
+  double cycles(const Tiling& t, int shared_bytes) const {
+    const bool leaves_room = shared_bytes <= target_.shared_memory / 2;
+    const double rounds =
+        std::ceil(static_cast<double>(tiles(t) * t.split) / slots_for(t, leaves_room));
+    const double main = main_loop(t, leaves_room);
     const double elements = 1.0 * t.rows * t.n / t.split;
     const int warpgroups = t.ping_pong ? 1 : t.consumers;
     const double arithmetic =
@@ -311,10 +321,9 @@ class CostModel {
     const double flow = t.boxes > 0 ? traffic * costs_.box_traffic : traffic;
     const double drain = traffic * held / 2;
     const bool is_slow = t.boxes == 0 && (epilogue_.tensors_read > 0 || epilogue_.bytes == 1);
-    const double overlap = t.consumers > 2 ? costs_.three_turns : 2;
     if (t.ping_pong)
       return start +
-             rounds * (std::max({main, (main + finish) / overlap, flow}) +
+             rounds * (std::max({main, (main + finish) / t.consumers, flow}) +
                        (is_slow ? traffic * costs_.slow_traffic : 0)) +
              std::min(main, finish) + drain;
     if (t.resident == 2)

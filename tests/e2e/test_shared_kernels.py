@@ -239,6 +239,27 @@ def test_only_short_rungs_of_repeated_layers_get_their_own_kernels(compiler, tmp
     assert len(constant_rows(12)) > 2 * len(constant_rows(2)) + 20
 
 
+def test_a_short_rung_runs_full_and_with_spare_rows(ingot, emulated, tmp_path):
+    """It has other kernels for each."""
+    layers = "\n".join(f"p{i} = MatMul(h{i}, weights)  h{i + 1} = Tanh(p{i})" for i in range(12))
+    model = model_of(
+        f"g (float[n,3,32] h0) => (float[n,3,32] h12) {{ {layers} }}",
+        weights=normal(0, 32, 32, scale=0.2),
+    )
+    if ingot.target == "cpu":
+        ingot = emulated.with_flags("--portable-kernels")
+    path, flags = saved(model, tmp_path / "model.onnx"), ["--dim=n=2..9", "--rungs=2"]
+    ingot.emit(path, tmp_path / "sources", *flags)
+    assert any("is_full ?" in file.read_text() for file in (tmp_path / "sources").glob("kernels_*"))
+    ingot.compile(path, tmp_path / "model", *flags)
+    for rows in range(2, 10):
+        inputs = {"h0": normal(rows, rows, 3, 32)}
+        given = archive(tmp_path / "in.npz", inputs)
+        run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+        expected = reference(model, inputs)["h12"]
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["h12"], expected, 1e-4, 1e-5)
+
+
 def test_no_rung_scatters_many_results(compiler, tmp_path):
     """A narrow tile would, if it read the weights in a wider one's order."""
     model = model_of(
