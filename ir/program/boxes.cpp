@@ -12,12 +12,8 @@ std::optional<BoxedMatrix> as_matrix(const Program& program, const ProductKernel
                                      const Place& place, size_t number) {
   const rt::MatrixOperand layout{place.offset.coefficient(kRow), place.offset.coefficient(kBatch)};
   const int64_t base = place.offset.constant();
-  const Index plain = Index::variable(kBatch, kernel.batch) * layout.batch_stride +
-                      Index::variable(kRow, kernel.m) * layout.row_stride +
-                      Index::variable(kColumn, kernel.n / kLanes) * kLanes +
-                      Index::variable(kLane, kLanes) + base;
-  if (!place.indices.empty() || place.offset != plain || layout.row_stride < kernel.n ||
-      layout.batch_stride < 0)
+  if (!place.indices.empty() || place.offset != plain_offset(kernel, layout, base) ||
+      layout.row_stride < kernel.n || layout.batch_stride < 0)
     return {};
   const auto bytes = static_cast<int64_t>(size_of(program.buffers[place.buffer].dtype));
   for (const int64_t elements : {base, kernel.n, layout.row_stride, layout.batch_stride}) {
@@ -41,6 +37,13 @@ std::optional<BoxedMatrix> addend_of(const Program& program, const ProductKernel
 }
 
 }  // namespace
+
+Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base) {
+  const int lanes = kernel.epilogue.lanes;
+  return Index::variable(kBatch, kernel.batch) * layout.batch_stride +
+         Index::variable(kRow, kernel.m) * layout.row_stride +
+         Index::variable(kColumn, kernel.n / lanes) * lanes + Index::variable(kLane, lanes) + base;
+}
 
 std::optional<BoxedMatrices> boxed_matrices(const Program& program, const ProductKernel& kernel,
                                             int tile_n) {

@@ -21,6 +21,9 @@ struct BoxedMatrices {
 /// A box's row holds this many bytes of results.
 constexpr int kBoxRowBytes = 64;
 
+/// Where the epilogue's results lie, if they are this matrix.
+Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base);
+
 /// Nothing unless some result is a plain matrix of which a tile this wide holds whole boxes.
 std::optional<BoxedMatrices> boxed_matrices(const Program& program, const ProductKernel& kernel,
                                             int tile_n);

@@ -121,6 +121,10 @@ void join_heirs(const Program& program, std::vector<Life>& lives) {
 
 }  // namespace
 
+bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
+  return std::ranges::find_first_of(some, others) != some.end();
+}
+
 void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {
   std::vector<Step> kept;
   for (size_t position = steps.size(); position-- > 0;) {

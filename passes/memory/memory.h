@@ -17,4 +17,7 @@ void plan_memory(Program& program);
 /// Notes, for each input that indexes a table, how long the table is.
 void find_index_limits(Program& program);
 
+/// Whether the lists have a buffer in common.
+bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others);
+
 }  // namespace ingot

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/program/boxes.h"
 #include "passes/memory/memory.h"
 #include "passes/templates/pair_tiles.h"
 
@@ -44,15 +45,10 @@ const Store* store_between(const ProductKernel& first, const ProductKernel& seco
   if (matrix == nullptr || second.front || second.m != first.m || second.k != first.n ||
       size_of(second.element) != size_of(first.element))
     return nullptr;
-  const Place read{buffer_of(second.a), Index::variable(kRow, first.m) * matrix->row_stride +
-                                            Index::variable(kColumn, first.n / kLanes) * kLanes +
-                                            Index::variable(kLane, kLanes) + second.a.base};
+  const Place read{buffer_of(second.a),
+                   plain_offset(first, {matrix->row_stride, 0}, second.a.base)};
   const auto store = std::ranges::find(first.epilogue.stores, read, &Store::place);
   return store == first.epilogue.stores.end() ? nullptr : &*store;
-}
-
-bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
-  return std::ranges::find_first_of(some, others) != some.end();
 }
 
 /// Whether the steps may run in either order.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bitset>
 
+#include "passes/memory/memory.h"
+
 namespace ingot {
 namespace {
 
@@ -42,9 +44,6 @@ Access access_of(const Program& program, const Step& step) {
 }
 
 bool must_follow(const Access& later, const Access& earlier) {
-  const auto meet = [](const std::vector<BufferId>& a, const std::vector<BufferId>& b) {
-    return std::ranges::find_first_of(a, b) != a.end();
-  };
   return later.runs_alone || earlier.runs_alone || meet(later.reads, earlier.writes) ||
          meet(later.writes, earlier.writes) || meet(later.writes, earlier.reads);
 }

@@ -139,8 +139,8 @@ class CostModel {
     return t.m / 64 / (t.ping_pong ? 1 : t.consumers) * t.n / kernel_.parts * bytes / kBoxRowBytes;
   }
 
-  bool may_keep_weights(Tiling t) const {
-    t.keeps_b = true;
+  /// For a tiling with `keeps_b`.
+  bool may_keep_weights(const Tiling& t) const {
     return t.cluster == 1 && kernel_.constant_b && kernel_.batch == 1 && !gathered_ &&
            !split_tf32_ && !promotes(t) &&
            static_cast<double>(grid(t)) >= kLeastKeepingShare * target_.multiprocessors &&
@@ -189,6 +189,11 @@ class CostModel {
     return static_cast<int>(columns) * 16 * 4;
   }
 
+  static int64_t most_stages(const Tiling& t, int64_t own_steps) {
+    if (t.resident > 0) return t.keeps_b ? 12 : 8;
+    return std::min<int64_t>(own_steps, t.rows < t.m ? 32 : 16);
+  }
+
   void consider(Tiling t, int shared_bytes) {
     const int64_t own_steps = ceil_div(steps(t), t.split), blocks = tiles(t) * t.split;
     // Split floats need twice the sums, and two more stages for their low parts.
@@ -205,10 +210,7 @@ class CostModel {
                       t.consumers * t.boxes * (64 * kBoxRowBytes + 16) +
                       (t.keeps_b ? static_cast<int>(steps(t)) * t.weight_bytes() : 0);
     const int fit = (shared_bytes - extra - (t.rows < t.m ? 1024 : 512)) / t.stage_bytes();
-    t.stages = static_cast<int>(
-        std::min<int64_t>(fit, t.resident > 0 && !t.keeps_b ? 8
-                               : t.keeps_b ? 12
-                                           : std::min<int64_t>(own_steps, t.rows < t.m ? 32 : 16)));
+    t.stages = static_cast<int>(std::min<int64_t>(fit, most_stages(t, own_steps)));
     if (t.stages < std::min<int64_t>(t.resident > 0 ? 3 : own_steps, 3) || t.split > steps(t))
       return;
     if (t.split > 1 && blocks > int64_t{2} * target_.multiprocessors) return;
@@ -240,7 +242,7 @@ class CostModel {
   /// What a step waits for memory, if the weights come straight from there.
   double streaming(const Tiling& t, double active_blocks) const {
     if (!kernel_.streams_weights()) return 0;
-    const double bytes = 1.0 * t.taps * t.n * t.row_bytes;
+    const double bytes = t.weight_bytes();
     return std::max(costs_.streamed_step, slower_of(bytes / costs_.own_memory_rate,
                                                     bytes * active_blocks / costs_.memory_rate));
   }
