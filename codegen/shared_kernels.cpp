@@ -39,6 +39,7 @@ bool can_be_shared(const Program& program, const Step& step) {
                                                 "contract_mma",
                                                 "contract_pair_mma",
                                                 "contract_patches_mma",
+                                                "contract_patches_wgmma",
                                                 "contract_simt",
                                                 "contract_wgmma",
                                                 "pointwise",

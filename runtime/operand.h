@@ -38,10 +38,25 @@ constexpr int cell_channels(int channels, int element_bytes) {
   return channels <= 4 ? 4 : 16 / element_bytes;
 }
 
+/// Where every window starts at a multiple of so many short cells, one load takes them together.
+constexpr int cells_in_a_load(const ImageOperand& input, int element_bytes) {
+  int cells = input.channels <= 4 && input.dilation_x == 1 ? 4 / element_bytes : 1;
+  while (input.stride_x % cells != 0) cells /= 2;
+  return cells;
+}
+
+/// With windows that are wide enough for whole loads.
+constexpr ImageOperand in_whole_loads(ImageOperand input, int element_bytes) {
+  const int cells = cells_in_a_load(input, element_bytes);
+  input.window_width = (input.window_width + cells - 1) / cells * cells;
+  return input;
+}
+
 /// The cells under so many lines and columns of a thin layer's results.
 constexpr int cells_under(const ImageOperand& input, int lines, int columns, int element_bytes) {
   const int each = (input.channels - 1) / cell_channels(input.channels, element_bytes) + 1;
-  return lines_under(input, lines) * columns_under(input, columns) * each;
+  return lines_under(input, lines) * columns_under(in_whole_loads(input, element_bytes), columns) *
+         each;
 }
 
 /// Element (b, row, d) of an attention operand is at

@@ -93,18 +93,21 @@ class PatchLowering {
     kernel_.a = as_operand(lowering_, access, by_image, by_image.m).value();
   }
 
-  /// k runs over the taps, with whole cells of channels for each.
+  /// k runs over the taps, with whole cells of channels for each, and whole loads for each line.
   void stage_input(ProductSpace& space, IndexMap& weights) {
     const int channel = node_.rank();
     const rt::ImageOperand& input = kernel_.patches->input.emplace(layer_->shape);
-    const int lanes = rt::cell_channels(input.channels, static_cast<int>(size_of(kernel_.element)));
+    const int bytes = static_cast<int>(size_of(kernel_.element));
+    const int lanes = rt::cell_channels(input.channels, bytes);
+    const int taps = rt::in_whole_loads(input, bytes).window_width;
     const int64_t cells = ceil_div(input.channels, lanes);
     space.extents[channel] = cells * lanes;
+    space.extents[channel + 2] = taps;
     space.k_outer = {};
     space.k_inner = {channel + 1, channel + 2, channel};
-    space.inner_extent =
-        round_up(space.size(space.k_inner), 16 / static_cast<int64_t>(size_of(kernel_.element)));
+    space.inner_extent = round_up(space.size(space.k_inner), 16 / bytes);
     weights.guards.push_back({Index::variable(channel, cells * lanes), 0, input.channels});
+    weights.guards.push_back({Index::variable(channel + 2, taps), 0, input.window_width});
 
     BodyBuilder builder(lowering_, lanes);
     const Index lane = Index::variable(kLane, lanes);

@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kLongestRowBytes = 512;
 /// Blocks with fewer results mostly wait for their weights.
 constexpr int kFewestPixels = 48;
+/// A persistent grid is for blocks with at least so many tiles.
+constexpr int64_t kFewestRounds = 2;
 constexpr size_t kMostCandidates = 24;
 /// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
 constexpr double kIssueRate = 3, kLoneCycles = 2.2;
@@ -26,23 +28,27 @@ constexpr double kPlaceWork = 40, kAddressWork = 3, kGatherWork = 24;
 /// Reading a packet of A from a thin layer's input, and staging a cell of that.
 constexpr double kStagedWork = 10, kPixelWork = 40;
 /// Two instructions of the tensor cores, as so many others.
-constexpr double kProductWork = 12;
+constexpr double kProductWork = 12, kWgmmaWork = 6;
 
 struct Tiling {
   int y, x, n, run, lanes, warps, strips;
+  bool wgmma = false;
+  int blocks = 0;  ///< Of a persistent grid.
 };
 
-TemplateChoice choice_of(const Tiling& t) {
-  return {.name = "contract_patches_mma",
-          .config = "PatchConfig",
-          .fields = {{"tile_y", t.y},
-                     {"tile_x", t.x},
-                     {"tile_n", t.n},
-                     {"run", t.run},
-                     {"lanes", t.lanes},
-                     {"warps", t.warps},
-                     {"strips", t.strips}},
-          .unshared = {"tile_y", "tile_x"}};
+TemplateChoice choice_of(const Tiling& t, const Target& target) {
+  TemplateChoice choice{.name = t.wgmma ? "contract_patches_wgmma" : "contract_patches_mma",
+                        .config = "PatchConfig",
+                        .fields = {{"tile_y", t.y},
+                                   {"tile_x", t.x},
+                                   {"tile_n", t.n},
+                                   {"run", t.run},
+                                   {"lanes", t.lanes},
+                                   {"warps", t.warps},
+                                   {"strips", t.strips}},
+                        .unshared = {"tile_y", "tile_x"}};
+  if (t.blocks > 0) choice.fields.emplace_back("multiprocessors", target.multiprocessors);
+  return choice;
 }
 
 /// The lengths of tiles that cover `extent` with the least excess, for each number of them.
@@ -57,8 +63,8 @@ std::set<int> tile_lengths(int extent, int most) {
 
 class CostModel {
  public:
-  CostModel(const Target& target, const ProductKernel& kernel, const PatchLoad& load)
-      : target_(target),
+  CostModel(const PipelineOptions& options, const ProductKernel& kernel, const PatchLoad& load)
+      : target_(options.target),
         kernel_(kernel),
         load_(load),
         shape_(kernel.patches->after),
@@ -66,7 +72,9 @@ class CostModel {
         has_windows_(shape_.window_height * shape_.window_width > 1),
         staged_bytes_(static_cast<int>(size_of(kernel.patches->staged))),
         packets_(static_cast<int>(
-            ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))) {}
+            ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))),
+        may_take_wgmma_(target_.has_wgmma() && !options.portable_kernels && input_ &&
+                        (is_half(kernel.element) || !is_float(kernel.element))) {}
 
   std::vector<TemplateChoice> candidates() const {
     std::vector<std::pair<double, Tiling>> all;
@@ -76,7 +84,9 @@ class CostModel {
         for (const int n : {block, 2 * block, 3 * block}) {
           for (const int warps : {4, 8}) {
             if (n >= kernel_.n + block || x < y) continue;
-            if (const auto best = best_threads({y, x, n, 1, 8, warps, 1})) all.push_back(*best);
+            for (const Tiling& t : forms_of({y, x, n, 1, 8, warps, 1})) {
+              if (const auto best = best_threads(t)) all.push_back(*best);
+            }
           }
         }
       }
@@ -86,7 +96,7 @@ class CostModel {
     };
     if (!has_windows_ && !std::ranges::all_of(all, is_small)) std::erase_if(all, is_small);
     Ranked ranked;
-    for (const auto& [time, tiling] : all) ranked.emplace_back(time, choice_of(tiling));
+    for (const auto& [time, tiling] : all) ranked.emplace_back(time, choice_of(tiling, target_));
     std::vector<TemplateChoice> choices = by_cost(std::move(ranked));
     choices.resize(std::min(choices.size(), kMostCandidates));
     return choices;
@@ -138,10 +148,33 @@ class CostModel {
     return t.n * (packets_ * 64 + (has_windows_ ? pixels(t) * staged_bytes_ : 0)) + input_bytes(t);
   }
 
-  std::optional<std::pair<double, Tiling>> best_threads(Tiling t) const {
+  int64_t jobs(const Tiling& t) const {
+    return kernel_.batch * ceil_div(shape_.output_height, t.y) *
+           ceil_div(shape_.output_width, t.x) * ceil_div(kernel_.n, t.n);
+  }
+
+  int resident(const Tiling& t) const {
+    return std::min((!input_ && packets_ * t.strips > 6 ? 12 : 16) / t.warps,
+                    (target_.shared_memory + 1024) / (shared_bytes(t) + 1024));
+  }
+
+  /// A thin layer with many tiles may also have a persistent grid, and with that wgmma.
+  std::vector<Tiling> forms_of(Tiling t) const {
     if (shared_bytes(t) > std::min(target_.shared_memory, 96 << 10)) return {};
+    std::vector<Tiling> forms{t};
+    const auto across = static_cast<int>(ceil_div(kernel_.n, t.n));
+    t.blocks = resident(t) * target_.multiprocessors / across * across;
+    if (!input_ || t.blocks == 0 || jobs(t) < kFewestRounds * t.blocks) return forms;
+    forms.push_back(t);
+    t.wgmma = true;
+    if (may_take_wgmma_ && t.n % 16 == 0) forms.push_back(t);
+    return forms;
+  }
+
+  std::optional<std::pair<double, Tiling>> best_threads(Tiling t) const {
     std::optional<std::pair<double, Tiling>> best;
-    for (t.strips = 1; t.strips <= ((input_ ? t.n > 64 : packets_ > 6) ? 1 : 2); ++t.strips) {
+    const int most_strips = (input_ ? t.n > 64 || t.wgmma : packets_ > 6) ? 1 : 2;
+    for (t.strips = 1; t.strips <= most_strips; ++t.strips) {
       for (t.lanes = 8; t.lanes >= 2; t.lanes /= 2) {
         // Sums and a column's weights must stay in registers.
         for (t.run = 1; t.run <= 8 && (t.run + shape_.window_height) * t.lanes <= 56; ++t.run) {
@@ -160,7 +193,8 @@ class CostModel {
                (input_     ? kStagedWork
                 : is_plain ? kAddressWork
                            : kGatherWork) +
-           t.n / 8.0 * packets_ * (kProductWork + 4.0 / t.strips) + t.n / 2.0 * (load_.before + 2);
+           t.n / 8.0 * packets_ * (t.wgmma ? kWgmmaWork : kProductWork + 4.0 / t.strips) +
+           t.n / 2.0 * (load_.before + 2);
   }
 
   double item_work(const Tiling& t) const {
@@ -173,33 +207,32 @@ class CostModel {
   }
 
   double cycles(const Tiling& t) const {
-    const auto blocks =
-        static_cast<double>(kernel_.batch * ceil_div(shape_.output_height, t.y) *
-                            ceil_div(shape_.output_width, t.x) * ceil_div(kernel_.n, t.n));
-    const auto strips = static_cast<double>(ceil_div(pixels(t), int64_t{16} * t.strips));
+    const auto strips =
+        static_cast<double>(round_up(ceil_div(pixels(t), int64_t{16} * t.strips), t.wgmma ? 4 : 1));
     const auto items = static_cast<double>(
         has_windows_ ? ceil_div(int64_t{t.y} / t.run * t.x * t.n / t.lanes, 32) : 0);
     const double fill = t.strips * strip_work(t), fold = item_work(t);
     const double staging = input_cells(t) / 32.0 * kPixelWork;
-    const double loaded = 64.0 * packets_ * (t.n + (input_ ? 0 : pixels(t))) + input_bytes(t);
+    const double loaded =
+        64.0 * packets_ * ((t.blocks > 0 ? 0 : t.n) + (input_ ? 0 : pixels(t))) + input_bytes(t);
     const double work =
         (staging + strips * fill + items * fold + t.warps * kPlaceWork) / kIssueRate;
     const double rounds = std::ceil(strips / t.warps);
     const double trips = (input_ ? std::ceil(input_cells(t) / (256.0 * t.warps)) : rounds) +
                          (load_.weighs && items > t.warps ? 1 : 0);
     const double alone =
-        kBlockCycles + trips * kTripCycles +
+        (t.blocks > 0 ? 0 : kBlockCycles) + trips * kTripCycles +
         kLoneCycles * (staging / t.warps + rounds * fill + std::ceil(items / t.warps) * fold);
-    const double resident = std::min((!input_ && packets_ * t.strips > 6 ? 12 : 16) / t.warps,
-                                     (target_.shared_memory + 1024) / (shared_bytes(t) + 1024));
-    const double each = std::ceil(blocks / target_.multiprocessors);
+    const auto each =
+        static_cast<double>(t.blocks > 0 ? ceil_div(jobs(t), t.blocks) * resident(t)
+                                         : ceil_div(jobs(t), target_.multiprocessors));
     const double input = elements(shape_.height, shape_.width) / static_cast<double>(kernel_.n);
     const int read = input_
                          ? input_->stride_y * input_->stride_x * input_->channels * element_bytes()
                          : packets_ * 32;
     const double busy =
         std::max(work, loaded / kCacheBytesPerCycle) + (has_windows_ ? 0 : kThinBlockCycles);
-    return launch() + slower_of(slower_of(each * busy, std::max(1.0, each / resident) * alone),
+    return launch() + slower_of(slower_of(each * busy, std::max(1.0, each / resident(t)) * alone),
                                 memory_cycles(input * read + results() * staged_bytes_));
   }
 
@@ -210,6 +243,7 @@ class CostModel {
   std::optional<rt::ImageOperand> input_;
   bool has_windows_;
   int staged_bytes_, packets_;
+  bool may_take_wgmma_;
 };
 
 std::string layout_of(const rt::ImageOperand& input) {
@@ -226,7 +260,7 @@ bool suits_patches(DType element, int64_t depth) {
 std::optional<TemplateChoice> choose_patches(const PipelineOptions& options,
                                              const ProductKernel& kernel, const PatchLoad& load) {
   if (!suits_patches(kernel.element, kernel.k)) return {};
-  const CostModel model(options.target, kernel, load);
+  const CostModel model(options, kernel, load);
   std::vector<TemplateChoice> candidates = model.candidates();
   if (candidates.empty() || (!kernel.patches->input && candidates[0].cost > model.apart()))
     return {};

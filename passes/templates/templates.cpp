@@ -109,7 +109,9 @@ std::vector<TemplateChoice> by_cost(Ranked ranked) {
   std::vector<TemplateChoice> choices;
   for (auto& [cost, choice] : ranked) {
     choice.cost = cost;
-    const auto same = [&](const TemplateChoice& other) { return other.fields == choice.fields; };
+    const auto same = [&](const TemplateChoice& other) {
+      return other.name == choice.name && other.fields == choice.fields;
+    };
     if (std::ranges::none_of(choices, same)) choices.push_back(std::move(choice));
   }
   return choices;

@@ -4,12 +4,13 @@
 #pragma once
 
 #include "runtime/cuda/held_packets.cuh"
+#include "runtime/cuda/input_patch.cuh"
 #include "runtime/cuda/patch_grid.cuh"
 #include "runtime/functor.h"
 
 namespace ingot::rt {
 
-/// The compiler builds all but `strips` into the functor too.
+/// The compiler builds all but `strips` and `multiprocessors` into the functor too.
 struct PatchConfig {
   /// Of the results. With windows, tiles overlap to fit them. A shared functor has them as members.
   int tile_y = 0, tile_x = 0;
@@ -18,88 +19,13 @@ struct PatchConfig {
   int lanes = 8;    ///< And their channels.
   int warps = 4;
   int strips = 1;  ///< Of 16 pixels, that a warp multiplies at once. Two halve the reads of B.
+  /// If given, the grid is as large as so many hold at once, and each block takes many tiles.
+  int multiprocessors = 0;
 };
 
 namespace portable {
 
-/// The pixels under a patch of a thin layer's results. Each has a few cells of channels.
-template <class F>
-struct InputPatch {
-  static constexpr int Depth = F::K, CellBytes = 0;
-};
-
-template <class F>
-  requires requires { F::Input; }
-struct InputPatch<F> {
-  using Element = typename F::Element;
-  static constexpr int CellChannels = cell_channels(F::Input.channels, sizeof(Element));
-  static constexpr int CellBytes = CellChannels * sizeof(Element), Words = CellBytes / 4;
-  static constexpr int PixelCells = (F::Input.channels - 1) / CellChannels + 1;
-  static constexpr int PixelBytes = PixelCells * CellBytes, WindowWidth = F::Input.window_width;
-  static constexpr int WindowCells = F::Input.window_height * WindowWidth * PixelCells;
-  static constexpr int Depth = WindowCells * CellChannels;
-  using Cell = Packet<uint32_t, Words>;
-
-  /// For the patch whose first result is at (top, left).
-  template <int Threads>
-  static INGOT_DEVICE void fill(const F& functor, const auto& grid, char* memory, int image,
-                                int top, int left) {
-    constexpr int Batch = F::CellsAtOnce;
-    const unsigned line_cells = grid.staged_width * PixelCells;
-    INGOT_NO_UNROLL
-    for (int first = 0; first < grid.cells; first += Batch * Threads) {
-      Cell cells[Batch];
-      INGOT_UNROLL
-      for (int i = 0; i < Batch; ++i) {
-        const unsigned slot = first + i * Threads + thread_index();
-        const unsigned line = quotient(slot, grid.by_line_cells);
-        const unsigned y = top * F::Input.stride_y - F::Input.pad_top + line;
-        const unsigned x =
-            left * F::Input.stride_x - F::Input.pad_left + (slot - line * line_cells) / PixelCells;
-        const bool inside = y < unsigned(grid.input_height) && x < unsigned(grid.input_width) &&
-                            slot < unsigned(grid.cells);
-        Packet<Element, CellChannels> channels;
-        functor.cell(image, inside ? y : 0, inside ? x * PixelCells + slot % PixelCells : 0,
-                     &channels[0]);
-        cells[i] = bit_cast<Cell>(channels);
-        INGOT_LANES(Words) cells[i][lane] = inside ? cells[i][lane] : 0;
-      }
-      INGOT_UNROLL
-      for (int i = 0; i < Batch; ++i) {
-        const int slot = first + i * Threads + thread_index();
-        if (slot < grid.cells)
-          store_packet(reinterpret_cast<uint32_t*>(memory) + slot * Words, cells[i]);
-      }
-    }
-  }
-
-  /// Where the window of the patch's result number `slot` starts.
-  static INGOT_DEVICE const char* corner(const auto& grid, const char* memory, unsigned slot) {
-    return memory +
-           (quotient(slot, grid.by_patch_x) * (F::Input.stride_y * grid.staged_width * PixelBytes) +
-            modulo(slot, grid.by_patch_x) * (F::Input.stride_x * PixelBytes));
-  }
-
-  /// Packet 4 * number + t of a window. Cells beyond the last are zeros. It must not branch: each
-  /// load would compute its whole address again.
-  static INGOT_DEVICE Packet<uint32_t, 4> packet(const auto& grid, const char* corner, int number,
-                                                 unsigned t) {
-    const bool is_whole = 16 * (number + 1) <= WindowCells * Words;
-    Packet<uint32_t, 4> words;
-    INGOT_UNROLL
-    for (int word = 0; word < 4; word += Words) {
-      const unsigned wanted = (16 * number + 4 * t + word) / Words;
-      const bool exists = is_whole || wanted < WindowCells;
-      const unsigned place = exists ? wanted : 0, tap = place / PixelCells;
-      const int gap = F::Input.dilation_y * grid.staged_width - WindowWidth * F::Input.dilation_x;
-      const int offset = int(tap / WindowWidth) * (gap * PixelBytes) +
-                         tap * (F::Input.dilation_x * PixelBytes) + place % PixelCells * CellBytes;
-      const auto cell = load_packet<Words>(reinterpret_cast<const uint32_t*>(corner + offset));
-      INGOT_LANES(Words) words[word + lane] = exists ? cell[lane] : 0;
-    }
-    return words;
-  }
-};
+inline constexpr int PieceWords = 32 * 4;
 
 template <class F>
 constexpr int staged_bytes() {
@@ -110,11 +36,55 @@ constexpr int staged_bytes() {
   }
 }
 
+/// The tensor cores as a warp uses them alone. The weights lie in pieces, each of which has a
+/// packet for every lane.
+struct WarpCores {
+  static INGOT_DEVICE int leading_warp(int thread) { return thread / 32; }
+
+  static INGOT_DEVICE void copy_packet(uint32_t* piece, int lane, const auto* from, bool exists) {
+    copy_async(piece + 4 * lane, from, exists);
+  }
+  static INGOT_DEVICE void end_copies() { commit_copies(); }
+
+  template <class Kernel, int Blocks, int Strips, int Groups>
+  static INGOT_DEVICE void multiply(
+      Sum<typename Kernel::Element> (&sums)[Blocks][Strips][Groups][4], const uint32_t* pieces,
+      int lane, auto packet_of_a) {
+    // Beside so many sums, loads that ptxas moves ahead of an unrolled loop would spill.
+    constexpr bool Rolled = Kernel::StagesInput && Blocks * Groups >= 8;
+    INGOT_UNROLL_BY(Rolled ? 1 : Kernel::Packets)
+    for (int packet = 0; packet < Kernel::Packets; ++packet) {
+      Packet<uint32_t, 4> a[2 * Strips];
+      INGOT_UNROLL
+      for (int row = 0; row < 2 * Strips; ++row) a[row] = packet_of_a(row, packet);
+      uint32_t fragments[2 * Strips][4];
+      INGOT_UNROLL
+      for (int i = 0; i < 8 * Strips; ++i) {
+        const int step = i / 4;
+        fragments[step][i % 4] = moved(a[step % Strips * 2 + i % 2][step / Strips * 2 + i / 2 % 2]);
+      }
+      INGOT_UNROLL
+      for (int group = 0; group < Groups * Blocks; ++group) {
+        const auto b =
+            load_packet<4>(pieces + (group * Kernel::Packets + packet) * PieceWords + 4 * lane);
+        INGOT_UNROLL
+        for (int step = 0; step < 2 * Strips; ++step) {
+          const int strip = step % Strips, word = step / Strips * 2;
+          if (!Rolled && !Kernel::has_terms(packet, word)) break;
+          mma<typename Kernel::Element, typename Kernel::Weight>(
+              sums[group / Groups][strip][group % Groups], fragments[step], b[word], b[word + 1]);
+        }
+      }
+    }
+  }
+};
+
 /// A sum may take its terms in any order, so lane 4g + t takes the packets t, t + 4, ... of A's
 /// rows g and g + 8 and of B's row g, just as they lie in memory.
-template <class F, int TileN, int Run, int Lanes, int Warps, int Strips>
+template <class F, class Cores, int TileN, int Run, int Lanes, int Warps, int Strips, bool Persists>
 struct PatchProduct {
   using Element = typename F::Element;
+  using Weight = ElementOfB<F>;
   static constexpr int Threads = 32 * Warps, PacketSize = 16 / sizeof(Element);
   using Input = InputPatch<F>;
   static constexpr bool StagesInput = Input::CellBytes > 0, HasWindows = staged_bytes<F>() > 0;
@@ -134,20 +104,27 @@ struct PatchProduct {
 
   using Grid = PatchGrid<std::conditional_t<shared_v<F>, Divisor, unsigned>>;
 
-  static INGOT_FN int input_offset(const Grid& grid) {
+  static INGOT_FN constexpr int input_offset(const Grid& grid) {
     return WeightBytes + grid.pixels * TileN * staged_bytes<F>();
   }
-  static int shared_bytes(const Grid& grid) {
+  static constexpr int shared_bytes(const Grid& grid) {
     return input_offset(grid) + grid.cells * Input::CellBytes;
+  }
+
+  /// Whether any lane has terms in this word of its packet, or a later one.
+  static INGOT_FN constexpr bool has_terms(int packet, int word) {
+    return (16 * packet + word) * PacketSize < 4 * Input::Depth;
   }
 
   const F& functor;
   const Grid& grid;
-  int turn = at_turn(functor, block_x(), live_batch(functor, grid.images) * grid.tiles);
+  int job;
+  int thread = Persists ? opaque_thread_index(Threads) : thread_index();
+  int turn = at_turn(functor, job, live_batch(functor, grid.images) * grid.tiles);
   int image = quotient<unsigned>(turn, grid.by_tiles);
   unsigned tile = turn - image * grid.tiles;
   int first_column = tile % TilesN * TileN;
-  int g = thread_index() % 32 / 4, t = thread_index() % 4;
+  int g = thread % 32 / 4, t = thread % 4;
 
   /// The windows load their own weights, and then wait for the patch.
   template <bool Fills>
@@ -160,20 +137,31 @@ struct PatchProduct {
     }
   };
 
-  INGOT_DEVICE void run() const {
-    if (skips_v<F> && image >= live_batch(functor, grid.images)) return;
+  static INGOT_DEVICE void run(const F& functor, const Grid& grid) {
+    const int jobs = live_batch(functor, grid.images) * grid.tiles;
+    if (skips_v<F> && block_x() >= jobs) return;
     release_next();
-    copy_weights();
+    PatchProduct{functor, grid, block_x()}.copy_weights();
+    INGOT_NO_UNROLL
+    for (int job = block_x();; job += blocks_x()) {
+      PatchProduct{functor, grid, job}.compute();
+      if (!Persists || job + blocks_x() >= jobs) break;
+      // With windows, their own barrier keeps the next input from overtaking this one's readers.
+      if constexpr (!HasWindows) sync_block();
+    }
+  }
+
+  INGOT_DEVICE void compute() const {
     if constexpr (!HasWindows) {
       fill_patch();
     } else if constexpr (F::OneRound) {
       // Spare threads help to fill the patch, and store nothing.
-      const bool active = thread_index() < items() && has_channels(thread_index());
-      fold<true>(active ? thread_index() : 0, active);
+      const bool active = thread < items() && has_channels(thread);
+      fold<true>(active ? thread : 0, active);
     } else {
       fill_patch();
       INGOT_NO_UNROLL
-      for (int item = thread_index(); item < items(); item += Threads) {
+      for (int item = thread; item < items(); item += Threads) {
         if (has_channels(item)) fold<false>(item, true);
       }
     }
@@ -200,10 +188,9 @@ struct PatchProduct {
     return reinterpret_cast<typename F::Staged*>(shared_memory() + WeightBytes);
   }
 
-  /// This lane's share of eight columns of B.
-  INGOT_DEVICE uint32_t* weights(int group, int packet) const {
-    return reinterpret_cast<uint32_t*>(shared_memory()) +
-           ((group * Packets + packet) * 32 + 4 * g + t) * 4;
+  /// Of eight columns of B.
+  static INGOT_DEVICE uint32_t* piece(int group, int packet) {
+    return reinterpret_cast<uint32_t*>(shared_memory()) + (group * Packets + packet) * PieceWords;
   }
 
   INGOT_DEVICE int depth(int packet) const { return (4 * packet + t) * PacketSize; }
@@ -212,14 +199,14 @@ struct PatchProduct {
   }
 
   INGOT_DEVICE void copy_weights() const {
-    for (int i = thread_index() / 32; i < TileN / 8 * Packets; i += Warps) {
+    for (int i = thread / 32; i < TileN / 8 * Packets; i += Warps) {
       const int column = op_min(first_column + i / Packets * 8 + g, F::Columns - 1);
       const int packet = i % Packets;
-      copy_async(weights(i / Packets, packet),
-                 functor.address_b(0, column, has_depth(packet) ? depth(packet) : 0),
-                 has_depth(packet));
+      Cores::copy_packet(piece(i / Packets, packet), thread % 32,
+                         functor.address_b(0, column, has_depth(packet) ? depth(packet) : 0),
+                         has_depth(packet));
     }
-    commit_copies();
+    Cores::end_copies();
   }
 
   /// Tiles of windows are spread evenly, so that none reaches beyond the results.
@@ -252,10 +239,10 @@ struct PatchProduct {
     await_previous();
     char* const input = shared_memory() + input_offset(grid);
     if constexpr (StagesInput)
-      Input::template fill<Threads>(functor, grid, input, image, top(), left());
+      Input::template fill<Threads>(functor, grid, input, thread, image, top(), left());
     INGOT_NO_UNROLL
     for (int round = 0; round < grid.pixels; round += RoundPixels) {
-      const int first = round + thread_index() / 32 * 16 * Strips;
+      const int first = round + thread / 32 * 16 * Strips;
       Pixel pixels[2 * Strips];
       [[maybe_unused]] Packet<uint32_t, 4> held[2 * Strips][Packets];
       [[maybe_unused]] const char* corners[2 * Strips];
@@ -272,7 +259,7 @@ struct PatchProduct {
         await_copies<0>();
         sync_block();
       }
-      if (first >= grid.pixels) break;
+      if (round + Cores::leading_warp(thread) * 16 * Strips >= grid.pixels) break;
       const auto a = [&](int row, int packet) {
         if constexpr (StagesInput) {
           return Input::packet(grid, corners[row], packet, t);
@@ -308,29 +295,8 @@ struct PatchProduct {
           image, pixels[i / Together].m, op_min(column(block + i % Together), F::N - F::Lanes));
     }
     Sum<Element> sums[Together][Strips][Groups][4] = {};
-    INGOT_UNROLL
-    for (int packet = 0; packet < Packets; ++packet) {
-      Packet<uint32_t, 4> a[2 * Strips];
-      INGOT_UNROLL
-      for (int row = 0; row < 2 * Strips; ++row) a[row] = packet_of_a(row, packet);
-      uint32_t fragments[2 * Strips][4];
-      INGOT_UNROLL
-      for (int i = 0; i < 8 * Strips; ++i) {
-        const int step = i / 4;
-        fragments[step][i % 4] = moved(a[step % Strips * 2 + i % 2][step / Strips * 2 + i / 2 % 2]);
-      }
-      INGOT_UNROLL
-      for (int group = 0; group < Groups * Together; ++group) {
-        const auto b = load_packet<4>(weights(Groups * block + group, packet));
-        INGOT_UNROLL
-        for (int step = 0; step < 2 * Strips; ++step) {
-          const int strip = step % Strips, word = step / Strips * 2;
-          if ((16 * packet + word) * PacketSize >= 4 * Input::Depth) break;
-          mma<Element, ElementOfB<F>>(sums[group / Groups][strip][group % Groups], fragments[step],
-                                      b[word], b[word + 1]);
-        }
-      }
-    }
+    Cores::template multiply<PatchProduct>(sums, piece(Groups * block, 0), thread % 32,
+                                           packet_of_a);
     INGOT_UNROLL
     for (int i = 0; i < Together * 2 * Strips; ++i) {
       const int own = i % Together, row = i / Together;
@@ -358,40 +324,59 @@ struct PatchProduct {
   }
 };
 
+/// Blocks that shared memory leaves no room for need no registers.
+template <class Kernel>
+constexpr int resident_blocks(const typename Kernel::Grid& grid) {
+  constexpr int Reserved = 1024;
+  const int room = (INGOT_SHARED_MEMORY + Reserved) / (Kernel::shared_bytes(grid) + Reserved);
+  return room < Kernel::Resident ? room : Kernel::Resident;
+}
+
 template <class Kernel, int TileY, int TileX, class F>
-INGOT_KERNEL(Kernel::Threads, Kernel::Resident)
-void contract_patches_mma(INGOT_PARAMETER F functor) {
+INGOT_KERNEL(Kernel::Threads,
+             (resident_blocks<Kernel>(constant_grid<Kernel::TilesN, F>(TileY, TileX))))
+void contract_patches(INGOT_PARAMETER F functor) {
   constexpr auto Grid = constant_grid<Kernel::TilesN, F>(TileY, TileX);
-  Kernel{functor, Grid}.run();
+  Kernel::run(functor, Grid);
 }
 
 template <class Kernel, class F>
 INGOT_KERNEL(Kernel::Threads, Kernel::Resident)
-void contract_patches_mma_shared(INGOT_PARAMETER F functor,
-                                 INGOT_PARAMETER typename Kernel::Grid grid) {
-  Kernel{functor, grid}.run();
+void contract_patches_shared(INGOT_PARAMETER F functor,
+                             INGOT_PARAMETER typename Kernel::Grid grid) {
+  Kernel::run(functor, grid);
+}
+
+template <class F, class Cores, PatchConfig Config>
+void launch_patches(const F& functor, const Context& context) {
+  using Kernel = PatchProduct<F, Cores, Config.tile_n, Config.run, Config.lanes, Config.warps,
+                              Config.strips, (Config.multiprocessors > 0)>;
+  const auto shape = [](const typename Kernel::Grid& grid) {
+    int blocks = grid.images * grid.tiles;
+    if constexpr (Config.multiprocessors > 0) {
+      // With a multiple of the tiles across the channels, a block keeps its weights.
+      const int held = resident_blocks<Kernel>(grid) * Config.multiprocessors;
+      blocks = op_min(blocks, op_max(held / Kernel::TilesN, 1) * Kernel::TilesN);
+    }
+    return LaunchShape{.blocks_x = unsigned(blocks),
+                       .threads = Kernel::Threads,
+                       .shared_bytes = Kernel::shared_bytes(grid)};
+  };
+  if constexpr (shared_v<F>) {
+    const auto grid = given_grid<Kernel::TilesN>(functor);
+    launch(contract_patches_shared<Kernel, F>, shape(grid), context, functor, grid);
+  } else {
+    static_assert(Config.tile_y % Config.run == 0);
+    launch(contract_patches<Kernel, Config.tile_y, Config.tile_x, F>,
+           shape(constant_grid<Kernel::TilesN, F>(Config.tile_y, Config.tile_x)), context, functor);
+  }
 }
 
 }  // namespace portable
 
 template <class F, PatchConfig Config>
 void launch_contract_patches_mma(const F& functor, const Context& context) {
-  using Kernel = portable::PatchProduct<F, Config.tile_n, Config.run, Config.lanes, Config.warps,
-                                        Config.strips>;
-  const auto shape = [](const typename Kernel::Grid& grid) {
-    return LaunchShape{.blocks_x = unsigned(grid.images * grid.tiles),
-                       .threads = Kernel::Threads,
-                       .shared_bytes = Kernel::shared_bytes(grid)};
-  };
-  if constexpr (shared_v<F>) {
-    const auto grid = portable::given_grid<Kernel::TilesN>(functor);
-    launch(portable::contract_patches_mma_shared<Kernel, F>, shape(grid), context, functor, grid);
-  } else {
-    static_assert(Config.tile_y % Config.run == 0);
-    launch(portable::contract_patches_mma<Kernel, Config.tile_y, Config.tile_x, F>,
-           shape(portable::constant_grid<Kernel::TilesN, F>(Config.tile_y, Config.tile_x)), context,
-           functor);
-  }
+  portable::launch_patches<F, portable::WarpCores, Config>(functor, context);
 }
 
 }  // namespace ingot::rt

@@ -8,6 +8,8 @@
 #define INGOT_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks)
 #define INGOT_PARAMETER const __grid_constant__
 #define INGOT_NO_UNROLL _Pragma("unroll 1")
+#define INGOT_PRAGMA(text) _Pragma(#text)
+#define INGOT_UNROLL_BY(times) INGOT_PRAGMA(unroll(times))
 
 #include "runtime/cuda/turing.cuh"
 // It replaces conversions that these use.

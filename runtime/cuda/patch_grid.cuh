@@ -43,7 +43,7 @@ struct PatchGrid {
     PatchGrid grid = *this;
     grid.input_height = input.height;
     grid.input_width = input.width;
-    grid.staged_width = columns_under(input, patch_x);
+    grid.staged_width = columns_under(in_whole_loads(input, element_bytes), patch_x);
     grid.cells = cells_under(input, pixels / patch_x, patch_x, element_bytes);
     grid.by_line_cells = By(grid.cells / lines_under(input, pixels / patch_x));
     return grid;

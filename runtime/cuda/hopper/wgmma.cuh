@@ -22,6 +22,19 @@ struct SwizzledRows {
 };
 using Descriptor = SwizzledRows<128>;
 
+/// An operand with no swizzle, in blocks of 8 rows by 16 bytes. Neighbours along k follow each
+/// other.
+struct PlainBlocks {
+  static constexpr int Bytes = 128;
+  uint32_t low, high;
+
+  static INGOT_DEVICE PlainBlocks at(uint32_t address, uint32_t bytes_to_next_rows) {
+    return {SwizzledRows<128>::at(address, Bytes).low, bytes_to_next_rows >> 4};
+  }
+  INGOT_DEVICE PlainBlocks operator+(uint32_t bytes) const { return {low + (bytes >> 4), high}; }
+  INGOT_DEVICE uint64_t bits() const { return low | uint64_t{high} << 32; }
+};
+
 /// One instruction sums over this many bytes of each row.
 inline constexpr int SliceBytes = 32;
 
@@ -109,6 +122,14 @@ struct Wgmma;
                : "l"(a.bits()), "l"(b.bits()), "n"(int(Add)), "n"(SliceBytes / int(sizeof(A))),   \
                  "C"(TensorType<A>::Name), "C"(TensorType<B>::Name) __VA_OPT__(,) __VA_ARGS__)
 
+#define INGOT_FROM_HELD(n, sum, held, tail, i0, i1, i2, i3, i4, type_a, type_b, last)             \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n sum ".%" #type_a ".%" #type_b               \
+               " {" INGOT_NAMES_##n "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4          \
+               ", 1" tail ";"                                                                     \
+               : INGOT_SUMS_##n(held)                                                             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()),                       \
+                 "C"(TensorType<A>::Name), last)
+
 // i0 to i6 number the operands that follow the sums.
 #define INGOT_WGMMA(n, i0, i1, i2, i3, i4, i5, i6)                                                \
   template <>                                                                                     \
@@ -122,14 +143,15 @@ struct Wgmma;
                           "C"(WgmmaTail<A>::Text));                                               \
       }                                                                                           \
     }                                                                                             \
-    template <class Element, bool Transposed>                                                     \
-    static INGOT_DEVICE void multiply_held(float (&d)[n / 2], const uint32_t* a, Descriptor b) {  \
-      asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.%" #i5 ".%" #i5                \
-                   " {" INGOT_NAMES_##n "}, {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4      \
-                   ", 1, 1, 1, %" #i6 ";"                                                         \
-                   : INGOT_SUMS_##n("+f")                                                         \
-                   : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()),                   \
-                     "C"(TensorType<Element>::Name), "n"(int(Transposed)));                       \
+    template <class A, bool Transposed, class B = A, class RowsB>                                 \
+    static INGOT_DEVICE void multiply_held(Sum<A> (&d)[n / 2], const uint32_t* a, RowsB b) {      \
+      if constexpr (std::is_integral_v<A>) {                                                      \
+        INGOT_FROM_HELD(n, "k32.s32", "+r", "", i0, i1, i2, i3, i4, i5, i6,                       \
+                        "C"(TensorType<B>::Name));                                                \
+      } else {                                                                                    \
+        INGOT_FROM_HELD(n, "k16.f32", "+f", ", 1, 1, %" #i6, i0, i1, i2, i3, i4, i5, i5,          \
+                        "n"(int(Transposed)));                                                    \
+      }                                                                                           \
     }                                                                                             \
     template <bool Add>                                                                           \
     static INGOT_DEVICE void multiply_held_floats(float (&d)[n / 2], const uint32_t* a,           \

@@ -175,6 +175,14 @@ def spoilt_groups(c: Sketch) -> None:
         c.out("Add", *convolved[1:])
 
 
+def spoilt_neighbours(c: Sketch) -> None:
+    """A NaN or an infinity just beyond a window stays out of it, though one load takes both."""
+    for channels, window, stride in [(3, 7, 2), (1, 3, 2), (4, 5, 4)]:
+        values = c.normal(1, channels, 18, 40)
+        values[0, 0, 3, ::9], values[0, -1, 14, 4::9] = np.nan, np.inf
+        c.out("Neg", layer(c, c.feed(values), channels, 16, (window,) * 2, strides=[stride] * 2))
+
+
 def narrow_groups(c: Sketch) -> None:
     x = layer(c, c.random(2, 8, 9, 9), 8, 128, (1, 1))
     x = c.op("Relu", layer(c, x, 128, 128, (3, 3), group=32))
@@ -280,6 +288,7 @@ THIN: Builders = {
     "thin_five_by_five": partial(conv, image=(1, 8, 18, 33), outputs=24, window=(5, 5)),
     "thin_residual": partial(thin_residual, image=(2, 21, 18), width=16),
     "thin_decoder": thin_decoder,
+    "spoilt_neighbours": spoilt_neighbours,
     "first_to_eight": partial(conv, image=(2, 3, 23, 40), outputs=8, window=(3, 3)),
 }
 SPECIAL: Builders = {

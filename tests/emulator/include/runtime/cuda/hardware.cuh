@@ -8,6 +8,7 @@
 #define INGOT_KERNEL(threads, blocks)
 #define INGOT_PARAMETER const
 #define INGOT_NO_UNROLL
+#define INGOT_UNROLL_BY(times)
 
 #include "runtime/cuda/turing.cuh"
 #include "runtime/model.h"
