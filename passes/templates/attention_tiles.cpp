@@ -12,7 +12,7 @@ namespace {
 // heads of 64, and more for each further column of K or V.
 constexpr double kTileWait = 0.15, kSoftmax = 0.55, kProducts = 0.25, kColumnOfProducts = 0.00125;
 // A job's first scores and last results overlap with nothing.
-constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65;
+constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65, kChainedEnds = 0.8;
 // The copy engine is slow on rows that do not fill their sectors.
 constexpr double kBytesLoaded = 55e3, kUnalignedRow = 0.0046;
 /// Where a mask's loads have no registers to spare, and where tall tiles meet a band's edge.
@@ -20,6 +20,7 @@ constexpr double kCrowding = 1.12;
 
 struct Tiling {
   int consumers, keys, stages;
+  bool chains = false;
 };
 
 class CostModel {
@@ -41,6 +42,8 @@ class CostModel {
         if (depths.empty() || !fits({consumers, keys, 2})) continue;
         ranked.push_back(*std::ranges::min_element(depths, {}, &Ranked::value_type::first));
         ranked.push_back(depths.front());
+        if (const auto t = chained({consumers, keys, 4, true}))
+          ranked.emplace_back(time(*t), choice_of(*t));
       }
     }
     return by_cost(std::move(ranked));
@@ -48,9 +51,28 @@ class CostModel {
 
  private:
   static TemplateChoice choice_of(const Tiling& t) {
-    return {"attention_wgmma",
-            "AttentionWgmmaConfig",
-            {{"consumers", t.consumers}, {"tile_keys", t.keys}, {"stages", t.stages}}};
+    TemplateChoice choice{
+        "attention_wgmma",
+        "AttentionWgmmaConfig",
+        {{"consumers", t.consumers}, {"tile_keys", t.keys}, {"stages", t.stages}}};
+    if (t.chains) choice.fields.emplace_back("chains", 1);
+    return choice;
+  }
+
+  /// With as many of its stages as cost no block, if blocks have several jobs.
+  std::optional<Tiling> chained(Tiling t) const {
+    const Tiling shallow{t.consumers, t.keys, 2, true};
+    if (kernel_.rounded_weight.result >= 0 || !fits(shallow) ||
+        jobs(t) <= int64_t{resident(shallow)} * target_.multiprocessors)
+      return {};
+    while (t.stages > 2 &&
+           (resident(t) < resident(shallow) || shared_bytes(t, 2) > target_.shared_memory))
+      --t.stages;
+    return t;
+  }
+
+  int64_t jobs(const Tiling& t) const {
+    return kernel_.batch * ceil_div(kernel_.queries, int64_t{64} * t.consumers);
   }
 
   bool has_one_tile(const Tiling& t) const { return kernel_.keys <= t.keys; }
@@ -59,13 +81,14 @@ class CostModel {
   }
 
   int64_t registers(const Tiling& t) const {
-    return has_one_tile(t) ? std::max<int64_t>(t.keys / 2, t.keys / 4 + width_ / 2)
-                           : t.keys * 3 / 4 + width_ / 2;
+    return has_one_tile(t) && !t.chains ? std::max<int64_t>(t.keys / 2, t.keys / 4 + width_ / 2)
+                                        : t.keys * 3 / 4 + width_ / 2;
   }
 
   int64_t shared_bytes(const Tiling& t, int64_t query_stages) const {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
-    return (all * t.stages * t.keys + panels * query_stages * 64 * t.consumers) * 128 + 256;
+    const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
+    return (all * t.stages * t.keys + panels * query_stages * 64 * t.consumers) * line + 256;
   }
 
   bool fits(const Tiling& t) const {
@@ -101,18 +124,18 @@ class CostModel {
   }
 
   double time(const Tiling& t) const {
-    const int64_t jobs = kernel_.batch * ceil_div(kernel_.queries, int64_t{64} * t.consumers);
     const auto blocks = static_cast<double>(
-        std::min<int64_t>(resident(t), ceil_div(jobs, target_.multiprocessors)));
+        std::min<int64_t>(resident(t), ceil_div(jobs(t), target_.multiprocessors)));
     const double warpgroups = blocks * t.consumers;
     const auto columns = static_cast<double>(kernel_.depth + width_);
     const double products = kProducts + kColumnOfProducts * (columns - 128);
     const double row = kernel_.depth % 16 == 0 ? columns / kBytesLoaded : kUnalignedRow;
     const double tile = std::max(kTileWait + t.keys / 128.0 * (kSoftmax + warpgroups * products),
                                  blocks * 2 * t.keys * row);
-    const double ends = kJobEnds + kJobEndsOfWarpgroup * warpgroups;
+    const double ends =
+        (kJobEnds + kJobEndsOfWarpgroup * warpgroups) * (t.chains ? kChainedEnds : 1);
     const auto [mean, most] = tiles_of_jobs(t);
-    const double rounds = static_cast<double>(jobs) / (blocks * target_.multiprocessors);
+    const double rounds = static_cast<double>(jobs(t)) / (blocks * target_.multiprocessors);
     const double total = is_banded() ? std::max(rounds * (mean * tile + ends), most * tile + ends)
                                      : std::ceil(rounds) * (mean * tile + ends);
     const bool crowded =

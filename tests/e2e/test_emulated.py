@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.kernels import Program
+from tests.support.kernels.configurations import FAMILIES, Sweep
 from tests.support.shapes import archive, product_inputs, products, reference, saved
 
 GROUPS = ("attention_masks", "attention_decode", "product_vectors", "convs_special", "norms")
@@ -50,3 +51,11 @@ def test_kernels_read_the_weights_of_a_larger_variant(emulated, tmp_path):
         inputs = product_inputs(batch)
         expected = archive(tmp_path / "out.npz", reference(products(), inputs))
         emulated.run(program, "--input", archive(tmp_path / "in.npz", inputs), "--expect", expected)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("family", ["large_first_levels", "large_thin_layers"])
+def test_blocks_that_take_many_patches(emulated, check_cases, tmp_path, family):
+    ingot, cases, _ = Sweep(emulated.for_target("sm_89"), FAMILIES[family], tmp_path).part(0, 4)
+    assert cases
+    check_cases(ingot, cases, "Emulated cases")

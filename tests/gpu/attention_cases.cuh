@@ -135,8 +135,8 @@ template <class F, AttentionWgmmaConfig C>
 void check_attention_config(const char* name, const F& functor,
                             const Buffer<typename F::Element>& out, const Buffer<float>& want) {
   char config[80];
-  std::snprintf(config, sizeof(config), "c%d keys%d s%d blocks%d", C.consumers, C.tile_keys,
-                C.stages, C.blocks);
+  std::snprintf(config, sizeof(config), "c%d keys%d s%d blocks%d%s", C.consumers, C.tile_keys,
+                C.stages, C.blocks, C.chains ? " chained" : "");
   double pairs = 0;
   for (int q = 0; q < F::Queries; ++q) {
     pairs += std::max(0, std::min(+F::Keys, q + F::BandHigh) - std::max(0, q + F::BandLow));

@@ -174,11 +174,13 @@ void run_group() {
       "3x3 14x14x256");
 #elif GROUP == 12  // Attention: odd sizes and depths.
   attention<AttentionShape{.heads = 6, .queries = 197, .keys = 333, .depth = 64, .share = 3},
-            Flash{1, 64, 2}, Flash{2, 128, 1}, Flash{3, 96, 3, 2}>("odd");
+            Flash{1, 64, 2}, Flash{2, 128, 1}, Flash{3, 96, 3, 2}, Flash{3, 96, 2, 2, true}>("odd");
   attention<
       AttentionShape{
           .heads = 2, .queries = 70, .keys = 131, .depth = 40, .value_depth = 72, .masked = true},
       Flash{1, 64, 2}>("small depths");
+  attention<AttentionShape{.heads = 5, .queries = 140, .keys = 75, .depth = 24, .value_depth = 8},
+            Flash{1, 64, 2}, Flash{2, 80, 2, 3, true}>("narrow heads");
   attention<AttentionShape{.heads = 2, .queries = 150, .keys = 200, .depth = 256},
             Flash{2, 64, 2, 3}>("deep");
   check_attention<
@@ -186,7 +188,7 @@ void run_group() {
       Flash{2, 64, 2}>("bf16");
 #elif GROUP == 13  // Attention: bands and hidden rows.
   attention<AttentionShape{.heads = 20, .queries = 500, .keys = 500, .depth = 64, .band_high = 1},
-            Flash{1, 64, 2, 7}, Flash{2, 128, 2, 7}>("causal");
+            Flash{1, 64, 2, 7}, Flash{2, 128, 2, 7}, Flash{2, 128, 2, 7, true}>("causal");
   attention<AttentionShape{.heads = 2,
                            .queries = 700,
                            .keys = 401,
@@ -194,7 +196,7 @@ void run_group() {
                            .band_low = -150,
                            .band_high = -20,
                            .masked = true},
-            Flash{2, 64, 2, 3}>("window, zero rows");
+            Flash{2, 64, 2, 3}, Flash{2, 64, 2, 3, true}>("window, zero rows");
   attention<AttentionShape{.heads = 2,
                            .queries = 300,
                            .keys = 130,
@@ -213,7 +215,8 @@ void run_group() {
             Flash{1, 128, 1}>("12x128x128x64 masked");
 #elif GROUP == 15
   attention<AttentionShape{.images = 32, .heads = 12, .queries = 197, .keys = 197, .depth = 64},
-            Flash{1, 208, 1}, Flash{2, 208, 2}, Flash{2, 112, 4}>("384x197x197x64");
+            Flash{1, 208, 1}, Flash{2, 208, 2}, Flash{2, 112, 4}, Flash{2, 112, 4, 0, true}>(
+      "384x197x197x64");
   attention<
       AttentionShape{
           .images = 1, .heads = 32, .queries = 4096, .keys = 4096, .depth = 128, .band_high = 1},
@@ -229,8 +232,8 @@ void run_group() {
                          .depth = 64,
                          .masked = true,
                          .shortest = 375},
-          Flash{1, 128, 2}, Flash{2, 128, 2}, Flash{3, 96, 4}, Flash{3, 64, 6}>(
-      "384x384x384x64 spans");
+          Flash{1, 128, 2}, Flash{2, 128, 2}, Flash{3, 96, 4}, Flash{3, 64, 6},
+          Flash{3, 128, 4, 0, true}>("384x384x384x64 spans");
   spanned<AttentionShape{.images = 64,
                          .heads = 12,
                          .queries = 512,
@@ -238,7 +241,7 @@ void run_group() {
                          .depth = 32,
                          .masked = true,
                          .shortest = 8},
-          Flash{1, 64, 3}, Flash{1, 128, 2}>("768x512x512x32 ragged");
+          Flash{1, 64, 3}, Flash{1, 128, 2}, Flash{3, 128, 4, 0, true}>("768x512x512x32 ragged");
 #elif GROUP == 17
   attention<AttentionShape{.heads = 32, .queries = 4096, .keys = 4096, .depth = 64},
             Flash{1, 128, 2}, Flash{2, 128, 3}, Flash{3, 128, 2}>("64x4096x4096x64");

@@ -12,6 +12,7 @@ struct AttentionWgmmaConfig {
   int tile_keys = 128;  ///< A multiple of 16, to 256.
   int stages = 2;       ///< Tiles of K in shared memory, and as many of V.
   int blocks = 0;       ///< The size of the persistent grid, or 0 for as many as the GPU holds.
+  bool chains = false;  ///< A job's first scores are computed with the last results before them.
 };
 
 namespace hopper {
@@ -27,27 +28,33 @@ struct AttentionPlan {
   using Range = KeyRange<F>;
   static constexpr bool CutsLow = Range::CutsLow, CutsHigh = Range::CutsHigh;
   static constexpr bool Spans = requires { &F::key_span; };
+  static constexpr bool Chains = Config.chains;
   static_assert(!Spans || !(Range::Limited || CutsLow || CutsHigh));
+  static_assert(!Chains || !Surveys);
 
-  /// A tile lies in shared memory as panels of 64 columns, one after the other.
+  /// A tile lies in shared memory as panels of 64 columns, one after the other. Narrow heads have
+  /// one of 32.
+  static constexpr int LineBytes =
+      greatest(F::Depth, F::ValueDepth) <= 32 ? RowBytes / 2 : RowBytes;
   static constexpr int Panels = divide_up(F::Depth, 64), ValuePanels = divide_up(F::ValueDepth, 64);
   static constexpr int ValueWidth = divide_up(F::ValueDepth, 16) * 16;
-  static constexpr int QueryPanelBytes = TileQueries * RowBytes,
-                       KeyPanelBytes = TileKeys * RowBytes;
+  static constexpr int QueryPanelBytes = TileQueries * LineBytes,
+                       KeyPanelBytes = TileKeys * LineBytes;
   static constexpr int BytesQ = Panels * QueryPanelBytes, BytesK = Panels * KeyPanelBytes,
                        BytesV = ValuePanels * KeyPanelBytes;
 
-  // Shared memory: the stages of K, of V and of Q, then the barriers. A second Q, where there is
-  // room, lets the next job load during this one.
+  // Shared memory: the stages of K, of V and of Q, the barriers, and a span for each Q. A second Q,
+  // where there is room, lets the next job load during this one.
   static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
   static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
-  static constexpr int QueryStages = OffsetQ + 2 * BytesQ + BarrierBytes <= MaxSharedBytes ? 2 : 1;
+  static constexpr int TailBytes = BarrierBytes + 2 * sizeof(KeySpan);
+  static constexpr int QueryStages = OffsetQ + 2 * BytesQ + TailBytes <= MaxSharedBytes ? 2 : 1;
   static constexpr int RingOffset = OffsetQ + QueryStages * BytesQ;
-  static constexpr int SharedBytes = RingOffset + BarrierBytes;
+  static constexpr int SharedBytes = RingOffset + TailBytes;
 
-  /// Scores, weights and results. With one tile of keys, scores and results are never live
+  /// Scores, weights and results. A job of one tile by itself never has scores and results
   /// together.
-  static constexpr int TileRegisters = !OneTile
+  static constexpr int TileRegisters = !OneTile || Chains
                                            ? TileKeys / 2 + TileKeys / 4 + ValueWidth / 2
                                            : greatest(TileKeys / 2, TileKeys / 4 + ValueWidth / 2);
   using Block = Roles<Consumers, false, TileRegisters + 40, SharedBytes>;
@@ -66,22 +73,27 @@ struct AttentionPlan {
     KeySpan span{};
   };
 
-  /// A block's jobs, one after another. It reads memory, so it comes after await_previous().
+  /// A block's jobs, one after another.
   class Schedule {
    public:
     INGOT_DEVICE Schedule(const F& functor, Range range, int batch)
-        : functor_(functor), range_(range), batch_(batch) {
-      look_ahead();
-    }
+        : functor_(functor), range_(range), batch_(batch) {}
 
     INGOT_DEVICE bool has_more() const { return index() < batch_ * query_tiles(functor_); }
 
-    INGOT_DEVICE Job take() {
+    /// Of the next job, if there is one. It reads memory, so it comes after await_previous().
+    INGOT_DEVICE KeySpan load_span() const {
+      if constexpr (Spans) {
+        return functor_.key_span(least(next_cell().row, batch_ - 1));
+      } else {
+        return {};
+      }
+    }
+
+    INGOT_DEVICE Job take(KeySpan span) {
       const Cell cell = next_cell();
-      const Job job = job_at(cell.row, (query_tiles(functor_) - 1 - cell.column) * TileQueries);
       ++round_;
-      look_ahead();
-      return job;
+      return job_at(cell.row, (query_tiles(functor_) - 1 - cell.column) * TileQueries, span);
     }
 
    private:
@@ -102,14 +114,9 @@ struct AttentionPlan {
       }
     }
 
-    /// The load then has a whole job's time.
-    INGOT_DEVICE void look_ahead() {
-      if constexpr (Spans) span_ = functor_.key_span(least(next_cell().row, batch_ - 1));
-    }
-
-    INGOT_DEVICE Job job_at(int batch, int query) const {
+    INGOT_DEVICE Job job_at(int batch, int query, KeySpan span) const {
       if constexpr (Spans)
-        return {batch, query, 0, OneTile ? 1 : divide_up(span_.end, TileKeys), span_};
+        return {batch, query, 0, OneTile ? 1 : divide_up(span.end, TileKeys), span};
       if constexpr (Range::Limited) {
         // The last tile ends with the last key, so no unwritten row is ever loaded. The first may
         // then start before key 0, where the copy engine gives zeros.
@@ -132,7 +139,6 @@ struct AttentionPlan {
     const F& functor_;
     Range range_;
     int batch_, round_ = 0;
-    KeySpan span_{};
   };
 
   static INGOT_DEVICE uint32_t memory() { return shared_address(shared_memory()); }
@@ -145,6 +151,10 @@ struct AttentionPlan {
     INGOT_DEVICE uint32_t buffer_k() const { return memory() + k.stage * BytesK; }
     INGOT_DEVICE uint32_t buffer_v() const { return memory() + OffsetV + v.stage * BytesV; }
     INGOT_DEVICE uint32_t buffer_q() const { return memory() + OffsetQ + q.stage * BytesQ; }
+    /// It comes with the queries, so that no consumer waits for global memory.
+    INGOT_DEVICE KeySpan& span() const {
+      return reinterpret_cast<KeySpan*>(shared_memory() + RingOffset + BarrierBytes)[q.stage];
+    }
   };
 };
 

@@ -17,11 +17,15 @@ class RunningSoftmax {
   using Results = float[Plan::ValueWidth / 2];
 
   INGOT_DEVICE RunningSoftmax(const F& functor, KeyRange<F> range, typename Plan::Job job, int warp)
-      : functor_(functor),
-        range_(range),
-        batch_(job.batch),
-        first_query_(job.query + 16 * warp),
-        span_(job.span) {}
+      : functor_(functor), range_(range) {
+    begin(job, warp);
+  }
+
+  INGOT_DEVICE void begin(typename Plan::Job job, int warp) {
+    batch_ = job.batch;
+    first_query_ = job.query + 16 * warp;
+    span_ = job.span;
+  }
 
   /// Turns the dot products of a tile of keys into weights.
   template <bool First>
@@ -64,7 +68,9 @@ class RunningSoftmax {
   }
 
   /// Always 0, which the compiler cannot know before the whole tile has been weighed.
-  INGOT_DEVICE int zero_when_weighed() const { return total_[0] + total_[1] < 0; }
+  INGOT_DEVICE int zero_when_weighed() const {
+    return bit_cast<uint32_t>(total_[0] + total_[1]) >> 31;
+  }
 
   INGOT_DEVICE void finish(const Results& results) const {
     INGOT_UNROLL

@@ -13,17 +13,17 @@ struct AttentionMaps {
   CUtensorMap q, k, v;
 };
 
-/// Fills the ring's next stage with `Panels` boxes of `Rows` rows.
-template <int Panels, int Rows, int Stages>
+/// Fills the ring's next stage with `Panels` boxes.
+template <int Panels, int PanelBytes, int Stages>
 INGOT_DEVICE void load_head(Ring<Stages>& ring, uint32_t to, const CUtensorMap& map,
                             HeadsOperand layout, unsigned batch, int row) {
   const int inner = layout.inner_stride == 0 ? 0 : batch % layout.inner / layout.share;
   const int outer = layout.outer_stride == 0 ? 0 : batch / layout.inner;
   ring.await_empty();
-  ring.full().arrive_expecting(Panels * Rows * RowBytes);
+  ring.full().arrive_expecting(Panels * PanelBytes);
   INGOT_UNROLL
   for (int panel = 0; panel < Panels; ++panel) {
-    load_box(to + panel * Rows * RowBytes, map, ring.full(), panel * 64, row, inner, outer);
+    load_box(to + panel * PanelBytes, map, ring.full(), panel * 64, row, inner, outer);
   }
   ring.advance();
 }
@@ -36,16 +36,23 @@ INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
   typename Plan::Rings rings;
   const int batch = live_batch(functor, functor.Batch);
   await_previous();
+  typename Plan::Schedule jobs(functor, key_range(functor), batch);
+  KeySpan span = jobs.load_span();
   INGOT_NO_UNROLL
-  for (typename Plan::Schedule jobs(functor, key_range(functor), batch); jobs.has_more();) {
-    const auto job = jobs.take();
-    load_head<Plan::Panels, Plan::TileQueries>(rings.q, rings.buffer_q(), maps.q, Q, job.batch,
-                                               job.query);
+  while (jobs.has_more()) {
+    const auto job = jobs.take(span);
+    if constexpr (Plan::Spans) {
+      rings.q.await_empty();
+      rings.span() = span;
+      span = jobs.load_span();
+    }
+    load_head<Plan::Panels, Plan::QueryPanelBytes>(rings.q, rings.buffer_q(), maps.q, Q, job.batch,
+                                                   job.query);
     if constexpr (Plan::Surveys) {
       INGOT_NO_UNROLL
       for (int tile = 0; tile < job.tiles; ++tile) {
-        load_head<Plan::Panels, Plan::TileKeys>(rings.k, rings.buffer_k(), maps.k, K, job.batch,
-                                                job.key + tile * Plan::TileKeys);
+        load_head<Plan::Panels, Plan::KeyPanelBytes>(rings.k, rings.buffer_k(), maps.k, K,
+                                                     job.batch, job.key + tile * Plan::TileKeys);
       }
     }
     // K runs one tile ahead of V, as it does in the consumers.
@@ -53,12 +60,12 @@ INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
     for (int tile = 0; tile <= job.tiles; ++tile) {
       const int key = job.key + tile * Plan::TileKeys;
       if (tile < job.tiles) {
-        load_head<Plan::Panels, Plan::TileKeys>(rings.k, rings.buffer_k(), maps.k, K, job.batch,
-                                                key);
+        load_head<Plan::Panels, Plan::KeyPanelBytes>(rings.k, rings.buffer_k(), maps.k, K,
+                                                     job.batch, key);
       }
       if (tile > 0) {
-        load_head<Plan::ValuePanels, Plan::TileKeys>(rings.v, rings.buffer_v(), maps.v, V,
-                                                     job.batch, key - Plan::TileKeys);
+        load_head<Plan::ValuePanels, Plan::KeyPanelBytes>(rings.v, rings.buffer_v(), maps.v, V,
+                                                          job.batch, key - Plan::TileKeys);
       }
     }
   }
@@ -78,29 +85,28 @@ class AttentionConsumer {
     KeyRange<F> range = key_range(functor);
     if constexpr (KeyRange<F>::Limited) range = KeyRange<F>(uniform(range.limit()));
     INGOT_NO_UNROLL
-    for (typename Plan::Schedule jobs(functor, range, batch); jobs.has_more();) {
-      auto job = jobs.take();
-      if constexpr (Plan::Spans && !Plan::OneTile) job.tiles = uniform(job.tiles);
-      if constexpr (Plan::Spans) job.span = {uniform(job.span.plain), uniform(job.span.end)};
-      attend(functor, range, job);
-    }
+    for (Schedule jobs(functor, range, batch); jobs.has_more();) attend(functor, range, jobs);
     if (group_ == 0) await_turn();
   }
 
  private:
   using Element = typename F::Element;
+  using Lines = SwizzledRows<Plan::LineBytes>;
+  using Job = typename Plan::Job;
+  using Schedule = typename Plan::Schedule;
   using Softmax = RunningSoftmax<Plan>;
   using Scores = typename Softmax::Scores;
   using Results = typename Softmax::Results;
   using Weights = uint32_t[Plan::TileKeys / 4];
 
   /// Warpgroups issue their products in turn, so that one's softmax meets another's products.
-  static constexpr bool TakesTurns = Plan::Consumers > 1 && !Plan::OneTile;
+  static constexpr bool TakesTurns = Plan::Consumers > 1 && (!Plan::OneTile || Plan::Chains);
 
-  INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, typename Plan::Job job) {
+  /// Does the next job, and all that are chained to it.
+  INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, Schedule& jobs) {
+    Job job = await_job(jobs);
     Softmax softmax(functor, range, job, warp_);
     Weights weights;
-    rings_.q.await_full();
     if constexpr (Plan::Surveys) {
       survey<true>(softmax, job.key);
       INGOT_NO_UNROLL
@@ -110,38 +116,68 @@ class AttentionConsumer {
     {
       Scores scores;
       take_scores(scores);
+      if constexpr (Plan::OneTile) release(rings_.q);
       softmax.template weigh<true>(scores, job.key);
       round_weights(scores, weights);
     }
     Results results = {};
     INGOT_NO_UNROLL
-    for (int tile = 1; tile < job.tiles; ++tile) {
-      Scores scores;
-      rings_.k.await_full();
-      await_turn();
-      start_scores(scores);
-      rings_.v.await_full();
-      start_results(results, weights);
-      pass_turn();
-      await_wgmma<1>();
-      pin(scores);
-      release(rings_.k);
-      softmax.template weigh<false>(scores, job.key + tile * Plan::TileKeys);
-      pin(scores);
-      // This wait has long been met. It keeps ptxas from moving the softmax below the next one.
-      rings_.v.full().wait(rings_.v.parity ^ softmax.zero_when_weighed());
-      await_results(results, weights);
-      round_weights(scores, weights);
-      pin(weights);
-      softmax.rescale(results);
-      pin(results);
-      pin(weights);
+    while (true) {
+      INGOT_NO_UNROLL
+      for (int tile = 1; tile < job.tiles; ++tile) {
+        step<false>(softmax, job.key + tile * Plan::TileKeys, results, weights);
+        softmax.rescale(results);
+        pin(results);
+        pin(weights);
+      }
+      if constexpr (!Plan::OneTile) release(rings_.q);
+      if (!Plan::Chains || !jobs.has_more()) break;
+      const Softmax ended = softmax;
+      job = await_job(jobs);
+      softmax.begin(job, warp_);
+      step<true>(softmax, job.key, results, weights);
+      ended.finish(results);
+      sync_warp();  // Or ptxas takes the whole loop to diverge, and uses no uniform registers.
+      INGOT_UNROLL
+      for (float& result : results) result = 0;
     }
-    release(rings_.q);
     rings_.v.await_full();
     start_results(results, weights);
     await_results(results, weights);
     softmax.finish(results);
+  }
+
+  INGOT_DEVICE Job await_job(Schedule& jobs) const {
+    rings_.q.await_full();
+    if constexpr (Plan::Spans) {
+      const KeySpan span = rings_.span();
+      return jobs.take({uniform(span.plain), uniform(span.end)});
+    } else {
+      return jobs.take({});
+    }
+  }
+
+  /// Adds the values that `weights` are for to the results, and replaces them with a new tile's.
+  template <bool First>
+  INGOT_DEVICE void step(Softmax& softmax, int key, Results& results, Weights& weights) {
+    Scores scores;
+    rings_.k.await_full();
+    await_turn();
+    start_scores(scores);
+    rings_.v.await_full();
+    start_results(results, weights);
+    pass_turn();
+    await_wgmma<1>();
+    pin(scores);
+    release(rings_.k);
+    if constexpr (Plan::OneTile) release(rings_.q);
+    softmax.template weigh<First>(scores, key);
+    pin(scores);
+    // This wait has long been met. It keeps ptxas from moving the softmax below the next one.
+    rings_.v.full().wait(rings_.v.parity ^ softmax.zero_when_weighed());
+    await_results(results, weights);
+    round_weights(scores, weights);
+    pin(weights);
   }
 
   template <bool First>
@@ -161,8 +197,8 @@ class AttentionConsumer {
 
   INGOT_DEVICE void start_scores(Scores& scores) const {
     using Product = Wgmma<Plan::TileKeys>;
-    const Descriptor q = Descriptor::at(rings_.buffer_q() + group_ * 64 * RowBytes);
-    const Descriptor k = Descriptor::at(rings_.buffer_k());
+    const Lines q = Lines::at(rings_.buffer_q() + group_ * 64 * Plan::LineBytes);
+    const Lines k = Lines::at(rings_.buffer_k());
     begin_wgmma();
     Product::template multiply<Element, false>(scores, q, k);
     INGOT_UNROLL
@@ -175,14 +211,14 @@ class AttentionConsumer {
   }
 
   INGOT_DEVICE void start_results(Results& results, Weights& weights) const {
-    const Descriptor v = Descriptor::at(rings_.buffer_v(), Plan::KeyPanelBytes);
+    const Lines v = Lines::at(rings_.buffer_v(), Plan::KeyPanelBytes);
     pin(results);
     pin(weights);
     begin_wgmma();
     INGOT_UNROLL
     for (int slice = 0; slice < Plan::TileKeys / 16; ++slice) {
-      Wgmma<Plan::ValueWidth>::template multiply_held<Element, true>(results, weights + 4 * slice,
-                                                                     v + slice * 16 * RowBytes);
+      Wgmma<Plan::ValueWidth>::template multiply_held<Element, true>(
+          results, weights + 4 * slice, v + slice * 16 * Plan::LineBytes);
     }
     commit_wgmma();
   }
@@ -263,14 +299,14 @@ HeadsOperands layouts_of(const F& functor) {
   }
 }
 
-template <class F>
+template <class Plan, class F>
 CUtensorMap heads_map(const F& functor, const typename F::Element* base, HeadsOperand layout,
                       int rows, int depth, int box_rows) {
   return tiled_map(base, depth,
                    {{rows, layout.row_stride},
                     {divide_up(layout.inner, layout.share), layout.inner_stride},
                     {divide_up(functor.Batch, layout.inner), layout.outer_stride}},
-                   box_rows);
+                   box_rows, MapType<typename F::Element>, Plan::LineBytes);
 }
 
 }  // namespace hopper
@@ -280,9 +316,11 @@ void launch_attention_wgmma(const F& functor, const Context& context) {
   using Plan = hopper::AttentionPlan<F, Config>;
   const auto [q, k, v] = hopper::layouts_of(functor);
   const hopper::AttentionMaps maps{
-      hopper::heads_map(functor, functor.base_q(), q, functor.Queries, F::Depth, Plan::TileQueries),
-      hopper::heads_map(functor, functor.base_k(), k, functor.Keys, F::Depth, Plan::TileKeys),
-      hopper::heads_map(functor, functor.base_v(), v, functor.Keys, F::ValueDepth, Plan::TileKeys)};
+      hopper::heads_map<Plan>(functor, functor.base_q(), q, functor.Queries, F::Depth,
+                              Plan::TileQueries),
+      hopper::heads_map<Plan>(functor, functor.base_k(), k, functor.Keys, F::Depth, Plan::TileKeys),
+      hopper::heads_map<Plan>(functor, functor.base_v(), v, functor.Keys, F::ValueDepth,
+                              Plan::TileKeys)};
   const int blocks = Config.blocks > 0 ? Config.blocks
                                        : device_attribute(cudaDevAttrMultiProcessorCount) *
                                              Plan::Block::ResidentBlocks;

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -66,11 +66,31 @@ def first_layer(c: Sketch, i: int) -> None:
     convolutions.stem_and_pool(c, 62 + i // 4 % 2 * 2, 66 + i // 8 * 2, 64 - i % 4 * 8)
 
 
+def floored(c: Sketch, x: str, steps: int) -> str:
+    """More work in the epilogue makes another problem of the same size."""
+    for step in range(steps):
+        x = c.op("Max", x, c.const(-4 + step / 4))
+    return x
+
+
 def thin_layer(c: Sketch, i: int) -> None:
     x = convolutions.layer(c, c.random(2, 16, 31 + i % 2, 59 + i // 2 % 2), 16, 16, (3, 3))
-    for step in range(i // 4):
-        x = c.op("Max", x, c.const(-4 + step / 4))
-    c.out("Identity", x)
+    c.out("Identity", floored(c, x, i // 4))
+
+
+def large_first_layer(c: Sketch, i: int) -> None:
+    x = c.random(2, 3, 62 + i % 2 * 2, 66 + i // 2 % 2 * 2)
+    x = floored(c, convolutions.layer(c, x, 3, 56, (7, 7), strides=[2, 2]), i // 4)
+    c.out("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+
+
+def first_layer_of_levels(c: Sketch, i: int) -> None:
+    x = c.random(2, 3, 62 + i % 2 * 2, 66 + i // 2 % 2 * 2)
+    x = levels.requantized(c, x, 2**-5, np.uint8(120))
+    x = c.op("Conv", x, levels.exact_weights(c, 64, 3, 7, 7, axis=0), pads=[3] * 4, strides=[2, 2])
+    x = levels.requantized(c, floored(c, x, i // 4), 2**-4, np.uint8(100))
+    x = c.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    c.out("QuantizeLinear", x, c.const(np.float32(2**-4)), c.const(np.uint8(100)))
 
 
 def short_product(c: Sketch, i: int) -> None:
@@ -143,6 +163,9 @@ FAMILIES = {
     "windows": Family("patches", windows),
     "first_layers": Family("patches", first_layer),
     "thin_layers": Family("patches", thin_layer),
+    "large_first_layers": Family("patches", large_first_layer, multiprocessors=1, choice="multipro"),
+    "large_thin_layers": Family("patches", thin_layer, multiprocessors=1, choice="multipro"),
+    "large_first_levels": Family("patches", first_layer_of_levels, "fp32", 1, "multipro"),
     "floats": Family("product", residual, "fp32"),
     "integers": Family("product", integers, "fp32"),
     "float8": Family("product", float8),
@@ -197,6 +220,7 @@ WGMMA = {
     "large_floats": Family("product", residual, "fp32", multiprocessors=2),
     "large_integers": Family("product", integers, "fp32", multiprocessors=2),
     "large_float8": Family("product", float8, multiprocessors=2),
+    "chained_attention": replace(FAMILIES["padded_attention"], multiprocessors=2, choice="chains"),
 }
 
 
@@ -239,7 +263,8 @@ class Sweep:
                 break
             case = self.case(number)
             offered = self.candidates(case)
-            if choice := next((choice for choice in left if choice in offered), None):
+            # The worst go first, since a case of another size is the likeliest to lack them.
+            if choice := next((choice for choice in reversed(left) if choice in offered), None):
                 left.remove(choice)
                 cases.append(case)
                 lines.append(offered[choice])
