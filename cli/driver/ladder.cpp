@@ -16,7 +16,7 @@ namespace ingot {
 namespace {
 
 constexpr size_t kSamples = 2048, kMostCandidates = 512;
-/// One sample in this many favours small sizes, as short texts and lone requests do.
+/// One sample in this many favours small sizes, as short texts do.
 constexpr size_t kSmallEvery = 8;
 /// A rung must save this share of the average time.
 constexpr double kLeastGain = 5e-4;
@@ -84,6 +84,14 @@ class LadderSearch {
     if (rungs_.size() == 1) polish();
     std::ranges::sort(rungs_);
     return {rungs_, waste()};
+  }
+
+  /// These, where they are, and as many more as are worth while.
+  std::vector<Sizes> extend(const std::vector<Sizes>& rungs) {
+    for (const Sizes& rung : rungs) add(rung);
+    grow(problem_.most_rungs);
+    std::ranges::sort(rungs_);
+    return rungs_;
   }
 
  private:
@@ -287,6 +295,13 @@ class LadderSearch {
 }  // namespace
 
 Ladder choose_ladder(const LadderProblem& problem) { return LadderSearch(problem).run(); }
+
+void add_lone_rungs(LadderProblem problem, Ladder& ladder) {
+  if (problem.rows < 0) return;
+  SizeRange& rows = problem.ranges[problem.rows];
+  rows.high = rows.low;
+  ladder.rungs = LadderSearch(problem).extend(ladder.rungs);
+}
 
 double combination_count(const LadderProblem& problem) {
   double count = 1;

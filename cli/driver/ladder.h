@@ -36,6 +36,9 @@ struct Ladder {
 
 /// The same problem always gives the same ladder.
 Ladder choose_ladder(const LadderProblem& problem);
+/// A lone request is the commonest run, but counts for little in an average over all sizes. So
+/// while there is room, runs with the fewest rows get rungs until they too waste little enough.
+void add_lone_rungs(LadderProblem problem, Ladder& ladder);
 
 /// How many combinations of sizes there are, apart from the rows.
 double combination_count(const LadderProblem& problem);

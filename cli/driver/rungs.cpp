@@ -179,6 +179,7 @@ std::vector<Region> ladder_for(LadderProblem problem, const Region& region, bool
   const bool doubles = may_add_exact && most > 1 && problem.mask_share > kCheapMasks;
   if (doubles) problem.most_rungs /= 2;
   Ladder ladder = choose_ladder(problem);
+  add_lone_rungs(problem, ladder);
   std::vector<Region> rungs = rungs_at(ladder.rungs, region, problem.rows, false);
 
   problem.most_rungs = most - 1;

@@ -163,7 +163,9 @@ FAMILIES = {
     "windows": Family("patches", windows),
     "first_layers": Family("patches", first_layer),
     "thin_layers": Family("patches", thin_layer),
-    "large_first_layers": Family("patches", large_first_layer, multiprocessors=1, choice="multipro"),
+    "large_first_layers": Family(
+        "patches", large_first_layer, multiprocessors=1, choice="multipro"
+    ),
     "large_thin_layers": Family("patches", thin_layer, multiprocessors=1, choice="multipro"),
     "large_first_levels": Family("patches", first_layer_of_levels, "fp32", 1, "multipro"),
     "floats": Family("product", residual, "fp32"),

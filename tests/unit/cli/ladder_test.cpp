@@ -52,6 +52,22 @@ TEST_CASE("exact rungs take every size with no padding but spare rows") {
     CHECK(std::ranges::count(ladder.rungs, length, [](const Sizes& rung) { return rung[1]; }) >= 2);
 }
 
+TEST_CASE("lone requests get rungs of their own while there is room") {
+  LadderProblem problem{{{1, 64}, {1, 512}}, 0, token_cost, 200, 0.05}, lone = problem;
+  lone.ranges[0].high = 1;
+  const Ladder before = choose_ladder(problem);
+  Ladder after = before;
+  add_lone_rungs(problem, after);
+  CHECK(std::ranges::includes(after.rungs, before.rungs));
+  CHECK(true_waste(lone, before) > 0.07);
+  CHECK(true_waste(lone, after) < 0.05);
+
+  problem.most_rungs = before.rungs.size();
+  after = before;
+  add_lone_rungs(problem, after);
+  CHECK(after.rungs == before.rungs);
+}
+
 TEST_CASE("sizes that cost alike get one rung") {
   const auto cost = [](const Sizes& sizes) { return 1000 + static_cast<double>(sizes[0]); };
   CHECK(choose_ladder({{{0, 100}}, -1, cost, 16, 0.1}).rungs == std::vector<Sizes>{{100}});
