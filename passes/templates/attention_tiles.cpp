@@ -11,8 +11,10 @@ namespace {
 // A tile of 128 keys takes a wait, a warpgroup's softmax, and each warpgroup's products: those with
 // heads of 64, and more for each further column of K or V.
 constexpr double kTileWait = 0.15, kSoftmax = 0.55, kProducts = 0.25, kColumnOfProducts = 0.00125;
-// A job's first scores and last results overlap with nothing.
-constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65, kChainedEnds = 0.8;
+/// What a tile of any size takes each warpgroup.
+constexpr double kTileOfWarpgroup = 0.015;
+// A job's first scores and last results overlap with nothing, or a little where jobs are chained.
+constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65, kChainedEnds = 0.9;
 // The copy engine is slow on rows that do not fill their sectors.
 constexpr double kBytesLoaded = 55e3, kUnalignedRow = 0.0046;
 /// Where a mask's loads have no registers to spare, and where tall tiles meet a band's edge.
@@ -59,10 +61,11 @@ class CostModel {
     return choice;
   }
 
-  /// With as many of its stages as cost no block, if blocks have several jobs.
+  /// With as many of its stages as cost no block, if blocks have several jobs. Wide heads lose by
+  /// it.
   std::optional<Tiling> chained(Tiling t) const {
     const Tiling shallow{t.consumers, t.keys, 2, true};
-    if (kernel_.rounded_weight.result >= 0 || !fits(shallow) ||
+    if (kernel_.rounded_weight.result >= 0 || width_ > 64 || !fits(shallow) ||
         jobs(t) <= int64_t{resident(shallow)} * target_.multiprocessors)
       return {};
     while (t.stages > 2 &&
@@ -130,7 +133,8 @@ class CostModel {
     const auto columns = static_cast<double>(kernel_.depth + width_);
     const double products = kProducts + kColumnOfProducts * (columns - 128);
     const double row = kernel_.depth % 16 == 0 ? columns / kBytesLoaded : kUnalignedRow;
-    const double tile = std::max(kTileWait + t.keys / 128.0 * (kSoftmax + warpgroups * products),
+    const double wait = kTileWait + kTileOfWarpgroup * warpgroups;
+    const double tile = std::max(wait + t.keys / 128.0 * (kSoftmax + warpgroups * products),
                                  blocks * 2 * t.keys * row);
     const double ends =
         (kJobEnds + kJobEndsOfWarpgroup * warpgroups) * (t.chains ? kChainedEnds : 1);

@@ -14,6 +14,10 @@ constexpr int64_t kLongestRowBytes = 512;
 constexpr int kFewestPixels = 48;
 /// A persistent grid is for blocks with at least so many tiles.
 constexpr int64_t kFewestRounds = 2;
+/// Its blocks run in step, and so hide each other's loads less well.
+constexpr double kPersistence = 1.1;
+/// With fewer, the wait for wgmma costs more than its products save.
+constexpr int kFewestWgmmaColumns = 32;
 constexpr size_t kMostCandidates = 24;
 /// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
 constexpr double kIssueRate = 3, kLoneCycles = 2.2;
@@ -167,13 +171,14 @@ class CostModel {
     if (!input_ || t.blocks == 0 || jobs(t) < kFewestRounds * t.blocks) return forms;
     forms.push_back(t);
     t.wgmma = true;
-    if (may_take_wgmma_ && t.n % 16 == 0) forms.push_back(t);
+    if (may_take_wgmma_ && t.n % 16 == 0 && t.n >= kFewestWgmmaColumns) forms.push_back(t);
     return forms;
   }
 
   std::optional<std::pair<double, Tiling>> best_threads(Tiling t) const {
     std::optional<std::pair<double, Tiling>> best;
-    const int most_strips = (input_ ? t.n > 64 || t.wgmma : packets_ > 6) ? 1 : 2;
+    // More sums would spill.
+    const int most_strips = (input_ ? t.n > 32 || t.wgmma : packets_ > 6) ? 1 : 2;
     for (t.strips = 1; t.strips <= most_strips; ++t.strips) {
       for (t.lanes = 8; t.lanes >= 2; t.lanes /= 2) {
         // Sums and a column's weights must stay in registers.
@@ -232,7 +237,8 @@ class CostModel {
                          : packets_ * 32;
     const double busy =
         std::max(work, loaded / kCacheBytesPerCycle) + (has_windows_ ? 0 : kThinBlockCycles);
-    return launch() + slower_of(slower_of(each * busy, std::max(1.0, each / resident(t)) * alone),
+    const double computing = slower_of(each * busy, std::max(1.0, each / resident(t)) * alone);
+    return launch() + slower_of(computing * (t.blocks > 0 ? kPersistence : 1),
                                 memory_cycles(input * read + results() * staged_bytes_));
   }
 
