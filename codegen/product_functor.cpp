@@ -83,9 +83,9 @@ class ProductPrinter : public MethodPrinter {
     return text + presence(kernel.a.body, batch);
   }
 
-  /// Moves the `epilogue`'s result and addend into the box.
+  /// Moves the `epilogue`'s result and residual into the box.
   std::string boxes(const ProductKernel& kernel, Body& epilogue) {
-    const auto [result, addend] =
+    const auto [result, residual] =
         boxed_matrices(fields_.program, kernel, choice_.field("tile_n")).value();
     const auto describe = [&](const BoxedMatrix& matrix, const char* name, Place& place) {
       place = {kOnChip, Index::variable(kLane, epilogue.lanes)};
@@ -95,7 +95,7 @@ class ProductPrinter : public MethodPrinter {
     };
     std::string text = std::format("  using Staged = {};\n",
                                    stored_type(fields_.program.buffers[result.buffer].dtype));
-    if (addend) text += describe(*addend, "addend", epilogue.code[addend->number].place);
+    if (residual) text += describe(*residual, "residual", epilogue.code[residual->number].place);
     return text + describe(result, "result", epilogue.stores[result.number].place);
   }
 

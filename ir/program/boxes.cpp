@@ -22,8 +22,8 @@ std::optional<BoxedMatrix> as_matrix(const Program& program, const ProductKernel
   return BoxedMatrix{number, place.buffer, layout, base};
 }
 
-std::optional<BoxedMatrix> addend_of(const Program& program, const ProductKernel& kernel,
-                                     DType dtype) {
+std::optional<BoxedMatrix> residual_of(const Program& program, const ProductKernel& kernel,
+                                       DType dtype) {
   const Body& body = kernel.epilogue;
   const std::vector<bool> live = body.live();
   for (size_t id = 0; id < live.size(); ++id) {
@@ -55,7 +55,7 @@ std::optional<BoxedMatrices> boxed_matrices(const Program& program, const Produc
     const auto bytes = static_cast<int>(size_of(dtype));
     if (bytes > 2 || tile_n / kernel.parts * bytes % kBoxRowBytes != 0) continue;
     if (const auto result = as_matrix(program, kernel, place, number))
-      return BoxedMatrices{*result, addend_of(program, kernel, dtype)};
+      return BoxedMatrices{*result, residual_of(program, kernel, dtype)};
   }
   return {};
 }

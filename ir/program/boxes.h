@@ -15,7 +15,7 @@ struct BoxedMatrix {
 
 struct BoxedMatrices {
   BoxedMatrix result;
-  std::optional<BoxedMatrix> addend;  ///< It has the result's type.
+  std::optional<BoxedMatrix> residual;  ///< It has the result's type.
 };
 
 /// A box's row holds this many bytes of results.

@@ -121,8 +121,11 @@ void join_heirs(const Program& program, std::vector<Life>& lives) {
 
 }  // namespace
 
-bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
-  return std::ranges::find_first_of(some, others) != some.end();
+bool Footprint::is_independent_of(const Footprint& other) const {
+  const auto meet = [](const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
+    return std::ranges::find_first_of(some, others) != some.end();
+  };
+  return !meet(writes, other.reads) && !meet(reads, other.writes) && !meet(writes, other.writes);
 }
 
 void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {

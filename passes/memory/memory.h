@@ -17,7 +17,14 @@ void plan_memory(Program& program);
 /// Notes, for each input that indexes a table, how long the table is.
 void find_index_limits(Program& program);
 
-/// Whether the lists have a buffer in common.
-bool meet(const std::vector<BufferId>& some, const std::vector<BufferId>& others);
+/// The buffers that a step touches.
+struct Footprint {
+  explicit Footprint(const Step& step) : reads(step.reads()), writes(step.writes()) {}
+
+  /// Whether the two steps may run in either order.
+  bool is_independent_of(const Footprint& other) const;
+
+  std::vector<BufferId> reads, writes;
+};
 
 }  // namespace ingot

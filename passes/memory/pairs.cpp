@@ -51,12 +51,6 @@ const Store* store_between(const ProductKernel& first, const ProductKernel& seco
   return store == first.epilogue.stores.end() ? nullptr : &*store;
 }
 
-/// Whether the steps may run in either order.
-bool are_independent(const Step& a, const Step& b) {
-  return !meet(a.writes(), b.reads()) && !meet(a.reads(), b.writes()) &&
-         !meet(a.writes(), b.writes());
-}
-
 class Pairing {
  public:
   Pairing(Program& program, const PipelineOptions& options)
@@ -89,7 +83,7 @@ class Pairing {
     Step rest = later;
     std::get<ProductKernel>(rest.kernel).a = {};
     if (!std::all_of(&step, &later, [&](const Step& other) {
-          return are_independent(other, &other == &step ? rest : later);
+          return Footprint(other).is_independent_of(Footprint(&other == &step ? rest : later));
         }))
       return false;
 

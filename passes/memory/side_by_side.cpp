@@ -20,15 +20,15 @@ constexpr size_t kMostBranches = 4;
 using Earlier = std::bitset<2 * kWindow + 2>;
 
 struct Access {
-  std::vector<BufferId> reads, writes;
+  Footprint buffers;
   bool runs_alone = false;
 };
 
 Access access_of(const Program& program, const Step& step) {
-  Access access{step.reads(), step.writes()};
+  Access access{Footprint(step)};
   // Of a table or a shared buffer, a step may touch little, so its results say more of its size.
   double bytes = 0;
-  for (const BufferId id : access.writes)
+  for (const BufferId id : access.buffers.writes)
     bytes += 2.0 * static_cast<double>(program.buffers[id].bytes());
   if (const auto* product = std::get_if<ProductKernel>(&step.kernel))
     bytes += static_cast<double>(product->columns * product->k * size_of(product->element));
@@ -44,8 +44,8 @@ Access access_of(const Program& program, const Step& step) {
 }
 
 bool must_follow(const Access& later, const Access& earlier) {
-  return later.runs_alone || earlier.runs_alone || meet(later.reads, earlier.writes) ||
-         meet(later.writes, earlier.writes) || meet(later.writes, earlier.reads);
+  return later.runs_alone || earlier.runs_alone ||
+         !later.buffers.is_independent_of(earlier.buffers);
 }
 
 /// `ends` has the steps that none waits for yet, oldest first. A step that would start one branch

@@ -28,7 +28,7 @@ namespace ingot {
   COST(box_end, 850, "from the last results in a box to their arrival")                       \
   COST(kept_step, 0.87, "for a step whose stage holds no weights")                            \
   COST(kept_load, 0.16, "and the share of its loads that the products do not hide")           \
-  COST(slow_traffic, 0.26, "that share of an addend's or of 8-bit results' without boxes")    \
+  COST(slow_traffic, 0.26, "that share of a residual's or of 8-bit results' without boxes")   \
   COST(plain_operations, 2, "what every epilogue does for an element")                        \
   COST(shared_operation_rate, 100, "epilogue operations a cycle, by several warpgroups")      \
   COST(lone_operation_rate, 70, "and by one")                                                 \

@@ -152,7 +152,7 @@ class CostModel {
     consider(t, shared_bytes);
     if (t.resident != 1 || tiles(t) <= grid(t)) return;
     const int whole = boxes_in_a_tile(t);
-    // An addend must arrive well before the epilogue needs it.
+    // A residual must arrive well before the epilogue needs it.
     const int half = whole % 2 == 0 && epilogue_.tensors_read == 0 ? whole / 2 : 0;
     for (const int boxes : std::set{0, half, whole}) {
       t.boxes = boxes;

@@ -105,7 +105,7 @@ def test_only_a_plain_matrix_leaves_in_boxes(compiler, tmp_path, turns):
     c.out("Identity", c.transpose(y, 1, 0, 2) if turns else y)
     assert sorted(launched(compiler, c, tmp_path, "sm_90")) == ["contract_wgmma", "rows"]
     code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
-    assert (".boxes" in code) == ("base_addend" in code) == (not turns)
+    assert (".boxes" in code) == ("base_residual" in code) == (not turns)
 
 
 def test_a_product_that_reads_the_rows_before_it_twice_stays_apart(compiler, tmp_path):

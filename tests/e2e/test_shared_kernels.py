@@ -211,7 +211,7 @@ def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
     )
     path, flags = saved(model, tmp_path / "model.onnx"), ["--dim=n=1..24", "--rungs=5"]
     compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
-    needed = ("Grain", "live_rows", "base_addend")
+    needed = ("Grain", "live_rows", "base_residual")
     assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
     assert any("keeps_b" in path.read_text() for path in (tmp_path / "tree").glob("kernels_*"))
     if ingot.target != "sm_90":

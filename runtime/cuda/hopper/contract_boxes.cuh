@@ -1,4 +1,4 @@
-// Results that leave the sm_90 product through the copy engine, and an addend that comes the same
+// Results that leave the sm_90 product through the copy engine, and a residual that comes the same
 // way. See "Boxes" in docs/kernels.md.
 #pragma once
 
@@ -91,10 +91,10 @@ struct BoxCarrier {
 
   INGOT_DEVICE void offer(Cursor& at) const {
     if (at.job >= work.jobs()) return;
-    if constexpr (Plan::HasAddend) {
+    if constexpr (Plan::HasResidual) {
       at.ring.full().arrive_expecting(BoxBytes);
       load_box(address(at), maps.of[Plan::ResultMap + 1], at.ring.full(), column(at), row(at),
-               Plan::Functor::LayoutAddend.batch_stride != 0 ? at.tile.batch : 0);
+               Plan::Functor::LayoutResidual.batch_stride != 0 ? at.tile.batch : 0);
     } else {
       at.ring.full().arrive();
     }

@@ -136,13 +136,13 @@ struct ContractPlan {
 
   static constexpr int Boxes = Config.boxes, BoxBlocks = blocks_in_a_box<F>();
   static constexpr int TileBoxes = Slabs * Epilogue::Blocks / BoxBlocks;
-  static constexpr bool HasAddend = requires { F::LayoutAddend; };
+  static constexpr bool HasResidual = requires { F::LayoutResidual; };
   static constexpr bool KeepsB = Config.keeps_b;
 
-  /// For A, then for the front, the result and the addend if those go by the copy engine.
+  /// For A, then for the front, the result and the residual if those go by the copy engine.
   static constexpr int ResultMap = FrontK > 0 ? 2 : 1;
   struct Maps {
-    CUtensorMap of[ResultMap + (Boxes > 0) + HasAddend];
+    CUtensorMap of[ResultMap + (Boxes > 0) + HasResidual];
   };
 
   /// Tensor cores keep only 14 bits of a float8 sum, so it starts from zero every `SumSteps`.

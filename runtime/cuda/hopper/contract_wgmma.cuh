@@ -345,8 +345,9 @@ void launch_contract_wgmma(const F& given, const Context& context) {
   }
   if constexpr (Plan::Boxes > 0)
     maps.of[Plan::ResultMap] = hopper::box_map(functor, functor.base_result(), F::LayoutResult);
-  if constexpr (Plan::HasAddend)
-    maps.of[Plan::ResultMap + 1] = hopper::box_map(functor, functor.base_addend(), F::LayoutAddend);
+  if constexpr (Plan::HasResidual)
+    maps.of[Plan::ResultMap + 1] =
+        hopper::box_map(functor, functor.base_residual(), F::LayoutResidual);
   const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns, F::K,
                                                      Plan::TileN / Plan::ClusterM);
   launch(hopper::contract_wgmma<Plan>,

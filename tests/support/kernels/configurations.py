@@ -132,7 +132,7 @@ def residual_levels(c: Sketch, i: int) -> None:
 
 
 def among_others(c: Sketch, i: int) -> None:
-    """The result and one addend are parts of wider tensors, and there is a second addend."""
+    """The result and one residual are parts of wider tensors, and there is a second residual."""
     m = 800 + i
     total = c.op("Add", c.linear(c.random(m, 72), 72, 200), c.slice(c.random(m, 256), 1, 40, 240))
     c.out("Concat", c.random(m, 24), c.op("Mul", total, c.random(m, 200)), axis=1)
