@@ -18,8 +18,9 @@ CASES = {
     ("large_products", "fp16"): "persistent_feed_forward",
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided|three_by_three|last_layer",
+    ("windows", "fp16"): "stem_and_pool",
     ("large_others", "fp16"): "one_wide_tile",
-    ("attention_masks", "fp16"): "causal_odd",
+    ("attention_masks", "fp16"): "causal_odd|one_masked_tile",
     ("packed_weights", "fp16"): "bits4_rows_250|bits8_prompt",
     ("byte_products", "fp32"): "u8_half_stages|u8_s8|rectified_levels",
     ("rounded_attention", "fp16"): "int8_causal",
@@ -47,7 +48,7 @@ def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     log = done.stderr
     assert done.returncode == 0, log[-3000:]
     spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log))
-    for template in ("contract_wgmma", "attention_wgmma", "UnpackingWgmma"):
+    for template in ("contract_wgmma", "attention_wgmma", "UnpackingWgmma", "WarpgroupCores"):
         assert any(template in kernel for kernel in spills), f"no case reached {template}"
     assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}
     # ptxas reports serialised wgmma instructions and an ignored setmaxnreg as mere notes.

@@ -196,6 +196,7 @@ SIZES: Builders = {
     "few_keys": partial(attention, queries=300, keys=7),
 }
 MASKS: Builders = {
+    "one_masked_tile": partial(attention, queries=64, batch=6, mask="padding"),
     "causal": partial(attention, queries=384, size=128, mask="causal"),
     "causal_odd": partial(attention, queries=203, mask="causal"),
     "causal_offset": partial(attention, queries=70, keys=333, mask="causal"),
