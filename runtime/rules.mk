@@ -26,7 +26,10 @@ MAKEFLAGS += -j$(JOBS) --no-builtin-rules
 .PHONY: all clean toolchain runtime-objects
 
 sources := Makefile $(wildcard runtime/*.* runtime/*/*.* runtime/*/*/*.*)
-host_sources := $(sort $(filter runtime/host/%.cpp,$(FILES)))
+is_decoder := $(filter kernels_sampling.%,$(KERNELS))
+generation_sources := $(patsubst %,runtime/host/generation/%.cpp,batcher caches picker scheduler) \
+  $(patsubst %,runtime/host/program/%.cpp,clients generate)
+host_sources := $(filter-out $(generation_sources),$(sort $(filter runtime/host/%.cpp,$(FILES))))
 # g++ 12.2 can rewrite a loop's addresses as offsets from zero, take those for null pointers, and
 # then drop the calls of the whole function.
 safe_flags := -fno-delete-null-pointer-checks
@@ -40,6 +43,9 @@ static := $(if $(filter /%,$(shell $(CXX) -print-file-name=libstdc++.a)),-static
 shared_flags := $(if $(LIBRARY),-fPIC -fno-gnu-unique -fno-semantic-interposition)
 
 all: model
+
+# This takes as long to compile as all the rest of the host's code.
+objects += $(if $(is_decoder)$(TOKENIZER),objects/generation.o)
 
 ifdef SERVER
 include runtime/server/server.mk
@@ -63,6 +69,9 @@ model: objects/code weights.bin
 # One translation unit reads the standard headers once.
 objects/host.o: $(sources) | objects
 	printf '#include "%s"\n' $(host_sources) | $(CXX) $(host_flags) $(CXXFLAGS) -x c++ -c - -o $@
+
+objects/generation.o: $(sources) | objects
+	printf '#include "%s"\n' $(generation_sources) | $(CXX) $(host_flags) $(CXXFLAGS) -x c++ -c - -o $@
 
 objects/model.o: model.cpp $(sources) | objects
 	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) -c $< -o $@

@@ -5,7 +5,7 @@ OBJCOPY ?= $(shell $(CXX) -print-prog-name=objcopy)
 archiver := $(shell $(CXX) -print-prog-name=ar)
 functions := describe offer ranges verify create destroy set_shapes run enqueue wait poll watch \
   confirm output_shape seed reset get_state set_state last_error
-library_objects := $(filter-out objects/host.o $(server_objects) $(text_objects),$(objects)) objects/api.o objects/weights.o
+library_objects := $(filter-out objects/host.o objects/generation.o $(server_objects) $(text_objects),$(objects)) objects/api.o objects/weights.o
 
 all: library/lib$(LIBRARY).so library/lib$(LIBRARY).a library/$(LIBRARY).h
 
@@ -13,10 +13,10 @@ api_headers := runtime/library/api.h
 api_sources := $(addprefix runtime/,host/text.cpp host/plan.cpp host/find_plan.cpp host/runner.cpp library/descriptions.cpp)
 
 # A decoder's library also generates.
-ifneq ($(filter kernels_sampling.%,$(KERNELS)),)
+ifneq ($(is_decoder),)
 functions += generator_create generator_destroy counters submit take cancel release
 api_headers += runtime/library/generation.h
-api_sources += runtime/host/array.cpp $(filter runtime/host/generation/%,$(host_sources)) runtime/library/generation.cpp
+api_sources += runtime/host/array.cpp $(sort $(filter runtime/host/generation/%.cpp,$(FILES))) runtime/library/generation.cpp
 endif
 
 library/$(LIBRARY).h: $(api_headers) | library

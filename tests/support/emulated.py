@@ -9,7 +9,7 @@ from typing import Any
 
 from models.harness.ingot import ROOT, Ingot, execute
 
-FIXED_OBJECTS = ("host.o", "executor.o", "cpu_*.o", "guards.o", "emulator_*.o")
+FIXED_OBJECTS = ("host.o", "generation.o", "executor.o", "cpu_*.o", "guards.o", "emulator_*.o")
 
 
 @dataclass(frozen=True)

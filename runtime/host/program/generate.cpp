@@ -268,15 +268,6 @@ void time_clients(const Model& model, const char* weights, const std::vector<int
     profile_step(model, weights, wanted.clients, length - 1, options.profile_seconds, json);
 }
 
-void check_clients(const Model& model, const Options& options) {
-  if (slot_count(model) == 1)
-    fail(BadInput, "--clients needs a program that was compiled with --slots N");
-  if (!options.bench && !options.profile) fail(BadInput, "--clients needs --bench or --profile");
-  if (!(options.output + options.expect + options.load_state + options.save_state).empty())
-    fail(BadInput,
-         "--clients only measures, so it cannot go with --output, --expect or saved state");
-}
-
 }  // namespace
 
 SamplingRule sampling_rule(const Model& model, const GenerationOptions& options) {
@@ -294,31 +285,6 @@ SamplingRule sampling_rule(const Model& model, const GenerationOptions& options)
   outrank(rule.repetition_penalty, options.repetition_penalty);
   rule.seed = options.seed;
   return rule;
-}
-
-bool runs_prompt(const Model& model, const Options& options) {
-  const std::string& first = options.generation.first_given;
-  const std::string& given =
-      first.empty() && !options.texts.empty() ? options.texts[0].flag : first;
-  const bool as_tensors = options.sequence || !options.server.address.empty();
-  if (has_encoder(model) &&
-      (options.sequence || !(options.load_state + options.save_state).empty()))
-    fail(BadInput, "--sequence, --load-state and --save-state cannot go with an encoder");
-  if (takes_audio(model) && !as_tensors) fail(BadInput, "this model takes --audio FILE.wav");
-  if (given.empty()) return cache_capacity(model) > 0 && !as_tensors;
-  if (cache_capacity(model) == 0) {
-    fail(BadInput,
-         "%s needs a program that was compiled with --state 'past_key_values.*=present.*' "
-         "--max-length N",
-         given.c_str());
-  }
-  if (as_tensors) fail(BadInput, "%s cannot go with --sequence or --serve", given.c_str());
-  if (options.generation.clients > 1) {
-    check_clients(model, options);
-  } else if (!first.empty() && first != "--tokens" && options.generation.count == 0 &&
-             !options.bench)
-    fail(BadInput, "%s needs --generate N", given.c_str());
-  return true;
 }
 
 PromptResult run_prompt(const Model& model, const char* weights, const Options& options,

@@ -12,17 +12,15 @@ namespace ingot::rt {
 
 SamplingRule sampling_rule(const Model& model, const GenerationOptions& options);
 
-/// Whether run_prompt() is what the options ask for. Fails on options that do not go together.
-bool runs_prompt(const Model& model, const Options& options);
-
 struct PromptResult {
   Array output;  ///< With --generate, the new tokens; otherwise the last token's logits.
   /// Set if the cache filled before generation ended.
   std::string shortfall;
 };
 
-/// Prints the tokens as they come, or the timings that --bench and --profile ask for.
-PromptResult run_prompt(const Model& model, const char* weights, const Options& options,
-                        JsonWriter* json);
+/// Prints the tokens as they come, or the timings that --bench and --profile ask for. Weak, since
+/// only a decoder has it.
+__attribute__((weak)) PromptResult run_prompt(const Model& model, const char* weights,
+                                              const Options& options, JsonWriter* json);
 
 }  // namespace ingot::rt

@@ -10,6 +10,7 @@
 #include "runtime/host/program/inputs.h"
 #include "runtime/host/program/measure.h"
 #include "runtime/host/program/options.h"
+#include "runtime/host/program/prompt_mode.h"
 #include "runtime/host/program/run.h"
 #include "runtime/host/program/saved_state.h"
 #include "runtime/host/program/summary.h"
