@@ -73,8 +73,8 @@ def floored(c: Sketch, x: str, steps: int) -> str:
     return x
 
 
-def thin_layer(c: Sketch, i: int) -> None:
-    x = convolutions.layer(c, c.random(2, 16, 31 + i % 2, 59 + i // 2 % 2), 16, 16, (3, 3))
+def thin_layer(c: Sketch, i: int, outputs: int = 16) -> None:
+    x = convolutions.layer(c, c.random(2, 16, 31 + i % 2, 59 + i // 2 % 2), 16, outputs, (3, 3))
     c.out("Identity", floored(c, x, i // 4))
 
 
@@ -222,6 +222,7 @@ WGMMA = {
     "large_floats": Family("product", residual, "fp32", multiprocessors=2),
     "large_integers": Family("product", integers, "fp32", multiprocessors=2),
     "large_float8": Family("product", float8, multiprocessors=2),
+    "wide_thin_layers": Family("patches", lambda c, i: thin_layer(c, i, 56), "fp16", 1, "wgmma"),
     "chained_attention": replace(FAMILIES["padded_attention"], multiprocessors=2, choice="chains"),
 }
 
