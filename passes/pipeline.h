@@ -44,6 +44,8 @@ struct PipelineOptions {
       pick;
   /// If set, is given each pass's name and the text form of its result.
   std::function<void(const std::string& pass, const std::string& text)> dump;
+
+  bool takes_wgmma() const { return target.has_wgmma() && !portable_kernels; }
 };
 
 /// The passes from Graph to Graph.

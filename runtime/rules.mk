@@ -66,12 +66,14 @@ model: objects/code weights.bin
 	cat weights.bin >> objects/model
 	mv objects/model $@
 
-# One translation unit reads the standard headers once.
+# Takes sources and more flags. One translation unit reads the standard headers once.
+compile_together = printf '\#include "%s"\n' $(1) | $(CXX) $(host_flags) $(2) $(CXXFLAGS) -x c++ -c - -o $@
+
 objects/host.o: $(sources) | objects
-	printf '#include "%s"\n' $(host_sources) | $(CXX) $(host_flags) $(CXXFLAGS) -x c++ -c - -o $@
+	$(call compile_together,$(host_sources))
 
 objects/generation.o: $(sources) | objects
-	printf '#include "%s"\n' $(generation_sources) | $(CXX) $(host_flags) $(CXXFLAGS) -x c++ -c - -o $@
+	$(call compile_together,$(generation_sources))
 
 objects/model.o: model.cpp $(sources) | objects
 	$(CXX) $(host_flags) $(shared_flags) $(CXXFLAGS) -c $< -o $@

@@ -40,8 +40,7 @@ void SummedProducts::prepare_a(ProductKernel& kernel, ProductSpace& space) {
   kernel.a = std::move(parts[1]);
   // Only the copy engine takes two layouts. Other templates address each packet.
   const PipelineOptions& options = lowering_.options;
-  if (!is_matrix(parts[0]) || !options.target.has_wgmma() || options.portable_kernels)
-    kernel.a.layout = rt::GatheredOperand{};
+  if (!is_matrix(parts[0]) || !options.takes_wgmma()) kernel.a.layout = rt::GatheredOperand{};
   kernel.front = {terms_[0].space.depth(), std::move(parts[0])};
 }
 

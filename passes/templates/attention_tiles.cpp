@@ -64,7 +64,7 @@ class CostModel {
   /// With as many of its stages as cost no block, if blocks have several jobs. Wide heads lose by
   /// it.
   std::optional<Tiling> chained(Tiling t) const {
-    // With one tile, ptxas loads the mask ahead, runs out of registers and serialises wgmma.
+    // With one masked tile, ptxas runs out of registers and serialises wgmma.
     if (has_one_tile(t) && !kernel_.scale_only) return {};
     const Tiling shallow{t.consumers, t.keys, 2, true};
     if (kernel_.rounded_weight.result >= 0 || width_ > 64 || !fits(shallow) ||

@@ -14,9 +14,9 @@ constexpr int64_t kLongestRowBytes = 512;
 constexpr int kFewestPixels = 48;
 /// A persistent grid is for blocks with at least so many tiles.
 constexpr int64_t kFewestRounds = 2;
-/// Its blocks run in step, and so hide each other's loads less well.
+/// With mma.sync, its blocks were seen to take up to this much longer for the same work.
 constexpr double kPersistence = 1.1;
-/// With fewer, the wait for wgmma costs more than its products save.
+/// With 16, wgmma was seen to be slower than mma.sync.
 constexpr int kFewestWgmmaColumns = 32;
 constexpr size_t kMostCandidates = 24;
 /// Instructions that a multiprocessor issues in a cycle; cycles that a warp alone takes for one.
@@ -77,7 +77,7 @@ class CostModel {
         staged_bytes_(static_cast<int>(size_of(kernel.patches->staged))),
         packets_(static_cast<int>(
             ceil_div(kernel.k * static_cast<int64_t>(size_of(kernel.element)), 64))),
-        may_take_wgmma_(target_.has_wgmma() && !options.portable_kernels && input_ &&
+        may_take_wgmma_(options.takes_wgmma() &&
                         (is_half(kernel.element) || !is_float(kernel.element))) {}
 
   std::vector<TemplateChoice> candidates() const {

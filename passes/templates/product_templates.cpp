@@ -182,7 +182,7 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
                   name_of(kernel.element), kernel.batch, kernel.m, kernel.n, kernel.parts, kernel.k,
                   layout_name(kernel.a), epilogue.tensors_read, epilogue.operations);
   if (kernel.front) problem += std::format(" front={}", kernel.front->k);
-  const bool has_wgmma = target.has_wgmma() && !options.portable_kernels;
+  const bool has_wgmma = options.takes_wgmma();
   const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
   const bool unpacks = packed != nullptr && (kernel.a.computed || suits_unpacking(target, kernel));
   if (unpacks) problem += std::format(" bits={}/{}", packed->bits, packed->block);

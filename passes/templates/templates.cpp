@@ -194,7 +194,7 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
     // With little work, wgmma's 64 queries at a time would leave most multiprocessors idle.
     const bool small = kernel.batch * ceil_div(kernel.queries, 64) * 2 < target.multiprocessors;
     if (small) add_mma_attention(target, kernel, all);
-    if (target.has_wgmma() && !options.portable_kernels)
+    if (options.takes_wgmma())
       std::ranges::move(wgmma_attention_candidates(target, kernel), std::back_inserter(all));
     if (!small) add_mma_attention(target, kernel, all);
   }

@@ -11,4 +11,4 @@ objects/server_%.o: runtime/server/%.cpp $(sources) | objects
 	$(CXX) $(host_flags) -isystem third_party $(CXXFLAGS) -c $< -o $@
 
 objects/server_openai.o: $(sources) | objects
-	printf '#include "%s"\n' $(route_sources) | $(CXX) $(host_flags) -isystem third_party $(CXXFLAGS) -x c++ -c - -o $@
+	$(call compile_together,$(route_sources),-isystem third_party)

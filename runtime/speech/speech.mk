@@ -4,4 +4,4 @@ objects += objects/speech.o
 speech_sources := $(sort $(filter runtime/speech/%.cpp,$(FILES)))
 
 objects/speech.o: $(sources) | objects
-	printf '#include "%s"\n' $(speech_sources) | $(CXX) $(host_flags) -O2 $(CXXFLAGS) -x c++ -c - -o $@
+	$(call compile_together,$(speech_sources),-O2)

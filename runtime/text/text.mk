@@ -6,10 +6,10 @@ chat_sources := $(sort $(filter runtime/text/chat/%.cpp,$(FILES)))
 text_sources := $(sort $(filter-out %/embedded.cpp $(chat_sources),$(filter runtime/text/%.cpp,$(FILES))))
 
 objects/text.o: $(sources) | objects
-	printf '#include "%s"\n' $(text_sources) | $(CXX) $(host_flags) -O2 $(CXXFLAGS) -x c++ -c - -o $@
+	$(call compile_together,$(text_sources),-O2)
 
 objects/chat.o: $(sources) | objects
-	printf '#include "%s"\n' $(chat_sources) | $(CXX) $(host_flags) $(CXXFLAGS) -x c++ -c - -o $@
+	$(call compile_together,$(chat_sources))
 
 objects/tokenizer.o: tokenizer.bin | objects
 	$(CXX) $(CXXFLAGS) -c runtime/text/program/embedded.cpp -o $@
