@@ -1,8 +1,10 @@
 #include "codegen/body_printer.h"
 
 #include <algorithm>
+#include <bit>
 #include <format>
 #include <stdexcept>
+#include <utility>
 
 #include "codegen/spelling.h"
 
@@ -22,6 +24,13 @@ size_t slot_of(std::vector<T>& list, T item) {
 bool has_fast_form(ScalarOp op) {
   using enum ScalarOp;
   return op == Exp || op == Erf || op == Tanh || op == Sigmoid || op == Rsqrt || op == Sqrt;
+}
+
+/// Whether its instruction is the same with a parameter as with a constant.
+bool takes_any_factor(const Instruction& code) {
+  using enum ScalarOp;
+  return compute_type(code.dtype) == DType::F32 &&
+         (code.op == Mul || code.op == Add || code.op == Sub);
 }
 
 /// A bound on every partial sum.
@@ -45,7 +54,16 @@ std::string FunctorFields::fault_site(int site) {
 }
 
 std::string FunctorFields::size(int64_t number, Blank blank) const {
-  if (!is_outline || number != static_cast<int32_t>(number)) return std::to_string(number);
+  return blanks_sizes && std::in_range<int32_t>(number) ? marked(blank, number)
+                                                        : std::to_string(number);
+}
+
+std::string FunctorFields::factor(const Scalar& value) const {
+  if (!blanks_factors) return literal(value);
+  return marked(Blank::Factor, std::bit_cast<int32_t>(static_cast<float>(value.real)));
+}
+
+std::string marked(Blank blank, int64_t number) {
   return std::format("{0}{1}{2}{0}", kBlankMark, static_cast<char>(blank), number);
 }
 
@@ -127,7 +145,7 @@ std::string BodyPrinter::index(const Index& index) const {
     terms.emplace_back(std::move(part), scale < 0);
   }
   // An index orders its terms by their numbers too, which must not show in an outline.
-  if (fields_.is_outline) {
+  if (fields_.blanks_sizes) {
     std::ranges::stable_sort(terms, {}, [](std::pair<std::string, bool> term) {
       take_blanks(term.first);
       return term;
@@ -199,8 +217,13 @@ void BodyPrinter::read_raw(ValueId load, const std::string& target) {
 
 std::string BodyPrinter::application(const Instruction& code) const {
   std::string arguments;
-  for (const ValueId operand : code.operands)
-    arguments += (arguments.empty() ? "" : ", ") + use(operand);
+  for (const ValueId operand : code.operands) {
+    const Instruction& given = body_.code[operand];
+    arguments += arguments.empty() ? "" : ", ";
+    arguments += given.kind == Kind::Literal && takes_any_factor(code)
+                     ? fields_.factor(given.literal)
+                     : use(operand);
+  }
   if (code.op == ScalarOp::Quantize)
     return std::format("op_quantize<{}>({})", stored_type(code.dtype), arguments);
   if (code.op == ScalarOp::Cast || code.op == ScalarOp::Bitcast) {

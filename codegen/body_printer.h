@@ -13,11 +13,13 @@ namespace ingot {
 enum class Blank : char {
   Value = 'v',
   Divisor = 'd',
+  Factor = 'f',   ///< The bits of a float32, such as a quantiser's scale.
   Grain = 'g',    ///< A constant that divides the number in all uses.
   Members = 'm',  ///< No number, but the place for the members that the others need.
 };
 constexpr char kBlankMark = '$';
 
+std::string marked(Blank blank, int64_t number);
 /// Leaves the first mark and the Blank of each number in `text`, and returns the numbers.
 std::vector<int64_t> take_blanks(std::string& text);
 
@@ -27,10 +29,12 @@ struct FunctorFields {
   std::vector<BufferId> buffers;
   std::vector<int> fault_sites;
   bool wide_offsets = false;
-  bool is_outline = false;
+  bool blanks_factors = false, blanks_sizes = false;
 
   /// Spells a number that may follow from the sizes.
   std::string size(int64_t number, Blank blank = Blank::Value) const;
+  /// Spells a float32 that may differ from layer to layer.
+  std::string factor(const Scalar& value) const;
   std::string pointer(BufferId buffer);
   std::string fault_site(int site);
 };

@@ -16,6 +16,7 @@ namespace ingot {
 namespace {
 
 constexpr size_t kKernelsPerFile = 8, kMostFilesPerVariant = 16, kMostNodesInComment = 24;
+constexpr const char* kFromBits = "bit_cast<float>";
 
 /// A functor and its template. Repeated layers share one, and so do variants.
 struct Kernel {
@@ -68,8 +69,8 @@ std::string arguments_of(const Bundle& bundle, const Program& program, const Fun
     arguments.push_back(spell(shared - bundle.fault_sites.begin(), "int"));
   }
   if (functor.backwards) arguments.push_back(spell(*functor.backwards, "bool"));
-  for (const auto& [value, is_divisor] : functor.sizes)
-    arguments.push_back(spell(value, is_divisor ? "Divisor" : "int"));
+  for (const auto& [value, kind] : functor.numbers)
+    arguments.push_back(spell(value, kind == Blank::Factor ? kFromBits : member_type(kind)));
   return joined(arguments);
 }
 
@@ -87,6 +88,7 @@ void follow(std::string& type, std::string& arguments, const std::string& next) 
 }
 
 std::string as_literal(int64_t number, std::string_view type) {
+  if (type == kFromBits) return factor_literal(number);
   return type != "bool" ? std::to_string(number) : number != 0 ? "true" : "false";
 }
 
@@ -115,8 +117,8 @@ class Emitter {
         if (is_rung && !std::holds_alternative<LoopKernel>(steps[i].kernel)) {
           StepLaunch& launch = launches.emplace_back();
           launch.kernel = add_to_table(launch, variant.program, steps[i], next).name;
-          if (variant.has_own_kernels && steps[i].limit.per_row > 0)
-            add_for_full_runs(launch, variant.program, steps[i], next);
+          if (const Step* full = shared_.for_full_runs(steps[i]))
+            add_for_full_runs(launch, variant.program, *full, next);
           continue;
         }
         const std::string function = std::format("step_{}", launches.size());
@@ -198,11 +200,10 @@ class Emitter {
     return kernel;
   }
 
-  /// Gives a run with no spare rows the kernel of a static build, which cannot skip any.
-  void add_for_full_runs(StepLaunch& launch, const Program& program, Step step,
+  /// Adds `step` to a launch, as the choice for runs with no spare rows.
+  void add_for_full_runs(StepLaunch& launch, const Program& program, const Step& step,
                          const std::optional<Prefetch>& next) {
     const std::string skipping = launch.function;
-    step.limit = {};
     Kernel& own = add_to_table(launch, program, step, next);
     const std::string choice = std::format("context.is_full ? {} : {}", launch.function, skipping);
     const auto [known, is_new] =
@@ -218,7 +219,7 @@ class Emitter {
                          const std::optional<Prefetch>& next = {}) {
     if (const auto* loop = std::get_if<LoopKernel>(&step.kernel))
       return add_loop(program, step, *loop, function);
-    const Functor functor = print_functor(program, step);
+    const Functor functor = shared_.functor_of(program, step);
     Kernel& kernel = kernel_for(step, functor);
     kernel.launches += "\n" + comment("Nodes: " + joined(step.origins, kMostNodesInComment));
     std::string type = kernel.name, arguments = arguments_of(bundle_, program, functor, as_literal);

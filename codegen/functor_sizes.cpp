@@ -49,7 +49,7 @@ std::string sizes_of(FunctorFields& fields, rt::HeadsOperand& heads, std::string
 }  // namespace
 
 std::string work_text(FunctorFields& fields, const char* declared, int64_t count) {
-  if (!fields.is_outline) return std::format("  static constexpr {} = {};\n", declared, count);
+  if (!fields.blanks_sizes) return std::format("  static constexpr {} = {};\n", declared, count);
   return std::format("  static constexpr int Grain = {};\n  {} = {};\n",
                      fields.size(count, Blank::Grain), declared, fields.size(count));
 }
@@ -57,7 +57,7 @@ std::string work_text(FunctorFields& fields, const char* declared, int64_t count
 std::string attention_sizes_text(FunctorFields& fields, const AttentionKernel& kernel,
                                  const TemplateChoice& choice) {
   const std::string queries = work_text(fields, "int Queries", kernel.queries);
-  if (!fields.is_outline) {
+  if (!fields.blanks_sizes) {
     return queries + std::format(
                          "  static constexpr int Batch = {}, Keys = {};\n"
                          "  static constexpr int BandLow = {}, BandHigh = {};\n",
@@ -84,7 +84,7 @@ std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
         ceil_div(cells_under(*input, lines_under(windows, tile_y), columns_under(windows, tile_x),
                              static_cast<int>(size_of(kernel.element))),
                  threads);
-    if (fields.is_outline) text += sizes_of(fields, *input);
+    if (fields.blanks_sizes) text += sizes_of(fields, *input);
     text += std::format(
         "  static constexpr auto Input = {};\n  static constexpr int CellsAtOnce = {};\n",
         spelled(*input), ceil_div(each, ceil_div(each, kMostCellsAtOnce)));
@@ -94,7 +94,7 @@ std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
         tile_y / choice.field("run") * tile_x * choice.field("tile_n") / choice.field("lanes");
     text += std::format("  static constexpr bool OneRound = {};\n", items <= threads);
   }
-  if (fields.is_outline) {
+  if (fields.blanks_sizes) {
     text += sizes_of(fields, windows, "windows");
     text +=
         std::format("  int tile_y = {}, tile_x = {};\n", fields.size(tile_y), fields.size(tile_x));
@@ -108,9 +108,9 @@ std::string layout_text(const OperandLayout& layout) {
 
 std::string layout_members(FunctorFields& fields, OperandLayout layout, std::string_view name) {
   std::string sizes;
-  if (auto* image = std::get_if<rt::ImageOperand>(&layout); image && fields.is_outline)
+  if (auto* image = std::get_if<rt::ImageOperand>(&layout); image && fields.blanks_sizes)
     sizes = sizes_of(fields, *image);
-  if (auto* heads = std::get_if<rt::HeadsOperand>(&layout); heads && fields.is_outline)
+  if (auto* heads = std::get_if<rt::HeadsOperand>(&layout); heads && fields.blanks_sizes)
     sizes = sizes_of(fields, *heads, name);
   return sizes + std::format("  static constexpr auto Layout{}{} = {};\n",
                              static_cast<char>(name[0] - 'a' + 'A'), name.substr(1),

@@ -128,8 +128,8 @@ std::string live_count(const RowLimit& limit, FunctorFields& fields) {
                     fields.size(limit.extent)));
 }
 
-Functor print(const Program& program, const Step& step, bool is_outline) {
-  FunctorFields fields{program, {}, {}, needs_wide_offsets(program, step), is_outline};
+Functor print(const Program& program, const Step& step, bool is_outline, bool with_sizes) {
+  FunctorFields fields{program, {}, {}, needs_wide_offsets(program, step), is_outline, with_sizes};
   std::string methods = std::visit(FunctorPrinter(fields, step.choice), step.kernel);
   methods += live_count(step.limit, fields);
   const std::vector<BufferId> written = step.writes();
@@ -144,9 +144,9 @@ Functor print(const Program& program, const Step& step, bool is_outline) {
     text += std::format("  int site{};\n", slot);
   // Only large steps have a direction, which must not keep them from sharing with small ones.
   const std::optional<bool> backwards =
-      is_outline ? step.backwards.value_or(false) : step.backwards;
+      with_sizes ? step.backwards.value_or(false) : step.backwards;
   if (backwards) text += "  bool backwards;\n";
-  if (is_outline) text += fields.size(0, Blank::Members);
+  if (is_outline) text += marked(Blank::Members, 0);
   Functor functor{text + "\n" + methods, std::move(fields.buffers), std::move(fields.fault_sites),
                   backwards};
   if (is_outline) functor.blanks = take_blanks(functor.members);
@@ -156,11 +156,12 @@ Functor print(const Program& program, const Step& step, bool is_outline) {
 }  // namespace
 
 Functor print_functor(const Program& program, const Step& step) {
-  return print(program, step, false);
+  return print(program, step, false, false);
 }
 
-Functor print_outline(const Program& program, const Step& step) {
-  return print(program, step, true);
+Functor print_outline(const Program& program, const Step& step, bool with_sizes) {
+  // On the CPU, a member would be loaded again after each store.
+  return print(program, step, program.target.is_gpu(), with_sizes);
 }
 
 }  // namespace ingot

@@ -6,9 +6,9 @@
 namespace ingot {
 
 /// A number that a shared functor is given when it is launched.
-struct GivenSize {
+struct GivenNumber {
   int64_t value = 0;
-  bool is_divisor = false;
+  Blank kind = Blank::Value;
 };
 
 struct Functor {
@@ -17,11 +17,11 @@ struct Functor {
   std::vector<int> fault_sites;
   std::optional<bool> backwards;     ///< A value, so that steps of both directions share a kernel.
   std::vector<int64_t> blanks = {};  ///< In an outline: the number that each stands for.
-  std::vector<GivenSize> sizes = {};
+  std::vector<GivenNumber> numbers = {};
 };
 
 Functor print_functor(const Program& program, const Step& step);
-/// The same with a Blank for each number that may follow from the sizes.
-Functor print_outline(const Program& program, const Step& step);
+/// The same with a Blank for each factor, and perhaps for each number that follows from the sizes.
+Functor print_outline(const Program& program, const Step& step, bool with_sizes);
 
 }  // namespace ingot

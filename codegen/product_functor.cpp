@@ -23,7 +23,7 @@ class ProductPrinter : public MethodPrinter {
         "  using Element = {};\n  static constexpr int Batch = {}, N = {}, K = {};\n"
         "  static constexpr int Parts = {}, Lanes = {}, Columns = {};\n  static constexpr bool "
         "ConstantB = {};\n",
-        stored_type(kernel.element), kernel.patches && fields_.is_outline ? 0 : kernel.batch,
+        stored_type(kernel.element), kernel.patches && fields_.blanks_sizes ? 0 : kernel.batch,
         kernel.n, kernel.k, kernel.parts, kernel.epilogue.lanes, kernel.columns, kernel.constant_b);
     const char* batch = kernel.chosen.choices > 0 ? "choice" : "b";
     if (kernel.chosen.choices > 0) text += choices(kernel);

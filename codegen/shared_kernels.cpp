@@ -1,17 +1,20 @@
 #include "codegen/shared_kernels.h"
 
 #include <algorithm>
+#include <bit>
 #include <format>
 #include <numeric>
 #include <set>
 #include <utility>
+
+#include "codegen/spelling.h"
 
 namespace ingot {
 namespace {
 
 /// A data member of a shared functor, and its value in each use.
 struct Parameter {
-  bool is_divisor = false;
+  Blank kind = Blank::Value;
   std::vector<int64_t> values;
 
   bool operator==(const Parameter&) const = default;
@@ -24,8 +27,9 @@ std::string fill_blank(Blank blank, std::vector<int64_t> values,
     return std::to_string(std::reduce(values.begin(), values.end(), int64_t{0},
                                       [](int64_t a, int64_t b) { return std::gcd(a, b); }));
   }
-  if (std::ranges::count(values, values[0]) == std::ssize(values)) return std::to_string(values[0]);
-  const Parameter wanted{blank == Blank::Divisor, std::move(values)};
+  if (std::ranges::count(values, values[0]) == std::ssize(values))
+    return blank == Blank::Factor ? factor_literal(values[0]) : std::to_string(values[0]);
+  const Parameter wanted{blank, std::move(values)};
   const auto place = std::ranges::find(parameters, wanted) - parameters.begin();
   if (place == std::ssize(parameters)) parameters.push_back(wanted);
   return std::format("s{}", place);
@@ -64,28 +68,52 @@ bool shares_kernels(const Bundle& bundle, const Variant& variant) {
   });
 }
 
+const char* member_type(Blank kind) {
+  return kind == Blank::Divisor ? "Divisor" : kind == Blank::Factor ? "float" : "int";
+}
+
+std::string factor_literal(int64_t bits) {
+  return literal(Scalar::of(DType::F32, std::bit_cast<float>(static_cast<int32_t>(bits))));
+}
+
 SharedKernels::SharedKernels(const Bundle& bundle) {
-  std::map<std::pair<std::string, std::string>, std::vector<Use>> alike;
+  if (!bundle.target().is_gpu()) return;
+  Alike alike;
   for (const Variant& variant : bundle.variants) {
-    if (!shares_kernels(bundle, variant)) continue;
+    const bool is_rung = shares_kernels(bundle, variant);
     for (const Step& step : variant.program.steps) {
-      const bool is_only_own = variant.has_own_kernels && step.limit.per_row == 0;
-      if (is_only_own || !can_be_shared(variant.program, step)) continue;
-      Functor outline = print_outline(variant.program, step);
-      std::vector<Use>& uses =
-          alike[{to_string(step.choice.shared()), std::exchange(outline.members, {})}];
-      uses.push_back({&step, std::move(outline)});
+      const bool skips = step.limit.per_row > 0;
+      const bool is_only_own = variant.has_own_kernels && !skips;
+      add_use(alike, variant.program, step,
+              is_rung && !is_only_own && can_be_shared(variant.program, step));
+      if (is_rung && variant.has_own_kernels && skips) {
+        Step& full = full_steps_[&step] = step;
+        full.limit = {};
+        add_use(alike, variant.program, full, false);
+      }
     }
   }
   for (auto& [key, uses] : alike) {
     const auto differs = [&](const Use& use) {
       return use.outline.blanks != uses[0].outline.blanks;
     };
-    if (std::ranges::any_of(uses, differs)) share(uses, key.second);
+    if (std::ranges::any_of(uses, differs)) share(uses, std::get<1>(key), std::get<2>(key));
   }
 }
 
-void SharedKernels::share(std::vector<Use>& uses, const std::string& outline) {
+void SharedKernels::add_use(Alike& alike, const Program& program, const Step& step,
+                            bool with_sizes) {
+  if (const auto* loop = std::get_if<LoopKernel>(&step.kernel)) {
+    for (const Step& inner : loop->steps) add_use(alike, program, inner, false);
+    return;
+  }
+  Functor outline = print_outline(program, step, with_sizes);
+  const Key key{to_string(with_sizes ? step.choice.shared() : step.choice),
+                std::exchange(outline.members, {}), with_sizes};
+  alike[key].push_back({&step, std::move(outline)});
+}
+
+void SharedKernels::share(std::vector<Use>& uses, const std::string& outline, bool takes_sizes) {
   std::vector<Parameter> parameters;
   std::string text;
   size_t done = 0, members_end = 0, blanks = 0;
@@ -108,26 +136,31 @@ void SharedKernels::share(std::vector<Use>& uses, const std::string& outline) {
 
   std::string members;
   for (size_t i = 0; i < parameters.size(); ++i)
-    members += std::format("  {} s{};\n", parameters[i].is_divisor ? "Divisor" : "int", i);
+    members += std::format("  {} s{};\n", member_type(parameters[i].kind), i);
   texts_.push_back(text.insert(members_end, members));
   for (size_t i = 0; i < uses.size(); ++i) {
     Functor& functor = uses[i].outline;
     functor.blanks = {};
-    for (const auto& [is_divisor, values] : parameters)
-      functor.sizes.push_back({values[i], is_divisor});
-    shared_.emplace(uses[i].step, std::pair(std::move(functor), texts_.size() - 1));
+    for (const auto& [kind, values] : parameters) functor.numbers.push_back({values[i], kind});
+    shared_.emplace(uses[i].step, Shared{std::move(functor), texts_.size() - 1, takes_sizes});
   }
 }
 
 TemplateChoice SharedKernels::choice_of(const Step& step) const {
-  return shared_.contains(&step) ? step.choice.shared() : step.choice;
+  const auto found = shared_.find(&step);
+  return found != shared_.end() && found->second.takes_sizes ? step.choice.shared() : step.choice;
+}
+
+const Step* SharedKernels::for_full_runs(const Step& step) const {
+  const auto found = full_steps_.find(&step);
+  return found == full_steps_.end() ? nullptr : &found->second;
 }
 
 Functor SharedKernels::functor_of(const Program& program, const Step& step) const {
   const auto found = shared_.find(&step);
   if (found == shared_.end()) return print_functor(program, step);
-  Functor functor = found->second.first;
-  functor.members = texts_[found->second.second];
+  Functor functor = found->second.functor;
+  functor.members = texts_[found->second.text];
   return functor;
 }
 

@@ -40,7 +40,7 @@ struct Price {
         continue;
       }
       const bool is_shared = may_share && can_be_shared(program, step);
-      const Functor functor = (is_shared ? print_outline : print_functor)(program, step);
+      const Functor functor = print_outline(program, step, is_shared);
       if (!kernels
                .insert(to_string(is_shared ? step.choice.shared() : step.choice) + functor.members)
                .second)
