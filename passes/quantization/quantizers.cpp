@@ -164,7 +164,22 @@ class QuantizerMover {
         moved.fill = builder_->evaluate(divided(builder_->full({}, node.fill), grid))->at(0);
       return builder_->add(std::move(moved));
     }
+    if (const auto scaling = depth < kDeepest ? scaled_view(id, grid) : std::nullopt)
+      return levels(scaling->first, scaling->second, depth + 1);
     return facts_[id].is_noisy ? multiplied(id, grid) : divided(values_[id], grid);
+  }
+
+  /// If the node is a view times a constant, as attention's heads are: that view, and its grid.
+  std::optional<std::pair<NodeId, Grid>> scaled_view(NodeId id, Grid grid) const {
+    const Node& node = graph_[id];
+    if (!is_map(node, Mul) || !facts_[id].is_noisy || !is_private(id)) return {};
+    const int side = number(node.inputs[1]) ? 1 : 0;
+    const NodeId view = node.inputs[1 - side];
+    const double factor = number(node.inputs[side]).value_or(0);
+    if (factor <= 0 || !is_unguarded_view(graph_[view]) || facts_[view].table) return {};
+    grid.scale /= factor;
+    if (!commutes(view, grid) || !std::isnormal(static_cast<float>(1 / grid.scale))) return {};
+    return std::pair{view, grid};
   }
 
   /// Whether quantising the node's operands instead gives the same levels, with no more work.

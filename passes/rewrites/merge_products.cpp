@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
 #include <tuple>
 #include <unordered_map>
@@ -11,7 +13,8 @@
 namespace ingot {
 namespace {
 
-/// A step from an 8-bit product's sums to real numbers, with a constant for each column or none.
+/// A step from an 8-bit product's sums to real numbers, or from those to levels and back. It has a
+/// constant for each column, or none.
 struct Conversion {
   ScalarOp op;
   DType dtype;
@@ -23,10 +26,12 @@ struct Member {
   NodeId product;
   int side;    ///< The operand that holds the weights.
   int axis;    ///< The one output axis along which the weights vary.
-  NodeId end;  ///< The Add of its bias, or else the last conversion or the product itself.
+  NodeId end;  ///< The last of the product and the nodes below.
   std::optional<ConstantRead> bias;
   std::optional<QuantizedMatrix> quantized;
-  std::vector<Conversion> conversions;
+  std::vector<Conversion> conversions;     ///< Before the bias,
+  std::vector<Conversion> requantization;  ///< and after it,
+  std::vector<NodeId> views;               ///< with these among them.
 };
 
 /// Whether some coordinate slides along an output axis as the sum proceeds.
@@ -59,6 +64,8 @@ class Merger {
       const int activations = 1 - member->side;
       Types types{{ScalarOp::Cast, graph[node.inputs[member->side]].dtype}};
       for (const Conversion& step : member->conversions) types.emplace_back(step.op, step.dtype);
+      types.emplace_back(ScalarOp::Add, node.dtype);
+      for (const Conversion& step : member->requantization) types.emplace_back(step.op, step.dtype);
       const auto first =
           first_alike
               .try_emplace(
@@ -87,26 +94,74 @@ class Merger {
     if (axes.size() != 1 || map_uses(node.maps[1 - *side], axes[0])) return std::nullopt;
 
     Member member{id, *side, axes[0], id, std::nullopt, std::move(quantized)};
-    const auto of_columns = [&](NodeId user) {
-      std::optional<ConstantRead> read = constant_read(graph_, other_operand(user, member.end));
-      return read && std::ranges::includes(axes, used_axes(node, read->map)) ? read : std::nullopt;
-    };
-    while (users_[member.end].size() == 1 && !is_output_[member.end] && !member.bias) {
+    while (is_private(member.end) && !member.bias) {
       const NodeId next = users_[member.end][0];
       const Node& user = graph_[next];
       if (is_map(user, ScalarOp::Add) && is_float(user.dtype)) {
-        member.bias = of_columns(next);
+        member.bias = column_constant(member, next);
         if (!member.bias) return std::nullopt;
       } else if (is_byte_product(graph_, node) && converts(user) && user.inputs[0] == member.end) {
-        member.conversions.push_back({user.scalar, user.dtype, of_columns(next)});
+        member.conversions.push_back({user.scalar, user.dtype, column_constant(member, next)});
         if (user.inputs.size() > 1 && !member.conversions.back().constant) return std::nullopt;
       } else {
         break;
       }
       member.end = next;
     }
-    if (is_output_[member.end] || has_epilogue(member.end, false)) return std::nullopt;
+    member = requantized(member).value_or(member);
+    if (is_output_[member.end] || has_epilogue(member.end, !member.views.empty()))
+      return std::nullopt;
     return member;
+  }
+
+  bool is_private(NodeId id) const { return users_[id].size() == 1 && !is_output_[id]; }
+
+  /// The other operand of `user`, which reads the member's end, if only the column decides it.
+  std::optional<ConstantRead> column_constant(const Member& member, NodeId user) const {
+    std::optional<ConstantRead> read = constant_read(graph_, other_operand(user, member.end));
+    if (!read || read->source.count() == 1) return read;
+    const std::vector<int> used = used_axes(graph_[member.product], read->map);
+    return member.views.empty() && std::ranges::includes(std::array{member.axis}, used)
+               ? read
+               : std::nullopt;
+  }
+
+  /// An odd zero point is added after the rounding. An even one may be too, and so matches it.
+  static void round_first(std::vector<Conversion>& steps) {
+    if (steps.empty() || steps.back().op != ScalarOp::Add ||
+        (steps.size() > 1 && steps.end()[-2].op == ScalarOp::Round))
+      return;
+    const Tensor& zero = steps.back().constant.value().source;
+    if (zero.count() == 1 && std::fmod(zero.at(0).as_double(), 2) == 0)
+      steps.insert(steps.end() - 1, {ScalarOp::Round, steps.back().dtype, {}});
+  }
+
+  /// The member up to where its result has been quantised and is a float again, as the operands of
+  /// a quantised attention are.
+  std::optional<Member> requantized(Member member) const {
+    using enum ScalarOp;
+    bool quantizes = false;
+    while (is_private(member.end)) {
+      const NodeId next = users_[member.end][0];
+      const Node& user = graph_[next];
+      if (is_unguarded_view(user) && user.count() == graph_[member.end].count()) {
+        member.views.push_back(next);
+      } else if (is_map(user, Cast) || is_map(user, Round) || is_map(user, Quantize)) {
+        if (user.scalar == Quantize && is_byte(user.dtype)) round_first(member.requantization);
+        member.requantization.push_back({user.scalar, user.dtype, {}});
+        quantizes |= user.scalar == Quantize;
+      } else if (is_map(user, Mul) || is_map(user, Add) ||
+                 (is_map(user, Sub) && user.inputs[0] == member.end)) {
+        std::optional<ConstantRead> constant = column_constant(member, next);
+        if (!constant) break;
+        member.requantization.push_back({user.scalar, user.dtype, std::move(constant)});
+      } else {
+        break;
+      }
+      member.end = next;
+    }
+    const DType dtype = graph_[member.end].dtype;
+    return quantizes && is_float(dtype) && !is_level(dtype) ? std::optional(member) : std::nullopt;
   }
 
   static bool converts(const Node& node) {
@@ -216,21 +271,36 @@ class Merger {
     const int64_t width = merged.dim(axis);
     const Index column = Index::variable(axis, width);
     const auto for_columns = [&](auto read_of) {
-      return builder.view(builder.constant(stack(members, merged.dtype(), {width}, read_of)),
-                          merged.shape(), {{column}, {}});
+      const Tensor values = stack(members, merged.dtype(), {width}, read_of);
+      const size_t bytes = size_of(values.dtype);
+      if (std::equal(values.data() + bytes, values.data() + values.byte_size(), values.data()))
+        return builder.full(merged.shape(), values.at(0));
+      return builder.view(builder.constant(values), merged.shape(), {{column}, {}});
     };
-    for (size_t i = 0; i < members[0].conversions.size(); ++i) {
-      const Conversion& step = members[0].conversions[i];
-      const auto constant_of = [&](const Member& member) { return member.conversions[i].constant; };
-      merged = step.constant ? builder.map(step.op, {merged, for_columns(constant_of)})
-                             : builder.cast(merged, step.dtype);
-    }
+    const auto convert = [&](std::vector<Conversion> Member::* steps) {
+      for (size_t i = 0; i < (members[0].*steps).size(); ++i) {
+        const auto& [op, dtype, constant] = (members[0].*steps)[i];
+        if (constant) {
+          merged = builder.map(
+              op, {merged, for_columns([&](const Member& m) { return (m.*steps)[i].constant; })});
+        } else {
+          merged = op == ScalarOp::Cast       ? builder.cast(merged, dtype)
+                   : op == ScalarOp::Quantize ? builder.quantize(merged, dtype)
+                                              : builder.map(op, {merged});
+        }
+      }
+    };
+    convert(&Member::conversions);
     if (std::ranges::any_of(members, [](const Member& member) { return member.bias.has_value(); }))
       merged = merged + for_columns([](const Member& member) { return member.bias; });
+    convert(&Member::requantization);
     int64_t start = 0;
     for (const Member& member : members) {
       const int64_t count = graph_[member.product].shape[axis];
-      replacements_.emplace(member.end, builder.slice(merged, axis, start, count));
+      Value own = builder.slice(merged, axis, start, count);
+      for (const NodeId view : member.views)
+        own = builder.view(own, graph_[view].shape, graph_[view].maps[0]);
+      replacements_.emplace(member.end, own);
       start += count;
     }
   }

@@ -71,7 +71,6 @@ std::vector<MmaAttentionShape> mma_attention_shapes(const Target& target,
   if (kernel.keys <= 32) prefer({{kernel.queries <= 16 ? 1 : 2, kernel.keys <= 16 ? 16 : 32, 1}});
   if (strips <= 3 * places) prefer({{2, 64, 4}, {2, 32, 4}, {1, 64, 4}});
   if (strips <= places) prefer({{1, 32, 4}, {1, 16, 8}, {1, 64, 2}});
-  if (kernel.rounded_weight.result >= 0 && strips <= 2 * places) prefer({{1, 128, 1}, {1, 64, 1}});
   return shapes;
 }
 
@@ -90,8 +89,10 @@ void add_mma_attention(const Target& target, const AttentionKernel& kernel,
                             : 0);
     const bool too_many_registers = registers > 176 || (kernel.value_depth > 128 && tile_keys > 32);
     const int64_t merged_bytes = splits > 1 ? (kernel.value_depth + 8) * 64 * warps * splits : 0;
-    if (std::max(bytes, merged_bytes) > target.shared_memory || too_many_registers) continue;
-    if (splits > 1 && kernel.rounded_weight.result >= 0) continue;
+    const int64_t state_bytes =
+        splits > 1 && kernel.rounded_weight.result >= 0 ? 512 * warps * splits : 0;
+    if (std::max(bytes, merged_bytes) + state_bytes > target.shared_memory || too_many_registers)
+      continue;
     if (splits > 1 && int64_t{tile_keys} * (splits - 1) >= kernel.keys) continue;
     all.push_back({"attention_mma",
                    "AttentionMmaConfig",

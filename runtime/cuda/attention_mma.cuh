@@ -39,16 +39,18 @@ struct MmaAttention {
   /// Groups of eight columns of the result.
   static constexpr int Across = F::ValueDepth / 8;
   static constexpr int MergeBytes = Splits > 1 ? (Across + 1) * Threads * 16 : 0;
-  static constexpr int SharedBytes = TileBytes > MergeBytes ? TileBytes : MergeBytes;
+  static constexpr bool Rounds = rounds_weights_v<F>;
+  /// Where groups that round their weights tell each other their rows' peaks and totals.
+  static constexpr int StatesOffset = TileBytes > MergeBytes ? TileBytes : MergeBytes;
+  static constexpr int SharedBytes = StatesOffset + (Rounds && Splits > 1 ? Threads * 16 : 0);
   static constexpr bool QueriesInRegisters =
       !OneRound && Strips * (F::Depth + F::ValueDepth) <= (Turing ? 128 : 256);
   static constexpr bool HasEdges =
       Range::Limited || Range::CutsLow || Range::CutsHigh || FixedKeys<F>::Grain % TileKeys != 0;
   /// Whether a warp passes over tiles that are hidden from it. Large warps lack the registers.
   static constexpr bool Skips = Strips == 1 && (HasEdges || !WholeRounds || !WholeQueries);
-  static constexpr bool Rounds = rounds_weights_v<F>;
   static constexpr bool Spans = requires { &F::key_span; };
-  static_assert(Splits == 1 || (!Rounds && Strips == 1));
+  static_assert(Splits == 1 || Strips == 1);
   static_assert(is_half_v<Element> && TileKeys % 16 == 0 && Threads <= 1024 && MaxStages <= 2);
 
   static INGOT_FN int query_tiles(const F& f) {
@@ -101,12 +103,8 @@ struct MmaAttention {
                            [&](int q, int d) { return functor.address_q(b, q, d); }));
     queries_copy.land(shared_memory());
     pass_over_keys<true>(first);
-    INGOT_UNROLL
-    for (int i = 0; i < 2 * Strips; ++i) {
-      float& total = strips[i / 2].totals[i % 2];
-      total = lanes_sum<1, 4>(total);
-    }
-    if constexpr (Rounds) {
+    if constexpr (!Rounds || !OneRound) complete_totals();
+    if constexpr (Rounds && !OneRound) {
       sync_block();
       pass_over_keys<false>(first);
     }
@@ -115,10 +113,8 @@ struct MmaAttention {
     } else {
       INGOT_UNROLL
       for (int s = 0; s < Strips; ++s) {
-        const float factors[2] = {Rounds ? 1 : Softmax::normaliser(strips[s].totals[0]),
-                                  Rounds ? 1 : Softmax::normaliser(strips[s].totals[1])};
         INGOT_UNROLL
-        for (int j = 0; j < Across; ++j) store(s, j, strips[s].sums[j], factors);
+        for (int j = 0; j < Across; ++j) store(s, j, strips[s].sums[j]);
       }
     }
   }
@@ -127,7 +123,7 @@ struct MmaAttention {
   /// replaced.
   template <bool First>
   INGOT_DEVICE void pass_over_keys(int first) {
-    constexpr bool Values = !Rounds || !First;
+    constexpr bool Values = !Rounds || !First || OneRound;
     copy_keys(first, 0, true);
     if constexpr (Lead > 0) {
       copy_values<Values>(first, 0, true);
@@ -152,16 +148,40 @@ struct MmaAttention {
       await_copies<2 * Lead>();
       sync_block();
       copy_keys(round + Stages * RoundKeys, stage, has_round(round + Stages * RoundKeys));
-      if (visible) {
-        Weights weights[Strips];
-        INGOT_UNROLL
-        for (int s = 0; s < Strips; ++s)
-          strips[s].template weigh<First>(functor, scores[s], weights[s]);
-        if constexpr (Values) add_values(values_of(stage), weights);
+      if constexpr (Rounds && OneRound) {
+        if (visible) weigh<true, false>(scores, stage);
+        complete_totals();
+        if (visible) weigh<false, true>(scores, stage);
+      } else if (visible) {
+        weigh<First, Values>(scores, stage);
       }
       if (!more) break;
       stage = next_stage;
       await_keys(stage);
+    }
+  }
+
+  template <bool First, bool Values>
+  INGOT_DEVICE void weigh(const Scores (&scores)[Strips], int stage) {
+    Weights weights[Strips];
+    INGOT_UNROLL
+    for (int s = 0; s < Strips; ++s)
+      strips[s].template weigh<First>(functor, scores[s], weights[s]);
+    if constexpr (Values) add_values(values_of(stage), weights);
+  }
+
+  /// Over a row's lanes and, if its weights are to be rounded, over the groups.
+  INGOT_DEVICE void complete_totals() {
+    INGOT_UNROLL
+    for (int i = 0; i < 2 * Strips; ++i) {
+      float& total = strips[i / 2].totals[i % 2];
+      total = lanes_sum<1, 4>(total);
+    }
+    if constexpr (Rounds && Splits > 1) {
+      publish_state(StatesOffset);
+      sync_block();
+      float shares[Splits][2];
+      join_states(StatesOffset, shares);
     }
   }
 
@@ -261,40 +281,37 @@ struct MmaAttention {
     }
   }
 
-  INGOT_DEVICE void store(int s, int j, const float (&values)[4], const float (&factors)[2]) const {
+  INGOT_DEVICE void store(int s, int j, const float (&values)[4]) const {
     INGOT_UNROLL
     for (int h = 0; h < 2; ++h) {
       const int q = warp_query + 16 * s + lane / 4 + 8 * h;
-      const float pair[2] = {values[2 * h] * factors[h], values[2 * h + 1] * factors[h]};
+      const float factor = Rounds ? 1 : Softmax::normaliser(strips[s].totals[h]);
+      const float pair[2] = {values[2 * h] * factor, values[2 * h + 1] * factor};
       if (WholeQueries || q < functor.Queries) {
         functor.finish(b, q, 8 * j + lane % 4 * 2, pair);
       }
     }
   }
 
-  /// Where this lane's counterpart in group `owner` leaves eight columns; the last holds its
-  /// softmax.
-  INGOT_DEVICE float* slot(int j, int owner) const {
-    return reinterpret_cast<float*>(shared_memory()) +
-           4 * (j * Threads + (owner * Warps + warp) * 32 + lane);
+  /// Where this lane's counterpart in group `owner` leaves four floats.
+  INGOT_DEVICE float* slot(int offset, int owner) const {
+    return reinterpret_cast<float*>(shared_memory() + offset) +
+           4 * ((owner * Warps + warp) * 32 + lane);
+  }
+  static INGOT_FN constexpr int columns_offset(int j) { return j * Threads * 16; }
+
+  INGOT_DEVICE void publish_state(int offset) const {
+    const Strip& own = strips[0];
+    store_packet(slot(offset, split),
+                 Packet<float, 4>{{own.peaks[0], own.peaks[1], own.totals[0], own.totals[1]}});
   }
 
-  /// Every group publishes its sums, then finishes a share of the columns.
-  INGOT_DEVICE void merge_and_store() const {
-    const Strip& own = strips[0];
-    sync_block();
-    INGOT_UNROLL
-    for (int j = 0; j < Across; ++j) {
-      store_packet(slot(j, split), narrow<float>(own.sums[j]));
-    }
-    store_packet(slot(Across, split),
-                 Packet<float, 4>{{own.peaks[0], own.peaks[1], own.totals[0], own.totals[1]}});
-    sync_block();
+  /// Takes the peaks and totals of all groups together, and gives the factor for each one's sums.
+  INGOT_DEVICE void join_states(int offset, float (&shares)[Splits][2]) {
     Packet<float, 4> states[Splits];
     INGOT_UNROLL
     for (int owner = 0; owner < Splits; ++owner)
-      states[owner] = load_packet<4>(slot(Across, owner));
-    float shares[Splits][2], factors[2];
+      states[owner] = load_packet<4>(slot(offset, owner));
     INGOT_UNROLL
     for (int h = 0; h < 2; ++h) {
       float highest = Softmax::Hidden, total = 0.0F;
@@ -305,19 +322,33 @@ struct MmaAttention {
         shares[owner][h] = Softmax::weight(states[owner][h], Softmax::origin(highest));
         total = fmaf(shares[owner][h], states[owner][2 + h], total);
       }
-      factors[h] = Softmax::normaliser(total);
+      strips[0].peaks[h] = highest;
+      strips[0].totals[h] = total;
     }
+  }
+
+  /// Every group publishes its sums, then finishes a share of the columns.
+  INGOT_DEVICE void merge_and_store() {
+    sync_block();
+    INGOT_UNROLL
+    for (int j = 0; j < Across; ++j)
+      store_packet(slot(columns_offset(j), split), narrow<float>(strips[0].sums[j]));
+    if constexpr (!Rounds) publish_state(columns_offset(Across));
+    sync_block();
+    float shares[Splits][2];
+    if constexpr (!Rounds) join_states(columns_offset(Across), shares);
     INGOT_UNROLL
     for (int base = 0; base < Across; base += Splits) {
       if (Across % Splits != 0 && base + split >= Across) break;
       float merged[4] = {};
       INGOT_UNROLL
       for (int owner = 0; owner < Splits; ++owner) {
-        const auto values = load_packet<4>(slot(base + split, owner));
+        const auto values = load_packet<4>(slot(columns_offset(base + split), owner));
         INGOT_UNROLL
-        for (int i = 0; i < 4; ++i) merged[i] = fmaf(shares[owner][i / 2], values[i], merged[i]);
+        for (int i = 0; i < 4; ++i)
+          merged[i] = fmaf(Rounds ? 1 : shares[owner][i / 2], values[i], merged[i]);
       }
-      store(0, base + split, merged, factors);
+      store(0, base + split, merged);
     }
   }
 };

@@ -12,6 +12,7 @@ from tests.support.kernels import GROUPS, Program
 from tests.support.kernels.attention import attention
 from tests.support.kernels.configurations import FAMILIES, Sweep
 from tests.support.kernels.convolutions import layer
+from tests.support.kernels.levels import exact_weights, requantized
 from tests.support.kernels.products import gate_up
 from tests.support.shapes import archive, assert_close, model_of, normal, reference, saved
 
@@ -51,6 +52,8 @@ LIMITS = [
     ("attention_masks", "self_attention", 4),
     ("attention_decode", "decode", 3),
     ("rounded_attention", "int8_causal", 4),
+    ("rounded_attention", "symmetric_heads", 3),
+    ("rounded_attention", "shifted_heads", 3),
 ]
 
 
@@ -86,6 +89,20 @@ def launched(compiler, sketch, folder, target):
     compiler.for_target(target).emit(folder / "model.onnx", folder / "tree")
     code = "".join(path.read_text() for path in (folder / "tree").glob("kernels_*.cu"))
     return re.findall(r"launch_(\w+)<", code)
+
+
+def test_layers_that_differ_in_their_scales_share_kernels(compiler, tmp_path):
+    def functors(layers):
+        c = Sketch("layers", "fp32")
+        x = c.random(64, 128)
+        for layer in range(layers):
+            x = requantized(c, x, 0.03 + layer / 1000, np.int8(0))
+            x = c.op("Tanh", c.op("MatMul", x, exact_weights(c, 128, 128, axis=1)))
+        c.out("Identity", x)
+        assert len(launched(compiler, c, tmp_path, "sm_90")) == layers + 1
+        return sum(path.read_text().count("\nstruct ") for path in tmp_path.glob("tree/kernels_*"))
+
+    assert functors(3) == functors(9)
 
 
 def test_a_tuning_file_chooses_a_pairs_configuration(compiler, tmp_path):

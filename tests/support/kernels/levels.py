@@ -193,6 +193,28 @@ def rounded_attention(
     c.out("MatMul", coarse(c.op("Softmax", scores), 2**-7), v)
 
 
+def requantized_heads(c: Sketch, zero: int) -> None:
+    """Q, K and V are quantised after their views, each on a grid of its own.
+
+    All sums are exact in float16, and their biases keep them off the boundaries between levels.
+    """
+
+    def coarse(x: str, scale: float, zero: int) -> str:
+        grid = c.const(scale), c.const(np.int8(zero))
+        return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
+
+    def heads(scale: float, zero: int, factor: float | None, *order: int) -> str:
+        weights = c.const(c.rng.integers(-1, 2, (96, 48), np.int8))
+        y = c.op("MatMul", x, c.op("DequantizeLinear", weights, c.const(2**-3)))
+        y = c.op("Add", y, c.const(c.rng.integers(-4, 4, 48) / 8 + 2**-5))
+        y = c.transpose(c.reshape(y, 2, 35, 3, 16), *order)
+        return coarse(c.op("Mul", y, c.const(factor)) if factor else y, scale, zero)
+
+    x = coarse(c.random(2, 35, 96), 1.0, 0)
+    q, k = heads(2**-2, zero, 0.5, 0, 2, 1, 3), heads(2**-3, 2 * zero, 0.25, 0, 2, 3, 1)
+    c.out("MatMul", c.op("Softmax", c.op("MatMul", q, k)), heads(2**-1, -zero, None, 0, 2, 1, 3))
+
+
 BYTES: Builders = {
     "u8_s8": partial(integer_matmul, a=np.uint8, b=np.int8, m=150, k=392, n=136),
     "s8_s8": partial(integer_matmul, a=np.int8, b=np.int8, m=67, k=131, n=45),
@@ -232,6 +254,11 @@ FLOAT8: Builders = {
 }
 ATTENTION: Builders = {
     "int8_one_tile": partial(rounded_attention, dtype=np.int8, queries=40, keys=48, heads=2),
+    "int8_split_tile": partial(
+        rounded_attention, dtype=np.int8, queries=100, keys=100, heads=2, mask="causal"
+    ),
+    "symmetric_heads": partial(requantized_heads, zero=0),
+    "shifted_heads": partial(requantized_heads, zero=61),
     "int8_causal": partial(
         rounded_attention, dtype=np.int8, queries=150, keys=150, heads=1, mask="causal"
     ),
