@@ -227,6 +227,15 @@ INGOT_FN T op_min(T a, T b) {
 
 template <class T>
 INGOT_FN T op_max(T a, T b) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 1) {
+    // nvcc would extend both bytes again at each step of a pool.
+    int wide = a;
+    asm("max.s32 %0, %0, %1;" : "+r"(wide) : "r"(int{b}));
+    __builtin_assume(wide == static_cast<T>(wide));
+    return static_cast<T>(wide);
+  }
+#endif
   return a > b || a != a ? a : b;
 }
 

@@ -54,21 +54,6 @@ INGOT_FN float over_scale(float x, float scale) {
   return op_abs(guess) < 0x1p64F && x != 0 ? better : guess;
 }
 
-/// NaN gives an integer 0, and a float8 NaN.
-template <class Level>
-INGOT_FN Level op_quantize(float x) {
-  if constexpr (is_float8_v<Level>) {
-    return {static_cast<uint8_t>(detail::float8_pair<Level::ExponentBits>(x, 0))};
-  } else {
-#ifdef __CUDA_ARCH__
-    constexpr float Lowest = std::is_signed_v<Level> ? -128 : 0;
-    return convert<Level>(op_min(op_max(op_round(x), Lowest), Lowest + 255));
-#else
-    return static_cast<Level>(detail::host_level<Level>(x));
-#endif
-  }
-}
-
 #ifdef __CUDA_ARCH__
 /// As op_quantize, for two values at once. They go below the low half of `above`.
 template <class Level>
@@ -104,5 +89,19 @@ __device__ __forceinline__ uint32_t quantize_pair(float low, float high, uint32_
   }
 }
 #endif
+
+/// NaN gives an integer 0, and a float8 NaN.
+template <class Level>
+INGOT_FN Level op_quantize(float x) {
+  if constexpr (is_float8_v<Level>) {
+    return {static_cast<uint8_t>(detail::float8_pair<Level::ExponentBits>(x, 0))};
+  } else {
+#ifdef __CUDA_ARCH__
+    return static_cast<Level>(quantize_pair<Level>(x, 0, 0));
+#else
+    return static_cast<Level>(detail::host_level<Level>(x));
+#endif
+  }
+}
 
 }  // namespace ingot::rt

@@ -37,7 +37,7 @@ class CostModel {
   std::vector<TemplateChoice> candidates() {
     for (const int m : {16, 32, 48, 64, 96, 128}) {
       for (const auto& [warps, slabs] :
-           {std::pair{4, 1}, {8, 1}, {4, 2}, {8, 2}, {16, 1}, {2, 1}}) {
+           {std::pair{4, 1}, {8, 1}, {4, 2}, {8, 2}, {16, 1}, {2, 1}, {4, 4}}) {
         for (const int split : {1, 2, 4, 8}) add({m, warps, slabs, split});
       }
       if (m >= kernel_.m) break;
@@ -56,7 +56,7 @@ class CostModel {
 
   void add(const Tiling& t) {
     const int sums = t.m * t.slabs / 2, total_bytes = t.m * (16 * t.tiles() + 4) * 4;
-    if ((wgmma_ && t.warps < 4) || sums > (weights_.bits < 4 ? 64 : 128) ||
+    if ((wgmma_ ? t.warps < 4 : t.slabs > 2) || sums > (weights_.bits < 4 ? 64 : 128) ||
         (t.split > 1 && (target_.architecture < 90 || 2 * t.split > steps_))) {
       return;
     }
