@@ -140,19 +140,25 @@ struct DirectAttention {
     float main[4] = {}, correction[4] = {};
 
     INGOT_DEVICE void add(const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-      const auto high = [](uint32_t bits) { return Floats ? round_to_tf32(bits) : bits; };
+      const auto high = [](uint32_t bits) {
+        if constexpr (SplitTf32) return bit_cast<uint32_t>(high_part(bit_cast<float>(bits)));
+        return Floats ? round_to_tf32(bits) : bits;
+      };
+      const auto low = [&](uint32_t bits) {
+        return bit_cast<uint32_t>(bit_cast<float>(bits) - bit_cast<float>(high(bits)));
+      };
       const uint32_t high_a[4] = {high(a[0]), high(a[1]), high(a[2]), high(a[3])};
       mma<Element>(main, high_a, high(b0), high(b1));
       if constexpr (SplitTf32) {
-        const uint32_t low_a[4] = {below_tf32(a[0]), below_tf32(a[1]), below_tf32(a[2]),
-                                   below_tf32(a[3])};
+        const uint32_t low_a[4] = {low(a[0]), low(a[1]), low(a[2]),
+                                   low(a[3])};
         mma<Element>(correction, low_a, high(b0), high(b1));
-        mma<Element>(correction, high_a, below_tf32(b0), below_tf32(b1));
+        mma<Element>(correction, high_a, low(b0), low(b1));
       }
     }
 
     INGOT_DEVICE float operator[](int i) const {
-      return SplitTf32 ? corrected(main[i], correction[i]) : main[i];
+      return SplitTf32 ? main[i] + correction[i] : main[i];
     }
   };
 

@@ -20,4 +20,20 @@ INGOT_DEVICE float corrected(float sum, float correction) {
   return fabsf(correction) < __builtin_huge_valf() ? sum + correction : sum;
 }
 
+/// The quicker split, which needs no such care. An infinity goes into the low part, x less this,
+/// which meets only the other operand's high part. In the high part it would meet a zero.
+INGOT_DEVICE float high_part(float x) {
+  constexpr float Largest = 0x1.FFCp127F;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  uint32_t bits;
+  asm("{.reg .f32 x; min.xorsign.abs.f32 x, %1, %2; cvt.rn.tf32.f32 %0, x;}"
+      : "=r"(bits)
+      : "f"(x), "f"(Largest));
+  return bit_cast<float>(bits);
+#else
+  const uint32_t bits = bit_cast<uint32_t>(fminf(fmaxf(x, -Largest), Largest));
+  return bit_cast<float>((bits + 0x1000U) & 0xFFFFE000U);
+#endif
+}
+
 }  // namespace ingot::rt::portable

@@ -79,14 +79,14 @@ class AttentionConsumer {
   INGOT_DEVICE explicit AttentionConsumer(int warp) : warp_(warp), group_(warp / 4) {}
 
   INGOT_DEVICE void run(const F& functor) {
-    if (group_ == Plan::Consumers - 1) pass_turn();
+    turns().begin();
     const int batch = skips_v<F> ? uniform(live_batch(functor, functor.Batch)) : functor.Batch;
     await_previous();
     KeyRange<F> range = key_range(functor);
     if constexpr (KeyRange<F>::Limited) range = KeyRange<F>(uniform(range.limit()));
     INGOT_NO_UNROLL
     for (Schedule jobs(functor, range, batch); jobs.has_more();) attend(functor, range, jobs);
-    if (group_ == 0) await_turn();
+    turns().end();
   }
 
  private:
@@ -99,8 +99,10 @@ class AttentionConsumer {
   using Results = typename Softmax::Results;
   using Weights = uint32_t[Plan::TileKeys / 4];
 
-  /// Warpgroups issue their products in turn, so that one's softmax meets another's products.
-  static constexpr bool TakesTurns = Plan::Consumers > 1 && (!Plan::OneTile || Plan::Chains);
+  /// So that one warpgroup's softmax meets another's products.
+  INGOT_DEVICE Turns<(!Plan::OneTile || Plan::Chains ? Plan::Consumers : 1)> turns() const {
+    return {group_};
+  }
 
   /// Does the next job, and all that are chained to it.
   INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, Schedule& jobs) {
@@ -162,11 +164,11 @@ class AttentionConsumer {
   INGOT_DEVICE void step(Softmax& softmax, int key, Results& results, Weights& weights) {
     Scores scores;
     rings_.k.await_full();
-    await_turn();
+    turns().await();
     start_scores(scores);
     rings_.v.await_full();
     start_results(results, weights);
-    pass_turn();
+    turns().pass();
     await_wgmma<1>();
     pin(scores);
     release(rings_.k);
@@ -241,16 +243,6 @@ class AttentionConsumer {
   static INGOT_DEVICE void release(Ring<Stages>& ring) {
     if (lane_in_warp() == 0) ring.empty().arrive();
     ring.advance();
-  }
-
-  // Named barrier 1 + g joins warpgroup g and the one before it.
-  INGOT_DEVICE void await_turn() const {
-    if constexpr (TakesTurns) asm volatile("bar.sync %0, 256;" ::"r"(1 + group_) : "memory");
-  }
-
-  INGOT_DEVICE void pass_turn() const {
-    const int next = group_ == Plan::Consumers - 1 ? 0 : group_ + 1;
-    if constexpr (TakesTurns) asm volatile("bar.arrive %0, 256;" ::"r"(1 + next) : "memory");
   }
 
   int warp_, group_;

@@ -29,7 +29,7 @@ class DirectEpilogue {
       : functor_(functor), tile_(tile), warp_(warp) {
     INGOT_UNROLL
     for (int slab = 0; slab < Plan::Slabs; ++slab) rows_[slab].template start<Holds>(strip(slab));
-    fetch<0, fetched_before(0)>();
+    if constexpr (FetchesEarly) fetch<0, fetched_before(0)>();
   }
 
   /// Comes before finish(), and needs no sums.
@@ -41,6 +41,7 @@ class DirectEpilogue {
   template <int Piece = 0>
   INGOT_DEVICE void finish(const Total (&sums)[Plan::Slabs][Plan::TileN / 2], Boxes<Plan>& boxes) {
     constexpr int Slab = Piece / Strip::Blocks, Block = Piece % Strip::Blocks;
+    if constexpr (Piece == 0 && !FetchesEarly) fetch<0, fetched_before(0)>();
     const Total* own = sums[Slab] + Block * PieceRegisters;
     if constexpr (Plan::Boxes > 0) {
       if constexpr (Piece == 0) boxes.begin_tile();
@@ -62,6 +63,8 @@ class DirectEpilogue {
   static constexpr int Pieces = Plan::Slabs * Strip::Blocks, PieceRegisters = Strip::BlockWidth / 2;
   static constexpr int RowRegisters = Plan::Slabs * RowValues<F>::Registers;
   static constexpr bool Holds = RowRegisters + Plan::FetchRegisters <= spare_registers<Plan>();
+  /// Split floats take so long that waiting for a late load costs less than a spill.
+  static constexpr bool FetchesEarly = !Plan::SplitTf32 || Holds;
 
   /// Each finished piece frees the registers of its sums for more loads.
   static INGOT_FN constexpr int fetched_before(int piece) {

@@ -176,11 +176,13 @@ struct ContractPlan {
   static constexpr int KeptOffset = Stages * StageBytes;
   static constexpr int BoxOffset = KeptOffset + (KeepsB ? Steps * BytesB : 0);
   static constexpr int LowOffset = BoxOffset + Config.consumers * Boxes * BoxBytes;
-  static constexpr int InboxOffset = LowOffset + (SplitTf32 ? 3 * BytesB : 0);
+  static constexpr int LowBuffers = SplitTf32 ? 3 : 0;
+  static constexpr int InboxOffset = LowOffset + LowBuffers * BytesB;
   static constexpr int RingOffset =
       InboxOffset + (SplitK > 1 ? SplitK * PiecesPerRank * PieceBytes : 0);
   static constexpr int SignalOffset = RingOffset + Ring<Stages>::BarrierBytes;
-  static constexpr int BoxRingOffset = SignalOffset + greatest(Turns, 2) * Barrier::Bytes;
+  static constexpr int LowRingOffset = SignalOffset + greatest(Turns, 2) * Barrier::Bytes;
+  static constexpr int BoxRingOffset = LowRingOffset + Ring<LowBuffers>::BarrierBytes;
   /// An instruction reads 64 rows of A, however few a stage holds.
   static constexpr int SharedBytes =
       greatest(BoxRingOffset + Config.consumers * Ring<Boxes>::BarrierBytes,
@@ -191,6 +193,8 @@ struct ContractPlan {
   static constexpr int WorkRegisters = SplitTf32 ? 88 : 48;
   using Block = Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters,
                       SharedBytes, Persistent ? divide_up(Config.blocks, MostMultiprocessors) : 3>;
+  /// Threads that only split B. Without them, the consumers do that.
+  static constexpr int Splitters = SplitTf32 && Block::Trades && !GathersA ? 96 : 0;
 
   static_assert(TileN % 16 == 0 && TileN <= 256 && TileM <= 256 && Slabs * 64 * Sharers == TileM);
   static_assert(SumRegisters + 32 <= Block::ConsumerRegisters, "the tile is too large");
@@ -306,6 +310,8 @@ struct ContractPlan {
   static INGOT_DEVICE int offset_of_b(int stage, int step) {
     return KeepsB ? KeptOffset + step * BytesB : stage * StageBytes + BytesA;
   }
+  static INGOT_DEVICE Ring<LowBuffers> low_ring() { return {memory() + LowRingOffset}; }
+  static INGOT_DEVICE int offset_of_low(int buffer) { return LowOffset + buffer * BytesB; }
   static INGOT_DEVICE Ring<Boxes> box_ring(int consumer) {
     return {memory() + BoxRingOffset + consumer * Ring<Boxes>::BarrierBytes};
   }

@@ -4,37 +4,86 @@
 
 #include "runtime/cuda/hopper/contract_plan.cuh"
 #include "runtime/cuda/hopper/wgmma.cuh"
+#include "runtime/cuda/tf32.cuh"
 
 namespace ingot::rt::hopper {
 
-/// A is split in registers, since shared memory has no bandwidth to spare. B's high parts replace
-/// the floats in their stage, and its low parts go to three buffers in turn.
+using portable::high_part;
+
+/// B's high parts replace the floats in their stage, and its low parts go to a buffer of their own.
+template <class Plan, int Threads, int Batch>
+INGOT_DEVICE void split_b(int stage, int buffer, int thread) {
+  constexpr int Packets = Plan::BytesB / 16, Rounds = divide_up(Packets, Threads);
+  auto* const high = reinterpret_cast<float4*>(shared_memory() + Plan::offset_of_b(stage, 0));
+  auto* const low = reinterpret_cast<float4*>(shared_memory() + Plan::offset_of_low(buffer));
+  INGOT_UNROLL
+  for (int first = 0; first < Rounds; first += Batch) {
+    const auto packet = [&](int i) { return (first + i) * Threads + thread; };
+    const auto exists = [&](int i) {
+      return first + i < Packets / Threads || (first + i < Rounds && packet(i) < Packets);
+    };
+    float4 exact[Batch];
+    INGOT_UNROLL
+    for (int i = 0; i < Batch; ++i) {
+      if (exists(i)) exact[i] = high[packet(i)];
+    }
+    INGOT_UNROLL
+    for (int i = 0; i < Batch; ++i) {
+      if (!exists(i)) continue;
+      const float4 x = exact[i];
+      const float4 top{high_part(x.x), high_part(x.y), high_part(x.z), high_part(x.w)};
+      high[packet(i)] = top;
+      low[packet(i)] = {x.x - top.x, x.y - top.y, x.z - top.z, x.w - top.w};
+    }
+  }
+  fence_async_proxy();
+}
+
+/// What the idle warps of the producer's warpgroup do, if the block has them.
+template <class Plan>
+INGOT_DEVICE void split_all_of_b(typename Plan::Work work) {
+  constexpr int Batch = Plan::Block::ProducerRegisters >= 40 ? 4 : 3;
+  const int thread = thread_index() - 32 * (Plan::Block::ConsumerWarps + 1);
+  const int jobs =
+      Plan::Persistent ? divide_up(work.jobs() - Plan::first_job(), Plan::MostClusters) : 1;
+  auto ring = Plan::ring();
+  auto lows = Plan::low_ring();
+  INGOT_NO_UNROLL
+  for (int left = jobs * Plan::step_count(); left > 0; --left) {
+    lows.await_empty();
+    ring.await_full();
+    split_b<Plan, Plan::Splitters, Batch>(ring.stage, lows.stage, thread);
+    lows.full().arrive();
+    ring.advance();
+    lows.advance();
+  }
+}
+
+/// A consumer's operands. A is split in registers, since shared memory has no bandwidth to spare.
 template <class Plan, int Slices>
 class SplitOperands {
  public:
-  /// All consumer threads call it. Past it, the stage may be multiplied, and every warpgroup has
-  /// finished all but the last step that it issued.
-  INGOT_DEVICE void prepare(int stage) {
-    const int row = thread_index() / 32 * 16 + lane_in_warp() % 16;
-    char* const tiles = shared_memory() + stage * Plan::StageBytes;
-    INGOT_UNROLL
-    for (int slice = 0; slice < Slices; ++slice) {
-      const int packet = 2 * slice + lane_in_warp() / 16;
-      load_matrices(floats_[slice], tiles + row * RowBytes + (packet ^ row % 8) * 16);
-    }
-    low_offset_ = low_offset_ == LastLowOffset ? Plan::LowOffset : low_offset_ + Plan::BytesB;
-    split_b(reinterpret_cast<float4*>(tiles + Plan::BytesA),
-            reinterpret_cast<float4*>(shared_memory() + low_offset_));
-    fence_async_proxy();
-    meet();
+  INGOT_DEVICE explicit SplitOperands(int group) : turns_{group} {}
+
+  /// These come before the block's first tile, and after its last.
+  INGOT_DEVICE void begin() const { turns_.begin(); }
+  INGOT_DEVICE void end() const { turns_.end(); }
+
+  /// Where the consumers split B, all their threads call this while the step before is multiplied.
+  /// Its barrier also says that the low parts after these have been read.
+  INGOT_DEVICE void prepare(int stage, bool is_first) {
+    load_a(stage);
+    auto next = lows_;
+    if (!is_first) next.advance();
+    split_b<Plan, Threads, 4>(stage, next.stage, thread_index());
+    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
   }
 
-  static INGOT_DEVICE void meet() { asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory"); }
-
-  /// For the stage that was prepared last. The small products come first, so that few additions
+  /// The small products come first, so that few additions
   /// truncate a large sum.
   INGOT_DEVICE void issue(float (&part)[Plan::TileN / 2], int stage) {
     using Product = Wgmma<Plan::TileN>;
+    if constexpr (Plan::Splitters > 0) load_a(stage);
     INGOT_UNROLL
     for (int i = 0; i < 4 * Slices; ++i) {
       const float x = bit_cast<float>(floats_[i / 4][i % 4]), top = high_part(x);
@@ -45,7 +94,9 @@ class SplitOperands {
     pin(low_);
     const Descriptor start = Descriptor::at(Plan::memory());
     const Descriptor high_b = start + (stage * Plan::StageBytes + Plan::BytesA);
-    const Descriptor low_b = start + low_offset_;
+    const Descriptor low_b = start + Plan::offset_of_low(lows_.stage);
+    if constexpr (Plan::Splitters > 0) lows_.await_full();
+    turns_.await();
     begin_wgmma();
     Product::template multiply_held_floats<false>(part, low_, high_b);
     INGOT_UNROLL
@@ -61,6 +112,7 @@ class SplitOperands {
       Product::template multiply_held_floats<true>(part, high_ + 4 * slice,
                                                    high_b + slice * SliceBytes);
     commit_wgmma();
+    turns_.pass();
   }
 
   INGOT_DEVICE void await(float (&part)[Plan::TileN / 2]) {
@@ -68,47 +120,27 @@ class SplitOperands {
     pin(part);
     pin(high_);
     pin(low_);
+    if (Plan::Splitters > 0 && lane_in_warp() == 0) lows_.empty().arrive();
+    lows_.advance();
   }
 
  private:
   static constexpr int Threads = 32 * Plan::Block::ConsumerWarps;
-  static constexpr int Packets = Plan::BytesB / 16, Rounds = divide_up(Packets, Threads);
-  static constexpr int LastLowOffset = Plan::LowOffset + 2 * Plan::BytesB;
 
-  /// An infinity goes into the low part, which meets only the other operand's high part. In the
-  /// high part it would meet a zero, and give NaN.
-  static INGOT_DEVICE float high_part(float x) {
-    constexpr float Largest = 0x1.FFCp127F;
-    const uint32_t bits = bit_cast<uint32_t>(fminf(fmaxf(x, -Largest), Largest));
-    return bit_cast<float>((bits + 0x1000U) & 0xFFFFE000U);
-  }
-
-  static INGOT_DEVICE void split_b(float4* high, float4* low) {
-    constexpr int Batch = 4;
+  INGOT_DEVICE void load_a(int stage) {
+    const int row = thread_index() / 32 * 16 + lane_in_warp() % 16;
+    const char* const tile = shared_memory() + stage * Plan::StageBytes;
     INGOT_UNROLL
-    for (int first = 0; first < Rounds; first += Batch) {
-      const auto packet = [&](int i) { return (first + i) * Threads + thread_index(); };
-      const auto exists = [&](int i) {
-        return first + i < Packets / Threads || (first + i < Rounds && packet(i) < Packets);
-      };
-      float4 exact[Batch];
-      INGOT_UNROLL
-      for (int i = 0; i < Batch; ++i) {
-        if (exists(i)) exact[i] = high[packet(i)];
-      }
-      INGOT_UNROLL
-      for (int i = 0; i < Batch; ++i) {
-        if (!exists(i)) continue;
-        const float4 x = exact[i];
-        const float4 top{high_part(x.x), high_part(x.y), high_part(x.z), high_part(x.w)};
-        high[packet(i)] = top;
-        low[packet(i)] = {x.x - top.x, x.y - top.y, x.z - top.z, x.w - top.w};
-      }
+    for (int slice = 0; slice < Slices; ++slice) {
+      const int packet = 2 * slice + lane_in_warp() / 16;
+      load_matrices(floats_[slice], tile + row * RowBytes + (packet ^ row % 8) * 16);
     }
   }
 
   uint32_t floats_[Slices][4], high_[4 * Slices], low_[4 * Slices];
-  int low_offset_ = Plan::LowOffset;
+  Ring<Plan::LowBuffers> lows_ = Plan::low_ring();
+  /// One warpgroup adds and splits while another multiplies.
+  Turns<(Plan::Splitters > 0 ? Plan::Sharers : 1)> turns_;
 };
 
 }  // namespace ingot::rt::hopper

@@ -36,6 +36,8 @@ class ContractConsumer {
       ring_.skip(group_ * Plan::Steps);
     }
     Boxes<Plan> boxes(group_);
+    SplitOperands<Plan, Slices> operands(group_);
+    operands.begin();
     await_previous();
     // Only now: blocks that start further ahead crowd onto whichever multiprocessors have room.
     release_next();
@@ -47,7 +49,7 @@ class ContractConsumer {
       if constexpr (Plan::PingPong) Plan::turn(group_).wait((round ^ (group_ == 0)) & 1);
       if constexpr (Plan::SplitTf32) {
         epilogue.settle_rows();
-        multiply_split(sums[0]);
+        multiply_split(sums[0], operands);
       } else if constexpr (Plan::Promotes) {
         epilogue.settle_rows();
         if constexpr (Plan::SumSteps == 1) {
@@ -66,6 +68,7 @@ class ContractConsumer {
       if constexpr (Plan::PingPong) ring_.skip((Plan::Turns - 1) * Plan::Steps);
       job += Plan::Turns * Plan::MostClusters;
     }
+    operands.end();
   }
 
  private:
@@ -103,13 +106,12 @@ class ContractConsumer {
     release(previous);
   }
 
-  /// Splits each step's operands while the step before it is multiplied. Tensor cores truncate
-  /// their sums, so each step starts from zero and an ordinary addition takes it from there.
-  INGOT_DEVICE void multiply_split(Slab& sums) {
-    SplitOperands<Plan, Slices> operands;
+  /// Tensor cores truncate their sums, so each step starts from zero and an ordinary addition takes
+  /// it from there.
+  INGOT_DEVICE void multiply_split(Slab& sums, SplitOperands<Plan, Slices>& operands) {
     const int steps = Plan::step_count();
     ring_.await_full();
-    operands.prepare(ring_.stage);
+    if constexpr (Plan::Splitters == 0) operands.prepare(ring_.stage, true);
     INGOT_NO_UNROLL
     for (int step = 0; step < steps; ++step) {
       float part[Plan::TileN / 2];
@@ -118,15 +120,13 @@ class ContractConsumer {
       ring_.advance();
       if (step + 1 < steps) {
         ring_.await_full();
-        operands.prepare(ring_.stage);
+        if constexpr (Plan::Splitters == 0) operands.prepare(ring_.stage, false);
       }
       operands.await(part);
       release(used);
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileN / 2; ++i) sums[i] += part[i];
     }
-    // The next tile starts with any of the buffers.
-    if constexpr (Plan::Persistent) operands.meet();
   }
 
   INGOT_DEVICE void multiply_in_runs(Sums& sums) {
@@ -224,6 +224,8 @@ INGOT_DEVICE void init_contract_barriers() {
   if constexpr (Plan::Boxes > 0) {
     for (int i = 0; i < Plan::Block::ConsumerWarps / 4; ++i) Plan::box_ring(i).init(1, 4);
   }
+  if constexpr (Plan::Splitters > 0)
+    Plan::low_ring().init(Plan::Splitters, Plan::Block::ConsumerWarps);
   if constexpr (Plan::PingPong) {
     for (int i = 0; i < Plan::Turns; ++i) Plan::turn(i).init(4);
   }
@@ -274,6 +276,8 @@ void contract_wgmma(INGOT_PARAMETER typename Plan::Maps maps, INGOT_PARAMETER CU
           .run();
     } else if (warp == Block::ConsumerWarps && elect_lane()) {
       ContractProducer<Plan>{functor, maps, map_b, work, true}.run();
+    } else if constexpr (Plan::Splitters > 0) {
+      if (warp > Block::ConsumerWarps) split_all_of_b<Plan>(work);
     } else if constexpr (Plan::Boxes > 0) {
       const int consumer = warp - Block::ConsumerWarps - 1;
       if (consumer >= 0 && consumer < Block::ConsumerWarps / 4 && elect_lane())

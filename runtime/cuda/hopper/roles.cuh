@@ -56,6 +56,27 @@ struct Roles {
   }
 };
 
+/// Makes so many warpgroups issue their products in turn, each as often as the others. Named
+/// barrier 1 + g joins warpgroup g and the one before it.
+template <int Groups>
+struct Turns {
+  int group;
+
+  INGOT_DEVICE void begin() const {
+    if (group == Groups - 1) pass();
+  }
+  INGOT_DEVICE void await() const {
+    if constexpr (Groups > 1) asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+  }
+  INGOT_DEVICE void pass() const {
+    const int next = group == Groups - 1 ? 0 : group + 1;
+    if constexpr (Groups > 1) asm volatile("bar.arrive %0, 256;" ::"r"(1 + next) : "memory");
+  }
+  INGOT_DEVICE void end() const {
+    if (group == 0) await();
+  }
+};
+
 /// Tells the compiler that all lanes agree, so that descriptors stay in uniform registers.
 INGOT_DEVICE int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 INGOT_DEVICE int uniform_warp_index() { return uniform(thread_index() / 32); }
