@@ -59,8 +59,16 @@ std::string FunctorFields::size(int64_t number, Blank blank) const {
 }
 
 std::string FunctorFields::factor(const Scalar& value) const {
-  if (!blanks_factors) return literal(value);
+  if (!blanks_layers) return literal(value);
   return marked(Blank::Factor, std::bit_cast<int32_t>(static_cast<float>(value.real)));
+}
+
+std::string FunctorFields::start(int64_t offset) const {
+  // Nearer ones are neighbours, whose distance an instruction holds for nothing.
+  constexpr int64_t kNearest = 1 << 14;
+  return blanks_layers && offset >= kNearest && std::in_range<int32_t>(offset)
+             ? marked(Blank::Value, offset)
+             : size(offset);
 }
 
 std::string marked(Blank blank, int64_t number) {
@@ -129,7 +137,7 @@ std::string BodyPrinter::take() {
 
 std::string BodyPrinter::each_lane() const { return std::format("INGOT_LANES({}) ", body_.lanes); }
 
-std::string BodyPrinter::index(const Index& index) const {
+std::string BodyPrinter::index(const Index& index, bool is_offset) const {
   std::vector<std::pair<std::string, bool>> terms;
   for (const auto& [scale, atom] : index.terms()) {
     std::string part;
@@ -156,13 +164,14 @@ std::string BodyPrinter::index(const Index& index) const {
     text += (is_negative ? (text.empty() ? "-" : " - ") : (text.empty() ? "" : " + ")) + part;
   if (text.empty()) return fields_.size(index.constant());
   if (index.constant() == 0) return text;
+  if (is_offset && index.constant() > 0) return text + " + " + fields_.start(index.constant());
   return std::format("{} {} {}", text, index.constant() < 0 ? '-' : '+',
                      fields_.size(std::abs(index.constant())));
 }
 
 std::string BodyPrinter::offset(const Place& place, bool first_lane) const {
   std::string text =
-      index(first_lane ? place.offset - Index::variable(kLane, body_.lanes) : place.offset);
+      index(first_lane ? place.offset - Index::variable(kLane, body_.lanes) : place.offset, true);
   for (size_t i = 0; i < place.indices.size(); ++i) {
     text +=
         std::format(" + Offset({}) * {}", use(place.indices[i]), fields_.size(place.strides[i]));

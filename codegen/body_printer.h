@@ -29,12 +29,13 @@ struct FunctorFields {
   std::vector<BufferId> buffers;
   std::vector<int> fault_sites;
   bool wide_offsets = false;
-  bool blanks_factors = false, blanks_sizes = false;
+  bool blanks_layers = false, blanks_sizes = false;
 
   /// Spells a number that may follow from the sizes.
   std::string size(int64_t number, Blank blank = Blank::Value) const;
-  /// Spells a float32 that may differ from layer to layer.
+  /// These spell what may differ from layer to layer: a float32, and where in a buffer it starts.
   std::string factor(const Scalar& value) const;
+  std::string start(int64_t offset) const;
   std::string pointer(BufferId buffer);
   std::string fault_site(int site);
 };
@@ -85,7 +86,7 @@ class BodyPrinter {
   std::string take();
 
  private:
-  std::string index(const Index& index) const;
+  std::string index(const Index& index, bool is_offset = false) const;
   std::string offset(const Place& place, bool first_lane) const;
   bool moves_as_packet(const Place& place) const;
   std::string expression(ValueId id);

@@ -21,7 +21,7 @@ struct Functor {
 };
 
 Functor print_functor(const Program& program, const Step& step);
-/// The same with a Blank for each factor, and perhaps for each number that follows from the sizes.
+/// The same with a Blank for each number that may differ between layers, or also between sizes.
 Functor print_outline(const Program& program, const Step& step, bool with_sizes);
 
 }  // namespace ingot

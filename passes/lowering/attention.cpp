@@ -297,12 +297,35 @@ class AttentionLowering {
            std::ranges::count(lowering_.options.states, port->name, &StatePair::input) > 0;
   }
 
-  /// Whether an operand is a delayed write of the last key, and the others and their number are
-  /// old state. See DecodeConfig::appends.
+  /// See DecodeConfig::appends.
   bool appends(const Element& operand, const Body& body) const {
+    return kernel_.queries == 1 &&
+           (match_.key_limit.node < 0 ? follows_input(body) : follows_state(operand, body));
+  }
+
+  /// Whether an operand is one of the model's inputs, but for the last key.
+  bool follows_input(const Body& body) const {
+    const Instruction& choice = body.code[body.result];
+    if (choice.kind != Instruction::Kind::Apply || choice.op != ScalarOp::Select) return false;
+    const auto tests_keys = [&](ValueId id, int64_t low, int64_t high) {
+      const Guard& guard = body.code[id].guard;
+      return body.code[id].kind == Instruction::Kind::Test &&
+             guard.index == Index::variable(kRow, kernel_.keys) &&
+             std::max<int64_t>(guard.low, 0) == low && std::min(guard.high, kernel_.keys) == high;
+    };
+    const Instruction& old = body.code[choice.operands[2]];
+    return old.kind == Instruction::Kind::Load && old.dtype == kernel_.element &&
+           old.place.indices.empty() && body.is_packet(old.place) && old.operands.size() == 1 &&
+           tests_keys(old.operands[0], 0, kernel_.keys - 1) &&
+           tests_keys(choice.operands[0], kernel_.keys - 1, kernel_.keys) &&
+           std::ranges::count(lowering_.program.inputs, old.place.buffer, &Port::buffer) > 0;
+  }
+
+  /// Whether it is a delayed write of the last key, and the others and their number are old state.
+  bool follows_state(const Element& operand, const Body& body) const {
     const Graph& graph = lowering_.graph;
     const Node& write = graph[operand.node];
-    if (match_.key_limit.node < 0 || kernel_.queries != 1 || write.op != Op::Scatter ||
+    if (write.op != Op::Scatter ||
         lowering_.find(operand.node) != nullptr || write.dtype != kernel_.element ||
         operand.coords[write.indexed_axes[0]] != Index::variable(key(), kernel_.keys)) {
       return false;

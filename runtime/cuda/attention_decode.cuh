@@ -30,6 +30,8 @@ struct DecodeAttention {
                                     : Widest <= 128 ? 16
                                                     : 32;
   static constexpr int Groups = Splits * Threads / GroupLanes, WarpGroups = 32 / GroupLanes;
+  /// The functor's score() takes keys that are multiples of this.
+  static constexpr int KeyStep = KeyRange<F>::Limited || F::ScaleOnly ? 1 : 2;
   static constexpr int MostPrefetched = 8192;
   /// Keys that a group loads at once, with their values.
   static constexpr int Run = F::Keys <= 2 * Groups || Threads > 512 ? 2 : 4;
@@ -134,14 +136,15 @@ struct DecodeAttention {
         old_values[i] = load_packet<8>(address_v(nearest(round + group * Run + i, first, last)));
       }
     };
-    fetch(first);
-    prefetch_old_keys(first + Groups * Run, last);
+    const int start = first / KeyStep * KeyStep;
+    fetch(start);
+    prefetch_old_keys(start + Groups * Run, last);
     await_previous();
 
     float query[8];
     functor.load_q(b, q, clamp_depth<F::Depth>(), query);
     if (group / WarpGroups == Partials - 1) add_new_key(query, last);
-    for (int round = first; has_keys(round, first, last); round += Groups * Run) {
+    for (int round = start; has_keys(round, first, last); round += Groups * Run) {
       float keys[Run][8], values[Run][8];
       INGOT_UNROLL
       for (int i = 0; i < Run * 8; ++i) {
@@ -155,10 +158,13 @@ struct DecodeAttention {
 
   /// Every group of the warp computes it, and all but the first hide it.
   INGOT_DEVICE void add_new_key(const float (&query)[8], int key) {
-    float keys[1][8], values[1][8];
-    functor.load_k(b, key, clamp_depth<F::Depth>(), keys[0]);
-    functor.load_v(b, key, clamp_depth<F::ValueDepth>(), values[0]);
-    add_keys(query, keys, values, key + group % WarpGroups, key, key + 1);
+    float keys[KeyStep][8], values[KeyStep][8];
+    INGOT_UNROLL
+    for (int i = 0; i < KeyStep; ++i) {
+      functor.load_k(b, key, clamp_depth<F::Depth>(), keys[i]);
+      functor.load_v(b, key, clamp_depth<F::ValueDepth>(), values[i]);
+    }
+    add_keys(query, keys, values, (key / KeyStep + group % WarpGroups) * KeyStep, key, key + 1);
   }
 
   /// Takes in the keys from `key` on that lie in [first, end).

@@ -158,7 +158,7 @@ def self_attention(c: Sketch, batch: int, length: int, heads: int) -> None:
     c.out("Add", c.linear(c.reshape(mixed, batch, length, width), width, width), x)
 
 
-def decode(c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1) -> None:
+def decode(c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1, masks: bool = False) -> None:
     """Rotates the new queries and keys, and appends to a cache."""
     angle = c.rng.uniform(0, 6, (new, size))
     cos, sin = (c.feed(f(angle).astype(c.dtype)) for f in (np.cos, np.sin))
@@ -178,6 +178,7 @@ def decode(c: Sketch, cached: int, heads: int, share: int, size: int, new: int =
     ]
     k, v = (share_heads(c, x, (1, groups, keys, size), share) for x in joined)
     mask = make_mask(c, "causal", 1, heads, new, keys) if new > 1 else None
+    mask = c.random(1, heads, new, keys) if masks else mask
     c.out("Identity", attend(c, q, k, v, (1, heads, keys, size), mask, guard=False))
     c.outputs.append(rows[0])
 
@@ -217,6 +218,8 @@ MASKS: Builders = {
 DECODE: Builders = {
     "decode": partial(decode, cached=511, heads=32, share=4, size=64),
     "decode_short": partial(decode, cached=2, heads=3, share=1, size=80),
+    "decode_biased": partial(decode, cached=141, heads=2, share=2, size=32, masks=True),
+    "decode_biased_odd": partial(decode, cached=600, heads=2, share=1, size=64, masks=True),
     "decode_first_token": partial(decode, cached=0, heads=4, share=2, size=32),
     "decode_long": partial(decode, cached=4100, heads=4, share=4, size=128),
     "decode_four_tokens": partial(decode, cached=97, heads=4, share=2, size=256, new=4),
