@@ -249,7 +249,11 @@ struct DecodeAttention {
 template <class Kernel, class F>
 INGOT_KERNEL(Kernel::Threads, Kernel::Resident)
 void attention_decode(INGOT_PARAMETER F functor) {
-  prefetch_next_weights<Kernel::Threads>(functor);
+  if constexpr (requires { functor.next; }) {
+    constexpr int Own = Kernel::Blocks;
+    prefetch_next_weights<Kernel::Threads>(functor, blocks_x() > Own ? Own : 0);
+    if (block_x() >= Own) return;
+  }
   Kernel{functor}.run();
 }
 
@@ -258,8 +262,14 @@ void attention_decode(INGOT_PARAMETER F functor) {
 template <class F, DecodeConfig Config>
 void launch_attention_decode(const F& functor, const Context& context) {
   using Kernel = portable::DecodeAttention<F, Config.threads, Config.splits, Config.appends>;
+  unsigned blocks = Kernel::Blocks;
+  if constexpr (requires { functor.next; }) {
+    // If most multiprocessors are idle, they get blocks that only send for the next weights.
+    const unsigned all = device_attribute(cudaDevAttrMultiProcessorCount);
+    if (functor.next.bytes > 0 && 2 * blocks <= all) blocks = all;
+  }
   launch(portable::attention_decode<Kernel, F>,
-         {.blocks_x = Kernel::Blocks,
+         {.blocks_x = blocks,
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::SharedBytes,
           .cluster_x = Kernel::ClusterSize},

@@ -37,16 +37,17 @@ struct Followed : F {
   NextWeights next;
 };
 
+/// By the blocks from `first` on.
 template <int Threads, class F>
-INGOT_DEVICE void prefetch_next_weights(const F& functor) {
+INGOT_DEVICE void prefetch_next_weights(const F& functor, int first = 0) {
   if constexpr (requires { functor.next; }) {
     // More would hold up the block.
     constexpr int SectorBytes = 32, MostForEachBlock = 64 << 10, MostBlocks = 1024;
-    const int blocks = op_min(blocks_x(), +MostBlocks);
-    if (block_x() >= blocks) return;
+    const int blocks = op_min(blocks_x() - first, +MostBlocks), block = block_x() - first;
+    if (block < 0 || block >= blocks) return;
     const int end = op_min(functor.next.bytes, blocks * MostForEachBlock);
     INGOT_NO_UNROLL
-    for (int at = (block_x() * Threads + thread_index()) * SectorBytes; at < end;
+    for (int at = (block * Threads + thread_index()) * SectorBytes; at < end;
          at += blocks * Threads * SectorBytes) {
       prefetch_sector(functor.next.start + at);
     }
