@@ -13,6 +13,7 @@ namespace ingot::rt {
     return x;                                             \
   }
 INGOT_APPROXIMATION(fast_exp2, "ex2")
+INGOT_APPROXIMATION(fast_log2, "lg2")
 INGOT_APPROXIMATION(fast_reciprocal, "rcp")
 INGOT_APPROXIMATION(fast_rsqrt, "rsqrt")
 INGOT_APPROXIMATION(fast_sqrt, "sqrt")
@@ -21,6 +22,7 @@ INGOT_APPROXIMATION(fast_sqrt, "sqrt")
 #else
 
 INGOT_FN float fast_exp2(float x) { return op_exp(x * 0.693147181F); }
+INGOT_FN float fast_log2(float x) { return op_log(x) * 1.44269502F; }
 INGOT_FN float fast_reciprocal(float x) { return 1 / x; }
 INGOT_FN float fast_rsqrt(float x) { return op_rsqrt(x); }
 INGOT_FN float fast_sqrt(float x) { return op_sqrt(x); }

@@ -72,6 +72,7 @@ def main() -> None:
     add("--sizes", type=int, default=8, help="how many random ones")
     add("--capacities", type=int, default=2, help="how many rungs to time when full")
     add("--seconds", type=float, default=1, help="for timing each program at each size")
+    add("--rounds", type=int, default=3, help="how often; the median counts")
     add("--kernels", type=int, default=0, help="how many of those that lose most time to show")
     add("--distinct-rows", type=int, default=64, help="in a batch that is checked")
     add("--dim", type=named_range, action="append", default=[], metavar="NAME=LOW..HIGH[:STEP]")
@@ -97,7 +98,7 @@ def main() -> None:
             )
         else:
             timing = speed.Timing(
-                options.sizes, options.capacities, options.seconds, options.kernels
+                options.sizes, options.capacities, options.seconds, options.rounds, options.kernels
             )
             passed = speed.measure(trial, timing, options.seed)
         failed += [] if passed else [name]

@@ -9,6 +9,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -25,11 +26,12 @@ MOST_DISTANCE = 1e-2
 
 @dataclass
 class Timing:
-    """How many sizes of each kind, how long each is timed, and how many kernels to show."""
+    """How many sizes of each kind, how long and how often each is timed, and kernels to show."""
 
     sizes: int
     capacities: int
     seconds: float
+    rounds: int
     kernels: int
 
 
@@ -44,7 +46,7 @@ def report_of(program: Path, *flags: str) -> dict[str, Any]:
     return report
 
 
-def compare_at(trial: Trial, sizes: Sizes, static: Path, seconds: float) -> tuple[float, bool]:
+def compare_at(trial: Trial, sizes: Sizes, static: Path, timing: Timing) -> tuple[float, bool]:
     """Prints a row. Returns the ratio of the times, and whether the outputs agree."""
     given: dict[str, Any] = trial.inputs(sizes, 0)
     for name in given:
@@ -52,12 +54,13 @@ def compare_at(trial: Trial, sizes: Sizes, static: Path, seconds: float) -> tupl
             given[name][:] = 1  # So that hidden keys save neither program any work.
     np.savez(trial.work / "inputs.npz", **given)
     reports, outputs = [], []
-    for program in (trial.work / "ranged", static):
+    # In turn, since a card at its power limit changes its clock from run to run.
+    for program in (trial.work / "ranged", static) * timing.rounds:
         files = ["--input", str(trial.work / "inputs.npz"), "--output", str(trial.work / "out.npz")]
-        reports.append(report_of(program, *files, "--bench-seconds", str(seconds)))
+        reports.append(report_of(program, *files, "--bench-seconds", str(timing.seconds)))
         outputs.append(list(np.load(trial.work / "out.npz").values()))
-    ranged, alone = (report["median_us"] for report in reports)
-    distance = max(worst_row_error(*pair) for pair in zip(*outputs, strict=True))
+    ranged, alone = (median(run["median_us"] for run in reports[side::2]) for side in (0, 1))
+    distance = max(worst_row_error(*pair) for pair in zip(*outputs[:2], strict=True))
     pieces = " + ".join(
         f"{piece['runs']} of {'x'.join(map(str, piece['dims'].values()))}"
         for piece in reports[0]["pieces"]
@@ -106,7 +109,7 @@ def measure(trial: Trial, timing: Timing, seed: int) -> bool:
     results = []
     for sizes, program, build in zip(every, programs, builds, strict=True):
         build.result()
-        results.append(compare_at(trial, sizes, program, timing.seconds))
+        results.append(compare_at(trial, sizes, program, timing))
         if timing.kernels > 0 and program == programs[-1]:
             compare_kernels(trial, program, timing.kernels)
         program.unlink()

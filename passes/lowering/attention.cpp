@@ -8,6 +8,7 @@
 #include "passes/lowering/key_spans.h"
 #include "passes/lowering/layout.h"
 #include "passes/lowering/score_tables.h"
+#include "passes/lowering/slopes.h"
 #include "passes/templates/templates.h"
 
 namespace ingot {
@@ -15,42 +16,6 @@ namespace {
 
 constexpr int kPacket = 8;
 constexpr int64_t kManyScores = 1 << 22, kManyCpuScores = 1 << 10;
-
-/// slope * dot + offset.
-struct Line {
-  double slope, offset;
-};
-
-/// What a score is known to be. An offset of minus infinity swallows anything added to it.
-std::optional<Line> as_line(const Instruction& code,
-                            const std::vector<std::optional<Line>>& earlier) {
-  if (code.kind == Instruction::Kind::Argument) return Line{1, 0};
-  if (code.kind == Instruction::Kind::Literal) return Line{0, code.literal.as_double()};
-  if (code.kind != Instruction::Kind::Apply || !is_float(code.dtype)) return {};
-  const auto a = earlier[code.operands[0]];
-  if (code.op == ScalarOp::Cast) return a;
-  if (code.op != ScalarOp::Add && code.op != ScalarOp::Mul && code.op != ScalarOp::Div) return {};
-  const auto b = earlier[code.operands[1]];
-  if (code.op == ScalarOp::Add) {
-    for (const auto& side : {a, b}) {
-      if (side && side->offset == -HUGE_VAL) return side;
-    }
-  }
-  if (!a || !b) return {};
-  if (code.op == ScalarOp::Add) return Line{a->slope + b->slope, a->offset + b->offset};
-  if (code.op == ScalarOp::Mul && a->slope == 0)
-    return Line{b->slope * a->offset, b->offset * a->offset};
-  if (b->slope != 0) return {};
-  const double factor = code.op == ScalarOp::Mul ? b->offset : 1 / b->offset;
-  return Line{a->slope * factor, a->offset * factor};
-}
-
-std::optional<Line> result_as_line(const Body& body) {
-  std::vector<std::optional<Line>> lines;
-  lines.reserve(body.code.size());
-  for (const Instruction& code : body.code) lines.push_back(as_line(code, lines));
-  return lines[body.result];
-}
 
 /// The strides of `start`, an offset over kBatch alone, if it has the two-level form.
 std::optional<rt::HeadsOperand> as_heads(const Index& start, int64_t batch) {
@@ -103,6 +68,7 @@ class AttentionLowering {
     }
     if (match_.rounded >= 0) {
       BodyBuilder rounding(lowering_, 1);
+      rounding.takes_weight();
       rounding.bind(match_.probability, 0);
       kernel_.rounded_weight = rounding.finish(
           rounding.value(match_.rounded, Coords(lowering_.graph[match_.rounded].rank())));

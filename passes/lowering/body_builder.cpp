@@ -8,6 +8,7 @@
 #include "ir/multiples.h"
 #include "passes/analysis/patterns.h"
 #include "passes/lowering/shortcuts.h"
+#include "passes/lowering/slopes.h"
 #include "passes/quantization/quantized.h"
 
 namespace ingot {
@@ -128,12 +129,16 @@ ValueId BodyBuilder::settled(ValueId id) {
 /// Conversions are slow, and a float of 1.5 * 2^23 has no room for a fraction.
 ValueId BodyBuilder::level_as_float(ValueId x, DType level) {
   using enum ScalarOp;
-  for (const auto& [op, number] : {std::pair{Max, Scalar::lowest(level).as_double()},
-                                   {Min, Scalar::highest(level).as_double()},
-                                   {Add, 0x1.8p23},
-                                   {Sub, 0x1.8p23}}) {
+  constexpr double kRounder = 0x1.8p23;
+  const double low = Scalar::lowest(level).as_double(), high = Scalar::highest(level).as_double();
+  std::vector<std::pair<ScalarOp, double>> steps{{Max, low}, {Min, high}, {Add, kRounder}};
+  const std::optional<Line> line = takes_weight_ ? line_of(body_, x) : std::nullopt;
+  // The addition then joins the factor before it.
+  if (line && line->slope > 0 && line->offset >= low)
+    steps = {{Add, kRounder}, {Min, kRounder + high}};
+  steps.emplace_back(Sub, kRounder);
+  for (const auto& [op, number] : steps)
     x = apply(op, DType::F32, {x, literal(Scalar::of(DType::F32, number))});
-  }
   return x;
 }
 

@@ -34,6 +34,8 @@ class BodyBuilder {
   /// Asked first where a constant's element is, if it should be packed in an order of its own.
   using Packer = std::function<std::optional<Place>(NodeId, const Coords&)>;
   void pack_with(Packer packer) { packer_ = std::move(packer); }
+  /// The sum is a softmax's result: never negative, and with last digits that mean nothing.
+  void takes_weight() { takes_weight_ = true; }
   void assume(const Guard& guard, bool holds) { assumed_[normalize(guard)] = holds; }
 
   /// Memory is read only where `predicate`, if given, is true.
@@ -95,7 +97,7 @@ class BodyBuilder {
   Body body_;
   Coords columns_;
   std::vector<Guard> counted_;
-  bool reductions_fit_ = true, sums_fit_ = true;
+  bool reductions_fit_ = true, sums_fit_ = true, takes_weight_ = false;
   std::map<NodeId, ValueId> bound_;
   std::map<NodeId, Coords> bound_at_;
   std::vector<std::pair<NodeId, Coords>> row_values_;

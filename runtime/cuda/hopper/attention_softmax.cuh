@@ -31,11 +31,16 @@ class RunningSoftmax {
   template <bool First>
   INGOT_DEVICE void weigh(Scores& scores, int first_key) {
     if constexpr (Plan::Surveys) {
-      exponentiate(scores, score(scores, first_key));
+      INGOT_UNROLL
+      for (int half = 0; half < (First ? 2 : 0); ++half) {
+        const float factor = normaliser(half);
+        shift_[half] = factor == 0 ? 0 : fast_log2(factor);
+      }
+      exponentiate<true>(scores, score(scores, first_key));
     } else {
       survey<First>(scores, first_key);
     }
-    if constexpr (rounds_weights_v<F>) round<First>(scores);
+    if constexpr (rounds_weights_v<F>) round(scores);
   }
 
   /// Adds a tile to the rows' totals. Leaves weights relative to each row's level.
@@ -49,7 +54,7 @@ class RunningSoftmax {
       if constexpr (!First) decay_[half] = rises ? fast_exp2((level_[half] - largest) * Log2E) : 1;
       if (rises) level_[half] = largest;
     }
-    exponentiate(scores, plain);
+    exponentiate<false>(scores, plain);
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
       float totals[2]{scores[2 * half], scores[2 * half + 1]};
@@ -116,6 +121,7 @@ class RunningSoftmax {
 
   /// Other than plain scores lose their level first: a mask of the lowest finite float would
   /// overflow in the product.
+  template <bool Shifts>
   INGOT_DEVICE void exponentiate(Scores& scores, bool plain) const {
     const float origins[2]{origin(0), origin(1)};
     if (!plain) {
@@ -124,8 +130,11 @@ class RunningSoftmax {
     }
     const float factor = plain ? F::Scale * Log2E : Log2E;
     INGOT_UNROLL
-    for (int i = 0; i < Plan::TileKeys / 2; ++i)
-      scores[i] = fast_exp2(fmaf(scores[i], factor, plain ? origins[i / 2 % 2] * -Log2E : 0));
+    for (int i = 0; i < Plan::TileKeys / 2; ++i) {
+      float offset = plain ? origins[i / 2 % 2] * -Log2E : 0;
+      if constexpr (Shifts) offset += shift_[i / 2 % 2];
+      scores[i] = fast_exp2(fmaf(scores[i], factor, offset));
+    }
   }
 
   INGOT_DEVICE float origin(int half) const { return level_[half] == -INFINITY ? 0 : level_[half]; }
@@ -152,15 +161,14 @@ class RunningSoftmax {
     return F::ZeroHiddenRows && total == 0 ? 0 : fast_reciprocal(total);
   }
 
-  /// The totals are complete. From the first tile on, their reciprocals take their place.
-  template <bool First>
-  INGOT_DEVICE void round(Scores& scores) {
+  /// The totals are complete.
+  INGOT_DEVICE void round(Scores& scores) const {
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      if constexpr (First) total_[half] = normaliser(half);
+      const float factor = Plan::Surveys ? 1 : normaliser(half);
       INGOT_UNROLL
       for (int i = 0; i < RowScores; ++i)
-        scores[place(half, i)] = functor_.rounded_weight(scores[place(half, i)] * total_[half]);
+        scores[place(half, i)] = functor_.rounded_weight(scores[place(half, i)] * factor);
     }
   }
 
@@ -220,6 +228,7 @@ class RunningSoftmax {
   int batch_, first_query_;
   KeySpan span_;
   float level_[2], total_[2], decay_[2];
+  float shift_[2];  ///< After a survey: what divides by the total, in the exponent.
 };
 
 }  // namespace ingot::rt::hopper
