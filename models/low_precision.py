@@ -1,6 +1,6 @@
 """Checks and times quantised products and models, beside the vendor's kernels and Ingot's float16.
 
-usage: python -m models.low_precision DIR [NAME...] [--profile]
+usage: python -m models.low_precision DIR [NAME...] [--profile] [--seconds S]
 
 Products are named KIND-ROWS-DEPTH-COLUMNS. Needs torch, torchvision, transformers and onnxscript.
 """
@@ -21,7 +21,8 @@ import onnx
 from onnx import TensorProto, helper
 
 from models.harness.compare import Array
-from models.harness.ingot import Ingot
+from models.harness.gpu_lock import GpuLock
+from models.harness.ingot import Ingot, execute
 from models.harness.reference import run_in_float32
 from models.harness.sketch import Sketch
 from models.real_weights.trial import INGOT
@@ -34,9 +35,12 @@ MODELS = [
     "resnet50-b64-int8",
     "bert-base-b32-s384-int8",
     "bert-base-b32-s384-fp8",
+    "resnet50-b512-int8",
     "resnet50-b1-int8",
     "bert-base-b1-s128-int8",
 ]
+# Batches that the scoreboard lacks: one of its workloads, so many times.
+REPEATED = {"resnet50-b512": ("resnet50-b64", 8)}
 CHECKED_ROWS = 256
 Feeds = dict[str, Array]
 
@@ -76,9 +80,12 @@ def write_model(name: str, path: Path) -> Feeds:
 
     from models.scoreboard.workloads import build
 
-    workload = build(name.rsplit("-", 1)[0])
+    base = name.rsplit("-", 1)[0]
+    base, times = REPEATED.get(base, (base, 1))
+    workload = build(base)
     plain = path if name.endswith("fp8") else path.with_name("float.onnx")
-    inputs = workload.draw_inputs()
+    draws = [workload.draw_inputs() for _ in range(times)]
+    inputs = [torch.cat(parts) for parts in zip(*draws, strict=True)]
     pair = tuple(torch.cat((x, x))[:2] for x in inputs)
     sizes = tuple({0: "batch"} for _ in inputs)
     torch.onnx.export(
@@ -155,6 +162,7 @@ def main() -> int:
     parser.add_argument("work", type=Path)
     parser.add_argument("names", nargs="*", default=PRODUCTS + MODELS)
     parser.add_argument("--profile", action="store_true", help="write DIR/NAME/profile.txt")
+    parser.add_argument("--seconds", type=float, default=1, help="for timing each program")
     arguments = parser.parse_args()
     ingot = Ingot(Path(INGOT), "auto")
     with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
@@ -167,9 +175,11 @@ def main() -> int:
             continue
         folder = arguments.work / name
         command = folder / "program", "--input", folder / "inputs.npz"
-        bench = json.loads(ingot.run(*command, "--bench", "--json"))
-        vendor = f"{vendor_us(name):.0f}" if is_product(name) else ""
-        cells = [name, f"{bench['median_us']:.0f}", vendor, bench["kernels"], f"{job.result():.1e}"]
+        seconds = "--bench-seconds", str(arguments.seconds)
+        with GpuLock().hold(exclusive=True):
+            bench = json.loads(execute("bench", [*command, *seconds, "--json"], 60))
+            vendor = f"{vendor_us(name):.0f}" if is_product(name) else ""
+        cells = [name, f"{bench['median_us']:.1f}", vendor, bench["kernels"], f"{job.result():.1e}"]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         if arguments.profile:
             (folder / "profile.txt").write_text(ingot.run(*command, "--profile"))

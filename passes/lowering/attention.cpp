@@ -291,8 +291,8 @@ class AttentionLowering {
   bool follows_state(const Element& operand, const Body& body) const {
     const Graph& graph = lowering_.graph;
     const Node& write = graph[operand.node];
-    if (write.op != Op::Scatter ||
-        lowering_.find(operand.node) != nullptr || write.dtype != kernel_.element ||
+    if (write.op != Op::Scatter || lowering_.find(operand.node) != nullptr ||
+        write.dtype != kernel_.element ||
         operand.coords[write.indexed_axes[0]] != Index::variable(key(), kernel_.keys)) {
       return false;
     }

@@ -193,7 +193,9 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
     all = computed_attention_candidates(options, kernel);
   } else {
     // With little work, wgmma's 64 queries at a time would leave most multiprocessors idle.
-    const bool small = kernel.batch * ceil_div(kernel.queries, 64) * 2 < target.multiprocessors;
+    // Splitting the keys gains less where one tile holds them all.
+    const bool small = kernel.batch * ceil_div(kernel.queries, 64) * (kernel.keys <= 256 ? 3 : 2) <
+                       target.multiprocessors;
     if (small) add_mma_attention(target, kernel, all);
     if (options.takes_wgmma())
       std::ranges::move(wgmma_attention_candidates(target, kernel), std::back_inserter(all));

@@ -198,7 +198,10 @@ class CostModel {
     const int64_t own_steps = ceil_div(steps(t), t.split), blocks = tiles(t) * t.split;
     // Split floats need twice the sums, and two more stages for their low parts.
     if (split_tf32_ && (t.ping_pong || t.m != 64 * t.consumers ||
-                        t.n > (t.consumers < 3 ? 128 : gathered_ ? 64 : 96) || t.cluster > 1 || t.resident > 1))
+                        t.n > (t.consumers < 3 ? 128
+                               : gathered_     ? 64
+                                               : 96) ||
+                        t.cluster > 1 || t.resident > 1))
       return;
     // Float8 needs the sums of one more slab, and another warpgroup at work while it adds them.
     if (promotes(t) && (t.ping_pong || t.resident > 1 ||

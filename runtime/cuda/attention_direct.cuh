@@ -150,8 +150,7 @@ struct DirectAttention {
       const uint32_t high_a[4] = {high(a[0]), high(a[1]), high(a[2]), high(a[3])};
       mma<Element>(main, high_a, high(b0), high(b1));
       if constexpr (SplitTf32) {
-        const uint32_t low_a[4] = {low(a[0]), low(a[1]), low(a[2]),
-                                   low(a[3])};
+        const uint32_t low_a[4] = {low(a[0]), low(a[1]), low(a[2]), low(a[3])};
         mma<Element>(correction, low_a, high(b0), high(b1));
         mma<Element>(correction, high_a, low(b0), low(b1));
       }

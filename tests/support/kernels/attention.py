@@ -158,7 +158,9 @@ def self_attention(c: Sketch, batch: int, length: int, heads: int) -> None:
     c.out("Add", c.linear(c.reshape(mixed, batch, length, width), width, width), x)
 
 
-def decode(c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1, masks: bool = False) -> None:
+def decode(
+    c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1, masks: bool = False
+) -> None:
     """Rotates the new queries and keys, and appends to a cache."""
     angle = c.rng.uniform(0, 6, (new, size))
     cos, sin = (c.feed(f(angle).astype(c.dtype)) for f in (np.cos, np.sin))
