@@ -183,7 +183,7 @@ struct DecodeAttention {
     INGOT_UNROLL
     for (int i = 0; i < Count; ++i) {
       if (i % 2 == 0) Softmax::score(functor, b, q, key + i, scores[i / 2]);
-      if (nearest(key + i, first, end) != key + i) scores[i / 2][i % 2] = Softmax::Hidden;
+      if (key + i < first || key + i >= end) scores[i / 2][i % 2] = Softmax::Hidden;
       highest = fmaxf(highest, scores[i / 2][i % 2]);
     }
     highest = lanes_max<GroupLanes, 32>(highest);
@@ -265,7 +265,7 @@ void launch_attention_decode(const F& functor, const Context& context) {
   unsigned blocks = Kernel::Blocks;
   if constexpr (requires { functor.next; }) {
     // If most multiprocessors are idle, they get blocks that only send for the next weights.
-    const unsigned all = device_attribute(cudaDevAttrMultiProcessorCount);
+    const unsigned all = multiprocessor_count();
     if (functor.next.bytes > 0 && 2 * blocks <= all) blocks = all;
   }
   launch(portable::attention_decode<Kernel, F>,

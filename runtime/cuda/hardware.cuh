@@ -276,6 +276,7 @@ void allow_shared_memory(Kernel kernel, const LaunchShape& shape) {
 }
 
 inline int cache_bytes() { return device_attribute(cudaDevAttrL2CacheSize); }
+inline int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
 /// How many blocks this GPU can run at once.
 template <class Kernel>
@@ -283,7 +284,7 @@ int resident_blocks(Kernel kernel, const LaunchShape& shape) {
   int each = 0;
   allow_shared_memory(kernel, shape);
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, shape.threads, shape.shared_bytes);
-  return each * device_attribute(cudaDevAttrMultiProcessorCount);
+  return each * multiprocessor_count();
 }
 
 /// Whether it can run them all at once.
@@ -295,9 +296,7 @@ bool fits_together(Kernel kernel, const LaunchShape& shape) {
 
 /// See "Overlapped launches" in docs/kernels.md.
 inline int bytes_that_spread(const LaunchShape& shape) {
-  if (shape.most_in_one_place == 0 ||
-      int(shape.blocks_x) > device_attribute(cudaDevAttrMultiProcessorCount))
-    return 0;
+  if (shape.most_in_one_place == 0 || int(shape.blocks_x) > multiprocessor_count()) return 0;
   constexpr int Granule = 128;
   const int share =
       device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / (shape.most_in_one_place + 1);

@@ -313,9 +313,8 @@ void launch_attention_wgmma(const F& functor, const Context& context) {
       hopper::heads_map<Plan>(functor, functor.base_k(), k, functor.Keys, F::Depth, Plan::TileKeys),
       hopper::heads_map<Plan>(functor, functor.base_v(), v, functor.Keys, F::ValueDepth,
                               Plan::TileKeys)};
-  const int blocks = Config.blocks > 0 ? Config.blocks
-                                       : device_attribute(cudaDevAttrMultiProcessorCount) *
-                                             Plan::Block::ResidentBlocks;
+  const int blocks =
+      Config.blocks > 0 ? Config.blocks : multiprocessor_count() * Plan::Block::ResidentBlocks;
   launch(hopper::attention_wgmma<Plan>,
          {.blocks_x = unsigned(hopper::least(blocks, functor.Batch * Plan::query_tiles(functor))),
           .threads = Plan::Block::Threads,

@@ -108,6 +108,7 @@ inline void copy_async(void* to, const void* from, bool present = true, bool wan
 }
 
 inline int cache_bytes() { return 1 << 20; }
+inline int multiprocessor_count() { return 8; }
 
 /// Reads, so that guarded buffers show an address that is out of range.
 inline void prefetch_sector(const void* address) {
