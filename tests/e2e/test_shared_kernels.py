@@ -111,6 +111,34 @@ def test_each_rung_gives_its_own_sizes(ingot, emulated, tmp_path, name):
             np.testing.assert_allclose(actual[output], expected, 2**-7, 2**-6, strict=True)
 
 
+@pytest.mark.parametrize("rows", ["37", "9..60"])
+def test_layers_share_a_kernel_but_keep_their_factors_and_places(ingot, emulated, tmp_path, rows):
+    layer = """p{0} = MatMul(h{0}, weights)  t{0} = Tanh(p{0})  s{0} = Mul(t{0}, factor{0})
+               b{0} = Gather(stack, place{0})  h{1} = Add(s{0}, b{0})"""
+    layers = "\n".join(layer.format(i, i + 1) for i in range(6))
+    model = model_of(
+        f"g (float[n,32] h0, float[9000,32] stack) => (float[n,32] h6) {{ {layers} }}",
+        weights=normal(0, 32, 32, scale=0.2),
+        **{f"factor{i}": np.float32(i / 3 - 0.9) for i in range(6)},
+        **{f"place{i}": np.int64(1000 * i + 600) for i in range(6)},
+    )
+    if ingot.target == "cpu":
+        ingot = emulated.with_flags("--portable-kernels")
+    path, flags = saved(model, tmp_path / "model.onnx"), [f"--dim=n={rows}", "--rungs=2"]
+    flags = flags if ".." in rows else flags[:1]
+    ingot.emit(path, tmp_path / "sources", *flags)
+    assert any(
+        re.search(r"float s\d;", text) and re.search(r"int s\d;", text)
+        for text in functors(tmp_path / "sources")
+    )
+    ingot.compile(path, tmp_path / "model", *flags)
+    inputs = {"h0": normal(1, 37, 32), "stack": normal(2, 9000, 32)}
+    given = archive(tmp_path / "in.npz", inputs)
+    run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+    expected = reference(model, inputs)["h6"]
+    np.testing.assert_allclose(np.load(tmp_path / "out.npz")["h6"], expected, 1e-4, 1e-5)
+
+
 def test_few_sizes_get_a_rung_each_and_few_kernels(compiler, tmp_path):
     ingot = compiler.for_target("sm_90").with_flags("--precision=fp16")
     path = saved(convolutional(64), tmp_path / "model.onnx")
