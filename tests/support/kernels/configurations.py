@@ -261,13 +261,15 @@ class Sweep:
         """A compiler, cases, and the candidates that it gives them: every `parts`-th of all."""
         wanted = list(self.candidates(self.case(0)))[index::parts]
         left, cases, lines = list(wanted), [], []
+        offers = [self.candidates(self.case(number)) for number in range(len(wanted))]
+        # Larger cases lack some candidates, so the rarest go first.
+        left.sort(key=lambda choice: sum(choice in offered for offered in offers))
         for number in range(2 * len(wanted)):
             if not left:
                 break
             case = self.case(number)
-            offered = self.candidates(case)
-            # The worst go first, since a case of another size is the likeliest to lack them.
-            if choice := next((choice for choice in reversed(left) if choice in offered), None):
+            offered = offers[number] if number < len(offers) else self.candidates(case)
+            if choice := next((choice for choice in left if choice in offered), None):
                 left.remove(choice)
                 cases.append(case)
                 lines.append(offered[choice])
