@@ -95,8 +95,8 @@ def test_layers_that_differ_in_their_scales_share_kernels(compiler, tmp_path):
     def functors(layers):
         c = Sketch("layers", "fp32")
         x = c.random(64, 128)
-        for layer in range(layers):
-            x = requantized(c, x, 0.03 + layer / 1000, np.int8(0))
+        for number in range(layers):
+            x = requantized(c, x, 0.03 + number / 1000, np.int8(0))
             x = c.op("Tanh", c.op("MatMul", x, exact_weights(c, 128, 128, axis=1)))
         c.out("Identity", x)
         assert len(launched(compiler, c, tmp_path, "sm_90")) == layers + 1

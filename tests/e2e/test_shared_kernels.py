@@ -242,7 +242,7 @@ def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
     needed = ("Grain", "live_rows", "base_residual")
     assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
     assert any("keeps_b" in path.read_text() for path in (tmp_path / "tree").glob("kernels_*"))
-    if ingot.target != "sm_90":
+    if ingot.emit(path, tmp_path / "own", *flags)["target"] != "sm_90":
         pytest.skip("emitted, but not run: that needs sm_90")
     ingot.compile(path, tmp_path / "model", *flags)
     first, second = weights.astype(np.float32)
