@@ -53,14 +53,16 @@ def compare_at(trial: Trial, sizes: Sizes, static: Path, timing: Timing) -> tupl
         if "mask" in name:
             given[name][:] = 1  # So that hidden keys save neither program any work.
     np.savez(trial.work / "inputs.npz", **given)
-    reports, outputs = [], []
+    reports = []
+    outputs: list[list[Any]] = []
     # In turn, since a card at its power limit changes its clock from run to run.
     for program in (trial.work / "ranged", static) * timing.rounds:
         files = ["--input", str(trial.work / "inputs.npz"), "--output", str(trial.work / "out.npz")]
         reports.append(report_of(program, *files, "--bench-seconds", str(timing.seconds)))
-        outputs.append(list(np.load(trial.work / "out.npz").values()))
+        if len(outputs) < 2:
+            outputs.append(list(np.load(trial.work / "out.npz").values()))
     ranged, alone = (median(run["median_us"] for run in reports[side::2]) for side in (0, 1))
-    distance = max(worst_row_error(*pair) for pair in zip(*outputs[:2], strict=True))
+    distance = max(worst_row_error(*pair) for pair in zip(*outputs, strict=True))
     pieces = " + ".join(
         f"{piece['runs']} of {'x'.join(map(str, piece['dims'].values()))}"
         for piece in reports[0]["pieces"]

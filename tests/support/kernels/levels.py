@@ -44,10 +44,15 @@ def integer_conv(c: Sketch, channels: int, size: int, groups: int = 1, **attrs: 
     c.out("ConvInteger", x, weights, *zeros, group=groups, **attrs)
 
 
+def coarse(c: Sketch, x: str, scale: Any, zero: Any) -> str:
+    """Quantises and dequantises. A Python float as the scale takes the sketch's type."""
+    grid = c.const(scale), c.const(zero)
+    return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
+
+
 def requantized(c: Sketch, x: str, scale: float, zero: Any) -> str:
     """Scales that are powers of two leave no rounding for implementations to disagree about."""
-    grid = c.const(np.float32(scale)), c.const(zero)
-    return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
+    return coarse(c, x, np.float32(scale), zero)
 
 
 def exact_weights(c: Sketch, *shape: int, axis: int) -> str:
@@ -177,20 +182,20 @@ def rounded_attention(
     lies on the boundary between two levels.
     """
     zero = np.zeros((), dtype)
-
-    def coarse(x: str, scale: float) -> str:
-        grid = c.const(scale), c.const(zero)
-        return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
-
     q, k = (
-        coarse(c.feed(np.tile(np.round(c.normal(1, 1, rows, 16, scale=0.6)), (heads, 1, 1))), 1.0)
+        coarse(
+            c,
+            c.feed(np.tile(np.round(c.normal(1, 1, rows, 16, scale=0.6)), (heads, 1, 1))),
+            1.0,
+            zero,
+        )
         for rows in (queries, keys)
     )
-    v = coarse(c.random(1, heads, keys, 16), 2**-2)
+    v = coarse(c, c.random(1, heads, keys, 16), 2**-2, zero)
     scores = c.op("Mul", c.op("MatMul", q, c.transpose(k, 0, 1, 3, 2)), c.const(0.75))
     if mask:
         scores = c.op("Add", scores, make_mask(c, mask, 1, heads, queries, keys))
-    c.out("MatMul", coarse(c.op("Softmax", scores), 2**-7), v)
+    c.out("MatMul", coarse(c, c.op("Softmax", scores), 2**-7, zero), v)
 
 
 def requantized_heads(c: Sketch, zero: int) -> None:
@@ -199,18 +204,14 @@ def requantized_heads(c: Sketch, zero: int) -> None:
     All sums are exact in float16, and their biases keep them off the boundaries between levels.
     """
 
-    def coarse(x: str, scale: float, zero: int) -> str:
-        grid = c.const(scale), c.const(np.int8(zero))
-        return c.op("DequantizeLinear", c.op("QuantizeLinear", x, *grid), *grid)
-
     def heads(scale: float, zero: int, factor: float | None, *order: int) -> str:
         weights = c.const(c.rng.integers(-1, 2, (96, 48), np.int8))
         y = c.op("MatMul", x, c.op("DequantizeLinear", weights, c.const(2**-3)))
         y = c.op("Add", y, c.const(c.rng.integers(-4, 4, 48) / 8 + 2**-5))
         y = c.transpose(c.reshape(y, 2, 35, 3, 16), *order)
-        return coarse(c.op("Mul", y, c.const(factor)) if factor else y, scale, zero)
+        return coarse(c, c.op("Mul", y, c.const(factor)) if factor else y, scale, np.int8(zero))
 
-    x = coarse(c.random(2, 35, 96), 1.0, 0)
+    x = coarse(c, c.random(2, 35, 96), 1.0, np.int8(0))
     q, k = heads(2**-2, zero, 0.5, 0, 2, 1, 3), heads(2**-3, 2 * zero, 0.25, 0, 2, 3, 1)
     c.out("MatMul", c.op("Softmax", c.op("MatMul", q, k)), heads(2**-1, -zero, None, 0, 2, 1, 3))
 
