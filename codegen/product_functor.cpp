@@ -57,6 +57,7 @@ class ProductPrinter : public MethodPrinter {
     Body epilogue = kernel.epilogue;
     const bool has_boxes = choice_.field("boxes") > 0;
     if (has_boxes) text += boxes(kernel, epilogue);
+    if (kernel.whole_rows.rows > 0) text += whole_rows(kernel.whole_rows);
     if (has_boxes || kernel.next || (kernel.patches && kernel.patches->folds.rows > 0))
       given += ", Staged* patch";
     if (kernel.epilogue.folds()) text += "  static constexpr bool FoldsBlocks = true;\n";
@@ -85,7 +86,7 @@ class ProductPrinter : public MethodPrinter {
 
   /// Moves the `epilogue`'s result and residual into the box.
   std::string boxes(const ProductKernel& kernel, Body& epilogue) {
-    const auto [result, residual] =
+    const auto [dtype, result, residual] =
         boxed_matrices(fields_.program, kernel, choice_.field("tile_n")).value();
     const auto describe = [&](const BoxedMatrix& matrix, const char* name, Place& place) {
       place = {kOnChip, Index::variable(kLane, epilogue.lanes)};
@@ -93,10 +94,18 @@ class ProductPrinter : public MethodPrinter {
              std::format("  const Staged* base_{}() const {{ return {} + {}; }}\n", name,
                          fields_.pointer(matrix.buffer), fields_.size(matrix.base));
     };
-    std::string text = std::format("  using Staged = {};\n",
-                                   stored_type(fields_.program.buffers[result.buffer].dtype));
+    std::string text = std::format("  using Staged = {};\n", stored_type(dtype));
     if (residual) text += describe(*residual, "residual", epilogue.code[residual->number].place);
+    if (result.buffer == kOnChip) return text;
     return text + describe(result, "result", epilogue.stores[result.number].place);
+  }
+
+  std::string whole_rows(const RowsKernel& kernel) {
+    // The sums have left their registers, which held two such rows.
+    const int64_t room = kernel.columns * kernel.body.lanes / kernel.team;
+    return "  static constexpr bool WholeRows = true;\n  template <class Team>\n" +
+           method("void fold_row(int row, bool active, const Team& team, Staged* patch)",
+                  print_row_loops(kernel, fields_, "0", room));
   }
 
   std::string next_product(const NextProduct& next) {

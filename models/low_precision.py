@@ -8,7 +8,6 @@ Products are named KIND-ROWS-DEPTH-COLUMNS. Needs torch, torchvision, transforme
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -21,10 +20,12 @@ import onnx
 from onnx import TensorProto, helper
 
 from models.harness.compare import Array
+from models.harness.float8 import with_float8_layers
 from models.harness.gpu_lock import GpuLock
-from models.harness.ingot import Ingot, execute
-from models.harness.reference import run_in_float32
+from models.harness.ingot import Ingot
+from models.harness.reference import run_in_float32, run_with_rounding
 from models.harness.sketch import Sketch
+from models.harness.timing import report_of
 from models.real_weights.trial import INGOT
 from models.scoreboard.accuracy import relative_error
 
@@ -113,8 +114,11 @@ def write_model(name: str, path: Path) -> Feeds:
     return feeds
 
 
-def prepare(ingot: Ingot, name: str, folder: Path) -> float:
-    """Builds folder/program, and gives the error of its last rows against a float32 run."""
+def prepare(ingot: Ingot, name: str, folder: Path) -> tuple[float, float]:
+    """Builds folder/program. Gives its last rows' error, and that of a plain float16 run.
+
+    Both are against a float32 run of the same quantised model.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     path, program = folder / "model.onnx", folder / "program"
     feeds = write_product(name, path) if is_product(name) else write_model(name, path)
@@ -124,11 +128,17 @@ def prepare(ingot: Ingot, name: str, folder: Path) -> float:
     if name.endswith("fp8"):
         np.savez(folder / "sample.npz", allow_pickle=False, **{k: x[:1] for k, x in feeds.items()})
         flags += ["--quantize", "fp8", "--calibrate", str(folder / "sample.npz")]
+        flags += ["--calibration", str(folder / "calibration.txt")]
     ingot.compile(path, program, *flags)
     ingot.run(program, "--input", folder / "inputs.npz", "--output", folder / "output.npy")
     last = slice(-CHECKED_ROWS if is_product(name) else -2, None)
-    (expected,) = run_in_float32(onnx.load(path), {key: x[last] for key, x in feeds.items()})
-    return relative_error(np.load(folder / "output.npy")[last], expected)
+    model, given = onnx.load(path), {key: x[last] for key, x in feeds.items()}
+    if name.endswith("fp8"):
+        model = with_float8_layers(model, (folder / "calibration.txt").read_text())
+    (expected,) = run_in_float32(model, given)
+    (plain,) = run_with_rounding(model, given, TensorProto.FLOAT16)
+    actual = np.load(folder / "output.npy")[last]
+    return relative_error(actual, expected), relative_error(plain, expected)
 
 
 def vendor_us(name: str) -> float:
@@ -168,22 +178,25 @@ def main() -> int:
     with ProcessPoolExecutor(os.cpu_count(), get_context("spawn")) as pool:
         jobs = {n: pool.submit(prepare, ingot, n, arguments.work / n) for n in arguments.names}
 
-    print("| Workload | Ingot, µs | Vendor, µs | Kernels | Error |\n|---|---|---|---|---|")
+    print("| Workload | Ingot, µs | Vendor, µs | Kernels | Error | A plain fp16 run's |")
+    print("|---" * 6 + "|")
     for name, job in jobs.items():
         if failure := job.exception():
             print(f"| {name} | failed: {failure} |")
             continue
         folder = arguments.work / name
-        command = folder / "program", "--input", folder / "inputs.npz"
-        seconds = "--bench-seconds", str(arguments.seconds)
+        command = folder / "program", "--input", str(folder / "inputs.npz")
+        bench = report_of(*command, "--bench-seconds", str(arguments.seconds))
         with GpuLock().hold(exclusive=True):
-            bench = json.loads(execute("bench", [*command, *seconds, "--json"], 60))
             vendor = f"{vendor_us(name):.0f}" if is_product(name) else ""
-        cells = [name, f"{bench['median_us']:.1f}", vendor, bench["kernels"], f"{job.result():.1e}"]
+        cells = [name, f"{bench['median_us']:.1f}", vendor, bench["kernels"]]
+        cells += [f"{error:.1e}" for error in job.result()]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
         if arguments.profile:
             (folder / "profile.txt").write_text(ingot.run(*command, "--profile"))
-    return int(any(job.exception() for job in jobs.values()))
+    return int(
+        any(job.exception() or job.result()[0] > 2 * job.result()[1] for job in jobs.values())
+    )
 
 
 if __name__ == "__main__":

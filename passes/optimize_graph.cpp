@@ -63,6 +63,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     step("pack_weights", pack_weights(take()));
     // Before the precision drops, so that each weight is rounded once.
     step("fold_scales", fold_scales(take(), storage, kept));
+    step("trim_unread", trim_unread(take()));
   }
   if (storage != DType::F32) {
     step("precision", lower_precision(take(), storage, kept));

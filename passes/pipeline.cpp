@@ -12,6 +12,7 @@
 #include "passes/memory/pairs.h"
 #include "passes/memory/side_by_side.h"
 #include "passes/memory/state.h"
+#include "passes/memory/whole_rows.h"
 
 namespace ingot {
 
@@ -56,7 +57,10 @@ Program lower_graph(const Graph& graph, const PipelineOptions& given) {
   }
   // Lowering stores every value that it computes; only now is it known which ones are read.
   prune_stores(program);
-  if (options.optimize) pair_products(program, options);
+  if (options.optimize) {
+    pair_products(program, options);
+    fold_whole_rows(program, options);
+  }
   keep_states(program, options);
   settle_boxes(program, program.steps);
   if (options.optimize && options.target.is_gpu()) {

@@ -5,7 +5,6 @@
 namespace ingot {
 namespace {
 
-constexpr int kLanes = 8;
 constexpr int64_t kAlignment = 16;
 
 std::optional<BoxedMatrix> as_matrix(const Program& program, const ProductKernel& kernel,
@@ -48,14 +47,19 @@ Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_
 std::optional<BoxedMatrices> boxed_matrices(const Program& program, const ProductKernel& kernel,
                                             int tile_n) {
   const Body& body = kernel.epilogue;
-  if (body.lanes != kLanes) return {};
+  if (body.lanes != kBoxLanes) return {};
+  for (size_t number = 0; number < body.stores.size() && kernel.whole_rows.rows > 0; ++number) {
+    if (body.stores[number].place.buffer != kOnChip) continue;
+    const DType dtype = body.code[body.stores[number].value].dtype;
+    return BoxedMatrices{dtype, {number, kOnChip}, residual_of(program, kernel, dtype)};
+  }
   for (size_t number = 0; number < body.stores.size(); ++number) {
     const Place& place = body.stores[number].place;
     const DType dtype = program.buffers[place.buffer].dtype;
     const auto bytes = static_cast<int>(size_of(dtype));
     if (bytes > 2 || tile_n / kernel.parts * bytes % kBoxRowBytes != 0) continue;
     if (const auto result = as_matrix(program, kernel, place, number))
-      return BoxedMatrices{*result, residual_of(program, kernel, dtype)};
+      return BoxedMatrices{dtype, *result, residual_of(program, kernel, dtype)};
   }
   return {};
 }

@@ -14,12 +14,15 @@ struct BoxedMatrix {
 };
 
 struct BoxedMatrices {
-  BoxedMatrix result;
+  DType dtype = DType::F16;
+  BoxedMatrix result;                   ///< It stays kOnChip if only whole rows read it.
   std::optional<BoxedMatrix> residual;  ///< It has the result's type.
 };
 
-/// A box's row holds this many bytes of results.
-constexpr int kBoxRowBytes = 64;
+/// A box's rows, and the bytes of results in each.
+constexpr int kBoxRows = 64, kBoxRowBytes = 64;
+/// The threads that share a row, and the neighbouring results that each has.
+constexpr int kBoxThreads = 4, kBoxLanes = 8;
 
 /// Where the epilogue's results lie, if they are this matrix.
 Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base);

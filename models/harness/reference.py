@@ -51,14 +51,17 @@ def run_in_float32(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[A
     return run_as_written(wide, {name: widen(value) for name, value in feeds.items()})
 
 
-def run_with_rounding(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> list[Array]:
-    """Like run_in_float32, but each node's result is rounded to its own type.
+def run_with_rounding(
+    model: onnx.ModelProto, feeds: Mapping[str, Array], float32_as: int = TensorProto.FLOAT
+) -> list[Array]:
+    """Like run_in_float32, but each node's result is rounded to its own type, or to `float32_as`.
 
     This is the error of the plainest correct implementation.
     """
     typed = onnx.shape_inference.infer_shapes(model)
     graph = typed.graph
     types = {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.output)}
+    types = {name: float32_as if own == TensorProto.FLOAT else own for name, own in types.items()}
     nodes = []
     for node in graph.node:
         nodes.append(node)

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from models.harness.gpu_lock import GpuLock
-from models.harness.ingot import execute
+from models.harness.timing import report_of
 from models.ranges.accuracy import worst_row_error
 from models.ranges.trial import Sizes, Trial, dim_flags, sizes_text
 
@@ -38,12 +37,6 @@ class Timing:
 def children_seconds() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
-
-
-def report_of(program: Path, *flags: str) -> dict[str, Any]:
-    with GpuLock().hold(exclusive=True):
-        report: dict[str, Any] = json.loads(execute("bench", [program, *flags, "--json"], 60))
-    return report
 
 
 def compare_at(trial: Trial, sizes: Sizes, static: Path, timing: Timing) -> tuple[float, bool]:

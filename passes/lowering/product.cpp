@@ -87,9 +87,9 @@ class ProductLowering {
       short_rows_ = short_rows_before(lowering_, group_);
       folds_blocks_ = folds_blocks_of(lowering_, group_, result_point(block_column()));
     }
-    const ProductChoice choice =
-        choose_product(options, kernel_, epilogue_load(),
-                       folds_blocks_ ? LaneWishes{kBlockLanes} : order.wishes());
+    kernel_.load = epilogue_load();
+    const ProductChoice choice = choose_product(
+        options, kernel_, kernel_.load, folds_blocks_ ? LaneWishes{kBlockLanes} : order.wishes());
     kernel_.team = choice.team;
     const int lanes = order.settle(choice, space_);
     folds_blocks_ &= lanes == kBlockLanes && order.result_column(block_column()) == block_column();

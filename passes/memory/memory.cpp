@@ -150,6 +150,14 @@ void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed) {
   steps = std::move(kept);
 }
 
+std::vector<int> reader_counts(const Program& program) {
+  std::vector<int> counts(program.buffers.size());
+  for (const Step& step : program.steps) {
+    for (const BufferId id : step.reads()) ++counts[id];
+  }
+  return counts;
+}
+
 void prune_stores(Program& program) {
   std::vector<bool> needed(program.buffers.size());
   for (size_t id = 0; id < needed.size(); ++id)

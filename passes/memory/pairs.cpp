@@ -54,11 +54,7 @@ const Store* store_between(const ProductKernel& first, const ProductKernel& seco
 class Pairing {
  public:
   Pairing(Program& program, const PipelineOptions& options)
-      : program_(program), options_(options), readers_(program.buffers.size()) {
-    for (const Step& step : program.steps) {
-      for (const BufferId id : step.reads()) ++readers_[id];
-    }
-  }
+      : program_(program), options_(options), readers_(reader_counts(program)) {}
 
   /// Whether it found any.
   bool run() {
@@ -111,7 +107,7 @@ class Pairing {
 
   Program& program_;
   const PipelineOptions& options_;
-  std::vector<int> readers_;  ///< For each buffer, how many steps read it.
+  std::vector<int> readers_;
 };
 
 }  // namespace

@@ -18,6 +18,9 @@ Graph fold_constants(Graph graph);
 /// Turns causal and sliding-window masks into a View of a scalar with one guard on `key - query`.
 Graph find_band_masks(Graph graph);
 
+/// Computes only those rows of a product that something reads, if they are few.
+Graph trim_unread(Graph graph);
+
 /// Moves constant factors that follow a product into its weights, leaving one bias. New float32
 /// weights must also keep their range in `storage`, the type that they will end up in. Nodes in
 /// `kept` stay apart.

@@ -19,6 +19,7 @@ struct Conversion {
   ScalarOp op;
   DType dtype;
   std::optional<ConstantRead> constant;
+  NodeId factor = -1;  ///< A number that multiplies the constant: a dynamic quantiser's.
 };
 
 /// A product of activations and a weight matrix that could share its kernel.
@@ -53,7 +54,7 @@ class Merger {
   explicit Merger(const Graph& graph)
       : graph_(graph), users_(graph.users()), is_output_(graph.output_flags()) {
     using Format = decltype(QuantizedMatrix().format());
-    using Types = std::vector<std::pair<ScalarOp, DType>>;
+    using Types = std::vector<std::tuple<ScalarOp, DType, NodeId>>;
     std::map<std::tuple<NodeId, IndexMap, int, Shape, Shape, Format, Types>, NodeId> first_alike;
     for (NodeId id = 0; id < graph.size(); ++id) {
       std::optional<Member> member = as_member(id);
@@ -62,10 +63,14 @@ class Merger {
       Shape rows = node.shape;
       rows[member->axis] = 0;
       const int activations = 1 - member->side;
-      Types types{{ScalarOp::Cast, graph[node.inputs[member->side]].dtype}};
-      for (const Conversion& step : member->conversions) types.emplace_back(step.op, step.dtype);
-      types.emplace_back(ScalarOp::Add, node.dtype);
-      for (const Conversion& step : member->requantization) types.emplace_back(step.op, step.dtype);
+      Types types{{ScalarOp::Cast, graph[node.inputs[member->side]].dtype, -1}};
+      for (const Conversion& step : member->conversions) {
+        types.emplace_back(step.op, step.dtype, step.factor);
+        if (step.factor >= 0) factors_.try_emplace(step.factor);
+      }
+      types.emplace_back(ScalarOp::Add, node.dtype, -1);
+      for (const Conversion& step : member->requantization)
+        types.emplace_back(step.op, step.dtype, -1);
       const auto first =
           first_alike
               .try_emplace(
@@ -80,6 +85,8 @@ class Merger {
   std::optional<Value> visit(Builder& builder, NodeId id, const Node& node) {
     if (const auto group = groups_.find(id); group != groups_.end() && group->second.size() > 1)
       merge(builder, node, group->second);
+    if (const auto factor = factors_.find(id); factor != factors_.end())
+      return factor->second = builder.add(node);
     const auto found = replacements_.find(id);
     return found == replacements_.end() ? std::nullopt : std::optional(found->second);
   }
@@ -101,8 +108,10 @@ class Merger {
         member.bias = column_constant(member, next);
         if (!member.bias) return std::nullopt;
       } else if (is_byte_product(graph_, node) && converts(user) && user.inputs[0] == member.end) {
-        member.conversions.push_back({user.scalar, user.dtype, column_constant(member, next)});
-        if (user.inputs.size() > 1 && !member.conversions.back().constant) return std::nullopt;
+        Conversion step{user.scalar, user.dtype, column_constant(member, next)};
+        if (user.inputs.size() > 1 && !step.constant && !find_factor(member, user.inputs[1], step))
+          return std::nullopt;
+        member.conversions.push_back(std::move(step));
       } else {
         break;
       }
@@ -120,10 +129,34 @@ class Merger {
   std::optional<ConstantRead> column_constant(const Member& member, NodeId user) const {
     std::optional<ConstantRead> read = constant_read(graph_, other_operand(user, member.end));
     if (!read || read->source.count() == 1) return read;
-    const std::vector<int> used = used_axes(graph_[member.product], read->map);
-    return member.views.empty() && std::ranges::includes(std::array{member.axis}, used)
-               ? read
-               : std::nullopt;
+    return member.views.empty() && follows_column(member, read->map) ? read : std::nullopt;
+  }
+
+  /// Whether `id` spreads over the rows the product of a constant and of a number that is known
+  /// before the member's product is.
+  bool find_factor(const Member& member, NodeId id, Conversion& step) const {
+    const Node& spread = graph_[id];
+    if (!is_unguarded_view(spread) || !is_map(graph_[spread.inputs[0]], ScalarOp::Mul))
+      return false;
+    const std::vector<NodeId>& terms = graph_[spread.inputs[0]].inputs;
+    for (const int side : {0, 1}) {
+      const Node& repeated = graph_[terms[1 - side]];
+      std::optional<ConstantRead> read = constant_read(graph_, terms[side]);
+      if (!read || !is_unguarded_view(repeated)) continue;
+      const NodeId number = repeated.inputs[0];
+      read->map = read->map.at(spread.maps[0].coords);
+      if (graph_[number].count() != 1 || graph_[number].op != Op::Map || number > member.product ||
+          !follows_column(member, read->map))
+        return false;
+      step.constant = std::move(read);
+      step.factor = number;
+      return true;
+    }
+    return false;
+  }
+
+  bool follows_column(const Member& member, const IndexMap& map) const {
+    return std::ranges::includes(std::array{member.axis}, used_axes(graph_[member.product], map));
   }
 
   /// An odd zero point is added after the rounding. An even one may be too, and so matches it.
@@ -279,10 +312,11 @@ class Merger {
     };
     const auto convert = [&](std::vector<Conversion> Member::* steps) {
       for (size_t i = 0; i < (members[0].*steps).size(); ++i) {
-        const auto& [op, dtype, constant] = (members[0].*steps)[i];
+        const auto& [op, dtype, constant, factor] = (members[0].*steps)[i];
         if (constant) {
-          merged = builder.map(
-              op, {merged, for_columns([&](const Member& m) { return (m.*steps)[i].constant; })});
+          Value operand = for_columns([&](const Member& m) { return (m.*steps)[i].constant; });
+          if (factor >= 0) operand = operand * builder.reshape(factors_.at(factor), {});
+          merged = builder.map(op, {merged, operand});
         } else {
           merged = op == ScalarOp::Cast       ? builder.cast(merged, dtype)
                    : op == ScalarOp::Quantize ? builder.quantize(merged, dtype)
@@ -309,7 +343,7 @@ class Merger {
   std::vector<std::vector<NodeId>> users_;
   std::vector<bool> is_output_;
   std::unordered_map<NodeId, std::vector<Member>> groups_;  ///< By their first product.
-  std::unordered_map<NodeId, Value> replacements_;
+  std::unordered_map<NodeId, Value> replacements_, factors_;
   /// Layers that share their weights still do so afterwards.
   std::map<std::pair<Sources, Shape>, Tensor> stacked_weights_;
   std::map<Sources, QuantizedMatrix> stacked_matrices_;

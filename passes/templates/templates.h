@@ -22,14 +22,6 @@ TemplateChoice choose_attention(const PipelineOptions& options, const AttentionK
 std::optional<TemplateChoice> choose_recurrence(const PipelineOptions& options,
                                                 const RecurrenceKernel& kernel);
 
-/// What a product's epilogue does for each element.
-struct EpilogueLoad {
-  int operations = 0;
-  int tensors_read = 0;
-  int bytes = 0;           ///< That it reads from those tensors, and writes.
-  bool is_coarse = false;  ///< Rounding to 8 bits hides a float8 sum's last digits.
-};
-
 /// For the neighbouring columns that a thread of a tensor-core tile holds. See ColumnOrder.
 struct LaneWishes {
   int least = 0;

@@ -13,6 +13,8 @@ constexpr int kRowBytes = 128;
 /// Of both operands. Half of the shared memory holds few stages that have more.
 constexpr int kMostNarrowRows = 128;
 constexpr int kMostShortRows = 48;
+/// A wider tile takes two instructions, and stages of half the depth.
+constexpr int kWidestInstruction = 256, kLongestWholeRow = 384;
 /// Of 128 terms each. A float8 sum this long is off by far less than 8-bit rounding is.
 constexpr int kLongestCoarseSum = 8;
 /// A block that keeps its weights must use them this often, and this share of the GPU must have
@@ -54,6 +56,7 @@ class CostModel {
         gathered_(std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {}
 
   std::vector<TemplateChoice> candidates() {
+    if (kernel_.whole_rows.rows > 0) return for_whole_rows();
     for (const int m : {64, 128}) {
       for (const int n : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
         for (const int split : {1, 2, 3, 4, 6, 8}) {
@@ -103,6 +106,31 @@ class CostModel {
   }
 
  private:
+  /// One tile across, whose results all wait in boxes.
+  std::vector<TemplateChoice> for_whole_rows() {
+    if (kernel_.n > kLongestWholeRow) return {};
+    const auto n = static_cast<int>(kernel_.n);
+    if (n > kWidestInstruction && !std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout))
+      return {};
+    for (const int consumers : {2, 3}) {
+      for (const int slabs : {1, 2}) {
+        for (const bool ping_pong : {false, true}) {
+          const int m = 64 * slabs * (ping_pong ? 1 : consumers);
+          if (m > 256 || slabs * n > (consumers == 2 ? kLongestWholeRow : 192)) continue;
+          for (const int cluster : {1, 2}) {
+            Tiling t{m, n, consumers, 1, ping_pong, cluster, 1};
+            if (n > kWidestInstruction) t.row_bytes /= 2;
+            t.boxes = boxes_in_a_tile(t);
+            if (t.boxes > 0) consider(t, target_.shared_memory);
+            t.keeps_b = true;
+            if (t.boxes > 0 && may_keep_weights(t)) consider(t, target_.shared_memory);
+          }
+        }
+      }
+    }
+    return by_cost(std::move(ranked_));
+  }
+
   int64_t steps(const Tiling& t) const {
     return ceil_div(kernel_.k * static_cast<int64_t>(size_of(kernel_.element)),
                     int64_t{t.taps} * t.row_bytes);
@@ -210,7 +238,7 @@ class CostModel {
     if (t.keeps_b && steps(t) * t.weight_bytes() > shared_bytes) return;
     const int extra = (t.split > 1 ? inbox_bytes(t) : 0) +
                       (split_tf32_ ? 2 * (t.m + t.n) * kRowBytes : 0) +
-                      t.consumers * t.boxes * (64 * kBoxRowBytes + 16) +
+                      t.consumers * t.boxes * (kBoxRows * kBoxRowBytes + 16) +
                       (t.keeps_b ? static_cast<int>(steps(t)) * t.weight_bytes() : 0);
     const int fit = (shared_bytes - extra - (t.rows < t.m ? 1024 : 512)) / t.stage_bytes();
     t.stages = static_cast<int>(std::min<int64_t>(fit, most_stages(t, own_steps)));
@@ -238,7 +266,8 @@ class CostModel {
     if (t.taps > 1) choice.fields.emplace_back("slides", 1);
     if (t.boxes > 0) choice.fields.emplace_back("boxes", t.boxes);
     if (t.keeps_b) choice.fields.emplace_back("keeps_b", 1);
-    if (t.resident > 0 && blocks <= choice.field("blocks")) choice.unshared = {"blocks"};
+    if (t.resident > 0 && blocks <= choice.field("blocks") && t.boxes == 0)
+      choice.unshared = {"blocks"};
     ranked_.emplace_back(cycles(t, t.stages * t.stage_bytes() + extra), std::move(choice));
   }
 
@@ -317,13 +346,14 @@ class CostModel {
                                         : 0;
     // What the boxes hold goes out, and comes in, while the next tile is multiplied.
     const double held = t.boxes > 0 ? costs_.box_gain * t.boxes / boxes_in_a_tile(t) : 0;
+    const double further = elements * epilogue_.further_bytes / costs_.wide_store_rate;
     const double finish =
-        std::max(arithmetic, traffic * (1 - held)) + stalls + costs_.tile_end + exchange;
+        std::max(arithmetic, traffic * (1 - held) + further) + stalls + costs_.tile_end + exchange;
 
     const double start = (leaves_room ? 0 : costs_.late_start) +
                          (t.cluster > 1 ? costs_.cluster_start : 0) +
                          (t.boxes > 0 ? costs_.box_end : 0);
-    const double flow = t.boxes > 0 ? traffic * costs_.box_traffic : traffic;
+    const double flow = t.boxes > 0 ? traffic * costs_.box_traffic + further : traffic;
     const double drain = traffic * held / 2;
     const bool is_slow = t.boxes == 0 && (epilogue_.tensors_read > 0 || epilogue_.bytes == 1);
     if (t.ping_pong)

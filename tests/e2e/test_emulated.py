@@ -17,6 +17,7 @@ PROGRAMS = [
             "summed_products",
             "windows",
             "thin",
+            "trimmed",
             "views",
             "mixed",
             "packed_weights",
@@ -30,7 +31,10 @@ PROGRAMS = [
         Program(group, "fp32", "portable")
         for group in ("indexed", "lines", "suppression", "mixed", "byte_products", "recurrences")
     ),
-    *(Program(group, "fp32", "portable") for group in ("attention_sizes", "attention_decode")),
+    *(
+        Program(group, "fp32", "portable")
+        for group in ("attention_sizes", "attention_decode", "infinities")
+    ),
     *(Program(group, "fp16", "sm_75") for group in ("mixed", "pairs")),
     Program("byte_pairs", "fp32", "sm_75"),
 ]

@@ -84,6 +84,21 @@ def test_the_cases_for_pairs_make_pairs(compiler, tmp_path, group, element, targ
         assert sum(template.startswith("contract_pair") for template in templates) == 1, name
 
 
+@pytest.mark.parametrize("name", GROUPS["large_whole_rows"])
+def test_products_take_in_whole_rows(compiler, tmp_path, name):
+    GROUPS["large_whole_rows"][name](sketch := Sketch(name, "fp16"))
+    onnx.save(sketch.model(), tmp_path / "model.onnx")
+    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / "tree")
+    code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
+    assert code.count("WholeRows = true") == code.count("launch_contract_wgmma") > 0
+
+
+@pytest.mark.parametrize("name", ["first_token", "last_token", "inner_token"])
+def test_a_last_layer_attends_for_the_one_token_that_is_read(compiler, tmp_path, name):
+    GROUPS["trimmed"][name](sketch := Sketch(name, "fp16"))
+    assert "attention_decode" in launched(compiler, sketch, tmp_path, "sm_90")
+
+
 def launched(compiler, sketch, folder, target):
     onnx.save(sketch.model(), folder / "model.onnx")
     compiler.for_target(target).emit(folder / "model.onnx", folder / "tree")

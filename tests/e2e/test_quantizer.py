@@ -119,6 +119,7 @@ def test_weights_stay_packed(compiler, tmp_path, target, group, name):
         ("packed_weights", "fp16", "bits4_gate_up_prompt", ["unpacking_wgmma"]),
         ("byte_products", "fp32", "qdq_block", ["patches_mma", "wgmma"]),
         ("byte_products", "fp32", "qdq_qkv", ["wgmma"]),
+        ("byte_products", "fp32", "dynamic_qkv", ["wgmma"]),
         ("float8_products", "fp16", "e4m3_half_stages", ["wgmma"]),
         ("byte_products", "fp32", "u8_first_layer", ["patches_mma"]),
         ("convs", "fp16", "last_layer", ["wgmma"]),

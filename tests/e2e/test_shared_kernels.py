@@ -254,6 +254,33 @@ def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-9, 2**-8)
 
 
+def test_rungs_share_a_product_with_whole_rows(ingot, compiler, tmp_path):
+    """Only a Hopper GPU can run it."""
+    model = model_of(
+        """g (float[n,1001,64] x) => (float[n,1001,384] y) {
+          product = MatMul(x, weights)
+          y = LayerNormalization(product, gain, shift)
+        }""",
+        weights=normal(0, 64, 384, scale=0.1),
+        gain=normal(1, 384, scale=0.5),
+        shift=normal(2, 384, scale=0.5),
+    )
+    path = saved(model, tmp_path / "model.onnx")
+    flags = ["--dim=n=1..32", "--rungs=6", "--precision=fp16"]
+    compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
+    needed = ("Grain", "live_rows", "WholeRows")
+    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
+    if ingot.emit(path, tmp_path / "own", *flags)["target"] != "sm_90":
+        pytest.skip("emitted, but not run: that needs sm_90")
+    ingot.compile(path, tmp_path / "model", *flags)
+    for rows in (1, 9, 13, 21, 32):
+        inputs = {"x": normal(rows, rows, 1001, 64)}
+        given = archive(tmp_path / "in.npz", inputs)
+        run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+        expected = reference(model, inputs)["y"]
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-7, 2**-7)
+
+
 def test_only_short_rungs_of_repeated_layers_get_their_own_kernels(compiler, tmp_path):
     ranges = ["--dim=batch_size=1..64", "--dim=sequence_length=1..512", "--precision=fp16"]
 

@@ -100,7 +100,7 @@ class AttentionConsumer {
   using Weights = uint32_t[Plan::TileKeys / 4];
 
   /// So that one warpgroup's softmax meets another's products.
-  INGOT_DEVICE Turns<(!Plan::OneTile || Plan::Chains ? Plan::Consumers : 1)> turns() const {
+  INGOT_DEVICE Relay<(!Plan::OneTile || Plan::Chains ? Plan::Consumers : 1)> turns() const {
     return {group_};
   }
 

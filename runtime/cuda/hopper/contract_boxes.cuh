@@ -14,17 +14,21 @@ class Boxes {
   INGOT_DEVICE explicit Boxes(int consumer)
       : ring_(Plan::box_ring(consumer)), first_(Plan::first_box(consumer)) {}
 
-  INGOT_DEVICE void open() const { ring_.await_full(); }
+  /// `ahead` counts boxes from the next one to be closed, within one lap of the ring.
+  INGOT_DEVICE void open(int ahead = 0) const {
+    Ring<Plan::Boxes>{ring_.barriers, ring_.stage + ahead, ring_.parity}.await_full();
+  }
 
   /// Of this thread's eight results, in one of its two rows and one of the box's blocks.
-  INGOT_DEVICE auto* place(int block, int half) const {
+  INGOT_DEVICE auto* place(int block, int half, int ahead = 0) const {
     using Staged = typename Plan::Functor::Staged;
     const unsigned row =
         thread_index() % WarpgroupThreads / 32 * 16 + lane_in_warp() / 4 + 8 * half;
     const unsigned plain =
         row * BoxRowBytes + (block * 32 + lane_in_warp() % 4 * 8) * sizeof(Staged);
     const unsigned swizzled = plain ^ (plain / 128 % (BoxRowBytes / 16) * 16);
-    return reinterpret_cast<Staged*>(shared_memory() + first_ + ring_.stage * BoxBytes + swizzled);
+    return reinterpret_cast<Staged*>(shared_memory() + first_ + (ring_.stage + ahead) * BoxBytes +
+                                     swizzled);
   }
 
   INGOT_DEVICE void close() {
@@ -56,13 +60,19 @@ struct BoxCarrier {
     INGOT_NO_UNROLL
     for (int box = 0; box < Plan::Boxes; ++box) offer(ahead);
     while (filled.job < work.jobs()) {
-      filled.ring.empty().wait(filled.ring.parity);
-      fence_async_proxy();
-      store_box(maps.of[Plan::ResultMap], address(filled), column(filled), row(filled),
-                filled.tile.batch);
+      INGOT_NO_UNROLL
+      for (int box = 0; box < Together; ++box) {
+        filled.ring.empty().wait(filled.ring.parity);
+        fence_async_proxy();
+        if constexpr (Plan::SendsResult) {
+          store_box(maps.of[Plan::ResultMap], address(filled), column(filled), row(filled),
+                    filled.tile.batch);
+        }
+        advance(filled);
+      }
       await_stored_boxes();
-      offer(ahead);
-      advance(filled);
+      INGOT_NO_UNROLL
+      for (int box = 0; box < Together; ++box) offer(ahead);
     }
   }
 
@@ -75,6 +85,8 @@ struct BoxCarrier {
   };
 
   static constexpr int Across = Plan::TileBoxes / Plan::Slabs;
+  /// The boxes that the epilogue closes at one time.
+  static constexpr int Together = Plan::WholeRows ? Across : 1;
 
   INGOT_DEVICE Cursor first() const {
     const int job = Plan::first_job() + (Plan::PingPong ? consumer * Plan::MostClusters : 0);
@@ -93,7 +105,7 @@ struct BoxCarrier {
     if (at.job >= work.jobs()) return;
     if constexpr (Plan::HasResidual) {
       at.ring.full().arrive_expecting(BoxBytes);
-      load_box(address(at), maps.of[Plan::ResultMap + 1], at.ring.full(), column(at), row(at),
+      load_box(address(at), maps.of[Plan::ResidualMap], at.ring.full(), column(at), row(at),
                Plan::Functor::LayoutResidual.batch_stride != 0 ? at.tile.batch : 0);
     } else {
       at.ring.full().arrive();

@@ -10,7 +10,7 @@ namespace ingot::rt {
 
 struct WgmmaConfig {
   int tile_m = 64;
-  int tile_n = 64;    ///< Stored columns: a multiple of 16, to 256.
+  int tile_n = 64;    ///< Stored columns: a multiple of 16, to 256, or of 32, to 384.
   int consumers = 1;  ///< Warpgroups that multiply. Each takes a multiple of 64 rows.
   int stages = 4;     ///< Buffers in the ring. One holds 128 bytes of k for a tile of A and of B.
   int split_k = 1;    ///< Blocks of a cluster that share one tile's k. Not with `blocks`.
@@ -124,10 +124,16 @@ struct ContractPlan {
   /// The rows that follow each line, and each tile, only to be read by the windows before them.
   static constexpr int Reach = (TapCount - 1) * TapStep;
 
+  /// The instructions side by side. With two, a stage has half the depth.
+  static constexpr int Sides = TileN > 256 ? 2 : 1;
+
   /// A stage's rows of A lie in panels, each of which holds channels of one pixel.
-  static constexpr int PanelBytes = panel_bytes<Element>(F::LayoutA);
-  static constexpr int Panels = Slides ? 1 : RowBytes / PanelBytes;
+  static constexpr int PanelBytes = panel_bytes<Element>(F::LayoutA) / Sides;
+  static constexpr int Panels = Slides || Sides > 1 ? 1 : RowBytes / PanelBytes;
   static constexpr int WidthBytes = Panels * PanelBytes;
+
+  /// The columns of B that the copy engine brings at once.
+  static constexpr int LoadedColumns = TileN / greatest(ClusterM, Sides);
 
   static constexpr int StepK = TapCount * WidthBytes / sizeof(Element);
   static constexpr int Steps = divide_up(F::K, StepK);
@@ -136,13 +142,15 @@ struct ContractPlan {
 
   static constexpr int Boxes = Config.boxes, BoxBlocks = blocks_in_a_box<F>();
   static constexpr int TileBoxes = Slabs * Epilogue::Blocks / BoxBlocks;
+  static constexpr bool SendsResult = requires { F::LayoutResult; };
   static constexpr bool HasResidual = requires { F::LayoutResidual; };
+  static constexpr bool WholeRows = requires { F::WholeRows; };
   static constexpr bool KeepsB = Config.keeps_b;
 
   /// For A, then for the front, the result and the residual if those go by the copy engine.
-  static constexpr int ResultMap = FrontK > 0 ? 2 : 1;
+  static constexpr int ResultMap = FrontK > 0 ? 2 : 1, ResidualMap = ResultMap + SendsResult;
   struct Maps {
-    CUtensorMap of[ResultMap + (Boxes > 0) + HasResidual];
+    CUtensorMap of[ResidualMap + HasResidual];
   };
 
   /// Tensor cores keep only 14 bits of a float8 sum, so it starts from zero every `SumSteps`.
@@ -191,12 +199,13 @@ struct ContractPlan {
   static constexpr int SumRegisters = (Slabs + (SplitTf32 || Promotes ? 1 : 0)) * TileN / 2;
   static constexpr int FetchRegisters = divide_up(sizeof(typename Epilogue::Fetched), 4);
   static constexpr int WorkRegisters = SplitTf32 ? 88 : 48;
-  using Block = Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters,
-                      SharedBytes, Persistent ? divide_up(Config.blocks, MostMultiprocessors) : 3>;
+  using Block =
+      Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters, SharedBytes,
+            (Persistent || Boxes > 0 ? divide_up(Config.blocks, MostMultiprocessors) : 3)>;
   /// Threads that only split B. Without them, the consumers do that.
   static constexpr int Splitters = SplitTf32 && Block::Trades && !GathersA ? 96 : 0;
 
-  static_assert(TileN % 16 == 0 && TileN <= 256 && TileM <= 256 && Slabs * 64 * Sharers == TileM);
+  static_assert(TileN % (16 * Sides) == 0 && TileM <= 256 && Slabs * 64 * Sharers == TileM);
   static_assert(SumRegisters + 32 <= Block::ConsumerRegisters, "the tile is too large");
   static_assert(Stages >= (ReusesStages ? 2 : 1));
   static_assert(SplitK >= 1 && SplitK <= 8 && SplitK <= Steps);
@@ -208,6 +217,8 @@ struct ContractPlan {
   static_assert(!Promotes || SumSteps == 1 || (Slabs == 1 && !PingPong));
 
   static_assert(Boxes == 0 || (Block::Trades && !GathersA && !Slides && F::Lanes == 8));
+  static_assert(!WholeRows || (TileN == F::N && Boxes == TileBoxes && BoxBlocks == 1));
+  static_assert(Sides == 1 || std::is_same_v<LayoutA, MatrixOperand>);
   static_assert(!KeepsB || (MostClusters % JobsN == 0 && ClusterM == 1 && F::ConstantB &&
                             F::Batch == 1 && !GathersA && !SplitTf32 && !Promotes));
   static_assert(!Slides || (SplitK == 1 && !SplitTf32 && !is_float8_v<Element>));

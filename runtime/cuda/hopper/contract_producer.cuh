@@ -97,11 +97,13 @@ struct ContractProducer {
           Plan::memory() + Plan::offset_of_b(ring.stage, step) + tap * Plan::TapBytes;
       const int k = depth_of(step, tap);
       if constexpr (Plan::ClusterM > 1) {
-        const int row = Plan::rank() * (Plan::TileN / Plan::ClusterM);
+        const int row = Plan::rank() * Plan::LoadedColumns;
         multicast_box<Plan::ClusterM>(to + row * Plan::WidthBytes, map_b, ring.full(), k,
                                       tile.column + row, batch);
       } else {
-        load_box(to, map_b, ring.full(), k, tile.column, batch);
+        INGOT_UNROLL
+        for (int row = 0; row < Plan::TileN; row += Plan::LoadedColumns)
+          load_box(to + row * Plan::WidthBytes, map_b, ring.full(), k, tile.column + row, batch);
       }
     }
   }

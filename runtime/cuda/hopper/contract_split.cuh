@@ -140,7 +140,7 @@ class SplitOperands {
   uint32_t floats_[Slices][4], high_[4 * Slices], low_[4 * Slices];
   Ring<Plan::LowBuffers> lows_ = Plan::low_ring();
   /// One warpgroup adds and splits while another multiplies.
-  Turns<(Plan::Splitters > 0 ? Plan::Sharers : 1)> turns_;
+  Relay<(Plan::Splitters > 0 ? Plan::Sharers : 1)> turns_;
 };
 
 }  // namespace ingot::rt::hopper

@@ -190,8 +190,12 @@ class ContractConsumer {
             (Plan::KeepsB ? stages_ + Plan::offset_of_b(0, step) : stage + Plan::BytesA).low} +
         slice * SliceBytes / Plan::WidthBytes * Plan::TapBytes +
         slice * SliceBytes % Plan::WidthBytes;
-    Wgmma<Plan::TileN>::template multiply<typename F::Element, Add, ElementOfB<F>>(sums, a + offset,
-                                                                                   b);
+    constexpr int Width = Plan::TileN / Plan::Sides;
+    INGOT_UNROLL
+    for (int side = 0; side < Plan::Sides; ++side) {
+      Wgmma<Width>::template multiply<typename F::Element, Add, ElementOfB<F>>(
+          sums + side * Width / 2, a + offset, b + side * Width * Plan::WidthBytes);
+    }
   }
 
   INGOT_DEVICE void pass_turn() const {
@@ -347,13 +351,13 @@ void launch_contract_wgmma(const F& given, const Context& context) {
     maps.of[1] = hopper::matrix_map<Plan>(functor.base_front(), F::LayoutFront, functor.M,
                                           Plan::FrontK, Plan::HeldRows);
   }
-  if constexpr (Plan::Boxes > 0)
+  if constexpr (Plan::SendsResult)
     maps.of[Plan::ResultMap] = hopper::box_map(functor, functor.base_result(), F::LayoutResult);
   if constexpr (Plan::HasResidual)
-    maps.of[Plan::ResultMap + 1] =
+    maps.of[Plan::ResidualMap] =
         hopper::box_map(functor, functor.base_residual(), F::LayoutResidual);
-  const CUtensorMap map_b = hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns, F::K,
-                                                     Plan::TileN / Plan::ClusterM);
+  const CUtensorMap map_b =
+      hopper::matrix_map<Plan>(functor.base_b(), F::LayoutB, F::Columns, F::K, Plan::LoadedColumns);
   launch(hopper::contract_wgmma<Plan>,
          {.blocks_x = static_cast<unsigned>(Plan::clusters(functor) * Plan::ClusterBlocks),
           .threads = Plan::Block::Threads,

@@ -59,7 +59,7 @@ struct Roles {
 /// Makes so many warpgroups issue their products in turn, each as often as the others. Named
 /// barrier 1 + g joins warpgroup g and the one before it.
 template <int Groups>
-struct Turns {
+struct Relay {
   int group;
 
   INGOT_DEVICE void begin() const {

@@ -135,7 +135,7 @@ struct Wgmma;
   template <>                                                                                     \
   struct Wgmma<n> {                                                                               \
     template <class A, bool Add = true, class B = A, class RowsA, class RowsB>                    \
-    static INGOT_DEVICE void multiply(Sum<A> (&d)[n / 2], RowsA a, RowsB b) {                     \
+    static INGOT_DEVICE void multiply(Sum<A>* d, RowsA a, RowsB b) {                              \
       if constexpr (std::is_integral_v<A>) {                                                      \
         INGOT_FROM_SHARED(n, "s32", "+r", "", i0, i1, i2, i3, i4, i5);                            \
       } else {                                                                                    \

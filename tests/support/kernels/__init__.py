@@ -22,6 +22,7 @@ from tests.support.kernels import (
     quantized,
     recurrences,
     reductions,
+    whole_rows,
 )
 
 TENSOR_CORE: dict[str, Builders] = {
@@ -41,6 +42,7 @@ OTHER: dict[str, Builders] = {
     "attention_decode": attention.DECODE,
     "norms": reductions.NORMS,
     "reductions": {**reductions.PLAIN, **convolutions.POOLS},
+    "trimmed": whole_rows.TRIMMED,
     "views": movement.VIEWS,
     "indexed": movement.INDEXED,
     "lines": lines.SUMS_AND_SCATTERS,
@@ -51,6 +53,7 @@ LARGE: dict[str, Builders] = {
     "large_packed": {**quantized.LARGE_PACKED, **levels.LARGE},
     "large_pairs": joined.pairs(joined.MANY_ROWS),
     "large_byte_pairs": joined.byte_pairs(joined.MANY_ROWS),
+    "large_whole_rows": whole_rows.FOLDED,
     "large_recurrences": recurrences.LARGE,
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }
@@ -68,6 +71,7 @@ GROUPS: dict[str, Builders] = {
     "mixed": {name: BY_NAME[name] for name in MIXED},
     "pairs": joined.pairs(joined.FEW_ROWS),
     "byte_pairs": joined.byte_pairs(joined.FEW_ROWS),
+    "infinities": {"operands": products.infinite_operands, "key": attention.infinite_key},
     "suppression": lines.SUPPRESSION,
     "packed_weights": quantized.PACKED,
     "experts": experts.CHOSEN,
@@ -127,6 +131,7 @@ TURING = (*TENSOR_CORE, "product_vectors", "packed_weights")
 COMMON_PROGRAMS = [
     *(Program(group, "fp32") for group in (*SMALL, "integers", "packed_weights", "byte_products")),
     *(Program("mixed", "fp32", variant) for variant in ("as_fp16", "as_bf16", "as_tf32")),
+    Program("infinities", "fp32"),
     Program("suppression", "fp32"),
     Program("experts", "fp32"),
     Program("mixed", "fp16", "O0"),
@@ -150,7 +155,7 @@ GPU_PROGRAMS = [
     Program("large_products", "fp32"),
     Program("large_recurrences", "fp32"),
     Program("recurrences", "fp16", "sm_80"),
-    Program("mixed", "fp32", "portable"),
+    *(Program(group, "fp32", "portable") for group in ("mixed", "infinities")),
     Program("mixed", "fp16", "sm_80"),
     *(Program(group, "fp16", "sm_75") for group in (*TURING, "rounded_attention", "recurrences")),
     *(Program(group, "fp32", "sm_75") for group in ("mixed", "byte_products")),

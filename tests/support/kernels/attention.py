@@ -136,6 +136,15 @@ def rising_scores(c: Sketch) -> None:
     c.out("Identity", attend(c, q, k, v, (1, 40, 520, 32), rise, guard=False))
 
 
+def infinite_key(c: Sketch) -> None:
+    """Its scores are minus infinity, though the queries that meet it are large."""
+    q, k = c.normal(1, 2, 40, 32), c.normal(1, 2, 50, 32)
+    q[..., 0], k[..., 0] = c.uniform(40, low=1e4, high=3e4), 0
+    k[:, :, 7, 0] = -np.inf
+    scores = c.op("MatMul", c.feed(q), c.transpose(c.feed(k), 0, 1, 3, 2))
+    c.out("MatMul", c.op("Softmax", c.op("Mul", scores, c.const(0.125))), c.random(1, 2, 50, 32))
+
+
 def channels_first(c: Sketch) -> None:
     """As convolutional networks write it."""
     qkv = c.reshape(layer(c, c.random(2, 32, 9, 10), 32, 128, (1, 1)), 2, 2, 64, 90)

@@ -26,6 +26,7 @@ from tests.support.kernels import (
     quantized,
     recurrences,
     reductions,
+    whole_rows,
 )
 from tests.support.kernels.products import gate_up
 
@@ -216,6 +217,12 @@ WGMMA = {
     "narrow_boxes": Family("product", among_others, multiprocessors=2, choice="tile_n=96.*boxes"),
     "gated_boxes": Family(
         "product", lambda c, i: gate_up(c, 800 + i, 72, 104), "bf16", 2, "tile_m=128.*m=1.*boxes"
+    ),
+    "longest_rows": Family(
+        "whole", lambda c, i: whole_rows.norm_in_place(c, 1100 + i, 136, 384), multiprocessors=2
+    ),
+    "short_rows": Family(
+        "whole", lambda c, i: whole_rows.norm_beside(c, 2100 + i, 72, 96), "bf16", 2
     ),
     "large_shortcuts": Family("front", shortcut, multiprocessors=2),
     "large_between_norms": Family("k=736", between_norms, multiprocessors=2),

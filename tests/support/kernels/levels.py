@@ -121,6 +121,19 @@ def quantized_qkv(c: Sketch) -> None:
         c.out("Transpose", y, perm=[0, 2, 1, 3])
 
 
+def dynamic_qkv(c: Sketch) -> None:
+    """As ONNX Runtime's dynamic quantiser writes them. The extremes make the step a power of two."""
+    values = np.clip(c.normal(2, 35, 96), -3, 4)
+    values.flat[:2] = -101 / 32, 154 / 32
+    x, step, zero = c.multi("DynamicQuantizeLinear", [c.feed(values)], 3)
+    for heads in (3, 1, 2):
+        n = heads * 16
+        sums = c.op("MatMulInteger", x, c.const(levels(c, np.int8, 96, n) // 2), zero)
+        factors = c.op("Mul", step, c.const(c.uniform(n, low=1e-3, high=2e-3)))
+        y = c.op("Add", c.op("Mul", c.op("Cast", sums, to=c.element), factors), c.weight(n))
+        c.out("Transpose", c.reshape(y, 2, 35, heads, 16), perm=[0, 2, 1, 3])
+
+
 def float8_weights(c: Sketch, dtype: Any, *shape: int, axis: int, mean: float = 0) -> str:
     codes = (c.rng.standard_normal(shape) * 20 + mean).astype(dtype)
     size = shape[axis] ** 0.5 / 20 / np.prod(shape) ** 0.5
@@ -241,6 +254,7 @@ BYTES: Builders = {
     "qdq_stem": symmetric_stem,
     "qdq_moved": moved_quantizers,
     "qdq_qkv": quantized_qkv,
+    "dynamic_qkv": dynamic_qkv,
 }
 FLOAT8: Builders = {
     "e4m3": partial(float8_matmul, a=E4M3, b=E4M3, m=150, k=392, n=136),

@@ -89,6 +89,13 @@ def tied_weight(c: Sketch, m: int) -> None:
     c.out("MatMul", rows, c.transpose(table, 1, 0))
 
 
+def infinite_operands(c: Sketch) -> None:
+    """Against large numbers, whose low parts have either sign."""
+    a, b = c.normal(70, 72, scale=1e4), c.normal(72, 40, scale=1e4)
+    a[3, 5], b[9, 11], b[5, 2] = np.inf, -np.inf, np.inf
+    c.out("Tanh", c.op("Div", c.op("MatMul", c.feed(a), c.feed(b)), c.const(1e9)))
+
+
 def integer(c: Sketch, dtype: type[np.int32 | np.int64], limit: int) -> None:
     a, b = (c.rng.integers(-limit, limit, s).astype(dtype) for s in ((2, 19, 37), (37, 23)))
     c.out("MatMul", c.feed(a), c.const(b))

@@ -1,0 +1,91 @@
+"""Row kernels that the product before takes in, and layers of which few rows are read."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from models.harness.sketch import Builders, Sketch
+from tests.support.kernels.attention import attend, make_mask
+from tests.support.kernels.convolutions import layer
+from tests.support.kernels.layers import layer_norm
+from tests.support.kernels.products import rms_norm
+
+# More than one tile for each multiprocessor, and no whole number of them.
+MANY = 17011
+
+
+def with_residual(c: Sketch, rows: int, k: int, n: int) -> str:
+    return c.op("Add", c.linear(c.random(rows, k), k, n), c.random(rows, n))
+
+
+def norm_in_place(c: Sketch, rows: int, k: int, n: int) -> None:
+    c.out("Identity", layer_norm(c, with_residual(c, rows, k, n), n))
+
+
+def norm_beside(c: Sketch, rows: int, k: int, n: int) -> None:
+    """The norm's input is needed too, as the next residual is."""
+    c.out("Identity", rms_norm(c, c.out("Identity", with_residual(c, rows, k, n)), n))
+
+
+def two_layers(c: Sketch) -> None:
+    """Each norm's result takes the place of its residual."""
+    x = c.op("Tanh", c.random(9001, 320))
+    for k in (40, 104):
+        x = layer_norm(c, c.op("Add", c.linear(c.random(9001, k), k, 320), x), 320)
+    c.out("ReduceMax", x, c.const([0]))
+
+
+def only_extremes(c: Sketch) -> None:
+    x = c.linear(c.random(MANY, 48), 48, 160)
+    c.out("Sub", c.op("ReduceMax", x, c.const([1])), c.op("ReduceMin", x, c.const([1])))
+
+
+def norm_of_channels(c: Sketch) -> None:
+    x = layer(c, c.op("Tanh", c.random(3, 128, 160, 154)), 128, 128, (2, 2), strides=[2, 2])
+    c.out("Identity", layer_norm(c, c.transpose(x, 0, 2, 3, 1), 128))
+
+
+FOLDED: Builders = {
+    "longest_rows": partial(norm_in_place, rows=MANY, k=200, n=384),
+    "one_tile_each": partial(norm_in_place, rows=12800, k=72, n=256),
+    "norm_beside": partial(norm_beside, rows=2 * MANY, k=96, n=192),
+    "two_layers": two_layers,
+    "softmax_rows": lambda c: c.out("Softmax", c.linear(c.random(3 * MANY, 64), 64, 96)),
+    "only_extremes": only_extremes,
+    "norm_of_channels": norm_of_channels,
+}
+
+
+def one_token(c: Sketch, batch: int, token: int, mask: str) -> None:
+    """A transformer's last layer, with its rows flattened as Gemm has them."""
+    length, heads, width = 37, 2, 128
+    x = c.random(batch * length, width)
+    q, k, v = (
+        c.transpose(c.reshape(c.linear(x, width, width), batch, length, heads, 64), 0, 2, 1, 3)
+        for _ in range(3)
+    )
+    terms = make_mask(c, mask, batch, heads, length, length)
+    mixed = attend(c, q, k, v, (batch, heads, length, 64), terms, guard=True)
+    mixed = c.reshape(c.transpose(mixed, 0, 2, 1, 3), batch * length, width)
+    x = layer_norm(c, c.op("Add", c.linear(mixed, width, width), x), width)
+    x = c.op("Add", c.linear(c.op("Relu", c.linear(x, width, 200)), 200, width), x)
+    c.out("Gather", c.reshape(x, batch, length, width), c.const(np.int64(token)), axis=1)
+
+
+def cropped(c: Sketch) -> None:
+    """One part takes in the border, and the other every third pixel."""
+    x = c.op("Relu", layer(c, c.random(2, 32, 30, 34), 32, 64, (3, 3)))
+    x = layer(c, x, 64, 40, (3, 3))
+    c.out("Identity", c.slice(c.slice(x, 2, 0, 9), 3, 20, 31))
+    x = layer(c, c.random(2, 64, 19, 23), 64, 24, (3, 3))
+    c.out("Identity", c.slice(c.slice(x, 2, 1, 19, 3), 3, 22, 0, -3))
+
+
+TRIMMED: Builders = {
+    "first_token": partial(one_token, batch=9, token=0, mask="padding"),
+    "last_token": partial(one_token, batch=1, token=-1, mask="causal"),
+    "inner_token": partial(one_token, batch=3, token=20, mask="causal"),
+    "cropped": cropped,
+}
