@@ -138,7 +138,7 @@ def prepare(ingot: Ingot, name: str, folder: Path) -> tuple[float, float]:
     (expected,) = run_in_float32(model, given)
     (plain,) = run_with_rounding(model, given, TensorProto.FLOAT16)
     actual = np.load(folder / "output.npy")[last]
-    return relative_error(actual, expected), relative_error(plain, expected)
+    return relative_error(actual, expected), relative_error(plain.astype(np.float16), expected)
 
 
 def vendor_us(name: str) -> float:

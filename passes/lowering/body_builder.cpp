@@ -220,7 +220,8 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
                   .dtype = node.dtype,
                   .number = static_cast<int>(row_values_.size())});
     row_values_.emplace_back(id, coords);
-  } else if (stored && (group_ < 0 || lowering_.plan.group_of[id] != group_)) {
+  } else if (stored && (group_ < 0 || lowering_.plan.group_of[id] != group_) &&
+ !widens_stored_value(id)) {
     // One element of an input, such as a true size, is read once for all lanes.
     const bool is_fixed = node.op == Op::Input && std::ranges::all_of(coords, &Index::is_constant);
     result = load(stored->at(coords), is_fixed && node.rank() < 2 ? -1 : predicate);
@@ -356,6 +357,16 @@ ValueId BodyBuilder::reduction(NodeId id, const Coords& coords) {
       apply(ScalarOp::Select, DType::I64,
             {found, position(columns_[0], DType::I64), literal(Scalar::highest(DType::I64))});
   return fold(Kind::Reduce, ScalarOp::Min, DType::I64, candidate);
+}
+
+bool BodyBuilder::widens_stored_value(NodeId id) const {
+  const Node& node = lowering_.graph[id];
+  if (!is_map(node, ScalarOp::Cast) || node.dtype != DType::F32) return false;
+  const NodeId source = node.inputs[0];
+  const std::vector<int>& groups = lowering_.plan.group_of;
+  return is_half(lowering_.graph[source].dtype) && groups[id] >= 0 &&
+         groups[source] == groups[id] && lowering_.find(source) &&
+         lowering_.program.buffers[lowering_.find(id)->buffer].kind == Buffer::Kind::Temporary;
 }
 
 bool BodyBuilder::divides_for_quantizer(NodeId id) const {

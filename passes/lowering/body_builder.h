@@ -78,6 +78,8 @@ class BodyBuilder {
   /// Whether the node narrows dequantised values for more 16-bit arithmetic, which is not rounded
   /// between its steps either.
   bool only_marks_type(NodeId id) const;
+  /// Whether a stored node is a float32 copy of what its kernel also stores in half the bytes.
+  bool widens_stored_value(NodeId id) const;
   /// Whether the node divides by a constant of an ordinary size, only to be quantised.
   bool divides_for_quantizer(NodeId id) const;
   ValueId compute(NodeId id, const Coords& coords, ValueId predicate);

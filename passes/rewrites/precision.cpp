@@ -105,6 +105,20 @@ std::vector<bool> find_exposed(const Graph& graph) {
   return exposed;
 }
 
+/// What a dynamic quantiser takes the extremes of. Its readers must wait, so it is stored.
+std::vector<bool> find_ranged(const Graph& graph, const std::vector<bool>& quantizing) {
+  std::vector<bool> is_folded(graph.nodes.size()), ranged(graph.nodes.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op == Op::Reduce && node.scalar == ScalarOp::Max && node.count() == 1)
+      is_folded[behind_views(graph, node.inputs[0])] = true;
+    if (!quantizing[id]) continue;
+    const NodeId source = behind_views(graph, node.inputs[0]);
+    ranged[source] = is_folded[source] && graph[source].op == Op::Map;
+  }
+  return ranged;
+}
+
 /// Decides the type of each float32 node, in the graph's order.
 class Classifier {
  public:
@@ -115,6 +129,7 @@ class Classifier {
         kept_(std::move(kept)),
         quantizing_(find_quantizing(graph)),
         exact_(find_exact(graph, quantizing_)),
+        ranged_(find_ranged(graph, quantizing_)),
         statistic_(find_statistics(graph)),
         logit_(find_logits(graph, statistic_)),
         exposed_(find_exposed(graph)),
@@ -127,6 +142,7 @@ class Classifier {
     if (node.dtype != DType::F32) return false;
     delicate_[id] = is_delicate(id);
     kinds_[id] = classify(id);
+    if (is_ranged_norm(id)) kinds_[id] = Kind::Narrow;
     return node.op != Op::View && kinds_[id] == Kind::Narrow;
   }
 
@@ -135,6 +151,12 @@ class Classifier {
   bool has_tiny_factors(NodeId id) const {
     return is_map(graph_[id], ScalarOp::Mul) &&
            std::ranges::any_of(graph_[id].inputs, [&](NodeId i) { return has_subnormals(i); });
+  }
+
+  /// Likewise for a norm's result that a dynamic quantiser reads, where a product would narrow it.
+  bool is_ranged_norm(NodeId id) const {
+    return ranged_[id] && any_input(graph_[id], Kind::Statistic) && classify(id) == Kind::Statistic &&
+           !is_out_of_range(id);
   }
 
   void keep(const std::string& name) { kept_.insert(name); }
@@ -227,7 +249,7 @@ class Classifier {
   const Graph& graph_;
   DType half_;
   NodeNames kept_;
-  std::vector<bool> quantizing_, exact_, statistic_, logit_, exposed_;
+  std::vector<bool> quantizing_, exact_, ranged_, statistic_, logit_, exposed_;
   std::vector<Kind> kinds_;
   std::vector<bool> delicate_;
 };
@@ -242,7 +264,7 @@ class Lowering {
   std::optional<Value> visit(Builder& builder, NodeId id, Node node) {
     // Chosen matrices take the type of their product.
     if (!types_.narrows(id) || chooses_matrices(node)) return std::nullopt;
-    if (types_.has_tiny_factors(id) || scales_byte_product(graph_, id))
+    if (types_.has_tiny_factors(id) || types_.is_ranged_norm(id) || scales_byte_product(graph_, id))
       return builder.cast(builder.cast(builder.add(std::move(node)), half_), DType::F32);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const Value operand{&builder, node.inputs[i]};

@@ -115,6 +115,8 @@ class Simplifier {
         if (!is_float(node.dtype)) return std::nullopt;
         if (equals(a, 1) && is_map(b.node(), Sqrt) && !exact_)
           return builder_.map(Rsqrt, {value(b.node().inputs[0])});
+        if (const std::optional<Value> factor = inverse_deviation(b))
+          return a * *factor;
         return multiply_by_reciprocal(a, b);
       case Pow:
         if (equals(b, 1)) return a;
@@ -142,6 +144,25 @@ class Simplifier {
     const Value size = builder_.map(Abs, {x});
     const Value is_endless = builder_.map(Equal, {x, builder_.like(x, -HUGE_VAL)});
     return builder_.select(is_endless, size, builder_.map(Abs, {builder_.map(Sqrt, {x})}));
+  }
+
+  /// If `divisor` repeats a norm's sqrt(variance + epsilon): its reciprocal, taken once for all.
+  /// A sum's last digit is open anyway.
+  std::optional<Value> inverse_deviation(Value divisor) {
+    using enum ScalarOp;
+    const Node& spread = divisor.node();
+    if (!is_unguarded_view(spread) || spread.dtype != DType::F32) return std::nullopt;
+    const Node& root = builder_.node(spread.inputs[0]);
+    if (!is_map(root, Sqrt) || root.count() >= spread.count()) return std::nullopt;
+    const Value sum = value(root.inputs[0]);
+    if (!is_map(sum.node(), Add)) return std::nullopt;
+    const std::optional<Scalar> epsilon = broadcast_scalar(value(sum.node().inputs[1]));
+    const Node* mean = &builder_.node(sum.node().inputs[0]);
+    while (mean->op == Op::View || is_map(*mean, Mul) || is_map(*mean, Div))
+      mean = &builder_.node(mean->inputs[0]);
+    if (!epsilon || epsilon->real <= 0 || mean->op != Op::Reduce || mean->scalar != Add)
+      return std::nullopt;
+    return builder_.view(builder_.map(Rsqrt, {sum}), spread.shape, spread.maps[0]);
   }
 
   std::optional<Value> multiply_by_reciprocal(Value a, Value b) {

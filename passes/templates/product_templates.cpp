@@ -117,7 +117,7 @@ std::vector<TemplateChoice> packed_candidates(const Target& target, const Produc
         const auto work =
             static_cast<double>(turns * (4 * ceil_div(steps, sharers) + 2) * resident);
         // A short kernel should leave room for the next one to fetch its weights.
-        const bool is_long = tiles * steps > int64_t{512} * target.multiprocessors;
+        const bool is_long = tiles * steps > int64_t{384} * target.multiprocessors;
         const double cost = work * ((resident == 512) == is_long ? 1.0 : 1.2);
         for (const int batch_steps : {spare_registers ? 4 : 2, spare_registers ? 2 : 1}) {
           ranked.emplace_back(cost, TemplateChoice{"contract_packed",

@@ -122,7 +122,7 @@ def quantized_qkv(c: Sketch) -> None:
 
 
 def dynamic_qkv(c: Sketch) -> None:
-    """As ONNX Runtime's dynamic quantiser writes them. The extremes make the step a power of two."""
+    """As ONNX Runtime's dynamic quantiser writes them. The step is a power of two."""
     values = np.clip(c.normal(2, 35, 96), -3, 4)
     values.flat[:2] = -101 / 32, 154 / 32
     x, step, zero = c.multi("DynamicQuantizeLinear", [c.feed(values)], 3)
