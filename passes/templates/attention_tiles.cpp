@@ -19,10 +19,15 @@ constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65, kChainedEnds = 0.9;
 constexpr double kBytesLoaded = 55e3, kUnalignedRow = 0.0046;
 /// Where a mask's loads have no registers to spare, and where tall tiles meet a band's edge.
 constexpr double kCrowding = 1.12;
+/// Joining the results of two consumers that have the same queries.
+constexpr double kHandOver = 0.2;
 
 struct Tiling {
   int consumers, keys, stages;
   bool chains = false;
+  int hands = 1;  ///< The consumers that have the same queries.
+
+  int64_t queries() const { return int64_t{64} * consumers / hands; }
 };
 
 class CostModel {
@@ -48,6 +53,10 @@ class CostModel {
           ranked.emplace_back(time(*t), choice_of(*t));
       }
     }
+    const int half = static_cast<int>(round_up(ceil_div(kernel_.keys, 2), 16));
+    for (const int keys : {128, 64, std::min(half, 128)}) {
+      if (const auto t = dealt({2, keys, 4, false, 2})) ranked.emplace_back(time(*t), choice_of(*t));
+    }
     return by_cost(std::move(ranked));
   }
 
@@ -58,6 +67,7 @@ class CostModel {
         "AttentionWgmmaConfig",
         {{"consumers", t.consumers}, {"tile_keys", t.keys}, {"stages", t.stages}}};
     if (t.chains) choice.fields.emplace_back("chains", 1);
+    if (t.hands > 1) choice.fields.emplace_back("deals_keys", 1);
     return choice;
   }
 
@@ -76,8 +86,16 @@ class CostModel {
     return t;
   }
 
+  /// Only where each job has a multiprocessor to itself.
+  std::optional<Tiling> dealt(Tiling t) const {
+    if (kernel_.rounded_weight.result >= 0 || has_one_tile(t) || jobs(t) > target_.multiprocessors)
+      return {};
+    if (!fits(t)) t.stages = 2;
+    return fits(t) ? std::optional(t) : std::nullopt;
+  }
+
   int64_t jobs(const Tiling& t) const {
-    return kernel_.batch * ceil_div(kernel_.queries, int64_t{64} * t.consumers);
+    return kernel_.batch * ceil_div(kernel_.queries, t.queries());
   }
 
   bool has_one_tile(const Tiling& t) const { return kernel_.keys <= t.keys; }
@@ -93,7 +111,8 @@ class CostModel {
   int64_t shared_bytes(const Tiling& t, int64_t query_stages) const {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
     const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
-    return (all * t.stages * t.keys + panels * query_stages * 64 * t.consumers) * line + 256;
+    return (all * t.stages * t.keys + panels * query_stages * t.queries()) * line + 256 +
+ (t.hands - 1) * (width_ + 8) * 256;
   }
 
   bool fits(const Tiling& t) const {
@@ -116,12 +135,12 @@ class CostModel {
 
   /// The mean and the largest number of tiles in a job.
   std::pair<double, double> tiles_of_jobs(const Tiling& t) const {
-    const int64_t height = int64_t{64} * t.consumers, count = ceil_div(kernel_.queries, height);
+    const int64_t height = t.queries(), count = ceil_div(kernel_.queries, height);
     int64_t total = 0, most = 0;
     for (int64_t query = 0; query < kernel_.queries; query += height) {
       const int64_t first = std::max<int64_t>(query + kernel_.band_low, 0) / t.keys;
       const int64_t end = std::min(query + height - 1 + kernel_.band_high, kernel_.keys);
-      const int64_t tiles = std::max<int64_t>(ceil_div(end, t.keys) - first, 1);
+      const int64_t tiles = ceil_div(std::max<int64_t>(ceil_div(end, t.keys) - first, 1), t.hands);
       total += tiles;
       most = std::max(most, tiles);
     }
@@ -137,9 +156,9 @@ class CostModel {
     const double row = kernel_.depth % 16 == 0 ? columns / kBytesLoaded : kUnalignedRow;
     const double wait = kTileWait + kTileOfWarpgroup * warpgroups;
     const double tile = std::max(wait + t.keys / 128.0 * (kSoftmax + warpgroups * products),
-                                 blocks * 2 * t.keys * row);
+                                 blocks * 2 * t.hands * t.keys * row);
     const double ends =
-        (kJobEnds + kJobEndsOfWarpgroup * warpgroups) * (t.chains ? kChainedEnds : 1);
+        (kJobEnds + kJobEndsOfWarpgroup * warpgroups) * (t.chains ? kChainedEnds : 1) + (t.hands - 1) * kHandOver;
     const auto [mean, most] = tiles_of_jobs(t);
     const double rounds = static_cast<double>(jobs(t)) / (blocks * target_.multiprocessors);
     const double total = is_banded() ? std::max(rounds * (mean * tile + ends), most * tile + ends)

@@ -13,6 +13,8 @@ struct AttentionWgmmaConfig {
   int stages = 2;       ///< Tiles of K in shared memory, and as many of V.
   int blocks = 0;       ///< The size of the persistent grid, or 0 for as many as the GPU holds.
   bool chains = false;  ///< A job's first scores are computed with the last results before them.
+  /// Two consumers have the same queries, and every other tile of keys. A block has one job.
+  bool deals_keys = false;
 };
 
 namespace hopper {
@@ -21,7 +23,9 @@ template <class F, AttentionWgmmaConfig Config>
 struct AttentionPlan {
   using Functor = F;
   static constexpr int Consumers = Config.consumers, Stages = Config.stages;
-  static constexpr int TileQueries = 64 * Consumers, TileKeys = Config.tile_keys;
+  /// The consumers that have the same queries, and those that have the same keys.
+  static constexpr int Hands = Config.deals_keys ? 2 : 1, Sharers = Consumers / Hands;
+  static constexpr int TileQueries = 64 * Sharers, TileKeys = Config.tile_keys;
   static constexpr bool OneTile = FixedKeys<F>::template Fit<TileKeys>;
   static constexpr bool WholeQueries = comes_in_v<F, TileQueries>;
   static constexpr bool Surveys = rounds_weights_v<F> && !OneTile;
@@ -31,6 +35,8 @@ struct AttentionPlan {
   static constexpr bool Chains = Config.chains;
   static_assert(!Spans || !(Range::Limited || CutsLow || CutsHigh));
   static_assert(!Chains || !Surveys);
+  static_assert(Hands == 1 || (Consumers == 2 && Stages % 2 == 0 && !Chains && !OneTile &&
+ !rounds_weights_v<F>));
 
   /// A tile lies in shared memory as panels of 64 columns, one after the other. Narrow heads have
   /// one of 32.
@@ -43,13 +49,14 @@ struct AttentionPlan {
   static constexpr int BytesQ = Panels * QueryPanelBytes, BytesK = Panels * KeyPanelBytes,
                        BytesV = ValuePanels * KeyPanelBytes;
 
-  // Shared memory: the stages of K, of V and of Q, the barriers, and a span for each Q. A second Q,
+  // Shared memory: the stages of K, of V and of Q, a second hand's results, the barriers, and a span for each Q. A second Q,
   // where there is room, lets the next job load during this one.
   static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
   static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
   static constexpr int TailBytes = BarrierBytes + 2 * sizeof(KeySpan);
-  static constexpr int QueryStages = OffsetQ + 2 * BytesQ + TailBytes <= MaxSharedBytes ? 2 : 1;
-  static constexpr int RingOffset = OffsetQ + QueryStages * BytesQ;
+  static constexpr int QueryStages = Hands == 1 && OffsetQ + 2 * BytesQ + TailBytes <= MaxSharedBytes ? 2 : 1;
+  static constexpr int HandOffset = OffsetQ + QueryStages * BytesQ;
+  static constexpr int RingOffset = HandOffset + (Hands - 1) * WarpgroupThreads * (ValueWidth / 2 + 4) * 4;
   static constexpr int SharedBytes = RingOffset + TailBytes;
 
   /// Scores, weights and results. A job of one tile by itself never has scores and results

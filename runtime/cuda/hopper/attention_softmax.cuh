@@ -77,6 +77,34 @@ class RunningSoftmax {
     return bit_cast<uint32_t>(total_[0] + total_[1]) >> 31;
   }
 
+  /// Leaves the results for the thread that has the same rows and the other keys.
+  INGOT_DEVICE void hand_over(const Results& results) const {
+    store_packet(handed(0), Packet<float, 4>{{level_[0], level_[1], total_[0], total_[1]}});
+    INGOT_UNROLL
+    for (int i = 0; i < Plan::ValueWidth / 2; i += 4)
+      store_packet(handed(1 + i / 4), Packet<float, 4>{{results[i], results[i + 1], results[i + 2], results[i + 3]}});
+  }
+
+  INGOT_DEVICE void take_over(Results& results) {
+    const auto state = load_packet<4>(handed(0));
+    float own[2], other[2];
+    INGOT_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const float before = level_[half];
+      level_[half] = fmaxf(before, state[half]);
+      own[half] = fast_exp2((before - origin(half)) * Log2E);
+      other[half] = fast_exp2((state[half] - origin(half)) * Log2E);
+      total_[half] = fmaf(total_[half], own[half], state[2 + half] * other[half]);
+    }
+    INGOT_UNROLL
+    for (int first = 0; first < Plan::ValueWidth / 2; first += 4) {
+      const auto four = load_packet<4>(handed(1 + first / 4));
+      INGOT_UNROLL
+      for (int i = 0; i < 4; ++i)
+        results[first + i] = fmaf(results[first + i], own[i / 2], four[i] * other[i / 2]);
+    }
+  }
+
   INGOT_DEVICE void finish(const Results& results) const {
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -109,6 +137,11 @@ class RunningSoftmax {
   static constexpr float Slack = 5.5F;
 
   static INGOT_FN constexpr int place(int half, int i) { return i / 2 * 4 + 2 * half + i % 2; }
+
+  static INGOT_DEVICE float* handed(int packet) {
+    return reinterpret_cast<float*>(shared_memory() + Plan::HandOffset) +
+           4 * (packet * WarpgroupThreads + thread_index() % WarpgroupThreads);
+  }
 
   static INGOT_DEVICE float largest_in_row(const Scores& scores, int half) {
     float largest = fmaxf(scores[2 * half], scores[2 * half + 1]);

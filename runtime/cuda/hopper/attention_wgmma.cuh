@@ -76,7 +76,9 @@ class AttentionConsumer {
  public:
   using F = typename Plan::Functor;
 
-  INGOT_DEVICE explicit AttentionConsumer(int warp) : warp_(warp), group_(warp / 4) {}
+  INGOT_DEVICE explicit AttentionConsumer(int warp) : warp_(Plan::Hands > 1 ? warp % 4 : warp), group_(warp / 4) {
+ rings_.k.stage = rings_.v.stage = hand();
+}
 
   INGOT_DEVICE void run(const F& functor) {
     turns().begin();
@@ -100,13 +102,16 @@ class AttentionConsumer {
   using Weights = uint32_t[Plan::TileKeys / 4];
 
   /// So that one warpgroup's softmax meets another's products.
-  INGOT_DEVICE Relay<(!Plan::OneTile || Plan::Chains ? Plan::Consumers : 1)> turns() const {
+  INGOT_DEVICE Relay<(!Plan::OneTile || Plan::Chains ? Plan::Sharers : 1)> turns() const {
     return {group_};
   }
+
+  INGOT_DEVICE int hand() const { return Plan::Hands > 1 ? group_ : 0; }
 
   /// Does the next job, and all that are chained to it.
   INGOT_DEVICE void attend(const F& functor, KeyRange<F> range, Schedule& jobs) {
     Job job = await_job(jobs);
+    if (Plan::Hands > 1 && hand() >= job.tiles) return;
     Softmax softmax(functor, range, job, warp_);
     Weights weights;
     if constexpr (Plan::Surveys) {
@@ -119,14 +124,14 @@ class AttentionConsumer {
       Scores scores;
       take_scores(scores);
       if constexpr (Plan::OneTile) release(rings_.q);
-      softmax.template weigh<true>(scores, job.key);
+      softmax.template weigh<true>(scores, job.key + hand() * Plan::TileKeys);
       round_weights(scores, weights);
     }
     Results results = {};
     INGOT_NO_UNROLL
     while (true) {
       INGOT_NO_UNROLL
-      for (int tile = 1; tile < job.tiles; ++tile) {
+      for (int tile = hand() + Plan::Hands; tile < job.tiles; tile += Plan::Hands) {
         step<false>(softmax, job.key + tile * Plan::TileKeys, results, weights);
         softmax.rescale(results);
         pin(results);
@@ -146,6 +151,15 @@ class AttentionConsumer {
     rings_.v.await_full();
     start_results(results, weights);
     await_results(results, weights);
+    if (Plan::Hands > 1 && job.tiles > 1) {
+      const Relay<2> relay{group_};
+      if (hand() > 0) {
+        softmax.hand_over(results);
+        return relay.pass();
+      }
+      relay.await();
+      softmax.take_over(results);
+    }
     softmax.finish(results);
   }
 
@@ -199,7 +213,7 @@ class AttentionConsumer {
 
   INGOT_DEVICE void start_scores(Scores& scores) const {
     using Product = Wgmma<Plan::TileKeys>;
-    const Lines q = Lines::at(rings_.buffer_q() + group_ * 64 * Plan::LineBytes);
+    const Lines q = Lines::at(rings_.buffer_q() + (group_ - hand()) * 64 * Plan::LineBytes);
     const Lines k = Lines::at(rings_.buffer_k());
     begin_wgmma();
     Product::template multiply<Element, false>(scores, q, k);
@@ -242,7 +256,8 @@ class AttentionConsumer {
   template <int Stages>
   static INGOT_DEVICE void release(Ring<Stages>& ring) {
     if (lane_in_warp() == 0) ring.empty().arrive();
-    ring.advance();
+    INGOT_UNROLL
+    for (int i = 0; i < Plan::Hands; ++i) ring.advance();
   }
 
   int warp_, group_;
@@ -261,8 +276,8 @@ void attention_wgmma(INGOT_PARAMETER AttentionMaps maps,
     prefetch_map(maps.v);
     typename Plan::Rings rings;
     rings.q.init(1, Block::ConsumerWarps);
-    rings.k.init(1, Block::ConsumerWarps);
-    rings.v.init(1, Block::ConsumerWarps);
+    rings.k.init(1, 4 * Plan::Sharers);
+    rings.v.init(1, 4 * Plan::Sharers);
     publish_barriers();
   }
   sync_block();
@@ -313,10 +328,11 @@ void launch_attention_wgmma(const F& functor, const Context& context) {
       hopper::heads_map<Plan>(functor, functor.base_k(), k, functor.Keys, F::Depth, Plan::TileKeys),
       hopper::heads_map<Plan>(functor, functor.base_v(), v, functor.Keys, F::ValueDepth,
                               Plan::TileKeys)};
-  const int blocks =
+  const int jobs = functor.Batch * Plan::query_tiles(functor);
+  const int blocks = Plan::Hands > 1 ? jobs :
       Config.blocks > 0 ? Config.blocks : multiprocessor_count() * Plan::Block::ResidentBlocks;
   launch(hopper::attention_wgmma<Plan>,
-         {.blocks_x = unsigned(hopper::least(blocks, functor.Batch * Plan::query_tiles(functor))),
+         {.blocks_x = unsigned(hopper::least(blocks, jobs)),
           .threads = Plan::Block::Threads,
           .shared_bytes = Plan::SharedBytes},
          context, maps, functor);
