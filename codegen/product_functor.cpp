@@ -57,8 +57,9 @@ class ProductPrinter : public MethodPrinter {
     Body epilogue = kernel.epilogue;
     const bool has_boxes = choice_.field("boxes") > 0;
     if (has_boxes) text += boxes(kernel, epilogue);
-    if (kernel.whole_rows.rows > 0) text += whole_rows(kernel.whole_rows);
-    if (has_boxes || kernel.next || (kernel.patches && kernel.patches->folds.rows > 0))
+    if (kernel.whole_rows) text += whole_rows(kernel, epilogue);
+    if (has_boxes || kernel.whole_rows || kernel.next ||
+        (kernel.patches && kernel.patches->folds.rows > 0))
       given += ", Staged* patch";
     if (kernel.epilogue.folds()) text += "  static constexpr bool FoldsBlocks = true;\n";
     return text +
@@ -84,28 +85,34 @@ class ProductPrinter : public MethodPrinter {
     return text + presence(kernel.a.body, batch);
   }
 
-  /// Moves the `epilogue`'s result and residual into the box.
-  std::string boxes(const ProductKernel& kernel, Body& epilogue) {
-    const auto [dtype, result, residual] =
-        boxed_matrices(fields_.program, kernel, choice_.field("tile_n")).value();
-    const auto describe = [&](const BoxedMatrix& matrix, const char* name, Place& place) {
-      place = {kOnChip, Index::variable(kLane, epilogue.lanes)};
-      return layout_members(fields_, matrix.layout, name) +
-             std::format("  const Staged* base_{}() const {{ return {} + {}; }}\n", name,
-                         fields_.pointer(matrix.buffer), fields_.size(matrix.base));
-    };
-    std::string text = std::format("  using Staged = {};\n", stored_type(dtype));
-    if (residual) text += describe(*residual, "residual", epilogue.code[residual->number].place);
-    if (result.buffer == kOnChip) return text;
-    return text + describe(result, "result", epilogue.stores[result.number].place);
+  /// Describes the matrix for the copy engine, and moves its `place` in the epilogue to the chip.
+  std::string boxed(const BoxedMatrix& matrix, const char* name, Place& place) {
+    place = {kOnChip, Index::variable(kLane, kBoxLanes)};
+    return layout_members(fields_, matrix.layout, name) +
+           std::format("  const Staged* base_{}() const {{ return {} + {}; }}\n", name,
+                       fields_.pointer(matrix.buffer), fields_.size(matrix.base));
   }
 
-  std::string whole_rows(const RowsKernel& kernel) {
-    // The sums have left their registers, which held two such rows.
-    const int64_t room = kernel.columns * kernel.body.lanes / kernel.team;
-    return "  static constexpr bool WholeRows = true;\n  template <class Team>\n" +
-           method("void fold_row(int row, bool active, const Team& team, Staged* patch)",
-                  print_row_loops(kernel, fields_, "0", room));
+  std::string staging(DType dtype, const std::optional<BoxedMatrix>& residual, Body& epilogue) {
+    const std::string text = std::format("  using Staged = {};\n", stored_type(dtype));
+    return residual ? text + boxed(*residual, "residual", epilogue.code[residual->number].place)
+                    : text;
+  }
+
+  std::string boxes(const ProductKernel& kernel, Body& epilogue) {
+    const auto [result, residual] =
+        boxed_matrices(fields_.program, kernel, choice_.field("tile_n")).value();
+    const std::string text =
+        staging(fields_.program.buffers[result.buffer].dtype, residual, epilogue);
+    return text + boxed(result, "result", epilogue.stores[result.number].place);
+  }
+
+  std::string whole_rows(const ProductKernel& kernel, Body& epilogue) {
+    const auto& [dtype, rows] = kernel.whole_rows.value();
+    const std::string text = staging(dtype, residual_of(fields_.program, kernel, dtype), epilogue);
+    return text + "  static constexpr bool WholeRows = true;\n  template <class Team>\n" +
+           method("void fold_row(int row, bool active, const Team& team, const Staged* patch)",
+                  print_row_loops(rows, fields_, "item", true));
   }
 
   std::string next_product(const NextProduct& next) {

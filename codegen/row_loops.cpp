@@ -13,6 +13,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
+/// A thread keeps a row's values in registers between stages if it has at most this many.
+constexpr int64_t kMostKept = 32;
 constexpr int64_t kMostUnrolledLoads = 100;
 /// Weights are loaded while the previous kernel still runs if they fit in this many bytes a thread.
 constexpr size_t kMostEarlyBytes = 160;
@@ -23,7 +25,7 @@ constexpr int64_t kLongestPlainSum = 1024;
 
 class RowLoops {
  public:
-  RowLoops(const RowsKernel& kernel, FunctorFields& fields, const char* batch, int64_t room)
+  RowLoops(const RowsKernel& kernel, FunctorFields& fields, const char* batch, bool in_registers)
       : kernel_(kernel),
         body_(kernel.body),
         program_(fields.program),
@@ -34,8 +36,9 @@ class RowLoops {
         stage_(body_.code.size()) {
     for (size_t id = 0; id < body_.code.size(); ++id) classify(static_cast<ValueId>(id));
     loads_ = std::ssize(all_of(Kind::Load));
-    unrolled_ = program_.target.is_gpu() && items_ > 0 && items_ * loads_ <= kMostUnrolledLoads &&
-                items_ * (kernel.across_rows ? 1 : body_.lanes) <= room;
+    has_room_ = program_.target.is_gpu() && items_ > 0 && items_ * loads_ <= kMostUnrolledLoads &&
+                items_ * (kernel.across_rows ? 1 : body_.lanes) <= kMostKept;
+    unrolled_ = has_room_ || in_registers;
   }
 
   RowPhases run_in_two_phases() {
@@ -258,10 +261,8 @@ class RowLoops {
       out_.line(std::format("{} running{} = {};", value_type(code.dtype), id,
                             literal(identity_of(code.op, code.dtype))));
     }
-    // Loads go first where there is room, since the compiler will not move one above a store
-    // to the same kind of memory.
-    const auto leaves = [](const Store& store) { return store.place.buffer != kOnChip; };
-    if (keeps_ && (body_.result >= 0 || std::ranges::any_of(body_.stores, leaves)))
+    // Loads go first where there is room, since the compiler will not move one above a store.
+    if (keeps_ && has_room_)
       loop(roots, [&] { std::ranges::for_each(roots, [&](ValueId id) { out_.compute(id); }); });
     loop(roots, [&] {
       for (const ValueId id : totals) {
@@ -291,18 +292,18 @@ class RowLoops {
   int64_t items_, loads_ = 0;
   std::vector<bool> per_column_;
   std::vector<int> stage_;  ///< How many rounds of reductions a value waits for.
-  bool unrolled_ = false, keeps_ = false;
+  bool has_room_ = false, unrolled_ = false, keeps_ = false;
 };
 
 }  // namespace
 
 std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields, const char* batch,
-                            int64_t room) {
-  return RowLoops(kernel, fields, batch, room).run();
+                            bool in_registers) {
+  return RowLoops(kernel, fields, batch, in_registers).run();
 }
 
 RowPhases print_row_phases(const RowsKernel& kernel, FunctorFields& fields) {
-  return RowLoops(kernel, fields, "b", kUsualRoom).run_in_two_phases();
+  return RowLoops(kernel, fields, "b", false).run_in_two_phases();
 }
 
 }  // namespace ingot

@@ -5,12 +5,10 @@
 
 namespace ingot {
 
-constexpr int64_t kUsualRoom = 32;
-
 /// Statements over `row`, `active` and `team`. A body with a result stores it as packets of
-/// `Element` at `out`. A thread keeps its values between stages if it has at most `room` of them.
+/// `Element` at `out`. A row `in_registers` needs all its loops unrolled.
 std::string print_row_loops(const RowsKernel& kernel, FunctorFields& fields,
-                            const char* batch = "choice", int64_t room = kUsualRoom);
+                            const char* batch = "choice", bool in_registers = false);
 
 /// The values of a product's rows: the members of `fetched`, the statements that load them, and
 /// those that compute from them.

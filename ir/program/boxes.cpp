@@ -21,6 +21,8 @@ std::optional<BoxedMatrix> as_matrix(const Program& program, const ProductKernel
   return BoxedMatrix{number, place.buffer, layout, base};
 }
 
+}  // namespace
+
 std::optional<BoxedMatrix> residual_of(const Program& program, const ProductKernel& kernel,
                                        DType dtype) {
   const Body& body = kernel.epilogue;
@@ -35,8 +37,6 @@ std::optional<BoxedMatrix> residual_of(const Program& program, const ProductKern
   return {};
 }
 
-}  // namespace
-
 Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base) {
   const int lanes = kernel.epilogue.lanes;
   return Index::variable(kBatch, kernel.batch) * layout.batch_stride +
@@ -48,18 +48,13 @@ std::optional<BoxedMatrices> boxed_matrices(const Program& program, const Produc
                                             int tile_n) {
   const Body& body = kernel.epilogue;
   if (body.lanes != kBoxLanes) return {};
-  for (size_t number = 0; number < body.stores.size() && kernel.whole_rows.rows > 0; ++number) {
-    if (body.stores[number].place.buffer != kOnChip) continue;
-    const DType dtype = body.code[body.stores[number].value].dtype;
-    return BoxedMatrices{dtype, {number, kOnChip}, residual_of(program, kernel, dtype)};
-  }
   for (size_t number = 0; number < body.stores.size(); ++number) {
     const Place& place = body.stores[number].place;
     const DType dtype = program.buffers[place.buffer].dtype;
     const auto bytes = static_cast<int>(size_of(dtype));
     if (bytes > 2 || tile_n / kernel.parts * bytes % kBoxRowBytes != 0) continue;
     if (const auto result = as_matrix(program, kernel, place, number))
-      return BoxedMatrices{dtype, *result, residual_of(program, kernel, dtype)};
+      return BoxedMatrices{*result, residual_of(program, kernel, dtype)};
   }
   return {};
 }

@@ -14,8 +14,7 @@ struct BoxedMatrix {
 };
 
 struct BoxedMatrices {
-  DType dtype = DType::F16;
-  BoxedMatrix result;                   ///< It stays kOnChip if only whole rows read it.
+  BoxedMatrix result;
   std::optional<BoxedMatrix> residual;  ///< It has the result's type.
 };
 
@@ -26,6 +25,10 @@ constexpr int kBoxThreads = 4, kBoxLanes = 8;
 
 /// Where the epilogue's results lie, if they are this matrix.
 Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base);
+
+/// The first matrix of this type that the epilogue loads.
+std::optional<BoxedMatrix> residual_of(const Program& program, const ProductKernel& kernel,
+                                       DType dtype);
 
 /// Nothing unless some result is a plain matrix of which a tile this wide holds whole boxes.
 std::optional<BoxedMatrices> boxed_matrices(const Program& program, const ProductKernel& kernel,

@@ -17,9 +17,9 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
   return {&k.score, &k.box, &k.threshold, &k.most};
 }
 std::vector<Body*> bodies_of(ProductKernel& k) {
-  std::vector<Body*> all{&k.a.body,        &k.b.body,          &k.epilogue,
-                         &k.chosen.matrix, &k.row_values.body, &k.whole_rows.body};
+  std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};
   if (k.patches) all.insert(all.end(), {&k.patches->cell, &k.patches->folds.body});
+  if (k.whole_rows) all.push_back(&k.whole_rows->folds.body);
   if (k.front) all.push_back(&k.front->a.body);
   if (k.next) all.insert(all.end(), {&k.next->b.body, &k.next->epilogue});
   return all;

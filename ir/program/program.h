@@ -130,12 +130,17 @@ struct NextProduct {
   Body epilogue;
 };
 
+/// A row kernel on a product's results, in its kernel. See "Whole rows" in docs/kernels.md.
+struct WholeRows {
+  DType staged = DType::F16;
+  RowsKernel folds;  ///< kBatch counts the packets that a thread holds on the chip.
+};
+
 /// What a product's epilogue does for each element.
 struct EpilogueLoad {
   int operations = 0;
   int tensors_read = 0;
   int bytes = 0;           ///< That it reads from those tensors, and writes.
-  int further_bytes = 0;   ///< That its whole rows move, with no box.
   bool is_coarse = false;  ///< Rounding to 8 bits hides a float8 sum's last digits.
 };
 
@@ -155,8 +160,7 @@ struct ProductKernel {
   std::optional<Patches> patches;
   std::optional<FrontOperand> front;
   std::optional<NextProduct> next;
-  /// See "Whole rows" in docs/kernels.md. It has no rows if there are none.
-  RowsKernel whole_rows = {};
+  std::optional<WholeRows> whole_rows;
   EpilogueLoad load = {};
 
   /// Whether it has so few rows and so many weights that it keeps the memory busy.

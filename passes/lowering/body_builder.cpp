@@ -221,7 +221,7 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
                   .number = static_cast<int>(row_values_.size())});
     row_values_.emplace_back(id, coords);
   } else if (stored && (group_ < 0 || lowering_.plan.group_of[id] != group_) &&
- !widens_stored_value(id)) {
+             !widens_stored_value(id)) {
     // One element of an input, such as a true size, is read once for all lanes.
     const bool is_fixed = node.op == Op::Input && std::ranges::all_of(coords, &Index::is_constant);
     result = load(stored->at(coords), is_fixed && node.rank() < 2 ? -1 : predicate);

@@ -34,9 +34,9 @@ std::vector<Sweep> sweeps_of(const ProductKernel& k) {
   if (k.patches)
     return {{kBatch, k.batch, {&k.a.body, &k.patches->cell, &k.epilogue, &k.patches->folds.body}}};
   const bool is_tiled = !k.a.computed && !k.b.computed;
-  Sweep rows{
-      kRow, k.m, {&k.a.body, &k.epilogue, &k.row_values.body, &k.whole_rows.body}, 1, is_tiled};
+  Sweep rows{kRow, k.m, {&k.a.body, &k.epilogue, &k.row_values.body}, 1, is_tiled};
   if (k.front) rows.bodies.push_back(&k.front->a.body);
+  if (k.whole_rows) rows.bodies.push_back(&k.whole_rows->folds.body);
   if (k.next) rows.bodies.push_back(&k.next->epilogue);
   Sweep batch{kBatch, k.batch, rows.bodies, 1, is_tiled};
   batch.bodies.push_back(&k.b.body);

@@ -155,8 +155,8 @@ class Classifier {
 
   /// Likewise for a norm's result that a dynamic quantiser reads, where a product would narrow it.
   bool is_ranged_norm(NodeId id) const {
-    return ranged_[id] && any_input(graph_[id], Kind::Statistic) && classify(id) == Kind::Statistic &&
-           !is_out_of_range(id);
+    return ranged_[id] && any_input(graph_[id], Kind::Statistic) &&
+           classify(id) == Kind::Statistic && !is_out_of_range(id);
   }
 
   void keep(const std::string& name) { kept_.insert(name); }

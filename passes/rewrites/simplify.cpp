@@ -115,8 +115,7 @@ class Simplifier {
         if (!is_float(node.dtype)) return std::nullopt;
         if (equals(a, 1) && is_map(b.node(), Sqrt) && !exact_)
           return builder_.map(Rsqrt, {value(b.node().inputs[0])});
-        if (const std::optional<Value> factor = inverse_deviation(b))
-          return a * *factor;
+        if (const std::optional<Value> factor = inverse_deviation(b)) return a * *factor;
         return multiply_by_reciprocal(a, b);
       case Pow:
         if (equals(b, 1)) return a;

@@ -55,7 +55,8 @@ class CostModel {
     }
     const int half = static_cast<int>(round_up(ceil_div(kernel_.keys, 2), 16));
     for (const int keys : {128, 64, std::min(half, 128)}) {
-      if (const auto t = dealt({2, keys, 4, false, 2})) ranked.emplace_back(time(*t), choice_of(*t));
+      if (const auto t = dealt({2, keys, 4, false, 2}))
+        ranked.emplace_back(time(*t), choice_of(*t));
     }
     return by_cost(std::move(ranked));
   }
@@ -112,7 +113,7 @@ class CostModel {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
     const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
     return (all * t.stages * t.keys + panels * query_stages * t.queries()) * line + 256 +
- (t.hands - 1) * (width_ + 8) * 256;
+           (t.hands - 1) * (width_ + 8) * 256;
   }
 
   bool fits(const Tiling& t) const {
@@ -158,7 +159,8 @@ class CostModel {
     const double tile = std::max(wait + t.keys / 128.0 * (kSoftmax + warpgroups * products),
                                  blocks * 2 * t.hands * t.keys * row);
     const double ends =
-        (kJobEnds + kJobEndsOfWarpgroup * warpgroups) * (t.chains ? kChainedEnds : 1) + (t.hands - 1) * kHandOver;
+        (kJobEnds + kJobEndsOfWarpgroup * warpgroups) * (t.chains ? kChainedEnds : 1) +
+        (t.hands - 1) * kHandOver;
     const auto [mean, most] = tiles_of_jobs(t);
     const double rounds = static_cast<double>(jobs(t)) / (blocks * target_.multiprocessors);
     const double total = is_banded() ? std::max(rounds * (mean * tile + ends), most * tile + ends)

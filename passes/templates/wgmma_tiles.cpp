@@ -56,7 +56,7 @@ class CostModel {
         gathered_(std::holds_alternative<rt::GatheredOperand>(kernel.a.layout)) {}
 
   std::vector<TemplateChoice> candidates() {
-    if (kernel_.whole_rows.rows > 0) return for_whole_rows();
+    if (kernel_.whole_rows) return for_whole_rows();
     for (const int m : {64, 128}) {
       for (const int n : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256}) {
         for (const int split : {1, 2, 3, 4, 6, 8}) {
@@ -106,9 +106,11 @@ class CostModel {
   }
 
  private:
-  /// One tile across, whose results all wait in boxes.
+  /// One tile across.
   std::vector<TemplateChoice> for_whole_rows() {
-    if (kernel_.n > kLongestWholeRow) return {};
+    if (kernel_.n > kLongestWholeRow || kernel_.n % 32 != 0 || gathered_ ||
+        size_of(kernel_.element) > 2)
+      return {};
     const auto n = static_cast<int>(kernel_.n);
     if (n > kWidestInstruction && !std::holds_alternative<rt::MatrixOperand>(kernel_.a.layout))
       return {};
@@ -120,10 +122,9 @@ class CostModel {
           for (const int cluster : {1, 2}) {
             Tiling t{m, n, consumers, 1, ping_pong, cluster, 1};
             if (n > kWidestInstruction) t.row_bytes /= 2;
-            t.boxes = boxes_in_a_tile(t);
-            if (t.boxes > 0) consider(t, target_.shared_memory);
+            consider(t, target_.shared_memory);
             t.keeps_b = true;
-            if (t.boxes > 0 && may_keep_weights(t)) consider(t, target_.shared_memory);
+            if (may_keep_weights(t)) consider(t, target_.shared_memory);
           }
         }
       }
@@ -165,6 +166,13 @@ class CostModel {
         t.taps > 1 || t.n * bytes % (kBoxRowBytes * kernel_.parts) != 0)
       return 0;
     return t.m / 64 / (t.ping_pong ? 1 : t.consumers) * t.n / kernel_.parts * bytes / kBoxRowBytes;
+  }
+
+  /// With whole rows: the stages that a residual takes.
+  static int64_t residual_steps(const Tiling& t) {
+    const int sharers = t.ping_pong ? 1 : t.consumers;
+    return ceil_div(t.m / kBoxRows / sharers * t.n / 32,
+                    t.stage_bytes() / (sharers * kBoxRows * kBoxRowBytes));
   }
 
   /// For a tiling with `keeps_b`.
@@ -244,6 +252,7 @@ class CostModel {
     t.stages = static_cast<int>(std::min<int64_t>(fit, most_stages(t, own_steps)));
     if (t.stages < std::min<int64_t>(t.resident > 0 ? 3 : own_steps, 3) || t.split > steps(t))
       return;
+    if (kernel_.whole_rows && residual_steps(t) >= t.stages) return;
     if (t.split > 1 && blocks > int64_t{2} * target_.multiprocessors) return;
     if (t.resident > 0 &&
         blocks <= int64_t{target_.multiprocessors} * t.resident / (t.ping_pong ? 1 : 2))
@@ -266,7 +275,7 @@ class CostModel {
     if (t.taps > 1) choice.fields.emplace_back("slides", 1);
     if (t.boxes > 0) choice.fields.emplace_back("boxes", t.boxes);
     if (t.keeps_b) choice.fields.emplace_back("keeps_b", 1);
-    if (t.resident > 0 && blocks <= choice.field("blocks") && t.boxes == 0)
+    if (t.resident > 0 && blocks <= choice.field("blocks") && !kernel_.whole_rows)
       choice.unshared = {"blocks"};
     ranked_.emplace_back(cycles(t, t.stages * t.stage_bytes() + extra), std::move(choice));
   }
@@ -338,22 +347,22 @@ class CostModel {
                            (t.n % 32 == 0 ? costs_.wide_store_rate : costs_.narrow_store_rate) /
                            kernel_.parts;
     // Many sums leave few registers for the loads of a residual, which then wait in turn.
-    const double stalls = costs_.stall *
-                          std::max(0, epilogue_.tensors_read - (t.boxes > 0 ? 1 : 0)) *
-                          std::max(0, t.m * t.n / (128 * warpgroups) - 64);
+    const double stalls =
+        costs_.stall *
+        std::max(0, epilogue_.tensors_read - (t.boxes > 0 || kernel_.whole_rows ? 1 : 0)) *
+        std::max(0, t.m * t.n / (128 * warpgroups) - 64);
     const double exchange = t.split > 1 ? costs_.exchange + costs_.exchange_element * t.rows * t.n *
                                                                 (t.split - 1) / t.split
                                         : 0;
     // What the boxes hold goes out, and comes in, while the next tile is multiplied.
     const double held = t.boxes > 0 ? costs_.box_gain * t.boxes / boxes_in_a_tile(t) : 0;
-    const double further = elements * epilogue_.further_bytes / costs_.wide_store_rate;
     const double finish =
-        std::max(arithmetic, traffic * (1 - held) + further) + stalls + costs_.tile_end + exchange;
+        std::max(arithmetic, traffic * (1 - held)) + stalls + costs_.tile_end + exchange;
 
     const double start = (leaves_room ? 0 : costs_.late_start) +
                          (t.cluster > 1 ? costs_.cluster_start : 0) +
                          (t.boxes > 0 ? costs_.box_end : 0);
-    const double flow = t.boxes > 0 ? traffic * costs_.box_traffic + further : traffic;
+    const double flow = t.boxes > 0 ? traffic * costs_.box_traffic : traffic;
     const double drain = traffic * held / 2;
     const bool is_slow = t.boxes == 0 && (epilogue_.tensors_read > 0 || epilogue_.bytes == 1);
     if (t.ping_pong)

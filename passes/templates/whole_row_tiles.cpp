@@ -36,15 +36,15 @@ int operations_of(const Body& body) {
 
 std::optional<TemplateChoice> choose_whole_rows(const PipelineOptions& options,
                                                 const Program& program, const ProductKernel& kernel,
-                                                const Step& product, const Step& rows) {
-  const Body& body = kernel.whole_rows.body;
+                                                bool stored, const Step& product,
+                                                const Step& rows) {
+  const Body& body = kernel.whole_rows.value().folds.body;
   const int moved = bytes_for_element(program, kernel, rows.reads()) +
                     bytes_for_element(program, kernel, rows.writes());
-  const auto stays = [](const Store& store) { return store.place.buffer == kOnChip; };
-  const int direct = moved - (std::ranges::any_of(body.stores, stays) ? 4 : 2);
+  const int direct = moved - (stored ? 2 : 4);  // Beyond the product's own.
   EpilogueLoad load = kernel.load;
   load.operations += operations_of(body);
-  load.further_bytes = direct;
+  load.bytes += direct;
 
   const std::vector<TemplateChoice> candidates =
       wgmma_candidates(options.target, kernel, load, false);

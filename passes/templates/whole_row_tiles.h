@@ -5,9 +5,10 @@
 
 namespace ingot {
 
-/// `kernel` has the work of the steps `product` and `rows`. Nothing if those are quicker apart.
+/// `kernel` has the work of the steps `product` and `rows`. What lies between those may be
+/// `stored`. Nothing if those are quicker apart.
 std::optional<TemplateChoice> choose_whole_rows(const PipelineOptions& options,
                                                 const Program& program, const ProductKernel& kernel,
-                                                const Step& product, const Step& rows);
+                                                bool stored, const Step& product, const Step& rows);
 
 }  // namespace ingot

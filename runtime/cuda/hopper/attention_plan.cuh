@@ -35,8 +35,8 @@ struct AttentionPlan {
   static constexpr bool Chains = Config.chains;
   static_assert(!Spans || !(Range::Limited || CutsLow || CutsHigh));
   static_assert(!Chains || !Surveys);
-  static_assert(Hands == 1 || (Consumers == 2 && Stages % 2 == 0 && !Chains && !OneTile &&
- !rounds_weights_v<F>));
+  static_assert(Hands == 1 ||
+                (Consumers == 2 && Stages % 2 == 0 && !Chains && !OneTile && !rounds_weights_v<F>));
 
   /// A tile lies in shared memory as panels of 64 columns, one after the other. Narrow heads have
   /// one of 32.
@@ -49,14 +49,16 @@ struct AttentionPlan {
   static constexpr int BytesQ = Panels * QueryPanelBytes, BytesK = Panels * KeyPanelBytes,
                        BytesV = ValuePanels * KeyPanelBytes;
 
-  // Shared memory: the stages of K, of V and of Q, a second hand's results, the barriers, and a span for each Q. A second Q,
-  // where there is room, lets the next job load during this one.
+  // Shared memory: the stages of K, of V and of Q, a second hand's results, the barriers, and a
+  // span for each Q. A second Q, where there is room, lets the next job load during this one.
   static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
   static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
   static constexpr int TailBytes = BarrierBytes + 2 * sizeof(KeySpan);
-  static constexpr int QueryStages = Hands == 1 && OffsetQ + 2 * BytesQ + TailBytes <= MaxSharedBytes ? 2 : 1;
+  static constexpr int QueryStages =
+      Hands == 1 && OffsetQ + 2 * BytesQ + TailBytes <= MaxSharedBytes ? 2 : 1;
   static constexpr int HandOffset = OffsetQ + QueryStages * BytesQ;
-  static constexpr int RingOffset = HandOffset + (Hands - 1) * WarpgroupThreads * (ValueWidth / 2 + 4) * 4;
+  static constexpr int RingOffset =
+      HandOffset + (Hands - 1) * WarpgroupThreads * (ValueWidth / 2 + 4) * 4;
   static constexpr int SharedBytes = RingOffset + TailBytes;
 
   /// Scores, weights and results. A job of one tile by itself never has scores and results

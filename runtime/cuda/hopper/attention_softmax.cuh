@@ -82,7 +82,8 @@ class RunningSoftmax {
     store_packet(handed(0), Packet<float, 4>{{level_[0], level_[1], total_[0], total_[1]}});
     INGOT_UNROLL
     for (int i = 0; i < Plan::ValueWidth / 2; i += 4)
-      store_packet(handed(1 + i / 4), Packet<float, 4>{{results[i], results[i + 1], results[i + 2], results[i + 3]}});
+      store_packet(handed(1 + i / 4),
+                   Packet<float, 4>{{results[i], results[i + 1], results[i + 2], results[i + 3]}});
   }
 
   INGOT_DEVICE void take_over(Results& results) {

@@ -76,9 +76,10 @@ class AttentionConsumer {
  public:
   using F = typename Plan::Functor;
 
-  INGOT_DEVICE explicit AttentionConsumer(int warp) : warp_(Plan::Hands > 1 ? warp % 4 : warp), group_(warp / 4) {
- rings_.k.stage = rings_.v.stage = hand();
-}
+  INGOT_DEVICE explicit AttentionConsumer(int warp)
+      : warp_(Plan::Hands > 1 ? warp % 4 : warp), group_(warp / 4) {
+    rings_.k.stage = rings_.v.stage = hand();
+  }
 
   INGOT_DEVICE void run(const F& functor) {
     turns().begin();
@@ -329,8 +330,9 @@ void launch_attention_wgmma(const F& functor, const Context& context) {
       hopper::heads_map<Plan>(functor, functor.base_v(), v, functor.Keys, F::ValueDepth,
                               Plan::TileKeys)};
   const int jobs = functor.Batch * Plan::query_tiles(functor);
-  const int blocks = Plan::Hands > 1 ? jobs :
-      Config.blocks > 0 ? Config.blocks : multiprocessor_count() * Plan::Block::ResidentBlocks;
+  const int blocks = Plan::Hands > 1     ? jobs
+                     : Config.blocks > 0 ? Config.blocks
+                                         : multiprocessor_count() * Plan::Block::ResidentBlocks;
   launch(hopper::attention_wgmma<Plan>,
          {.blocks_x = unsigned(hopper::least(blocks, jobs)),
           .threads = Plan::Block::Threads,

@@ -6,6 +6,15 @@
 
 namespace ingot::rt::hopper {
 
+/// Of this thread's eight results, in one of its two rows and one of the box's blocks.
+template <class Staged>
+INGOT_DEVICE Staged* place_in_box(int start, int block, int half) {
+  const unsigned row = thread_index() % WarpgroupThreads / 32 * 16 + lane_in_warp() / 4 + 8 * half;
+  const unsigned plain = row * BoxRowBytes + (block * 32 + lane_in_warp() % 4 * 8) * sizeof(Staged);
+  const unsigned swizzled = plain ^ (plain / 128 % (BoxRowBytes / 16) * 16);
+  return reinterpret_cast<Staged*>(shared_memory() + start + swizzled);
+}
+
 /// A consumer's view of its ring of boxes. A box is "full" once the epilogue may use it, and
 /// "empty" once that has left its results there.
 template <class Plan>
@@ -14,21 +23,11 @@ class Boxes {
   INGOT_DEVICE explicit Boxes(int consumer)
       : ring_(Plan::box_ring(consumer)), first_(Plan::first_box(consumer)) {}
 
-  /// `ahead` counts boxes from the next one to be closed, within one lap of the ring.
-  INGOT_DEVICE void open(int ahead = 0) const {
-    Ring<Plan::Boxes>{ring_.barriers, ring_.stage + ahead, ring_.parity}.await_full();
-  }
+  INGOT_DEVICE void open() const { ring_.await_full(); }
 
-  /// Of this thread's eight results, in one of its two rows and one of the box's blocks.
-  INGOT_DEVICE auto* place(int block, int half, int ahead = 0) const {
-    using Staged = typename Plan::Functor::Staged;
-    const unsigned row =
-        thread_index() % WarpgroupThreads / 32 * 16 + lane_in_warp() / 4 + 8 * half;
-    const unsigned plain =
-        row * BoxRowBytes + (block * 32 + lane_in_warp() % 4 * 8) * sizeof(Staged);
-    const unsigned swizzled = plain ^ (plain / 128 % (BoxRowBytes / 16) * 16);
-    return reinterpret_cast<Staged*>(shared_memory() + first_ + (ring_.stage + ahead) * BoxBytes +
-                                     swizzled);
+  INGOT_DEVICE auto* place(int block, int half) const {
+    return place_in_box<typename Plan::Functor::Staged>(first_ + ring_.stage * BoxBytes, block,
+                                                        half);
   }
 
   INGOT_DEVICE void close() {
@@ -60,19 +59,13 @@ struct BoxCarrier {
     INGOT_NO_UNROLL
     for (int box = 0; box < Plan::Boxes; ++box) offer(ahead);
     while (filled.job < work.jobs()) {
-      INGOT_NO_UNROLL
-      for (int box = 0; box < Together; ++box) {
-        filled.ring.empty().wait(filled.ring.parity);
-        fence_async_proxy();
-        if constexpr (Plan::SendsResult) {
-          store_box(maps.of[Plan::ResultMap], address(filled), column(filled), row(filled),
-                    filled.tile.batch);
-        }
-        advance(filled);
-      }
+      filled.ring.empty().wait(filled.ring.parity);
+      fence_async_proxy();
+      store_box(maps.of[Plan::ResultMap], address(filled), column(filled), row(filled),
+                filled.tile.batch);
       await_stored_boxes();
-      INGOT_NO_UNROLL
-      for (int box = 0; box < Together; ++box) offer(ahead);
+      offer(ahead);
+      advance(filled);
     }
   }
 
@@ -85,8 +78,6 @@ struct BoxCarrier {
   };
 
   static constexpr int Across = Plan::TileBoxes / Plan::Slabs;
-  /// The boxes that the epilogue closes at one time.
-  static constexpr int Together = Plan::WholeRows ? Across : 1;
 
   INGOT_DEVICE Cursor first() const {
     const int job = Plan::first_job() + (Plan::PingPong ? consumer * Plan::MostClusters : 0);

@@ -45,16 +45,10 @@ class DirectEpilogue {
     const Total* own = sums[Slab] + Block * PieceRegisters;
     if constexpr (Plan::Boxes > 0) {
       if constexpr (Piece == 0) boxes.begin_tile();
-      constexpr int Ahead = Plan::WholeRows ? Block : 0;
-      if constexpr (Block % Plan::BoxBlocks == 0) boxes.open(Ahead);
-      strip(Slab).finish(Block, own, fetched_[Piece], rows_[Slab], [&](int half) {
-        return boxes.place(Block % Plan::BoxBlocks, half, Ahead);
-      });
-      if constexpr (Plan::WholeRows) {
-        if constexpr (Block + 1 == Strip::Blocks) fold_rows(Slab, boxes);
-      } else if constexpr ((Block + 1) % Plan::BoxBlocks == 0) {
-        boxes.close();
-      }
+      if constexpr (Block % Plan::BoxBlocks == 0) boxes.open();
+      strip(Slab).finish(Block, own, fetched_[Piece], rows_[Slab],
+                         [&](int half) { return boxes.place(Block % Plan::BoxBlocks, half); });
+      if constexpr ((Block + 1) % Plan::BoxBlocks == 0) boxes.close();
     } else {
       strip(Slab).finish(Block, own, fetched_[Piece], rows_[Slab]);
     }
@@ -96,18 +90,6 @@ class DirectEpilogue {
     __builtin_assume(strip.n >= 0);
     __builtin_assume(strip.n <= (Plan::JobsN - 1) * Plan::TileN / F::Parts + 3 * Strip::Run);
     return strip;
-  }
-
-  /// A thread finds in the boxes only what it has put there itself, so no barrier is needed.
-  INGOT_DEVICE void fold_rows(int slab, Boxes<Plan>& boxes) const {
-    INGOT_NO_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const int row = strip(slab).row + 8 * half;
-      functor_.fold_row(least(row, functor_.M - 1), row < functor_.M, Team<4, 1, 32>{},
-                        boxes.place(0, half));
-    }
-    INGOT_UNROLL
-    for (int block = 0; block < Strip::Blocks; ++block) boxes.close();
   }
 
   template <int Begin, int End>

@@ -142,13 +142,12 @@ struct ContractPlan {
 
   static constexpr int Boxes = Config.boxes, BoxBlocks = blocks_in_a_box<F>();
   static constexpr int TileBoxes = Slabs * Epilogue::Blocks / BoxBlocks;
-  static constexpr bool SendsResult = requires { F::LayoutResult; };
   static constexpr bool HasResidual = requires { F::LayoutResidual; };
   static constexpr bool WholeRows = requires { F::WholeRows; };
   static constexpr bool KeepsB = Config.keeps_b;
 
   /// For A, then for the front, the result and the residual if those go by the copy engine.
-  static constexpr int ResultMap = FrontK > 0 ? 2 : 1, ResidualMap = ResultMap + SendsResult;
+  static constexpr int ResultMap = FrontK > 0 ? 2 : 1, ResidualMap = ResultMap + (Boxes > 0);
   struct Maps {
     CUtensorMap of[ResidualMap + HasResidual];
   };
@@ -163,7 +162,7 @@ struct ContractPlan {
   static constexpr bool Persistent = MostClusters > 0 &&
                                      may_have_more_jobs<F, Reach>(JobRows, JobsN, MostClusters);
   static constexpr int MostSteps = divide_up(Steps, SplitK);
-  static constexpr bool ReusesStages = Persistent || MostSteps > Stages;
+  static constexpr bool ReusesStages = Persistent || MostSteps > Stages || WholeRows;
   /// A narrow tile's products take less time than a loop's own arithmetic.
   static constexpr bool Unrolls = !Persistent && MostSteps <= 16 && TileM * TileN <= 64 * 96;
   /// Two blocks that load this much would hold each other up on one multiprocessor.
@@ -181,6 +180,11 @@ struct ContractPlan {
   static constexpr int LoadedA = (HeldRows + Reach) * WidthBytes, TapBytes = TileN * WidthBytes;
   static constexpr int BytesA = divide_up(LoadedA, 1024) * 1024, BytesB = TapCount * TapBytes;
   static constexpr int StageBytes = BytesA + (KeepsB ? 0 : BytesB);
+  /// With whole rows, the residual follows a tile's steps through the ring, so many of each
+  /// consumer's boxes to a stage.
+  static constexpr int StageBoxes = StageBytes / (Sharers * BoxBytes);
+  static constexpr int ResidualSteps =
+      WholeRows && HasResidual ? divide_up(TileBoxes, StageBoxes) : 0;
   static constexpr int KeptOffset = Stages * StageBytes;
   static constexpr int BoxOffset = KeptOffset + (KeepsB ? Steps * BytesB : 0);
   static constexpr int LowOffset = BoxOffset + Config.consumers * Boxes * BoxBytes;
@@ -201,7 +205,7 @@ struct ContractPlan {
   static constexpr int WorkRegisters = SplitTf32 ? 88 : 48;
   using Block =
       Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters, SharedBytes,
-            (Persistent || Boxes > 0 ? divide_up(Config.blocks, MostMultiprocessors) : 3)>;
+            (Persistent || WholeRows ? divide_up(Config.blocks, MostMultiprocessors) : 3)>;
   /// Threads that only split B. Without them, the consumers do that.
   static constexpr int Splitters = SplitTf32 && Block::Trades && !GathersA ? 96 : 0;
 
@@ -217,7 +221,7 @@ struct ContractPlan {
   static_assert(!Promotes || SumSteps == 1 || (Slabs == 1 && !PingPong));
 
   static_assert(Boxes == 0 || (Block::Trades && !GathersA && !Slides && F::Lanes == 8));
-  static_assert(!WholeRows || (TileN == F::N && Boxes == TileBoxes && BoxBlocks == 1));
+  static_assert(!WholeRows || (TileN == F::N && Boxes == 0 && ResidualSteps < Stages));
   static_assert(Sides == 1 || std::is_same_v<LayoutA, MatrixOperand>);
   static_assert(!KeepsB || (MostClusters % JobsN == 0 && ClusterM == 1 && F::ConstantB &&
                             F::Batch == 1 && !GathersA && !SplitTf32 && !Promotes));
@@ -328,6 +332,15 @@ struct ContractPlan {
   }
   static INGOT_DEVICE int first_box(int consumer) {
     return BoxOffset + consumer * Boxes * BoxBytes;
+  }
+
+  /// With multicast, both blocks' producers write to the stage, so both hear that it is free.
+  static INGOT_DEVICE void release(Barrier empty) {
+    if constexpr (ClusterM > 1) {
+      if (lane_in_warp() < ClusterM) empty.arrive_in_block(lane_in_warp());
+    } else if constexpr (ReusesStages) {
+      if (lane_in_warp() == 0) empty.arrive();
+    }
   }
 
   // Split k and ping-pong exclude each other, so they share the barriers after the ring's.

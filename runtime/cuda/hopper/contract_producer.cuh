@@ -48,6 +48,7 @@ struct ContractProducer {
         load_a(ring, origin, step);
         ring.advance();
       }
+      if constexpr (Plan::ResidualSteps > 0) load_residual(ring, origin.row);
       job += Plan::MostClusters;
       if (!Plan::Persistent || job >= work.jobs()) break;
       tile = work.tile(job);
@@ -104,6 +105,23 @@ struct ContractProducer {
         INGOT_UNROLL
         for (int row = 0; row < Plan::TileN; row += Plan::LoadedColumns)
           load_box(to + row * Plan::WidthBytes, map_b, ring.full(), k, tile.column + row, batch);
+      }
+    }
+  }
+
+  INGOT_DEVICE void load_residual(Position& ring, int first_row) const {
+    INGOT_NO_UNROLL
+    for (int first = 0; first < Plan::TileBoxes; first += Plan::StageBoxes, ring.advance()) {
+      const int count = least(Plan::StageBoxes, Plan::TileBoxes - first) * Plan::Sharers;
+      ring.await_empty();
+      ring.full().arrive_expecting(count * BoxBytes);
+      INGOT_NO_UNROLL
+      for (unsigned i = 0; i < count; ++i) {
+        constexpr unsigned Across = Plan::TileBoxes / Plan::Slabs;
+        const unsigned box = first + i / Plan::Sharers;
+        const int slab = i % Plan::Sharers * Plan::Slabs + box / Across;
+        load_box(buffer(ring) + i * BoxBytes, maps.of[Plan::ResidualMap], ring.full(),
+                 box % Across * 32, first_row + slab * BoxRows, 0);
       }
     }
   }

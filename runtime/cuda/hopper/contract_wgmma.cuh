@@ -2,8 +2,8 @@
 // multiply them with wgmma and run the epilogue. See "Products" in docs/kernels.md.
 #pragma once
 
-#include "runtime/cuda/hopper/contract_epilogue.cuh"
 #include "runtime/cuda/hopper/contract_producer.cuh"
+#include "runtime/cuda/hopper/contract_rows.cuh"
 #include "runtime/cuda/hopper/contract_split.cuh"
 #include "runtime/cuda/hopper/wgmma.cuh"
 
@@ -28,12 +28,14 @@ class ContractConsumer {
   }
 
   INGOT_DEVICE void run(const F& functor, typename Plan::Work work) {
-    using Epilogue =
-        std::conditional_t<(Plan::SplitK > 1), SplitEpilogue<Plan>, DirectEpilogue<Plan>>;
+    using Epilogue = std::conditional_t<
+        (Plan::SplitK > 1), SplitEpilogue<Plan>,
+        std::conditional_t<Plan::WholeRows, WholeRowsEpilogue<Plan>, DirectEpilogue<Plan>>>;
+    constexpr int JobSteps = Plan::Steps + Plan::ResidualSteps;
     int job = Plan::first_job();
     if (Plan::PingPong && group_ > 0) {
       job += Plan::Persistent ? group_ * Plan::MostClusters : work.jobs();
-      ring_.skip(group_ * Plan::Steps);
+      ring_.skip(group_ * JobSteps);
     }
     Boxes<Plan> boxes(group_);
     SplitOperands<Plan, Slices> operands(group_);
@@ -63,9 +65,13 @@ class ContractConsumer {
           epilogue.settle_rows();
         });
       }
-      epilogue.finish(sums, boxes);
+      if constexpr (Plan::WholeRows) {
+        epilogue.finish(sums, ring_);
+      } else {
+        epilogue.finish(sums, boxes);
+      }
       if constexpr (!Plan::Persistent) break;
-      if constexpr (Plan::PingPong) ring_.skip((Plan::Turns - 1) * Plan::Steps);
+      if constexpr (Plan::PingPong) ring_.skip((Plan::Turns - 1) * JobSteps);
       job += Plan::Turns * Plan::MostClusters;
     }
     operands.end();
@@ -87,7 +93,7 @@ class ContractConsumer {
       if constexpr (Plan::GathersA) fence_async_proxy();
       issue_step(sums, step);
       if constexpr (Plan::ReusesStages || Plan::ClusterM > 1) await_wgmma<1>();
-      if (step > 0) release(previous);
+      if (step > 0) Plan::release(previous);
       previous = ring_.empty();
       ring_.advance();
     };
@@ -103,7 +109,7 @@ class ContractConsumer {
     meanwhile();
     await_wgmma<0>();
     pin_all(sums);
-    release(previous);
+    Plan::release(previous);
   }
 
   /// Tensor cores truncate their sums, so each step starts from zero and an ordinary addition takes
@@ -123,7 +129,7 @@ class ContractConsumer {
         if constexpr (Plan::Splitters == 0) operands.prepare(ring_.stage, false);
       }
       operands.await(part);
-      release(used);
+      Plan::release(used);
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileN / 2; ++i) sums[i] += part[i];
     }
@@ -156,7 +162,7 @@ class ContractConsumer {
         commit_wgmma();
         await_wgmma<0>();
         pin(part);
-        if (slab + 1 == Plan::Slabs) release(ring_.empty());
+        if (slab + 1 == Plan::Slabs) Plan::release(ring_.empty());
         INGOT_UNROLL
         for (int i = 0; i < Plan::TileN / 2; ++i) sums[slab][i] += part[i];
         pin(sums[slab]);
@@ -201,15 +207,6 @@ class ContractConsumer {
   INGOT_DEVICE void pass_turn() const {
     if (Plan::PingPong && lane_in_warp() == 0)
       Plan::turn(group_ + 1 < Plan::Turns ? group_ + 1 : 0).arrive();
-  }
-
-  /// With multicast, both blocks' producers write to the stage, so both hear that it is free.
-  static INGOT_DEVICE void release(Barrier empty) {
-    if constexpr (Plan::ClusterM > 1) {
-      if (lane_in_warp() < Plan::ClusterM) empty.arrive_in_block(lane_in_warp());
-    } else if constexpr (Plan::ReusesStages) {
-      if (lane_in_warp() == 0) empty.arrive();
-    }
   }
 
   static INGOT_DEVICE void pin_all(Sums& sums) {
@@ -351,7 +348,7 @@ void launch_contract_wgmma(const F& given, const Context& context) {
     maps.of[1] = hopper::matrix_map<Plan>(functor.base_front(), F::LayoutFront, functor.M,
                                           Plan::FrontK, Plan::HeldRows);
   }
-  if constexpr (Plan::SendsResult)
+  if constexpr (Plan::Boxes > 0)
     maps.of[Plan::ResultMap] = hopper::box_map(functor, functor.base_result(), F::LayoutResult);
   if constexpr (Plan::HasResidual)
     maps.of[Plan::ResidualMap] =
