@@ -119,6 +119,7 @@ class CostModel {
         for (const bool ping_pong : {false, true}) {
           const int m = 64 * slabs * (ping_pong ? 1 : consumers);
           if (m > 256 || slabs * n > (consumers == 2 ? kLongestWholeRow : 192)) continue;
+          if (ping_pong && n > kWidestInstruction) continue;  // Its loads would hold it up.
           for (const int cluster : {1, 2}) {
             Tiling t{m, n, consumers, 1, ping_pong, cluster, 1};
             if (n > kWidestInstruction) t.row_bytes /= 2;

@@ -10,6 +10,8 @@ namespace {
 
 /// A row kernel's start, in clock cycles, and the bytes that it moves in one on a multiprocessor.
 constexpr double kLaunchCycles = 2500, kRowBytesPerCycle = 14.5;
+/// Of that time. All blocks fold their rows at once, and the memory then idles.
+constexpr double kSavedShare = 0.6;
 
 /// Of tensors as large as the product's result, for each of their elements.
 int bytes_for_element(const Program& program, const ProductKernel& kernel,
@@ -49,7 +51,7 @@ std::optional<TemplateChoice> choose_whole_rows(const PipelineOptions& options,
   const std::vector<TemplateChoice> candidates =
       wgmma_candidates(options.target, kernel, load, false);
   const double apart = product.choice.cost + kLaunchCycles +
-                       static_cast<double>(kernel.m * kernel.n * moved) /
+                       kSavedShare * static_cast<double>(kernel.m * kernel.n * moved) /
                            (kRowBytesPerCycle * options.target.multiprocessors);
   if (candidates.empty() || candidates[0].cost > apart) return {};
   const std::string& problem = product.choice.problem;

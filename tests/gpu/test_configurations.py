@@ -56,7 +56,7 @@ def sweeps():
             if (target, name) == ("portable", "packed_rows"):
                 parts = 4  # With clusters it has 144 configurations.
             if name == "longest_rows":
-                parts = 1  # It has four.
+                parts = 1  # It has two.
             for part in range(parts):
                 yield pytest.param(target, family, part, parts, id=f"{target}-{name}-{part}")
 

@@ -30,7 +30,7 @@ def norm_beside(c: Sketch, rows: int, k: int, n: int) -> None:
 
 
 def two_layers(c: Sketch) -> None:
-    """Each norm's result takes the place of its residual."""
+    """The first norm is the second product's residual."""
     x = c.op("Tanh", c.random(9001, 320))
     for k in (40, 104):
         x = layer_norm(c, c.op("Add", c.linear(c.random(9001, k), k, 320), x), 320)
@@ -48,7 +48,7 @@ def norm_of_channels(c: Sketch) -> None:
 
 
 FOLDED: Builders = {
-    "longest_rows": partial(norm_in_place, rows=MANY, k=200, n=384),
+    "longest_rows": partial(norm_in_place, rows=33011, k=200, n=384),
     "one_tile_each": partial(norm_in_place, rows=12800, k=72, n=256),
     "norm_beside": partial(norm_beside, rows=2 * MANY, k=96, n=192),
     "two_layers": two_layers,
