@@ -63,7 +63,6 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     step("pack_weights", pack_weights(take()));
     // Before the precision drops, so that each weight is rounded once.
     step("fold_scales", fold_scales(take(), storage, kept));
-    step("trim_unread", trim_unread(take()));
   }
   if (storage != DType::F32) {
     step("precision", lower_precision(take(), storage, kept));
@@ -80,6 +79,8 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   // Late, because they copy weights, which are now at their smallest.
   if (options.optimize && !options.cublaslt) step("split_gates", split_gates(take()));
   if (options.optimize) step("merge_products", merge_products(take()));
+  // After that, so that variants have the same weights whether or not they are trimmed.
+  if (options.optimize) step("trim_unread", trim_unread(take()));
   // What it leaves after a product would keep that from being merged.
   if (options.optimize && options.target.is_gpu() && !options.cublaslt)
     step("defer_norms", defer_norms(take()));

@@ -12,6 +12,7 @@ from tests.support.kernels import GROUPS, Program
 from tests.support.kernels.attention import attention
 from tests.support.kernels.configurations import FAMILIES, Sweep
 from tests.support.kernels.convolutions import layer
+from tests.support.kernels.layers import layer_norm
 from tests.support.kernels.levels import exact_weights, requantized
 from tests.support.kernels.products import gate_up
 from tests.support.shapes import archive, assert_close, model_of, normal, reference, saved
@@ -97,6 +98,19 @@ def test_products_take_in_whole_rows(compiler, tmp_path, name):
 def test_a_last_layer_attends_for_the_one_token_that_is_read(compiler, tmp_path, name):
     GROUPS["trimmed"][name](sketch := Sketch(name, "fp16"))
     assert "attention_decode" in launched(compiler, sketch, tmp_path, "sm_90")
+
+
+def test_a_norm_before_a_dynamic_quantiser_is_stored_once_in_16_bits(compiler, tmp_path):
+    c = Sketch("dynamic")
+    normed = layer_norm(c, c.linear(c.random(300, 64), 64, 136), 136)
+    levels = c.multi("DynamicQuantizeLinear", [normed], 3)
+    c.out("Add", c.linear(c.op("DequantizeLinear", *levels), 136, 136), normed)
+    onnx.save(c.model(), tmp_path / "model.onnx")
+    flags = ["--precision=fp16", "--dump-ir", tmp_path / "ir"]
+    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / "tree", *flags)
+    kernels = next((tmp_path / "ir").glob("*kernels*")).read_text()
+    written = re.findall(r"^reduce along rows=300 .*\n.*\n  writes(.*)", kernels, re.MULTILINE)
+    assert re.findall(r"(\w+)\[40800\]", "".join(written)) == ["float16"]
 
 
 def launched(compiler, sketch, folder, target):

@@ -26,6 +26,20 @@ output "y" %4
 )");
 }
 
+TEST_CASE("a norm multiplies by one reciprocal, and another quotient stays exact") {
+  const auto divisions = [](bool of_sum) {
+    Layers net;
+    const Value x = net.b.input("x", net.dtype, {3, 8});
+    const Value size = of_sum ? net.b.reduce(ScalarOp::Add, x * x, {1}, true) * 0.125
+                              : net.b.reduce(ScalarOp::Max, x * x, {1}, true);
+    const Graph graph = net.finish({x / net.b.map(ScalarOp::Sqrt, {size + 1e-5})});
+    CHECK(difference(graph, simplify(graph)) < 1e-6);
+    return count_of(simplify(graph), ScalarOp::Div);
+  };
+  CHECK(divisions(true) == 0);
+  CHECK(divisions(false) == 1);
+}
+
 TEST_CASE("a broadcast sinks below the arithmetic on it") {
   CHECK(after(simplify, R"(
 %0: int64[2, 8] = input "mask"
