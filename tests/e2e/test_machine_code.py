@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.nvcc, pytest.mark.skipif(not shutil.which("nvcc"), rea
 CASES = {
     ("products", "fp16"): "ragged_tiles|gate_up",
     ("large_products", "fp16"): "persistent_feed_forward",
-    ("large_whole_rows", "fp16"): "longest_rows|norm_beside",
+    ("large_whole_rows", "fp16"): "longest_rows|norm_beside|norm_of_levels",
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided|three_by_three|last_layer",
     ("windows", "fp16"): "stem_and_pool",

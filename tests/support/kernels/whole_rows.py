@@ -10,7 +10,9 @@ from models.harness.sketch import Builders, Sketch
 from tests.support.kernels.attention import attend, make_mask
 from tests.support.kernels.convolutions import layer
 from tests.support.kernels.layers import layer_norm
+from tests.support.kernels.levels import E4M3, coarse, float8_input, float8_weights
 from tests.support.kernels.products import rms_norm
+from tests.support.kernels.quantized import levels
 
 # More than one tile for each multiprocessor, and no whole number of them.
 MANY = 17011
@@ -37,6 +39,23 @@ def two_layers(c: Sketch) -> None:
     c.out("ReduceMax", x, c.const([0]))
 
 
+def softmax_rows(c: Sketch) -> None:
+    c.out("Softmax", c.linear(c.random(3 * MANY, 64), 64, 96))
+
+
+def norm_of_levels(c: Sketch) -> None:
+    x = coarse(c, c.random(2 * MANY - 999, 208), 2**-5, np.int8(-7))
+    weights = c.op("DequantizeLinear", c.const(levels(c, np.int8, 208, 384)), c.const(2**-10))
+    total = c.op("Add", c.op("MatMul", x, weights), c.random(2 * MANY - 999, 384))
+    c.out("Identity", layer_norm(c, total, 384))
+
+
+def norm_of_float8(c: Sketch) -> None:
+    x = float8_input(c, E4M3, 2 * MANY - 999, 272)
+    product = c.op("MatMul", x, float8_weights(c, E4M3, 272, 128, axis=1))
+    c.out("Identity", layer_norm(c, product, 128))
+
+
 def only_extremes(c: Sketch) -> None:
     x = c.linear(c.random(MANY, 48), 48, 160)
     c.out("Sub", c.op("ReduceMax", x, c.const([1])), c.op("ReduceMin", x, c.const([1])))
@@ -52,7 +71,9 @@ FOLDED: Builders = {
     "one_tile_each": partial(norm_in_place, rows=12800, k=72, n=256),
     "norm_beside": partial(norm_beside, rows=2 * MANY, k=96, n=192),
     "two_layers": two_layers,
-    "softmax_rows": lambda c: c.out("Softmax", c.linear(c.random(3 * MANY, 64), 64, 96)),
+    "softmax_rows": softmax_rows,
+    "norm_of_levels": norm_of_levels,
+    "norm_of_float8": norm_of_float8,
     "only_extremes": only_extremes,
     "norm_of_channels": norm_of_channels,
 }
