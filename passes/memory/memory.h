@@ -7,11 +7,11 @@ namespace ingot {
 
 /// Drops the stores that nothing reads, then the kernels and buffers that are left without a use.
 void prune_stores(Program& program);
+/// The same for steps after which only the `needed` buffers matter. Marks all that they still use.
+void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed);
 
 /// For each buffer, how many steps read it.
 std::vector<int> reader_counts(const Program& program);
-/// The same for steps after which only the `needed` buffers matter. Marks all that they still use.
-void prune_stores(std::vector<Step>& steps, std::vector<bool>& needed);
 
 /// Gives each buffer its offset. State comes first in the arena. Temporaries share it wherever
 /// their lives do not overlap.

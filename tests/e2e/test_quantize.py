@@ -10,6 +10,7 @@ import pytest
 
 from models.harness.commands import run
 from models.harness.compare import Tolerance
+from models.harness.float8 import with_float8_layers
 from models.harness.reference import run_as_written
 from models.harness.sketch import Sketch
 from models.scoreboard.accuracy import relative_error
@@ -77,6 +78,27 @@ def test_unseen_inputs_stay_close_at_every_size(ingot, network, tmp_path, kind, 
     ingot.compile(network.path, tmp_path / "program", *flags)
     for batch in 1, 4:
         assert all(1e-3 < e < limit for e in network.errors(ingot, tmp_path / "program", batch))
+
+
+def test_fp8_gives_what_its_calibration_file_says(ingot, tmp_path):
+    """ONNX Runtime runs that as standard operators. The float model is much further off."""
+    s = Sketch("layer", opset=19)
+    s.result("y", "MatMul", s.random(24, 96), s.weight(96, 64, terms=96))
+    s.nodes[0].name = "layer"
+    model, path = s.finish(Tolerance(0, 0)).model, tmp_path / "m.onnx"
+    onnx.save(model, path)
+    (tmp_path / "samples").mkdir()
+    np.savez(sample := tmp_path / "samples/0.npz", **s.feeds)
+    flags = ["--quantize=fp8", "--calibrate", sample.parent, "--calibration", tmp_path / "file"]
+    ingot.compile(path, tmp_path / "program", *flags)
+    ingot.run(tmp_path / "program", "--input", sample, "--output", tmp_path / "y.npy")
+    (exact,) = run_as_written(model, s.feeds)
+    (expected,) = run_as_written(
+        with_float8_layers(model, (tmp_path / "file").read_text()), s.feeds
+    )
+    assert (
+        relative_error(np.load(tmp_path / "y.npy"), expected) < relative_error(exact, expected) / 30
+    )
 
 
 def test_int4_and_keep_fp32(ingot, tmp_path):

@@ -1,5 +1,5 @@
-// Warpgroup matrix instructions. Each is one instruction of the full width: ptxas serialises a tile
-// that is pieced together from narrower ones.
+// Warpgroup matrix instructions, one for each width: ptxas may serialise a tile that is pieced
+// together from narrower ones.
 #pragma once
 
 #include "runtime/cuda/hardware.cuh"
