@@ -23,6 +23,10 @@ constexpr int kBoxRows = 64, kBoxRowBytes = 64;
 /// The threads that share a row, and the neighbouring results that each has.
 constexpr int kBoxThreads = 4, kBoxLanes = 8;
 
+/// Whether the product has one matrix of weights, in the order for kBoxLanes, and an epilogue that
+/// neither folds nor takes row values. Its results can then stay on the chip for further work.
+bool can_hand_on_results(const ProductKernel& kernel);
+
 /// Where the epilogue's results lie, if they are this matrix.
 Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base);
 

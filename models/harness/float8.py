@@ -39,7 +39,10 @@ def quantized_layers(calibration: str) -> dict[str, Layer]:
 
 
 def with_float8_layers(model: onnx.ModelProto, calibration: str) -> onnx.ModelProto:
-    """For a float32 model whose layers are each a MatMul by an initializer of its own."""
+    """For a float32 model whose layers are each a MatMul by an initializer of its own.
+
+    It rounds the weights of `model` in place.
+    """
     layers, graph = quantized_layers(calibration), model.graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes = []

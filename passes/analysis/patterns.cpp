@@ -1,5 +1,6 @@
 #include "passes/analysis/patterns.h"
 
+#include <algorithm>
 #include "ir/interpreter/interpreter.h"
 
 namespace ingot {
@@ -42,6 +43,15 @@ std::optional<int> weight_side(const Graph& graph, const Node& node) {
   const bool second = graph[node.inputs[1]].op == Op::Constant;
   if (first == second) return std::nullopt;
   return first ? 0 : 1;
+}
+
+std::vector<bool> run_time_values(const Graph& graph) {
+  std::vector<bool> varies;
+  for (const Node& node : graph.nodes) {
+    varies.push_back(node.op == Op::Input || node.op == Op::Loop ||
+                     std::ranges::any_of(node.inputs, [&](NodeId input) { return varies[input]; }));
+  }
+  return varies;
 }
 
 std::vector<bool> product_operands(const Graph& graph) {

@@ -40,6 +40,9 @@ std::optional<ConstantRead> constant_read(const Graph& graph, NodeId id);
 /// Which operand of a Contract is constant, if exactly one is.
 std::optional<int> weight_side(const Graph& graph, const Node& node);
 
+/// For each node, whether its value is known only at run time.
+std::vector<bool> run_time_values(const Graph& graph);
+
 /// For each node, whether a Contract reads it. Such a constant keeps its dense form, which is the
 /// one that the product kernels are quick on.
 std::vector<bool> product_operands(const Graph& graph);

@@ -9,7 +9,6 @@
 namespace ingot {
 namespace {
 
-constexpr int kLanes = 8;
 /// How far ahead the second product may be.
 constexpr size_t kMostBetween = 2;
 /// Less than this comes back from the cache at little cost.
@@ -21,11 +20,8 @@ const ProductKernel* plain_product(const Step& step) {
   const auto* k = std::get_if<ProductKernel>(&step.kernel);
   if (k == nullptr || (step.choice.name != "contract_mma" && step.choice.name != "contract_wgmma"))
     return nullptr;
-  const bool is_plain = k->batch == 1 && k->parts == 1 && k->chosen.choices == 0 &&
-                        !k->epilogue.folds() && k->own_weight.result < 0 &&
-                        k->row_values.body.row_values.empty();
   const bool has_type = is_half(k->element) || !is_float(k->element);
-  return is_plain && has_type && k->constant_b && k->epilogue.lanes == kLanes ? k : nullptr;
+  return can_hand_on_results(*k) && k->own_weight.result < 0 && has_type ? k : nullptr;
 }
 
 /// A pair would fetch each pixel from the cache once for each place in the window.
@@ -92,7 +88,7 @@ class Pairing {
       std::erase_if(pair.epilogue.stores,
                     [&](const Store& store) { return store.place.buffer == buffer; });
     pair.epilogue.stores.push_back(*between);
-    pair.epilogue.stores.back().place = {kOnChip, Index::variable(kLane, kLanes)};
+    pair.epilogue.stores.back().place = {kOnChip, Index::variable(kLane, kBoxLanes)};
     std::optional<TemplateChoice> choice = choose_pair(options_, program_, pair, stored);
     if (!choice) return false;
 

@@ -12,17 +12,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// Null unless its weights are in the order for eight lanes, and a row's sums are all in one
-/// product.
-const ProductKernel* plain_product(const Step& step) {
-  const auto* k = std::get_if<ProductKernel>(&step.kernel);
-  if (k == nullptr || step.choice.name != "contract_wgmma") return nullptr;
-  return k->batch == 1 && k->parts == 1 && k->constant_b && k->epilogue.lanes == kBoxLanes &&
-                 !k->epilogue.folds() && k->row_values.body.row_values.empty()
-             ? k
-             : nullptr;
-}
-
 /// Null unless it folds the product's rows, and does no harm on rows beyond the last.
 const RowsKernel* rows_of(const Step& step, const ProductKernel& product) {
   const auto* k = std::get_if<RowsKernel>(&step.kernel);
@@ -55,8 +44,10 @@ bool read_from_registers(RowsKernel& rows, const Place& result,
 /// Leaves `later` with nothing to do.
 bool join(const Program& program, const PipelineOptions& options, const std::vector<int>& readers,
           Step& step, Step& later) {
-  const ProductKernel* product = plain_product(step);
-  const RowsKernel* rows = product != nullptr ? rows_of(later, *product) : nullptr;
+  const auto* product = std::get_if<ProductKernel>(&step.kernel);
+  if (product == nullptr || step.choice.name != "contract_wgmma" || !can_hand_on_results(*product))
+    return false;
+  const RowsKernel* rows = rows_of(later, *product);
   if (rows == nullptr) return false;
   const std::vector<BufferId> reads = later.reads();
   const auto between = std::ranges::find_if(product->epilogue.stores, [&](const Store& store) {

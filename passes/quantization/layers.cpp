@@ -5,6 +5,7 @@
 #include <map>
 
 #include "ir/index/affine.h"
+#include "passes/analysis/patterns.h"
 #include "passes/quantization/quantized.h"
 
 namespace ingot {
@@ -13,12 +14,10 @@ constexpr int64_t kLeastDepth = 16, kLeastColumns = 4;
 
 std::vector<Layer> find_layers(const Graph& graph) {
   std::vector<Layer> layers;
-  std::vector<bool> varies;
+  const std::vector<bool> varies = run_time_values(graph);
   std::map<std::string, int> counts;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    varies.push_back(node.op == Op::Input || node.op == Op::Loop ||
-                     std::ranges::any_of(node.inputs, [&](NodeId input) { return varies[input]; }));
     if (node.op != Op::Contract || compute_type(node.dtype) != DType::F32 ||
         varies[node.inputs[0]] == varies[node.inputs[1]]) {
       continue;

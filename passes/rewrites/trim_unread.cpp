@@ -5,6 +5,7 @@
 
 #include "ir/graph/builder.h"
 #include "ir/index/affine.h"
+#include "passes/analysis/patterns.h"
 #include "passes/rewrites/graph_passes.h"
 
 namespace ingot {
@@ -74,11 +75,7 @@ Region reach_of(const IndexMap& map, const Shape& shape) {
 class Trimmer {
  public:
   explicit Trimmer(const Graph& graph)
-      : graph_(graph), varies_(graph.size()), trimmed_(graph.size()) {
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      varies_[id] = graph[id].op == Op::Input || graph[id].op == Op::Loop ||
-                    std::ranges::any_of(graph[id].inputs, [&](NodeId i) { return varies_[i]; });
-    }
+      : graph_(graph), varies_(run_time_values(graph)), trimmed_(graph.size()) {
     find_regions();
     keep_those_with_products();
   }

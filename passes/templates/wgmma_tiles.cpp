@@ -14,7 +14,9 @@ constexpr int kRowBytes = 128;
 constexpr int kMostNarrowRows = 128;
 constexpr int kMostShortRows = 48;
 /// A wider tile takes two instructions, and stages of half the depth.
-constexpr int kWidestInstruction = 256, kLongestWholeRow = 384;
+constexpr int kWidestInstruction = 256;
+/// Its sums take 192 of a consumer's 232 registers.
+constexpr int kLongestWholeRow = 384;
 /// Of 128 terms each. A float8 sum this long is off by far less than 8-bit rounding is.
 constexpr int kLongestCoarseSum = 8;
 /// A block that keeps its weights must use them this often, and this share of the GPU must have

@@ -20,7 +20,7 @@ INGOT_DEVICE float corrected(float sum, float correction) {
   return fabsf(correction) < __builtin_huge_valf() ? sum + correction : sum;
 }
 
-/// The split for products that keep no corrections apart. An infinity goes into the low part, x
+/// The split whose sums need no corrected(). An infinity goes into the low part, x
 /// less this, which meets only the other operand's high part. Its own high part is a half: infinity
 /// would meet zeros, and a large number would overflow against a low part of the other sign.
 INGOT_DEVICE float high_part(float x) {

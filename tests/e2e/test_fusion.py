@@ -88,9 +88,7 @@ def test_the_cases_for_pairs_make_pairs(compiler, tmp_path, group, element, targ
 @pytest.mark.parametrize("name", GROUPS["large_whole_rows"])
 def test_products_take_in_whole_rows(compiler, tmp_path, name):
     GROUPS["large_whole_rows"][name](sketch := Sketch(name, "fp16"))
-    onnx.save(sketch.model(), tmp_path / "model.onnx")
-    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / "tree")
-    code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
+    code = kernels_of(compiler, sketch, tmp_path, "sm_90")
     assert code.count("WholeRows = true") == code.count("launch_contract_wgmma") > 0
 
 
@@ -113,11 +111,14 @@ def test_a_norm_before_a_dynamic_quantiser_is_stored_once_in_16_bits(compiler, t
     assert re.findall(r"(\w+)\[40800\]", "".join(written)) == ["float16"]
 
 
-def launched(compiler, sketch, folder, target):
+def kernels_of(compiler, sketch, folder, target):
     onnx.save(sketch.model(), folder / "model.onnx")
     compiler.for_target(target).emit(folder / "model.onnx", folder / "tree")
-    code = "".join(path.read_text() for path in (folder / "tree").glob("kernels_*.cu"))
-    return re.findall(r"launch_(\w+)<", code)
+    return "".join(path.read_text() for path in (folder / "tree").glob("kernels_*.cu"))
+
+
+def launched(compiler, sketch, folder, target):
+    return re.findall(r"launch_(\w+)<", kernels_of(compiler, sketch, folder, target))
 
 
 def test_layers_that_differ_in_their_scales_share_kernels(compiler, tmp_path):

@@ -22,6 +22,7 @@ from tests.support.kernels import (
     quantized,
     recurrences,
     reductions,
+    trimmed,
     whole_rows,
 )
 
@@ -42,7 +43,7 @@ OTHER: dict[str, Builders] = {
     "attention_decode": attention.DECODE,
     "norms": reductions.NORMS,
     "reductions": {**reductions.PLAIN, **convolutions.POOLS},
-    "trimmed": whole_rows.TRIMMED,
+    "trimmed": trimmed.LAYERS,
     "views": movement.VIEWS,
     "indexed": movement.INDEXED,
     "lines": lines.SUMS_AND_SCATTERS,
