@@ -34,26 +34,37 @@ struct UnpackingStage {
 
   INGOT_DEVICE void copy_a(const F& functor, int first_row, int step) const {
     constexpr int Packets = StepK / 8;
-    for_each<TileM * Packets>([&](unsigned i) {
-      const int row = i / Packets, packet = i % Packets, k = step * StepK + packet * 8;
+    static_assert(Threads % Packets == 0);
+    for_each<TileM * Packets>([&](int base, unsigned own) {
+      const int above = base / Packets, row = own / Packets, packet = own % Packets;
+      const int k = step * StepK + packet * 8, wanted = first_row + row + above;
       const bool inside = F::K % StepK == 0 || k < F::K;
-      const int m = op_min(first_row + row, F::M - 1), at = inside ? k : 0;
-      copy_async(memory + packet / 8 * PanelBytes + row * 128 + (packet % 8 ^ row % 8) * 16,
-                 functor.address_a(0, m, at), inside && functor.has_a(0, m, at));
+      const int m = F::M % TileM == 0 ? wanted : op_min(wanted, F::M - 1), at = inside ? k : 0;
+      const int place =
+          packet / 8 * PanelBytes + row * 128 + (packet % 8 ^ (row + above % 8) % 8) * 16;
+      copy_async(memory + place + above * 128, functor.address_a(0, m, at),
+                 inside && functor.has_a(0, m, at));
     });
   }
 
   /// Tiles and blocks past the end repeat the last ones.
   INGOT_DEVICE void copy_b(const F& functor, int first_tile, int step) const {
     using Offset = typename F::Offset;
-    const auto tile = [&](int i) -> Offset { return op_min(first_tile + i, AllTiles - 1); };
-    for_each<Tiles * 64>([&](unsigned i) {
-      const uint32_t* words = functor.words() + (tile(i / 64) * Format::Steps + step) * 256;
-      copy_async(memory + packet_offset(i / 4, i % 4), words + i % 64 * 4);
+    const auto tile = [&](int i) -> Offset {
+      return AllTiles % Tiles == 0 ? first_tile + i : op_min(first_tile + i, AllTiles - 1);
+    };
+    static_assert(Threads % 64 == 0);
+    for_each<Tiles * 64>([&](int base, unsigned own) {
+      const Offset first = tile(own / 64), further = tile(own / 64 + base / 64) - first;
+      const uint32_t* words =
+          functor.words() + ((first * Format::Steps + step) * 256 + own % 64 * 4);
+      copy_async(memory + packet_offset(own / 4, own % 4) + base * 16,
+                 words + further * Format::Steps * 256);
     });
     const auto copy_blocks = [&](int offset, const auto* values) {
       constexpr int Packets = sizeof(*values);
-      for_each<Tiles * StepBlocks * Packets>([&](unsigned i) {
+      for_each<Tiles * StepBlocks * Packets>([&](int base, unsigned own) {
+        const unsigned i = base + own;
         const int block =
             op_min<int>(first_block(step) + i / Packets % StepBlocks, Format::Blocks - 1);
         const auto* from = values + (tile(i / Packets / StepBlocks) * Format::Blocks + block) * 16;
@@ -72,7 +83,7 @@ struct UnpackingStage {
     typename Format::Step part;
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int offset = packet_offset(tile * 16 + row, packet) + half * 512;
+      const int offset = packet_offset(row, packet) + tile * 1024 + half * 512;
       part.words[half] = load_packet<4>(reinterpret_cast<const uint32_t*>(memory + offset));
     }
     INGOT_UNROLL
@@ -97,12 +108,14 @@ struct UnpackingStage {
   /// The second level of a pair lies this far up in the high half of its word.
   static constexpr int Shift = Bits % 8;
 
+  /// A thread's items are a constant `base` plus its own number. Kept apart, they give addresses a
+  /// constant away from each other, which need no registers.
   template <int Count, class Visit>
   static INGOT_DEVICE void for_each(Visit visit) {
     INGOT_UNROLL
     for (int base = 0; base < Count; base += Threads) {
-      const unsigned i = base + thread_index() % unsigned{Threads};
-      if (base + Threads <= Count || i < Count) visit(i);
+      const unsigned own = thread_index() % unsigned{Threads};
+      if (base + Threads <= Count || base + own < Count) visit(base, own);
     }
   }
 
@@ -131,19 +144,19 @@ struct UnpackingStage {
                                        int half) {
     constexpr uint32_t Mask = Format::Mask;
     const uint32_t whole_zero = part.whole_zero(group, half);
-    const auto scale = part.scales[group][half];
     if constexpr (std::is_same_v<Element, Half> && std::is_same_v<typename F::Scale, Half> &&
                   Format::WholeZeros) {
       constexpr uint32_t Ones = 1 | 1 << (16 + Shift), Exponents = 25 << 10 | (25 - Shift) << 26;
       const uint32_t centred = subtract_halves(mask_and_set<Mask * Ones, Exponents>(pair),
                                                whole_zero * Ones + Exponents);
-      return multiply_halves(centred, scale.bits * 0x10001U);
+      return multiply_halves(centred,
+                             pick_bytes(part.scales[group].bits, 0, half * 0x2222 + 0x1010));
     } else {
       constexpr uint32_t Low = 150 << 23, High = (150 - Shift) << 23;
       const auto weight = [&](uint32_t raised, uint32_t power) {
         float centred = bit_cast<float>(raised) - (bit_cast<float>(power) + whole_zero);
         if constexpr (!Format::WholeZeros) centred -= part.zeros[group][half];
-        return centred * convert<float>(scale);
+        return centred * convert<float>(part.scales[group][half]);
       };
       return pack_pair<Element>(weight(mask_and_set<Mask, Low>(pair), Low),
                                 weight(mask_and_set<Mask << Shift, High>(pair >> 16), High));
