@@ -55,7 +55,7 @@ std::string MethodPrinter::returning(const std::string& signature, const Body& b
 }
 
 std::string MethodPrinter::pointing(const std::string& signature, BufferId buffer) {
-  return method(signature, std::format("    return {};\n", fields_.pointer(buffer)));
+  return std::format("  INGOT_FN {} const {{ return {}; }}\n", signature, fields_.pointer(buffer));
 }
 
 std::string MethodPrinter::pointer_of(const Operand& operand) {

@@ -192,7 +192,10 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
                                                : matrix_vector_candidates(target, kernel));
     return {choice, 1, false, choice.field("threads")};
   }
-  if (unpacks) return {pick(options, problem, unpacking_candidates(target, kernel, has_wgmma)), 8};
+  if (unpacks) {
+    const bool copy_engine = has_wgmma && std::holds_alternative<rt::MatrixOperand>(kernel.a.layout);
+    return {pick(options, problem, unpacking_candidates(target, kernel, copy_engine)), 8};
+  }
 
   std::vector<TemplateChoice> candidates;
   const bool exact = kernel.element == DType::F32 && options.precision != Precision::Tf32;

@@ -7,7 +7,7 @@
 namespace ingot {
 namespace {
 
-constexpr int kStepBits = 512, kTileBytes = 1024, kMostStages = 5;
+constexpr int kStepBits = 512, kTileBytes = 1024, kMostStages = 5, kBarrierBytes = 16 * kMostStages;
 /// What a multiprocessor can take from the L2 cache, and from memory when all of them ask.
 constexpr double kOwnBytesPerCycle = 33, kSharedBytesPerCycle = 13;
 /// For one tile of weights: unpacking 16 values of k, and multiplying them by one row of A.
@@ -68,7 +68,7 @@ class CostModel {
     int resident = static_cast<int>(std::min<int64_t>(
         2048 / (t.warps * registers), ceil_div(blocks, target_.multiprocessors) + 1));
     if (resident == 0) return;
-    const auto room = [&] { return (target_.shared_memory + 1024) / resident - 1024; };
+    const auto room = [&] { return (target_.shared_memory + 1024) / resident - 1024 - kBarrierBytes; };
     while (resident > 1 && room() < std::max(3 * stage_bytes(t), total_bytes)) --resident;
     const int stages = std::min(kMostStages, room() / stage_bytes(t));
     if (stages < 2 || total_bytes > room()) return;

@@ -28,13 +28,23 @@ INGOT_DEVICE uint32_t subtract_halves(uint32_t a, uint32_t b) {
 #endif
 }
 
-INGOT_DEVICE uint32_t multiply_halves(uint32_t a, uint32_t b) {
+/// Both halves of `a` times one half of `factors`, which the instruction itself picks.
+INGOT_DEVICE uint32_t scale_halves(uint32_t a, uint32_t factors, bool upper) {
 #ifdef __CUDA_ARCH__
-  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#define INGOT_SCALE(half)                                                                  \
+  asm("{.reg .b16 low, high; .reg .b32 both; mov.b32 {low, high}, %1;"                     \
+      " mov.b32 both, {" half ", " half "}; mul.rn.f16x2 %0, %0, both;}" : "+r"(a) : "r"(factors))
+  if (upper) {
+    INGOT_SCALE("high");
+  } else {
+    INGOT_SCALE("low");
+  }
+#undef INGOT_SCALE
   return a;
 #else
   const auto half = [](uint32_t bits) { return widen(Half{static_cast<uint16_t>(bits)}); };
-  return pack_pair<Half>(half(a) * half(b), half(a >> 16) * half(b >> 16));
+  const float factor = half(upper ? factors >> 16 : factors);
+  return pack_pair<Half>(half(a) * factor, half(a >> 16) * factor);
 #endif
 }
 

@@ -32,6 +32,8 @@ struct UnpackingStage {
 
   char* memory;
 
+  static INGOT_DEVICE int first_block(unsigned step) { return step * StepK / Block; }
+
   INGOT_DEVICE void copy_a(const F& functor, int first_row, int step) const {
     constexpr int Packets = StepK / 8;
     static_assert(Threads % Packets == 0);
@@ -77,10 +79,11 @@ struct UnpackingStage {
 
   /// One of the step's four packets of a tile, as first operands. The four lanes of a row read the
   /// same words and each take their own levels, so A can stay in its natural order.
-  INGOT_DEVICE void unpack(Fragments& to, int tile, int step, int packet) const {
+  /// `part` keeps the scales from one packet of a block to the next.
+  INGOT_DEVICE void unpack(Fragments& to, typename Format::Step& part, int tile, int step,
+                           int packet) const {
     constexpr int GroupK = Format::PacketK / Format::Groups;
     const int row = thread_index() % 32 / 4;
-    typename Format::Step part;
     INGOT_UNROLL
     for (int half = 0; half < 2; ++half) {
       const int offset = packet_offset(row, packet) + tile * 1024 + half * 512;
@@ -89,6 +92,7 @@ struct UnpackingStage {
     INGOT_UNROLL
     for (int group = 0; group < Format::Groups; ++group) {
       const unsigned k = packet * Format::PacketK + group * GroupK;
+      if (EvenBlocks && Format::Groups == 1 && k % Block != 0) continue;
       const int block = EvenBlocks ? k / Block : (step * StepK + k) / Block - first_block(step);
       const int at = (tile * StepBlocks + block) * 16 + row * 2;
       part.scales[group].load(reinterpret_cast<const typename F::Scale*>(memory + ScalesOffset) +
@@ -124,8 +128,6 @@ struct UnpackingStage {
     return WordsOffset + row * 64 + (packet ^ row / 2 % 4) * 16;
   }
 
-  static INGOT_DEVICE int first_block(unsigned step) { return step * StepK / Block; }
-
   /// This lane's two of the levels 8 * eighth to 8 * eighth + 7, one in each half, among other
   /// bits.
   static INGOT_DEVICE uint32_t levels(const Packet<uint32_t, 4>& words, int eighth) {
@@ -149,8 +151,7 @@ struct UnpackingStage {
       constexpr uint32_t Ones = 1 | 1 << (16 + Shift), Exponents = 25 << 10 | (25 - Shift) << 26;
       const uint32_t centred = subtract_halves(mask_and_set<Mask * Ones, Exponents>(pair),
                                                whole_zero * Ones + Exponents);
-      return multiply_halves(centred,
-                             pick_bytes(part.scales[group].bits, 0, half * 0x2222 + 0x1010));
+      return scale_halves(centred, part.scales[group].bits, half == 1);
     } else {
       constexpr uint32_t Low = 150 << 23, High = (150 - Shift) << 23;
       const auto weight = [&](uint32_t raised, uint32_t power) {

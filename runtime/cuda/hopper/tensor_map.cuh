@@ -1,6 +1,5 @@
-// The copy engine (TMA): descriptors made on the host, and the loads that use them. Every load
-// writes swizzled rows of 128 bytes, or 64 for some windows, and zeros for what lies outside the
-// tensor.
+// The copy engine (TMA): descriptors made on the host, and the loads that use them. An operand
+// arrives in swizzled rows of 128 or 64 bytes. What lies outside the tensor reads as zeros.
 #pragma once
 
 #include <cuda.h>
@@ -20,9 +19,19 @@ inline constexpr CUtensorMapDataType MapType =
     : std::is_same_v<Element, BFloat16> ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
                                         : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
 
+/// For values that are only moved.
+template <class Value>
+inline constexpr CUtensorMapDataType UnsignedType = sizeof(Value) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                                    : sizeof(Value) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                                         : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+
+constexpr CUtensorMapSwizzle swizzle_of(int row_bytes) {
+  return row_bytes == RowBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
+}
+
 /// Calls one of the driver's encoders, found at run time so that programs need not link libcuda.
 template <class Encoder, class... Arguments>
-CUtensorMap encode_map(const char* name, int row_bytes, Arguments... arguments) {
+CUtensorMap encode_map(const char* name, CUtensorMapSwizzle swizzle, Arguments... arguments) {
   void* encoder = nullptr;
   const cudaError_t status =
       cudaGetDriverEntryPointByVersion(name, &encoder, 12000, cudaEnableDefault);
@@ -32,7 +41,7 @@ CUtensorMap encode_map(const char* name, int row_bytes, Arguments... arguments) 
   CUtensorMap map;
   const CUresult result = reinterpret_cast<Encoder*>(encoder)(
       &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE,
-      row_bytes == RowBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B,
+      swizzle,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw LaunchFailure{name, "it refused an operand's layout; try --portable-kernels", result};
@@ -43,26 +52,34 @@ CUtensorMap encode_map(const char* name, int row_bytes, Arguments... arguments) 
 /// An outer axis of a tensor. With a stride of 0, loads must give it the coordinate 0.
 struct MapAxis {
   int64_t extent, stride;
+  int box = 1;
 };
 
-/// For boxes of `box_rows` rows along the first of `axes`.
 template <class Element, int Outer>
-CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&axes)[Outer],
-                      int box_rows, CUtensorMapDataType type = MapType<Element>,
-                      int row_bytes = RowBytes) {
+CUtensorMap boxed_map(const Element* base, int row_length, const MapAxis (&axes)[Outer],
+                      int box_length, CUtensorMapDataType type, CUtensorMapSwizzle swizzle) {
   cuuint64_t extents[Outer + 1]{cuuint64_t(row_length)}, strides[Outer];
-  cuuint32_t box[Outer + 1]{cuuint32_t(row_bytes / sizeof(Element))}, steps[Outer + 1]{1};
+  cuuint32_t box[Outer + 1]{cuuint32_t(box_length)}, steps[Outer + 1]{1};
   for (int i = 0; i < Outer; ++i) {
     const bool single = axes[i].extent == 1 || (i > 0 && axes[i].stride == 0);
     extents[i + 1] = single ? 1 : axes[i].extent;
     strides[i] = single ? (i > 0 ? strides[i - 1] * extents[i] : row_length * sizeof(Element))
                         : axes[i].stride * sizeof(Element);
-    box[i + 1] = i == 0 ? box_rows : 1;
+    box[i + 1] = axes[i].box;
     steps[i + 1] = 1;
   }
-  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", row_bytes, type,
+  return encode_map<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", swizzle, type,
                                                       Outer + 1, const_cast<Element*>(base),
                                                       extents, strides, box, steps);
+}
+
+/// For boxes of `box_rows` swizzled rows along the first axis.
+template <class Element, int Outer>
+CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&given)[Outer], int box_rows,
+                      CUtensorMapDataType type = MapType<Element>, int row_bytes = RowBytes) {
+  MapAxis axes[Outer];
+  for (int i = 0; i < Outer; ++i) axes[i] = {given[i].extent, given[i].stride, i == 0 ? box_rows : 1};
+  return boxed_map(base, row_length, axes, row_bytes / sizeof(Element), type, swizzle_of(row_bytes));
 }
 
 /// How far the last window starts beyond the image's last pixel, along one axis.
@@ -99,7 +116,7 @@ CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_ro
       last_window_offset(image.height, image.output_height, image.stride_y, image.pad_top)};
   const cuuint32_t steps[]{1, cuuint32_t(image.stride_x), cuuint32_t(image.stride_y), 1};
   return encode_map<decltype(cuTensorMapEncodeIm2col)>(
-      "cuTensorMapEncodeIm2col", row_bytes, type, 4, const_cast<Element*>(base), extents, strides,
+      "cuTensorMapEncodeIm2col", swizzle_of(row_bytes), type, 4, const_cast<Element*>(base), extents, strides,
       lower, upper, row_bytes / sizeof(Element), box_rows, steps);
 }
 
