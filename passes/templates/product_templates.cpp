@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include "passes/templates/unpacking_costs.h"
 #include "passes/templates/wgmma_costs.h"
 
 namespace ingot {
@@ -193,7 +194,8 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
     return {choice, 1, false, choice.field("threads")};
   }
   if (unpacks) {
-    const bool copy_engine = has_wgmma && std::holds_alternative<rt::MatrixOperand>(kernel.a.layout);
+    const bool copy_engine =
+        has_wgmma && std::holds_alternative<rt::MatrixOperand>(kernel.a.layout);
     return {pick(options, problem, unpacking_candidates(target, kernel, copy_engine)), 8};
   }
 

@@ -50,10 +50,6 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
 std::vector<TemplateChoice> mma_candidates(const Target& target, const ProductKernel& kernel,
                                            const EpilogueLoad& epilogue, bool split_tf32);
 
-/// Likewise for a product of many rows with packed weights.
-std::vector<TemplateChoice> unpacking_candidates(const Target& target, const ProductKernel& kernel,
-                                                 bool wgmma);
-
 /// Likewise for the sm_90 attention.
 std::vector<TemplateChoice> wgmma_attention_candidates(const Target& target,
                                                        const AttentionKernel& kernel);

@@ -2,21 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/templates/templates.h"
+#include "passes/templates/unpacking_costs.h"
 
 namespace ingot {
 namespace {
 
 constexpr int kStepBits = 512, kTileBytes = 1024, kMostStages = 5, kBarrierBytes = 16 * kMostStages;
-/// What a multiprocessor can take from the L2 cache, and from memory when all of them ask.
-constexpr double kOwnBytesPerCycle = 33, kSharedBytesPerCycle = 13;
-/// For one tile of weights: unpacking 16 values of k, and multiplying them by one row of A.
-constexpr double kUnpackCycles = 6.7, kWgmmaCycles = 0.16, kMmaCycles = 0.2;
-/// A step's barrier, where no other block fills the gap; a block's two ends; each part of a split.
-constexpr double kStepCycles = 360, kBlockCycles = 2100, kExchangeCycles = 800;
-constexpr double kResultsPerCycle = 3.5;
-/// The share of the multiprocessors that clusters of more than two blocks reach.
-constexpr double kClusterReach = 0.76;
 
 struct Tiling {
   int m, warps, slabs, split;
@@ -26,8 +17,10 @@ struct Tiling {
 
 class CostModel {
  public:
-  CostModel(const Target& target, const ProductKernel& kernel, bool wgmma)
+  CostModel(const Target& target, const ProductKernel& kernel, bool wgmma,
+            const UnpackingCosts& costs)
       : target_(target),
+        costs_(costs),
         kernel_(kernel),
         weights_(std::get<rt::PackedOperand>(kernel.b.layout)),
         wgmma_(wgmma),
@@ -68,7 +61,9 @@ class CostModel {
     int resident = static_cast<int>(std::min<int64_t>(
         2048 / (t.warps * registers), ceil_div(blocks, target_.multiprocessors) + 1));
     if (resident == 0) return;
-    const auto room = [&] { return (target_.shared_memory + 1024) / resident - 1024 - kBarrierBytes; };
+    const auto room = [&] {
+      return (target_.shared_memory + 1024) / resident - 1024 - kBarrierBytes;
+    };
     while (resident > 1 && room() < std::max(3 * stage_bytes(t), total_bytes)) --resident;
     const int stages = std::min(kMostStages, room() / stage_bytes(t));
     if (stages < 2 || total_bytes > room()) return;
@@ -83,23 +78,29 @@ class CostModel {
   }
 
   double cycles(const Tiling& t, int64_t blocks, int resident) const {
-    const double slots = target_.multiprocessors * (t.split > 2 ? kClusterReach : 1);
+    const double slots = target_.multiprocessors * (t.split > 2 ? costs_.cluster_reach : 1);
     const double rounds = std::ceil(static_cast<double>(blocks) / slots);
     const double together = std::min<double>(rounds, resident);
     const double busy = std::min(1.0, static_cast<double>(blocks) / target_.multiprocessors);
-    const double slices = step_k_ / 16.0 * std::max(t.tiles(), 4 * t.slabs);
-    const double multiply = slices * t.m * (wgmma_ ? kWgmmaCycles : kMmaCycles);
-    const double from_memory = t.tiles() * kTileBytes * busy / kSharedBytesPerCycle /
+    const double tiles = std::max(t.tiles(), 4 * t.slabs);
+    const double row = wgmma_ ? costs_.wgmma_row : costs_.mma_row;
+    const double work =
+        tiles * (step_k_ / 16.0 * (t.m * row + costs_.unpack) +
+                 static_cast<double>(ceil_div(step_k_, weights_.block)) * costs_.scale);
+    const double from_memory = t.tiles() * kTileBytes * busy / costs_.memory_rate /
                                static_cast<double>(ceil_div(kernel_.m, t.m));
-    const double from_cache = (t.m * step_k_ * 2.0 + t.tiles() * kTileBytes) / kOwnBytesPerCycle;
-    const double work = multiply + slices * kUnpackCycles;
-    const double step = std::max({work, from_memory, from_cache}) + kStepCycles / together;
-    const double ends = kBlockCycles + (t.split > 1 ? t.split * kExchangeCycles : 0) +
-                        t.m * 16.0 * t.tiles() / kResultsPerCycle;
-    return rounds * (static_cast<double>(ceil_div(steps_, t.split)) * step + ends / together);
+    const double from_cache = (t.m * step_k_ * 2.0 + t.tiles() * kTileBytes) / costs_.own_load_rate;
+    // On wgmma no barrier holds a block's warpgroups together.
+    const double free_to_run = together * (wgmma_ ? t.warps / 4.0 : 1);
+    const double step = std::max({work, from_memory, from_cache}) + costs_.step_wait / free_to_run;
+    const double ends = costs_.block_ends + (t.split > 1 ? t.split * costs_.exchange : 0) +
+                        t.m * 16.0 * t.tiles() / costs_.result_rate;
+    return rounds * (static_cast<double>(ceil_div(steps_, t.split)) * step + ends / together) +
+           (resident > rounds ? 0 : costs_.late_start);
   }
 
   const Target& target_;
+  const UnpackingCosts& costs_;
   const ProductKernel& kernel_;
   rt::PackedOperand weights_;
   bool wgmma_;
@@ -111,8 +112,8 @@ class CostModel {
 }  // namespace
 
 std::vector<TemplateChoice> unpacking_candidates(const Target& target, const ProductKernel& kernel,
-                                                 bool wgmma) {
-  return CostModel(target, kernel, wgmma).candidates();
+                                                 bool wgmma, const UnpackingCosts& costs) {
+  return CostModel(target, kernel, wgmma, costs).candidates();
 }
 
 }  // namespace ingot

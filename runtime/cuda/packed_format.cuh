@@ -31,9 +31,11 @@ INGOT_DEVICE uint32_t subtract_halves(uint32_t a, uint32_t b) {
 /// Both halves of `a` times one half of `factors`, which the instruction itself picks.
 INGOT_DEVICE uint32_t scale_halves(uint32_t a, uint32_t factors, bool upper) {
 #ifdef __CUDA_ARCH__
-#define INGOT_SCALE(half)                                                                  \
-  asm("{.reg .b16 low, high; .reg .b32 both; mov.b32 {low, high}, %1;"                     \
-      " mov.b32 both, {" half ", " half "}; mul.rn.f16x2 %0, %0, both;}" : "+r"(a) : "r"(factors))
+#define INGOT_SCALE(half)                                                \
+  asm("{.reg .b16 low, high; .reg .b32 both; mov.b32 {low, high}, %1;"   \
+      " mov.b32 both, {" half ", " half "}; mul.rn.f16x2 %0, %0, both;}" \
+      : "+r"(a)                                                          \
+      : "r"(factors))
   if (upper) {
     INGOT_SCALE("high");
   } else {

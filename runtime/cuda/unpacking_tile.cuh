@@ -60,8 +60,7 @@ struct UnpackingTile {
 
   INGOT_DEVICE void transpose_sums() const {
     const int lane = thread_index() % 32;
-    float* const own =
-        totals() + lane % 4 * 2 * Pitch + own_tile(0) * 16 + lane / 4;
+    float* const own = totals() + lane % 4 * 2 * Pitch + own_tile(0) * 16 + lane / 4;
     INGOT_UNROLL
     for (int slab = 0; slab < Slabs; ++slab) {
       INGOT_UNROLL
@@ -88,7 +87,8 @@ struct UnpackingTile {
         if constexpr (Split > 1) from = in_cluster_block(from, sender);
         const auto values = load_packet<F::Lanes>(from);
         INGOT_UNROLL
-        for (int lane = 0; lane < F::Lanes; ++lane) whole[part][lane] = sender == 0 ? values[lane] : whole[part][lane] + values[lane];
+        for (int lane = 0; lane < F::Lanes; ++lane)
+          whole[part][lane] = sender == 0 ? values[lane] : whole[part][lane] + values[lane];
       }
       functor.finish(0, m, n, whole, fetched);
     }

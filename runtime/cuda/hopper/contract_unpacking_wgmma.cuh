@@ -1,5 +1,5 @@
-// The product of many rows with packed weights, on wgmma. The sums and the unpacked weights leave no
-// registers for a producer's warp, so one of the consumers' threads drives the copy engine.
+// The product of many rows with packed weights, on wgmma. The sums and the unpacked weights leave
+// no registers for a producer's warp, so one of the consumers' threads drives the copy engine.
 #pragma once
 
 #include "runtime/cuda/hopper/roles.cuh"
@@ -176,7 +176,9 @@ void launch_contract_unpacking_wgmma(const F& functor, const Context& context) {
          {.blocks_x = Tile::Blocks,
           .threads = Tile::Threads,
           .shared_bytes = Kernel::SharedBytes,
-          .cluster_x = unsigned(Config.split_k)},
+          .cluster_x = unsigned(Config.split_k),
+          // Larger clusters would not all find room.
+          .most_in_one_place = Config.split_k <= 2 ? 1 : 0},
          context, hopper::unpacking_maps<Tile>(functor), functor);
 }
 

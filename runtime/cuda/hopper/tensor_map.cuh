@@ -21,9 +21,10 @@ inline constexpr CUtensorMapDataType MapType =
 
 /// For values that are only moved.
 template <class Value>
-inline constexpr CUtensorMapDataType UnsignedType = sizeof(Value) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-                                                    : sizeof(Value) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-                                                                         : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+inline constexpr CUtensorMapDataType UnsignedType =
+    sizeof(Value) == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+    : sizeof(Value) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                         : CU_TENSOR_MAP_DATA_TYPE_UINT32;
 
 constexpr CUtensorMapSwizzle swizzle_of(int row_bytes) {
   return row_bytes == RowBytes ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_64B;
@@ -40,8 +41,7 @@ CUtensorMap encode_map(const char* name, CUtensorMapSwizzle swizzle, Arguments..
   }
   CUtensorMap map;
   const CUresult result = reinterpret_cast<Encoder*>(encoder)(
-      &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzle,
+      &map, arguments..., CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
       CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result != CUDA_SUCCESS) {
     throw LaunchFailure{name, "it refused an operand's layout; try --portable-kernels", result};
@@ -75,11 +75,14 @@ CUtensorMap boxed_map(const Element* base, int row_length, const MapAxis (&axes)
 
 /// For boxes of `box_rows` swizzled rows along the first axis.
 template <class Element, int Outer>
-CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&given)[Outer], int box_rows,
-                      CUtensorMapDataType type = MapType<Element>, int row_bytes = RowBytes) {
+CUtensorMap tiled_map(const Element* base, int row_length, const MapAxis (&given)[Outer],
+                      int box_rows, CUtensorMapDataType type = MapType<Element>,
+                      int row_bytes = RowBytes) {
   MapAxis axes[Outer];
-  for (int i = 0; i < Outer; ++i) axes[i] = {given[i].extent, given[i].stride, i == 0 ? box_rows : 1};
-  return boxed_map(base, row_length, axes, row_bytes / sizeof(Element), type, swizzle_of(row_bytes));
+  for (int i = 0; i < Outer; ++i)
+    axes[i] = {given[i].extent, given[i].stride, i == 0 ? box_rows : 1};
+  return boxed_map(base, row_length, axes, row_bytes / sizeof(Element), type,
+                   swizzle_of(row_bytes));
 }
 
 /// How far the last window starts beyond the image's last pixel, along one axis.
@@ -116,8 +119,8 @@ CUtensorMap image_map(const Element* base, const ImageOperand& image, int box_ro
       last_window_offset(image.height, image.output_height, image.stride_y, image.pad_top)};
   const cuuint32_t steps[]{1, cuuint32_t(image.stride_x), cuuint32_t(image.stride_y), 1};
   return encode_map<decltype(cuTensorMapEncodeIm2col)>(
-      "cuTensorMapEncodeIm2col", swizzle_of(row_bytes), type, 4, const_cast<Element*>(base), extents, strides,
-      lower, upper, row_bytes / sizeof(Element), box_rows, steps);
+      "cuTensorMapEncodeIm2col", swizzle_of(row_bytes), type, 4, const_cast<Element*>(base),
+      extents, strides, lower, upper, row_bytes / sizeof(Element), box_rows, steps);
 }
 
 INGOT_DEVICE void prefetch_map(const CUtensorMap& map) {
