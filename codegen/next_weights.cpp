@@ -39,6 +39,14 @@ bool idles_during_attention(const std::vector<Step>& steps, size_t step) {
   return false;
 }
 
+/// A matrix-vector product keeps the memory busy from its first moment. Only the gap before it is
+/// worth filling, which is longer during attention.
+size_t part_worth_fetching(const Program& program, size_t step, size_t next) {
+  if (program.target.architecture >= 90 || program.steps[next].choice.name != "contract_gemv")
+    return 1;
+  return std::holds_alternative<AttentionKernel>(program.steps[step].kernel) ? 2 : 5;
+}
+
 Prefetch weights_after(const Program& program, size_t step, bool spreads) {
   const std::vector<Step>& steps = program.steps;
   size_t next = step + 1;
@@ -47,7 +55,7 @@ Prefetch weights_after(const Program& program, size_t step, bool spreads) {
   const Body& load = std::get<ProductKernel>(steps[next].kernel).b.body;
   const Buffer& weights = program.buffers[load.code[load.result].place.buffer];
   if (weights.kind != Buffer::Kind::Weight) return {};
-  return {weights.offset, weights.bytes(), spreads};
+  return {weights.offset, weights.bytes() / part_worth_fetching(program, step, next), spreads};
 }
 
 }  // namespace

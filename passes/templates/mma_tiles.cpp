@@ -12,13 +12,13 @@ constexpr double kMostTensorRate = 2730;
 // The rest were fitted to 91 configurations of 20 products and convolutions on an H100.
 /// What a multiprocessor moves through its shared memory; from the L2 cache; and when all of them
 /// ask.
-constexpr double kSharedBytesPerCycle = 217, kOwnBytesPerCycle = 80, kCacheBytesPerCycle = 47;
+constexpr double kSharedBytesPerCycle = 128, kOwnBytesPerCycle = 80, kCacheBytesPerCycle = 47;
 /// Slices of half a cache line take more requests.
 constexpr double kHalfLineCost = 1.3;
 /// The share of those times that arithmetic does not hide.
 constexpr double kUnhidden = 0.07;
 /// A trip to memory; a block's two ends; adding up the groups of warps.
-constexpr double kTripCycles = 1490, kBlockCycles = 1840, kExchangeCycles = 1210;
+constexpr double kTripCycles = 1490, kBlockCycles = 1840, kExchangeCycles = 400;
 /// For a warp on its own: a step at the least, a slice's barrier, and asking for one packet.
 constexpr double kStepCycles = 20, kBarrierCycles = 45, kCopyCycles = 17;
 /// For each result: converting and storing it, and each operation of the epilogue.
@@ -48,6 +48,8 @@ constexpr Tiling kTilings[]{
     // For few tiles and a long k.
     {64, 64, 2, 2, 128, 2},     {64, 32, 2, 1, 256, 4},     {32, 64, 1, 2, 256, 4},
     {32, 32, 2, 1, 256, 4},     {16, 32, 1, 1, 512, 8},     {16, 16, 1, 1, 512, 8},
+    {64, 64, 2, 1, 128, 2},     {64, 48, 2, 1, 128, 2},     {32, 96, 1, 2, 128, 2},
+    {32, 32, 1, 1, 256, 4},     {32, 32, 1, 1, 128, 2},
 };
 // clang-format on
 
@@ -120,7 +122,9 @@ class CostModel {
                           std::min<double>(target_.tensor_rate, kMostTensorRate);
     const double shared =
         (t.m * (t.warps_n + 1) + t.n * (t.warps_m + 1)) * t.slice_bytes / kSharedBytesPerCycle;
-    const double results = t.m * t.n * (kResultCycles + epilogue_.operations * kOperationCycles);
+    const double exchanged = t.warps_k > 1 ? t.warps_k * 8 / kSharedBytesPerCycle : 0;
+    const double results =
+        t.m * t.n * (kResultCycles + epilogue_.operations * kOperationCycles + exchanged);
     const double busy = std::min(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double cache = t.stage_bytes() * (t.slice_bytes < 128 ? kHalfLineCost : 1) /
                          std::min(kOwnBytesPerCycle, kCacheBytesPerCycle / busy);

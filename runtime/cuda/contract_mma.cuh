@@ -1,6 +1,8 @@
 // Products on mma.sync.
 #pragma once
 
+#include <numeric>
+
 #include "runtime/cuda/choices.cuh"
 #include "runtime/cuda/fragment_epilogue.cuh"
 #include "runtime/cuda/next_weights.cuh"
@@ -46,8 +48,7 @@ struct MmaProduct {
   static constexpr int PieceGroups = Epilogue::BlockWidth / 8, Pieces = Down * Epilogue::Blocks;
   static constexpr int Turns = (Pieces + WarpsK - 1) / WarpsK;
   /// Turns that are sure to share their rows.
-  static constexpr int TurnsInStrip =
-      Epilogue::Blocks % WarpsK == 0 ? Epilogue::Blocks / WarpsK : 1;
+  static constexpr int TurnsInStrip = std::gcd(Turns, +Epilogue::Blocks);
   static constexpr int ExchangeBytes = WarpsK > 1 ? WarpsK * TileM * TileN * 4 : 0;
   static constexpr int SharedBytes =
       Ring::SharedBytes > ExchangeBytes ? Ring::SharedBytes : ExchangeBytes;
@@ -62,10 +63,13 @@ struct MmaProduct {
   /// The epilogue's loads run this many pieces ahead, in the registers of the fragments.
   static constexpr int Ahead = pieces_in(FragmentRegisters, 1);
   /// Where registers are to spare, some start before the products and so cost no wait.
-  static constexpr int Early = pieces_in(
-      SumRegisters <= 32 || (SumRegisters <= 64 && (WarpsK > 1 || Ring::Slices <= 4)) ? 32 : 0, 0);
+  static constexpr int Early =
+      pieces_in(WarpsK > 1 ? (SumRegisters <= 64 ? 48 : 24)
+                : SumRegisters <= 32 || (SumRegisters <= 64 && Ring::Slices <= 4) ? 32
+                                                                                  : 0,
+                0);
   static constexpr int RowRegisters = Turns / TurnsInStrip * RowValues<F>::Registers;
-  static constexpr bool HoldsRows = SumRegisters + RowRegisters <= 80;
+  static constexpr bool HoldsRows = SumRegisters + RowRegisters <= (WarpsK > 1 ? 120 : 80);
   static constexpr int Registers = (HoldsRows ? RowRegisters : 0) + SumRegisters +
                                    FragmentRegisters * (Split ? 2 : 1) + Early * FetchRegisters +
                                    Ring::CopyA::Registers + Ring::CopyB::Registers +
@@ -88,12 +92,14 @@ struct MmaProduct {
     if (ring.is_spare()) return;
     release_next();
     ring.start();
-    INGOT_UNROLL
-    for (int turn = 0; turn < Turns; turn += TurnsInStrip)
-      rows[turn / TurnsInStrip].template start<HoldsRows>(strip_of(turn));
     Fetched fetched[Turns];
-    INGOT_UNROLL
-    for (int turn = 0; turn < Early; ++turn) fetched[turn] = fetch(turn);
+    if (has_pieces()) {
+      INGOT_UNROLL
+      for (int turn = 0; turn < Turns; turn += TurnsInStrip)
+        rows[turn / TurnsInStrip].template start<HoldsRows>(strip_of(turn));
+      INGOT_UNROLL
+      for (int turn = 0; turn < Early; ++turn) fetched[turn] = fetch(turn);
+    }
     prefetch_next_weights<Threads>(functor);
     ring.await_first();
     Fragments fragments[2];
@@ -114,6 +120,7 @@ struct MmaProduct {
     for (int turn = 0; turn < Turns; turn += TurnsInStrip)
       rows[turn / TurnsInStrip].template settle<HoldsRows>(strip_of(turn));
     if constexpr (WarpsK > 1) publish();
+    if (!has_pieces()) return;
     INGOT_UNROLL
     for (int turn = 0; turn < Turns + Ahead; ++turn) {
       if (turn >= Ahead) finish(turn - Ahead, fetched[turn - Ahead]);
@@ -230,8 +237,11 @@ struct MmaProduct {
     return four;
   }
 
-  /// Groups of warps take turns at the pieces. With one group this is a constant.
-  INGOT_DEVICE int piece_of(int turn) const { return WarpsK > 1 ? turn * WarpsK + group : turn; }
+  /// Each group of warps has a run of the pieces. With one group this is a constant.
+  INGOT_DEVICE int piece_of(int turn) const { return WarpsK > 1 ? group * Turns + turn : turn; }
+  INGOT_DEVICE bool has_pieces() const {
+    return (WarpsK - 1) * Turns < Pieces || piece_of(0) < Pieces;
+  }
 
   INGOT_DEVICE Epilogue epilogue_of(int piece) const {
     return {functor, ring.batch, ring.first_row + warp_row + piece / Epilogue::Blocks * 16,

@@ -65,10 +65,12 @@ struct OperandRing {
   INGOT_DEVICE const char* tile_a() const { return a_of(stage); }
   INGOT_DEVICE const char* tile_b() const { return b_of(stage); }
 
-  /// Starts to fill the ring, weights first, and waits for the previous kernel.
+  /// Starts to fill the ring, and waits for the previous kernel.
   INGOT_DEVICE void start() {
     constexpr int AtOnce = Turing ? 1 : Stages;
-    if constexpr (F::ConstantB) {
+    // With no kernel to wait for, that would only hold up the first slice.
+    constexpr bool WeightsFirst = F::ConstantB && Overlaps;
+    if constexpr (WeightsFirst) {
       INGOT_UNROLL
       for (int slice = 0; slice < AtOnce; ++slice) copy_b(slice, slice);
     }
@@ -76,7 +78,7 @@ struct OperandRing {
     INGOT_UNROLL
     for (int slice = 0; slice < AtOnce; ++slice) {
       copy_a(slice, slice);
-      if constexpr (!F::ConstantB) copy_b(slice, slice);
+      if constexpr (!WeightsFirst) copy_b(slice, slice);
       commit_copies();
     }
   }
