@@ -74,7 +74,7 @@ std::string attention_sizes_text(FunctorFields& fields, const AttentionKernel& k
 
 std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
                              const TemplateChoice& choice) {
-  constexpr int kMostCellsAtOnce = 8;
+  constexpr int kMostCellsAtOnce = 8, kMostHeldTaps = 16;
   const int tile_y = choice.field("tile_y"), tile_x = choice.field("tile_x");
   const int threads = 32 * choice.field("warps");
   rt::ImageOperand windows = kernel.patches->after;
@@ -92,7 +92,9 @@ std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
   if (kernel.patches->folds.rows > 0) {
     const int items =
         tile_y / choice.field("run") * tile_x * choice.field("tile_n") / choice.field("lanes");
-    text += std::format("  static constexpr bool OneRound = {};\n", items <= threads);
+    // In one round the windows' weights wait in registers during the product. Many would spill.
+    const bool is_small = windows.window_height * windows.window_width <= kMostHeldTaps;
+    text += std::format("  static constexpr bool OneRound = {};\n", items <= threads && is_small);
   }
   if (fields.blanks_sizes) {
     text += sizes_of(fields, windows, "windows");

@@ -26,6 +26,8 @@ constexpr double kChunkCycles = 12, kLineBytes = 128, kPartLineFactor = 1.2;
 constexpr double kCachedBytes = 20 << 20;
 /// What ptxas was seen to need beyond the values that a warp holds.
 constexpr double kRegisterFactor = 1.15, kAddressRegisters = 28, kFrontRegisters = 6;
+/// Turing's weights pass through registers.
+constexpr double kCopyRegisters = 8;
 constexpr int kMostRegisters = 240, kStreamedStages = 3;
 
 /// What an epilogue takes for each element, and the registers that a lane's loads for it fill.
@@ -132,7 +134,7 @@ class CostModel {
         (k_ * bytes_ / 8 + next_n_ / 2 + between) * t.strips +
         std::max(first_.registers(t.strips) * t.chunk / 32, second_.registers(t.strips));
     return static_cast<double>(held) * kRegisterFactor + kAddressRegisters +
-           (has_front_ ? kFrontRegisters : 0);
+           (has_front_ ? kFrontRegisters : 0) + (target_.is_turing() ? kCopyRegisters : 0);
   }
 
   double cycles(const Tiling& t) const {

@@ -7,6 +7,7 @@
 #include "runtime/cuda/fragment_epilogue.cuh"
 #include "runtime/cuda/next_weights.cuh"
 #include "runtime/cuda/operand_ring.cuh"
+#include "runtime/cuda/residency.h"
 #include "runtime/cuda/tf32.cuh"
 
 namespace ingot::rt {
@@ -76,7 +77,7 @@ struct MmaProduct {
                                    3 * Ring::CopyA::Count + 32;
   /// Blocks that share a multiprocessor hide each other's ends. None gets under 128 registers.
   static constexpr int Fit = 65536 / (Threads * (Registers > 128 ? Registers : 128));
-  static constexpr int Resident = Fit > 1 ? Fit : 1;
+  static constexpr int Resident = resident_with(SharedBytes, Fit > 1 ? Fit : 1);
 
   const F& functor;
   Ring ring{functor};

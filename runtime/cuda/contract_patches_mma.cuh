@@ -6,6 +6,7 @@
 #include "runtime/cuda/held_packets.cuh"
 #include "runtime/cuda/input_patch.cuh"
 #include "runtime/cuda/patch_grid.cuh"
+#include "runtime/cuda/residency.h"
 #include "runtime/functor.h"
 
 namespace ingot::rt {
@@ -39,6 +40,9 @@ constexpr int staged_bytes() {
 /// The tensor cores as a warp uses them alone. The weights lie in pieces, each of which has a
 /// packet for every lane.
 struct WarpCores {
+  /// Whose sums and weights fit in registers together.
+  static constexpr int MostColumns = 64;
+
   static INGOT_DEVICE int leading_warp(int thread) { return thread / 32; }
 
   static INGOT_DEVICE void copy_packet(uint32_t* piece, int lane, const auto* from, bool exists) {
@@ -97,7 +101,7 @@ struct PatchProduct {
   /// Four lanes hold a block of columns between them, which is so many instructions wide.
   static constexpr int BlockN = 4 * F::Lanes, Groups = BlockN / 8;
   /// Blocks that a warp sums at once. A from memory waits in registers instead.
-  static constexpr int Together = StagesInput ? TileN / BlockN : 1;
+  static constexpr int Together = StagesInput && TileN <= Cores::MostColumns ? TileN / BlockN : 1;
   static constexpr int Resident = !StagesInput && Packets * Strips > 6 ? 1 : 512 / Threads;
   static_assert(F::Parts == 1 && TileN % BlockN == 0);
   static_assert(F::Lanes == 8 || (F::Lanes >= 2 && !HasWindows));
@@ -324,12 +328,9 @@ struct PatchProduct {
   }
 };
 
-/// Blocks that shared memory leaves no room for need no registers.
 template <class Kernel>
 constexpr int resident_blocks(const typename Kernel::Grid& grid) {
-  constexpr int Reserved = 1024;
-  const int room = (INGOT_SHARED_MEMORY + Reserved) / (Kernel::shared_bytes(grid) + Reserved);
-  return room < Kernel::Resident ? room : Kernel::Resident;
+  return resident_with(Kernel::shared_bytes(grid), Kernel::Resident);
 }
 
 template <class Kernel, int TileY, int TileX, class F>

@@ -48,7 +48,8 @@ struct SimtProduct {
     ring.await_first();
     INGOT_NO_UNROLL
     for (int slice = 0; slice < Ring::Slices; ++slice) {
-      INGOT_UNROLL
+      // Unrolled, a small block's loads would crowd out Turing's copies, which wait in registers.
+      INGOT_UNROLL_BY(Turing && Threads <= 64 ? 2 : Ring::TileK)
       for (int k = 0; k < SliceDepth; k += 4) multiply(k);
       ring.advance();
       ring.refill(slice);

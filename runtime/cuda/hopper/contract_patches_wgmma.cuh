@@ -13,6 +13,8 @@ namespace hopper {
 /// Takes the place of portable::WarpCores. A piece of the weights is four blocks, one for each word
 /// of the lanes' packets, so that the tensor cores find the terms in the order of A's registers.
 struct WarpgroupCores {
+  static constexpr int MostColumns = 256;
+
   static INGOT_DEVICE int leading_warp(int thread) {
     return uniform(thread / WarpgroupThreads) * 4;
   }
