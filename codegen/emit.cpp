@@ -77,7 +77,8 @@ std::string arguments_of(const Bundle& bundle, const Program& program, const Fun
 template <class Spell>
 std::string next_weights(const Prefetch& next, Spell spell) {
   const std::string offset = spell(static_cast<int64_t>(next.offset), "");
-  return std::format("{}_weights(context, {}, {})", next.spreads ? "spread" : "next", offset,
+  constexpr const char* kFunctions[]{"next_weights", "spread_weights", "next_keys"};
+  return std::format("{}(context, {}, {})", kFunctions[static_cast<int>(next.kind)], offset,
                      spell(static_cast<int64_t>(next.bytes), ""));
 }
 

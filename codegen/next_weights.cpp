@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kMostRows = 1024;
 /// Steps between two products, beyond which the cache may lose the weights again.
 constexpr size_t kMostBetween = 3;
+/// Attention over more than this keeps the memory busy by itself.
+constexpr size_t kMostKeyBytes = 2 << 20;
 
 /// Null unless the step is a product of its own constant weights, in a template that can prefetch.
 const ProductKernel* plain_product(const Step& step) {
@@ -47,15 +49,39 @@ size_t part_worth_fetching(const Program& program, size_t step, size_t next) {
   return std::holds_alternative<AttentionKernel>(program.steps[step].kernel) ? 2 : 5;
 }
 
+/// What decode attention reads of a small cache among the model's inputs. Of a state, only a run
+/// knows how much is in use.
+Prefetch old_keys(const Program& program, const Step& step) {
+  const auto* attention = std::get_if<AttentionKernel>(&step.kernel);
+  if (program.target.architecture >= 90 || attention == nullptr ||
+      step.choice.field("appends") == 0 || attention->key_limit.result >= 0)
+    return {};
+  size_t first = SIZE_MAX, end = 0, wanted = 0;
+  for (const Body* body : {&attention->k.body, &attention->v.body}) {
+    const Place& old = body->code[body->code[body->result].operands[2]].place;
+    const Buffer& buffer = program.buffers[old.buffer];
+    const auto byte_at = [&](int64_t element) {
+      return buffer.offset + std::clamp<int64_t>(element, 0, buffer.count) * size_of(buffer.dtype);
+    };
+    first = std::min(first, byte_at(old.offset.min()));
+    end = std::max(end, byte_at(old.offset.max() + 1));
+    wanted += byte_at(old.offset.max() + 1) - byte_at(old.offset.min());
+  }
+  if (end - first > std::min(kMostKeyBytes, wanted + wanted / 8)) return {};
+  return {first, end - first, Prefetch::Kind::Keys};
+}
+
 Prefetch weights_after(const Program& program, size_t step, bool spreads) {
   const std::vector<Step>& steps = program.steps;
   size_t next = step + 1;
   while (next < steps.size() && next - step <= kMostBetween && !may_prefetch(steps[next])) ++next;
-  if (next == steps.size() || !waits_for_weights(steps[next])) return {};
+  if (next == steps.size()) return {};
+  if (!waits_for_weights(steps[next])) return old_keys(program, steps[next]);
   const Body& load = std::get<ProductKernel>(steps[next].kernel).b.body;
   const Buffer& weights = program.buffers[load.code[load.result].place.buffer];
   if (weights.kind != Buffer::Kind::Weight) return {};
-  return {weights.offset, weights.bytes() / part_worth_fetching(program, step, next), spreads};
+  return {weights.offset, weights.bytes() / part_worth_fetching(program, step, next),
+          spreads ? Prefetch::Kind::SpreadWeights : Prefetch::Kind::Weights};
 }
 
 }  // namespace

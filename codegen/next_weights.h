@@ -9,8 +9,10 @@
 namespace ingot {
 
 struct Prefetch {
-  size_t offset = 0, bytes = 0;  ///< In the weights.
-  bool spreads = false;
+  enum class Kind : uint8_t { Weights, SpreadWeights, Keys };
+
+  size_t offset = 0, bytes = 0;  ///< In the weights, or for keys and values in the arena.
+  Kind kind = Kind::Weights;
 };
 
 /// For a step whose functor is Followed. In a rung, that does not depend on a product's rows, so

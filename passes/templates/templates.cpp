@@ -63,7 +63,7 @@ std::vector<MmaAttentionShape> mma_attention_shapes(const Target& target,
     shapes.insert(shapes.begin(), better);
   };
   // Twice the queries for each warp, where a block has much to do and few of them would be padding.
-  if (strips >= 16 * places && kernel.keys * kernel.depth >= 32 << 10 &&
+  if (strips >= 16 * places && kernel.keys * kernel.depth >= 16 << 10 &&
       ceil_div(kernel.queries, 128) * 128 * 4 <= kernel.queries * 5) {
     prefer({{4, 64, 1, 2, 1}, {4, 32, 1, 2, 2}});
   }

@@ -19,6 +19,11 @@ inline NextWeights next_weights(const Context& context, size_t offset, size_t by
   return {context.weights + offset, static_cast<int>(op_min<size_t>(bytes, cache_bytes() / 8))};
 }
 
+/// Likewise for the keys and values of decode attention.
+inline NextWeights next_keys(const Context& context, size_t offset, size_t bytes) {
+  return {context.arena + offset, next_weights(context, 0, bytes).bytes};
+}
+
 /// A matrix-vector product asks for its first weights by itself. Pieces of the rest let the cache
 /// and the memory serve it side by side.
 inline NextWeights spread_weights(const Context& context, size_t offset, size_t bytes) {

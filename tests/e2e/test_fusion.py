@@ -9,7 +9,7 @@ import pytest
 from models.harness.case import write
 from models.harness.sketch import Sketch
 from tests.support.kernels import GROUPS, Program
-from tests.support.kernels.attention import attention
+from tests.support.kernels.attention import attend, attention
 from tests.support.kernels.configurations import FAMILIES, Sweep
 from tests.support.kernels.convolutions import layer
 from tests.support.kernels.layers import layer_norm
@@ -275,3 +275,28 @@ def test_a_short_product_prefetches_the_next_weights(compiler, tmp_path, target,
     found = re.findall(r"next_weights\(context, (\d+), (\d+)\)", code)
     assert [int(size) for _, size in found] == [128 * 192 * 2] * prefetches
     assert all(f"in_weights<Half>(context, {offset})" in code for offset, _ in found)
+
+
+def prefetches_of(compiler, sketch, folder):
+    compiler.for_target("sm_89").emit(saved(sketch.model(), folder / "m.onnx"), folder / "tree")
+    code = "".join(path.read_text() for path in folder.glob("tree/*.cu"))
+    return [
+        (kind, int(size)) for kind, size in re.findall(r"next_(\w+)\(context, \d+, (\d+)", code)
+    ]
+
+
+def test_a_matrix_vector_product_gets_only_a_head_start(compiler, tmp_path):
+    c = Sketch("two", "fp16")
+    c.out("Identity", c.linear(c.op("Relu", c.linear(c.random(1, 64), 64, 128)), 128, 320))
+    assert prefetches_of(compiler, c, tmp_path) == [("weights", 128 * 320 * 2 // 5)]
+
+
+@pytest.mark.parametrize(("cached", "prefetches"), [(511, True), (8191, False)])
+def test_a_product_prefetches_a_small_cache(compiler, tmp_path, cached, prefetches):
+    c = Sketch("step", "fp16")
+    rows = c.op("Reshape", c.linear(c.random(1, 64), 64, 384), c.const(np.array([1, 6, 1, 64])))
+    q, *new = c.multi("Split", [rows], 3, axis=1, num_outputs=3)
+    k, v = (c.op("Concat", c.random(1, 2, cached, 64), row, axis=2) for row in new)
+    c.out("Identity", attend(c, q, k, v, (1, 2, cached + 1, 64), None, guard=False))
+    found = prefetches_of(compiler, c, tmp_path)
+    assert found == [("keys", 2 * 2 * cached * 64 * 2)] * prefetches

@@ -160,6 +160,22 @@ def test_the_costs_are_fitted_to_a_log(cli, compiler, tmp_path):
     assert "cannot read" in run(tool, tmp_path / "absent.tsv", status=2).stderr
 
 
+def test_the_costs_of_packed_weights_are_fitted_too(compiler, tmp_path):
+    """By these times, sharing k among blocks costs far more than the model thinks."""
+    tool = compiler.path.with_name("fit_costs")
+    if not tool.exists():
+        pytest.skip("needs the tool fit_costs, which ./dev test builds")
+    problem = "product float16 batch=1 m=16 n=3072x1 k=2048 a=matrix reads=0 work=0 bits=4/32"
+    tile = "contract_unpacking_wgmma tile_m=16 warps=4 slabs=1 stages=5"
+    rows = [f"{problem}\t{tile} split_k={k}\t0\t1\t{8 + k}\t1\t0\n" for k in (1, 2, 4)]
+    (tmp_path / "log.tsv").write_text("".join(rows))
+    printed = run(tool, tmp_path / "log.tsv").stdout
+    before, after = map(float, re.search(r"1 problems; error (\S+)% -> (\S+)%", printed).groups())
+    assert after < before / 2
+    old, new = map(float, re.search(r"exchange +(\S+) -> (\S+)", printed).groups())
+    assert new > old
+
+
 def test_a_choice_holds_for_a_problem_that_has_gained_candidates(compiler, tmp_path):
     write(Program("convs", "fp16").cases("^three_by_three$"), tmp_path)
 
