@@ -31,6 +31,8 @@ struct PipelineOptions {
   /// How earlier variants packed each product's weights, and what is told how this one does.
   std::map<std::string, WeightOrder> weight_orders;
   std::function<void(const std::string& product, const WeightOrder&)> note_weight_order;
+  /// Whether it is one of a ladder's variants, which compile quickly only by sharing kernels.
+  bool is_rung = false;
   /// False for -O0: no rewrites, and one plain kernel for each node.
   bool optimize = true;
   bool cublaslt = false;

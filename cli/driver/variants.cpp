@@ -227,6 +227,7 @@ Bundle compile_variants(ModelGraphs model, PipelineOptions options, const Tuner&
              (count > 1 ? ", " + label_of(variant) : ""));
     options.weight_orders = weight_orders;
     options.keep_fp32 = kept[index];
+    options.is_rung = variant.is_rung && count > 1;
     options.states = model.states;
     std::erase_if(options.states, [&](const StatePair& state) {
       return std::ranges::count(variant.graph.inputs, state.input, &GraphInput::name) == 0;

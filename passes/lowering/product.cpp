@@ -93,7 +93,7 @@ class ProductLowering {
     kernel_.team = choice.team;
     const int lanes = order.settle(choice, space_);
     folds_blocks_ &= lanes == kBlockLanes && order.result_column(block_column()) == block_column();
-    prepare_b(order.stored_lanes(), kernel_.a.computed || suits_unpacking(options.target, kernel_));
+    prepare_b(order.stored_lanes(), kernel_.a.computed || suits_unpacking(options, kernel_));
     if (chosen_) describe_choices();
     order.address_columns(kernel_);
     if (lacks_terms) describe_own_weights(order);

@@ -9,10 +9,11 @@ namespace {
 
 /// mma.sync reaches two thirds of Hopper's rate, and no more on later chips.
 constexpr double kMostTensorRate = 2730;
-// The rest were fitted to 91 configurations of 20 products and convolutions on an H100.
-/// What a multiprocessor moves through its shared memory; from the L2 cache; and when all of them
-/// ask.
-constexpr double kSharedBytesPerCycle = 128, kOwnBytesPerCycle = 80, kCacheBytesPerCycle = 47;
+/// A word from each bank. This is what bounds small tiles.
+constexpr double kSharedBytesPerCycle = 128;
+// The rest were fitted to products and convolutions on an H100.
+/// What a multiprocessor takes from the L2 cache, and when all of them ask.
+constexpr double kOwnBytesPerCycle = 80, kCacheBytesPerCycle = 47;
 /// Slices of half a cache line take more requests.
 constexpr double kHalfLineCost = 1.3;
 /// The share of those times that arithmetic does not hide.

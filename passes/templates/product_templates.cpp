@@ -84,6 +84,11 @@ int widest_lanes(const ProductKernel& kernel, const TemplateChoice& choice, int 
   return lanes;
 }
 
+/// That kernel has only the copy engine to load A.
+bool unpacks_for_wgmma(const PipelineOptions& options, const ProductKernel& kernel) {
+  return options.takes_wgmma() && std::holds_alternative<rt::MatrixOperand>(kernel.a.layout);
+}
+
 /// Stores that fill only part of each sector cost this many cycles for a byte, over the whole GPU.
 constexpr double kScatteredByte = 0.0017;
 
@@ -167,12 +172,18 @@ bool suits_matrix_vector(const Target& target, const ProductKernel& kernel) {
   return kernel.m <= 4 && kernel.m * row_bytes <= most_staged_bytes;
 }
 
-bool suits_unpacking(const Target& target, const ProductKernel& kernel) {
+bool suits_unpacking(const PipelineOptions& options, const ProductKernel& kernel) {
   // Each tile of rows unpacks the weights again. From here on, doing it once in memory is quicker.
-  constexpr int64_t kMostRows = 256;
+  constexpr int64_t kMostWgmmaRows = 2048, kMostMmaRows = 384;
+  // Each rung would have to build a kernel of its own.
+  constexpr int64_t kMostRungRows = 256;
+  const int64_t most_rows = options.is_rung                      ? kMostRungRows
+                            : unpacks_for_wgmma(options, kernel) ? kMostWgmmaRows
+                                                                 : kMostMmaRows;
   const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
-  return target.is_gpu() && packed != nullptr && is_half(kernel.element) && kernel.batch == 1 &&
-         kernel.m <= kMostRows && packed->block % 8 == 0 && packed->block * packed->bits % 32 == 0;
+  return options.target.is_gpu() && packed != nullptr && is_half(kernel.element) &&
+         kernel.batch == 1 && kernel.m <= most_rows && packed->block % 8 == 0 &&
+         packed->block * packed->bits % 32 == 0;
 }
 
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
@@ -185,7 +196,7 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
   if (kernel.front) problem += std::format(" front={}", kernel.front->k);
   const bool has_wgmma = options.takes_wgmma();
   const auto* packed = std::get_if<rt::PackedOperand>(&kernel.b.layout);
-  const bool unpacks = packed != nullptr && (kernel.a.computed || suits_unpacking(target, kernel));
+  const bool unpacks = packed != nullptr && (kernel.a.computed || suits_unpacking(options, kernel));
   if (unpacks) problem += std::format(" bits={}/{}", packed->bits, packed->block);
   if (kernel.a.computed) {
     const TemplateChoice choice = pick(options, problem,
@@ -194,9 +205,8 @@ ProductChoice choose_product(const PipelineOptions& options, const ProductKernel
     return {choice, 1, false, choice.field("threads")};
   }
   if (unpacks) {
-    const bool copy_engine =
-        has_wgmma && std::holds_alternative<rt::MatrixOperand>(kernel.a.layout);
-    return {pick(options, problem, unpacking_candidates(target, kernel, copy_engine)), 8};
+    const bool wgmma = unpacks_for_wgmma(options, kernel);
+    return {pick(options, problem, unpacking_candidates(target, kernel, wgmma)), 8};
   }
 
   std::vector<TemplateChoice> candidates;

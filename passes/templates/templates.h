@@ -40,7 +40,7 @@ struct ProductChoice {
 
 bool suits_matrix_vector(const Target& target, const ProductKernel& kernel);
 /// Whether a tiled kernel can unpack B for itself.
-bool suits_unpacking(const Target& target, const ProductKernel& kernel);
+bool suits_unpacking(const PipelineOptions& options, const ProductKernel& kernel);
 /// `kernel` has its sizes and its A operand.
 ProductChoice choose_product(const PipelineOptions& options, const ProductKernel& kernel,
                              const EpilogueLoad& epilogue, LaneWishes lanes);

@@ -65,7 +65,7 @@ struct MmaProduct {
   static constexpr int Ahead = pieces_in(FragmentRegisters, 1);
   /// Where registers are to spare, some start before the products and so cost no wait.
   static constexpr int Early =
-      pieces_in(WarpsK > 1 ? (SumRegisters <= 64 ? 48 : 24)
+      pieces_in(WarpsK > 1 && SumRegisters <= 64                                  ? 48
                 : SumRegisters <= 32 || (SumRegisters <= 64 && Ring::Slices <= 4) ? 32
                                                                                   : 0,
                 0);

@@ -68,7 +68,7 @@ struct OperandRing {
   /// Starts to fill the ring, and waits for the previous kernel.
   INGOT_DEVICE void start() {
     constexpr int AtOnce = Turing ? 1 : Stages;
-    // With no kernel to wait for, that would only hold up the first slice.
+    // With no kernel to wait for, the later weights would only hold up the first slice.
     constexpr bool WeightsFirst = F::ConstantB && Overlaps;
     if constexpr (WeightsFirst) {
       INGOT_UNROLL

@@ -3,6 +3,7 @@
 // out transposed.
 #pragma once
 
+#include "runtime/cuda/banded_order.cuh"
 #include "runtime/cuda/unpacking_stage.cuh"
 
 namespace ingot::rt {
@@ -26,7 +27,9 @@ struct UnpackingTile {
   static constexpr int Steps = Stage::Format::Steps, MostSteps = (Steps + Split - 1) / Split;
   static constexpr int Stages = MostSteps < MaxStages ? MostSteps + 1 : MaxStages;
   static constexpr int TilesM = (F::M + TileM - 1) / TileM;
-  static constexpr int Blocks = TilesM * ((Stage::AllTiles + Tiles - 1) / Tiles) * Split;
+  static constexpr int TilesN = (Stage::AllTiles + Tiles - 1) / Tiles,
+                       Blocks = TilesM * TilesN * Split;
+  static constexpr int Band = TilesM < 16 ? TilesM : 16;
   /// The sums turn round in shared memory. Four more floats in each row spread them over the banks.
   static constexpr int Pitch = 16 * Tiles + 4, TotalBytes = TileM * Pitch * 4;
   static constexpr int SharedBytes =
@@ -38,8 +41,8 @@ struct UnpackingTile {
 
   const F& functor;
   int rank = block_x() % unsigned{Split};
-  int first_row = block_x() / unsigned{Split} % TilesM * TileM;
-  int first_tile = block_x() / unsigned{Split * TilesM} * Tiles;
+  GridCell cell = banded_cell<TilesN, Band>(block_x() / unsigned{Split}, TilesM);
+  int first_row = cell.row * TileM, first_tile = cell.column * Tiles;
   int first_step = rank * Steps / Split, end_step = (rank + 1) * Steps / Split;
   float sums[Slabs][TileM / 2] = {};
 

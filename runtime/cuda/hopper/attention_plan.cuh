@@ -1,6 +1,7 @@
 // The configuration of the sm_90 attention, and the sizes and schedule that follow from it.
 #pragma once
 
+#include "runtime/cuda/banded_order.cuh"
 #include "runtime/cuda/hopper/roles.cuh"
 #include "runtime/cuda/hopper/tensor_map.cuh"
 #include "runtime/key_range.h"
@@ -100,7 +101,7 @@ struct AttentionPlan {
     }
 
     INGOT_DEVICE Job take(KeySpan span) {
-      const Cell cell = next_cell();
+      const GridCell cell = next_cell();
       ++round_;
       return job_at(cell.row, (query_tiles(functor_) - 1 - cell.column) * TileQueries, span);
     }
@@ -113,7 +114,7 @@ struct AttentionPlan {
     }
 
     /// Under a causal band, the longest jobs of several heads come first.
-    INGOT_DEVICE Cell next_cell() const {
+    INGOT_DEVICE GridCell next_cell() const {
       const unsigned tiles = query_tiles(functor_);
       const unsigned turn = at_turn(functor_, index(), batch_ * tiles);
       if constexpr (shared_v<F>) {

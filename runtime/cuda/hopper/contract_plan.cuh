@@ -1,6 +1,7 @@
 // The configuration of the sm_90 product, and the sizes that follow from it.
 #pragma once
 
+#include "runtime/cuda/banded_order.cuh"
 #include "runtime/cuda/fragment_epilogue.cuh"
 #include "runtime/cuda/hopper/roles.cuh"
 #include "runtime/cuda/hopper/tensor_map.cuh"
@@ -302,7 +303,7 @@ struct ContractPlan {
       constexpr bool IsPlain = KeepsB || ((shared_v<F> || ByRows) && JobsN <= 16);
       constexpr unsigned Band = IsPlain ? 1 : 2048 / JobRows;
       const unsigned per_batch = jobs_m_ * JobsN;
-      const Cell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m_);
+      const GridCell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m_);
       return {F::Batch > 1 ? int(job / per_batch) : 0,
               (cell.row * ClusterM + (ClusterM > 1 ? rank() : 0)) * TileM, cell.column * TileN};
     }

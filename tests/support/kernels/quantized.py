@@ -58,6 +58,12 @@ def packed_gate_up(c: Sketch, m: int, k: int, n: int, **packing: Any) -> None:
     c.out("Mul", c.op("Mul", gate, c.op("Sigmoid", gate)), up)
 
 
+def packed_after_heads(c: Sketch) -> None:
+    """A row of A lies in pieces."""
+    rows = c.reshape(c.transpose(c.random(3, 21, 48), 1, 0, 2), 21, 144)
+    c.out("Identity", n_bits(c, rows, 144, 72))
+
+
 def packed_qkv(c: Sketch, m: int, k: int) -> None:
     x = rms_norm(c, c.random(1, m, k), k)
     for heads in (4, 1, 1):
@@ -130,6 +136,10 @@ PACKED = in_microsoft_opset(
         "bits4_rows_16": partial(packed_linear, m=16, k=2112, n=72, block=256, zeros="real"),
         "bits4_rows_250": partial(packed_linear, m=250, k=272, n=264, block=16),
         "bits4_rows_300": partial(packed_gate_up, m=300, k=136, n=40),
+        "bits4_rows_1100": partial(packed_linear, m=1100, k=72, n=136),
+        "bits4_rows_2100": partial(packed_gate_up, m=2100, k=136, n=40),
+        "bits4_joined_heads": packed_after_heads,
+        "bits2_short_blocks": partial(packed_linear, m=20, k=1616, n=40, bits=2, block=16),
         "bits2_prompt": partial(packed_linear, m=20, k=576, n=48, bits=2, block=64),
         "bits8_prompt": partial(packed_linear, m=40, k=200, n=70, bits=8, zeros="packed"),
         "int4_uneven_prompt": partial(
