@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from models.harness import batch
-from models.harness.ingot import ROOT, Ingot, has_gpu
+from models.harness.ingot import ROOT, CommandFailed, Ingot, has_gpu
 from tests.support.emulated import Emulated
 
 
@@ -25,6 +25,23 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(Progress(config))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """With --target sm_75, a test that fails only for a precision which that lacks is skipped."""
+    try:
+        return (yield)
+    except (CommandFailed, pytest.fail.Exception) as error:
+        lacks = r"multiplies in bfloat16, which sm_75 lacks|sm_75 has no (bf16|tf32|fp8);"
+        reasons = str(error).splitlines()
+        if (
+            item.config.getoption("target") == "sm_75"
+            and reasons
+            and all(re.search(lacks, r) for r in reasons)
+        ):
+            pytest.skip("needs a precision that sm_75 lacks")
+        raise
 
 
 class Progress:
