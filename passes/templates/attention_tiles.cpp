@@ -21,11 +21,14 @@ constexpr double kBytesLoaded = 55e3, kUnalignedRow = 0.0046;
 constexpr double kCrowding = 1.12;
 /// Joining the results of two consumers that have the same queries.
 constexpr double kHandOver = 0.2;
+/// For a rounded softmax that keeps its weights, beside one that computes them twice.
+constexpr double kKeeping = 0.8;
 
 struct Tiling {
   int consumers, keys, stages;
   bool chains = false;
   int hands = 1;  ///< The consumers that have the same queries.
+  int kept_tiles = 0;
 
   int64_t queries() const { return int64_t{64} * consumers / hands; }
 };
@@ -49,6 +52,8 @@ class CostModel {
         if (depths.empty() || !fits({consumers, keys, 2})) continue;
         ranked.push_back(*std::ranges::min_element(depths, {}, &Ranked::value_type::first));
         ranked.push_back(depths.front());
+        if (const auto t = keeping({consumers, keys, 2}))
+          ranked.emplace_back(time(*t) * kKeeping, choice_of(*t));
         if (const auto t = chained({consumers, keys, 4, true}))
           ranked.emplace_back(time(*t), choice_of(*t));
       }
@@ -69,6 +74,7 @@ class CostModel {
         {{"consumers", t.consumers}, {"tile_keys", t.keys}, {"stages", t.stages}}};
     if (t.chains) choice.fields.emplace_back("chains", 1);
     if (t.hands > 1) choice.fields.emplace_back("deals_keys", 1);
+    if (t.kept_tiles > 0) choice.fields.emplace_back("kept_tiles", t.kept_tiles);
     return choice;
   }
 
@@ -85,6 +91,12 @@ class CostModel {
            (resident(t) < resident(shallow) || shared_bytes(t, 2) > target_.shared_memory))
       --t.stages;
     return t;
+  }
+
+  std::optional<Tiling> keeping(Tiling t) const {
+    if (kernel_.rounded_weight.result < 0 || has_one_tile(t)) return {};
+    t.kept_tiles = static_cast<int>(ceil_div(kernel_.keys, t.keys));
+    return fits(t) ? std::optional(t) : std::nullopt;
   }
 
   /// Only where each job has a multiprocessor to itself.
@@ -113,7 +125,7 @@ class CostModel {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
     const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
     return (all * t.stages * t.keys + panels * query_stages * t.queries()) * line + 256 +
-           (t.hands - 1) * (width_ + 8) * 256;
+           (t.hands - 1) * (width_ + 8) * 256 + t.kept_tiles * t.queries() * (2 * t.keys + 4);
   }
 
   bool fits(const Tiling& t) const {

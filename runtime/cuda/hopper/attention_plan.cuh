@@ -16,6 +16,9 @@ struct AttentionWgmmaConfig {
   bool chains = false;  ///< A job's first scores are computed with the last results before them.
   /// Two consumers have the same queries, and every other tile of keys. A block has one job.
   bool deals_keys = false;
+  /// Unless zero, all the tiles of a rounded softmax, whose weights then wait in shared memory for
+  /// their totals and need not be computed twice.
+  int kept_tiles = 0;
 };
 
 namespace hopper {
@@ -30,6 +33,7 @@ struct AttentionPlan {
   static constexpr bool OneTile = FixedKeys<F>::template Fit<TileKeys>;
   static constexpr bool WholeQueries = comes_in_v<F, TileQueries>;
   static constexpr bool Surveys = rounds_weights_v<F> && !OneTile;
+  static constexpr bool Keeps = Surveys && Config.kept_tiles > 0;
   using Range = KeyRange<F>;
   static constexpr bool CutsLow = Range::CutsLow, CutsHigh = Range::CutsHigh;
   static constexpr bool Spans = requires { &F::key_span; };
@@ -50,16 +54,21 @@ struct AttentionPlan {
   static constexpr int BytesQ = Panels * QueryPanelBytes, BytesK = Panels * KeyPanelBytes,
                        BytesV = ValuePanels * KeyPanelBytes;
 
-  // Shared memory: the stages of K, of V and of Q, a second hand's results, the barriers, and a
-  // span for each Q. A second Q, where there is room, lets the next job load during this one.
+  // Shared memory: the stages of K, of V and of Q, a second hand's results, kept weights, the
+  // barriers, and a span for each Q. A second Q, where there is room, lets the next job load during
+  // this one.
   static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
   static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
   static constexpr int TailBytes = BarrierBytes + 2 * sizeof(KeySpan);
+  /// Each row of a kept tile has its weights in 16 bits, and the level that they are relative to.
+  static constexpr int KeptTileBytes = TileQueries * (2 * TileKeys + 4);
+  static constexpr int KeptBytes = Keeps ? Config.kept_tiles * KeptTileBytes : 0;
   static constexpr int QueryStages =
-      Hands == 1 && OffsetQ + 2 * BytesQ + TailBytes <= MaxSharedBytes ? 2 : 1;
+      Hands == 1 && OffsetQ + 2 * BytesQ + KeptBytes + TailBytes <= MaxSharedBytes ? 2 : 1;
   static constexpr int HandOffset = OffsetQ + QueryStages * BytesQ;
-  static constexpr int RingOffset =
+  static constexpr int KeptOffset =
       HandOffset + (Hands - 1) * WarpgroupThreads * (ValueWidth / 2 + 4) * 4;
+  static constexpr int RingOffset = KeptOffset + KeptBytes;
   static constexpr int SharedBytes = RingOffset + TailBytes;
 
   /// Scores, weights and results. A job of one tile by itself never has scores and results

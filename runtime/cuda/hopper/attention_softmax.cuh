@@ -64,6 +64,41 @@ class RunningSoftmax {
     }
   }
 
+  /// Leaves the weights of a survey() in this thread's own part of shared memory.
+  INGOT_DEVICE void keep(const Scores& scores, int tile) const {
+    INGOT_UNROLL
+    for (int packet = 0; packet < KeptPackets; ++packet) {
+      Packet<uint32_t, 4> pairs;
+      const auto steps = [&](int i) {
+        return bit_cast<uint32_t>(scores[8 * packet + i] + KeptBase);
+      };
+      INGOT_LANES(4) pairs[lane] = __byte_perm(steps(2 * lane), steps(2 * lane + 1), 0x5410);
+      store_packet(kept_weights(tile, packet), pairs);
+    }
+    if (lane_in_warp() % 4 == 0)
+      store_packet(kept_levels(tile), Packet<float, 2>{{level_[0], level_[1]}});
+  }
+
+  /// Gives a kept tile's rounded weights. The totals are complete.
+  INGOT_DEVICE void recall(Scores& scores, int tile) const {
+    const auto levels = load_packet<2>(kept_levels(tile));
+    float factors[2];
+    INGOT_UNROLL
+    for (int half = 0; half < 2; ++half)
+      factors[half] = fast_exp2((levels[half] - origin(half)) * Log2E) * normaliser(half);
+    INGOT_UNROLL
+    for (int packet = 0; packet < KeptPackets; ++packet) {
+      const auto pairs = load_packet<4>(kept_weights(tile, packet));
+      INGOT_LANES(8) {
+        const uint32_t pair = pairs[lane / 2], base = bit_cast<uint32_t>(+KeptBase);
+        const uint32_t raised = lane % 2 == 0 ? (pair & 0xFFFF) | base : (pair >> 16) + base;
+        const float factor = factors[lane / 2 % 2];
+        scores[8 * packet + lane] =
+            functor_.rounded_weight(fmaf(bit_cast<float>(raised), factor, -KeptBase * factor));
+      }
+    }
+  }
+
   /// Brings the results of earlier tiles to the scale of the last weigh().
   INGOT_DEVICE void rescale(Results& results) const {
     if constexpr (rounds_weights_v<F>) return;
@@ -128,20 +163,35 @@ class RunningSoftmax {
 
  private:
   static constexpr bool Limited = KeyRange<F>::Limited;
-  static constexpr int RowScores = Plan::TileKeys / 4;
+  static constexpr int RowScores = Plan::TileKeys / 4, KeptPackets = Plan::TileKeys / 16;
   /// The last tile has at least this many.
   static constexpr int LastTileKeys = shared_v<F> ? std::gcd(FixedKeys<F>::Grain, Plan::TileKeys)
                                                   : (FixedKeys<F>::Count - 1) % Plan::TileKeys + 1;
   static constexpr float Log2E = 1.44269504F;
   /// A row's level follows its largest score only once that is this far above, so that results are
-  /// seldom rescaled. Weights stay below 256.
-  static constexpr float Slack = 5.5F;
+  /// seldom rescaled. Weights stay below 256. Kept ones must stay below 2.
+  static constexpr float Slack = Plan::Keeps ? 0 : 5.5F;
+  /// Added to this, a weight is a count of 2^-15 in the low 16 bits. A quantiser's steps are even,
+  /// so that moves fewer weights to another step than float16 would.
+  static constexpr float KeptBase = 256;
 
   static INGOT_FN constexpr int place(int half, int i) { return i / 2 * 4 + 2 * half + i % 2; }
 
   static INGOT_DEVICE float* handed(int packet) {
     return reinterpret_cast<float*>(shared_memory() + Plan::HandOffset) +
            4 * (packet * WarpgroupThreads + thread_index() % WarpgroupThreads);
+  }
+
+  static INGOT_DEVICE uint32_t* kept_weights(int tile, int packet) {
+    char* const start = shared_memory() + Plan::KeptOffset + tile * Plan::KeptTileBytes;
+    return reinterpret_cast<uint32_t*>(start) +
+           4 * (packet * 2 * Plan::TileQueries + thread_index());
+  }
+
+  /// The four threads of a pair of rows agree on them.
+  static INGOT_DEVICE float* kept_levels(int tile) {
+    char* const end = shared_memory() + Plan::KeptOffset + (tile + 1) * Plan::KeptTileBytes;
+    return reinterpret_cast<float*>(end) - Plan::TileQueries + thread_index() / 4 * 2;
   }
 
   static INGOT_DEVICE float largest_in_row(const Scores& scores, int half) {

@@ -59,7 +59,7 @@ INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
     INGOT_NO_UNROLL
     for (int tile = 0; tile <= job.tiles; ++tile) {
       const int key = job.key + tile * Plan::TileKeys;
-      if (tile < job.tiles) {
+      if (!Plan::Keeps && tile < job.tiles) {
         load_head<Plan::Panels, Plan::KeyPanelBytes>(rings.k, rings.buffer_k(), maps.k, K,
                                                      job.batch, key);
       }
@@ -88,7 +88,13 @@ class AttentionConsumer {
     KeyRange<F> range = key_range(functor);
     if constexpr (KeyRange<F>::Limited) range = KeyRange<F>(uniform(range.limit()));
     INGOT_NO_UNROLL
-    for (Schedule jobs(functor, range, batch); jobs.has_more();) attend(functor, range, jobs);
+    for (Schedule jobs(functor, range, batch); jobs.has_more();) {
+      if constexpr (Plan::Keeps) {
+        attend_with_kept_weights(functor, range, await_job(jobs));
+      } else {
+        attend(functor, range, jobs);
+      }
+    }
     turns().end();
   }
 
@@ -115,12 +121,7 @@ class AttentionConsumer {
     if (Plan::Hands > 1 && hand() >= job.tiles) return;
     Softmax softmax(functor, range, job, warp_);
     Weights weights;
-    if constexpr (Plan::Surveys) {
-      survey<true>(softmax, job.key);
-      INGOT_NO_UNROLL
-      for (int tile = 1; tile < job.tiles; ++tile)
-        survey<false>(softmax, job.key + tile * Plan::TileKeys);
-    }
+    if constexpr (Plan::Surveys) survey(softmax, job);
     {
       Scores scores;
       take_scores(scores);
@@ -164,6 +165,26 @@ class AttentionConsumer {
     softmax.finish(results);
   }
 
+  INGOT_DEVICE void attend_with_kept_weights(const F& functor, KeyRange<F> range, Job job) {
+    Softmax softmax(functor, range, job, warp_);
+    survey(softmax, job);
+    release(rings_.q);
+    sync_warp();  // For the levels, which one thread of four has kept.
+    Results results = {};
+    INGOT_NO_UNROLL
+    for (int tile = 0; tile < job.tiles; ++tile) {
+      Scores scores;
+      Weights weights;
+      softmax.recall(scores, tile);
+      round_weights(scores, weights);
+      rings_.v.await_full();
+      start_results(results, weights);
+      await_results(results, weights);
+    }
+    softmax.finish(results);
+    sync_warp();
+  }
+
   INGOT_DEVICE Job await_job(Schedule& jobs) const {
     rings_.q.await_full();
     if constexpr (Plan::Spans) {
@@ -197,11 +218,18 @@ class AttentionConsumer {
     pin(weights);
   }
 
+  INGOT_DEVICE void survey(Softmax& softmax, Job job) {
+    survey_tile<true>(softmax, job, 0);
+    INGOT_NO_UNROLL
+    for (int tile = 1; tile < job.tiles; ++tile) survey_tile<false>(softmax, job, tile);
+  }
+
   template <bool First>
-  INGOT_DEVICE void survey(Softmax& softmax, int key) {
+  INGOT_DEVICE void survey_tile(Softmax& softmax, Job job, int tile) {
     Scores scores;
     take_scores(scores);
-    softmax.template survey<First>(scores, key);
+    softmax.template survey<First>(scores, job.key + tile * Plan::TileKeys);
+    if constexpr (Plan::Keeps) softmax.keep(scores, tile);
   }
 
   INGOT_DEVICE void take_scores(Scores& scores) {

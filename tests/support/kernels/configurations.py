@@ -230,6 +230,9 @@ WGMMA = {
     "large_integers": Family("product", integers, "fp32", multiprocessors=2),
     "large_float8": Family("product", float8, multiprocessors=2),
     "wide_thin_layers": Family("patches", lambda c, i: thin_layer(c, i, 56), "fp16", 1, "wgmma"),
+    "rounded_attention": Family(
+        "rounded", lambda c, i: levels.rounded_attention(c, np.int8, 20 + i, 150, 1), choice="wgmma"
+    ),
     "chained_attention": replace(FAMILIES["padded_attention"], multiprocessors=2, choice="chains"),
 }
 
