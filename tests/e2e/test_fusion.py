@@ -13,7 +13,7 @@ from tests.support.kernels.attention import attend, attention
 from tests.support.kernels.configurations import FAMILIES, Sweep
 from tests.support.kernels.convolutions import layer
 from tests.support.kernels.layers import layer_norm
-from tests.support.kernels.levels import exact_weights, requantized
+from tests.support.kernels.levels import exact_weights, requantized, rounded_attention
 from tests.support.kernels.products import gate_up
 from tests.support.shapes import archive, assert_close, model_of, normal, reference, saved
 
@@ -277,9 +277,17 @@ def test_a_short_product_prefetches_the_next_weights(compiler, tmp_path, target,
     assert all(f"in_weights<Half>(context, {offset})" in code for offset, _ in found)
 
 
+@pytest.mark.parametrize(("keys", "kept"), [(300, True), (4000, False)])
+def test_a_rounded_softmax_keeps_weights_that_fit(compiler, tmp_path, keys, kept):
+    c = Sketch("rounded", "fp16")
+    rounded_attention(c, np.int8, 300, keys, 24)
+    code = kernels_of(compiler, c, tmp_path, "sm_90")
+    assert "launch_attention_wgmma" in code
+    assert ("kept_tiles" in code) == kept
+
+
 def prefetches_of(compiler, sketch, folder):
-    compiler.for_target("sm_89").emit(saved(sketch.model(), folder / "m.onnx"), folder / "tree")
-    code = "".join(path.read_text() for path in folder.glob("tree/*.cu"))
+    code = kernels_of(compiler, sketch, folder, "sm_89")
     return [
         (kind, int(size)) for kind, size in re.findall(r"next_(\w+)\(context, \d+, (\d+)", code)
     ]

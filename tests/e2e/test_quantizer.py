@@ -12,7 +12,6 @@ from models.harness.compare import Tolerance
 from models.harness.reference import run_as_written
 from models.harness.sketch import Sketch
 from tests.support.kernels import Program
-from tests.support.kernels.levels import rounded_attention
 
 MICROSOFT = "com.microsoft"
 # A value between two levels may round either way, and later layers see that. A level is about 1%
@@ -136,17 +135,6 @@ def test_products_reach_their_kernels(compiler, tmp_path, group, element, name, 
     assert sorted(re.findall(r"launch_contract_(\w+)<", code)) == templates
     if group == "byte_products":
         assert code.count("int8_t;\n  static constexpr int Batch") == len(templates)
-
-
-@pytest.mark.parametrize(("keys", "kept"), [(300, True), (4000, False)])
-def test_a_rounded_softmax_keeps_weights_that_fit(compiler, tmp_path, keys, kept):
-    c = Sketch("rounded", "fp16")
-    rounded_attention(c, np.int8, 300, keys, 24)
-    onnx.save(c.model(), tmp_path / "model.onnx")
-    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tmp_path / "tree")
-    code = "".join(path.read_text() for path in (tmp_path / "tree").glob("kernels_*.cu"))
-    assert "launch_attention_wgmma" in code
-    assert ("kept_tiles" in code) == kept
 
 
 @pytest.mark.parametrize(("name", "coarse"), [("e4m3_to_levels", True), ("e4m3_long_sum", False)])

@@ -138,7 +138,15 @@ def test_mistakes_are_named(cli, tmp_path, text, flags, message):
     assert not tree.exists()
 
 
-def test_the_costs_are_fitted_to_a_log(cli, compiler, tmp_path):
+@pytest.fixture
+def fit_costs(compiler):
+    tool = compiler.path.with_name("fit_costs")
+    if not tool.exists():
+        pytest.skip("needs the tool fit_costs, which ./dev test builds")
+    return tool
+
+
+def test_the_costs_are_fitted_to_a_log(cli, fit_costs, tmp_path):
     """These times favour wide tiles, as they would on a GPU whose stores cost nothing."""
     emit = ["--emit", tmp_path / "tree", "--no-build", "--dump-ir", tmp_path / "ir"]
     cli("--target", "sm_90", *emit)
@@ -150,26 +158,20 @@ def test_the_costs_are_fitted_to_a_log(cli, compiler, tmp_path):
         )
     ]
     (tmp_path / "log.tsv").write_text("".join(rows))
-    tool = compiler.path.with_name("fit_costs")
-    if not tool.exists():
-        pytest.skip("needs the tool fit_costs, which ./dev test builds")
-    printed = run(tool, tmp_path / "log.tsv").stdout
+    printed = run(fit_costs, tmp_path / "log.tsv").stdout
     before, after = map(float, re.search(r"2 problems; error (\S+)% -> (\S+)%", printed).groups())
     assert after < before / 2
     assert float(re.search(r"wide_store_rate +28 -> (\S+)", printed)[1]) > 28
-    assert "cannot read" in run(tool, tmp_path / "absent.tsv", status=2).stderr
+    assert "cannot read" in run(fit_costs, tmp_path / "absent.tsv", status=2).stderr
 
 
-def test_the_costs_of_packed_weights_are_fitted_too(compiler, tmp_path):
+def test_the_costs_of_packed_weights_are_fitted_too(fit_costs, tmp_path):
     """By these times, sharing k among blocks costs far more than the model thinks."""
-    tool = compiler.path.with_name("fit_costs")
-    if not tool.exists():
-        pytest.skip("needs the tool fit_costs, which ./dev test builds")
     problem = "product float16 batch=1 m=16 n=3072x1 k=2048 a=matrix reads=0 work=0 bits=4/32"
     tile = "contract_unpacking_wgmma tile_m=16 warps=4 slabs=1 stages=5"
     rows = [f"{problem}\t{tile} split_k={k}\t0\t1\t{8 + k}\t1\t0\n" for k in (1, 2, 4)]
     (tmp_path / "log.tsv").write_text("".join(rows))
-    printed = run(tool, tmp_path / "log.tsv").stdout
+    printed = run(fit_costs, tmp_path / "log.tsv").stdout
     before, after = map(float, re.search(r"1 problems; error (\S+)% -> (\S+)%", printed).groups())
     assert after < before / 2
     old, new = map(float, re.search(r"exchange +(\S+) -> (\S+)", printed).groups())
