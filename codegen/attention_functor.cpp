@@ -44,6 +44,11 @@ class AttentionPrinter : public MethodPrinter {
       ends.line("return {ends[0], ends[1]};");
       text += method("KeySpan key_span(int b)", ends.take());
     }
+    if (const Body& terms = kernel.key_terms; terms.result >= 0) {
+      BodyPrinter row(terms, fields_, {"b", "", ""});
+      row.line(std::format("return {};", row.address(terms.result)));
+      text += method("const float* key_terms(int b)", row.take());
+    }
     if (kernel.rounded_weight.result >= 0) {
       text += returning("float rounded_weight(float weight)", kernel.rounded_weight,
                         "const float sums[1][1]{{weight}};");

@@ -151,6 +151,9 @@ INGOT_METHOD int at_turn(const F& functor, int turn, int count) {
 /// from `end` on are hidden.
 struct KeySpan {
   int plain, end;
+
+  /// Whether the mask's largest term is near zero. If not, only score() gives the right scores.
+  INGOT_FN bool is_ordinary() const { return plain >= 0; }
 };
 
 /// Copies a product's sums. A NaN may come from a zero that B holds for an absent term, so such a

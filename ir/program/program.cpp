@@ -25,8 +25,8 @@ std::vector<Body*> bodies_of(ProductKernel& k) {
   return all;
 }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
-  return {&k.q.body,   &k.k.body,         &k.v.body,    &k.score,
-          &k.epilogue, &k.rounded_weight, &k.key_limit, &k.key_span};
+  return {&k.q.body,         &k.k.body,    &k.v.body,   &k.score,    &k.epilogue,
+          &k.rounded_weight, &k.key_limit, &k.key_span, &k.key_terms};
 }
 std::vector<Body*> bodies_of(RecurrenceKernel& k) { return {&k.weights, &k.first, &k.cell}; }
 std::vector<Body*> bodies_of(LoopKernel& /*k*/) { return {}; }

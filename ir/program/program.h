@@ -195,13 +195,14 @@ struct AttentionKernel {
   int64_t band_low = 0, band_high = 0;
   bool zero_hidden_rows = false;
   std::optional<double> scale_only;
-  std::optional<double> span_scale;  ///< The scale of plain keys, if there is a `key_span`.
+  std::optional<double> span_scale;  ///< The scale of plain keys, with a `key_span`.
   Operand q, k, v;
   Body score, epilogue;
   Body
       rounded_weight;  ///< What becomes of a result of the softmax. No result if it stays as it is.
   Body key_limit;      ///< How many keys there are at run time. It has no result if all are there.
   Body key_span;       ///< The two lanes of an rt::KeySpan, or no result.
+  Body key_terms;      ///< The start of a row of the mask over `span_scale`, or no result.
 };
 
 /// A kernel template of the runtime, with its configuration.

@@ -43,7 +43,8 @@ std::vector<Sweep> sweeps_of(const ProductKernel& k) {
   return {batch, rows};
 }
 std::vector<Sweep> sweeps_of(const AttentionKernel& k) {
-  const std::vector bodies{&k.q.body, &k.k.body, &k.v.body, &k.score, &k.epilogue, &k.key_span};
+  const std::vector bodies{&k.q.body,   &k.k.body,   &k.v.body,   &k.score,
+                           &k.epilogue, &k.key_span, &k.key_terms};
   return {{kBatch, k.batch, bodies, 1, !k.q.computed}};
 }
 

@@ -112,6 +112,7 @@ class CostModel {
   }
 
   bool has_one_tile(const Tiling& t) const { return kernel_.keys <= t.keys; }
+  bool loads_mask() const { return !kernel_.scale_only && !kernel_.span_scale; }
   bool is_banded() const {
     return kernel_.band_high < kernel_.keys || kernel_.band_low > -kernel_.queries;
   }
@@ -125,13 +126,14 @@ class CostModel {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
     const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
     return (all * t.stages * t.keys + panels * query_stages * t.queries()) * line + 256 +
-           (t.hands - 1) * (width_ + 8) * 256 + t.kept_tiles * t.queries() * (2 * t.keys + 4);
+           (kernel_.span_scale ? t.stages * t.keys * 4 : 0) + (t.hands - 1) * (width_ + 8) * 256 +
+           t.kept_tiles * t.queries() * (2 * t.keys + 4);
   }
 
   bool fits(const Tiling& t) const {
     // ptxas checks each instruction against the registers that a thread starts with.
     if (t.consumers == 3 && std::max<int64_t>(t.keys, width_) > 192) return false;
-    return registers(t) + (kernel_.scale_only ? 30 : 48) <= (t.consumers == 3 ? 160 : 232) &&
+    return registers(t) + (loads_mask() ? 48 : 30) <= (t.consumers == 3 ? 160 : 232) &&
            shared_bytes(t, 1) <= target_.shared_memory && (t.stages > 1 || has_one_tile(t));
   }
 
@@ -177,8 +179,7 @@ class CostModel {
     const double rounds = static_cast<double>(jobs(t)) / (blocks * target_.multiprocessors);
     const double total = is_banded() ? std::max(rounds * (mean * tile + ends), most * tile + ends)
                                      : std::ceil(rounds) * (mean * tile + ends);
-    const bool crowded =
-        t.consumers == 3 && (is_banded() || (!kernel_.scale_only && registers(t) > 104));
+    const bool crowded = t.consumers == 3 && (is_banded() || (loads_mask() && registers(t) > 104));
     // Short jobs gain a little if the next one's keys are on their way.
     return total * (crowded ? kCrowding : 1) * (mean > 4 ? 1 : 1 + 0.02 / t.stages);
   }

@@ -71,6 +71,7 @@ struct Spanned : F {
     const int length = int(F::mask[F::Batch / F::Heads * F::MaskStride + b / F::Heads]);
     return {length, length};
   }
+  INGOT_DEVICE const float* key_terms(int) const { return nullptr; }  // No mask has holes.
 };
 
 /// Gives each image its own length, and puts the lengths after the masks.

@@ -55,11 +55,12 @@ struct AttentionPlan {
                        BytesV = ValuePanels * KeyPanelBytes;
 
   // Shared memory: the stages of K, of V and of Q, a second hand's results, kept weights, the
-  // barriers, and a span for each Q. A second Q, where there is room, lets the next job load during
-  // this one.
+  // mask's terms for each K, the barriers, and a span for each Q. A second Q, where there is room,
+  // lets the next job load during this one.
   static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
   static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
-  static constexpr int TailBytes = BarrierBytes + 2 * sizeof(KeySpan);
+  static constexpr int TermBytes = Spans ? Stages * TileKeys * sizeof(float) : 0;
+  static constexpr int TailBytes = TermBytes + BarrierBytes + 2 * sizeof(KeySpan);
   /// Each row of a kept tile has its weights in 16 bits, and the level that they are relative to.
   static constexpr int KeptTileBytes = TileQueries * (2 * TileKeys + 4);
   static constexpr int KeptBytes = Keeps ? Config.kept_tiles * KeptTileBytes : 0;
@@ -68,8 +69,8 @@ struct AttentionPlan {
   static constexpr int HandOffset = OffsetQ + QueryStages * BytesQ;
   static constexpr int KeptOffset =
       HandOffset + (Hands - 1) * WarpgroupThreads * (ValueWidth / 2 + 4) * 4;
-  static constexpr int RingOffset = KeptOffset + KeptBytes;
-  static constexpr int SharedBytes = RingOffset + TailBytes;
+  static constexpr int TermOffset = KeptOffset + KeptBytes, RingOffset = TermOffset + TermBytes;
+  static constexpr int SharedBytes = TermOffset + TailBytes;
 
   /// Scores, weights and results. A job of one tile by itself never has scores and results
   /// together.
@@ -90,6 +91,11 @@ struct AttentionPlan {
   struct Job {
     int batch, query, key, tiles;
     KeySpan span{};
+
+    /// Whether the tile's dot products start from the mask's terms, and not from zero.
+    INGOT_DEVICE bool has_terms(int first_key) const {
+      return Spans && span.is_ordinary() && least(first_key + TileKeys, span.end) > span.plain;
+    }
   };
 
   /// A block's jobs, one after another.
@@ -170,6 +176,9 @@ struct AttentionPlan {
     INGOT_DEVICE uint32_t buffer_k() const { return memory() + k.stage * BytesK; }
     INGOT_DEVICE uint32_t buffer_v() const { return memory() + OffsetV + v.stage * BytesV; }
     INGOT_DEVICE uint32_t buffer_q() const { return memory() + OffsetQ + q.stage * BytesQ; }
+    INGOT_DEVICE float* terms() const {
+      return reinterpret_cast<float*>(shared_memory() + TermOffset) + k.stage * TileKeys;
+    }
     /// It comes with the queries, so that no consumer waits for global memory.
     INGOT_DEVICE KeySpan& span() const {
       return reinterpret_cast<KeySpan*>(shared_memory() + RingOffset + BarrierBytes)[q.stage];

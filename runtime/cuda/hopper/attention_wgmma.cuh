@@ -29,10 +29,27 @@ INGOT_DEVICE void load_head(Ring<Stages>& ring, uint32_t to, const CUtensorMap& 
 }
 
 template <class Plan>
+INGOT_DEVICE void load_keys(typename Plan::Rings& rings, const CUtensorMap& map,
+                            const typename Plan::Functor& functor, typename Plan::Job job,
+                            int key) {
+  if constexpr (Plan::Spans) {
+    if (job.has_terms(key)) {
+      const int bytes = least(Plan::TileKeys / 4, divide_up(job.span.end - key, 4)) * 16;
+      rings.k.await_empty();
+      rings.k.full().expect(bytes);
+      load_bytes(shared_address(rings.terms()), functor.key_terms(job.batch) + key, rings.k.full(),
+                 bytes);
+    }
+  }
+  load_head<Plan::Panels, Plan::KeyPanelBytes>(rings.k, rings.buffer_k(), map,
+                                               Plan::Functor::LayoutK, job.batch, key);
+}
+
+template <class Plan>
 INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
                                     const typename Plan::Functor& functor) {
   using F = typename Plan::Functor;
-  constexpr HeadsOperand Q = F::LayoutQ, K = F::LayoutK, V = F::LayoutV;
+  constexpr HeadsOperand Q = F::LayoutQ, V = F::LayoutV;
   typename Plan::Rings rings;
   const int batch = live_batch(functor, functor.Batch);
   await_previous();
@@ -50,19 +67,14 @@ INGOT_DEVICE void produce_attention(const AttentionMaps& maps,
                                                    job.query);
     if constexpr (Plan::Surveys) {
       INGOT_NO_UNROLL
-      for (int tile = 0; tile < job.tiles; ++tile) {
-        load_head<Plan::Panels, Plan::KeyPanelBytes>(rings.k, rings.buffer_k(), maps.k, K,
-                                                     job.batch, job.key + tile * Plan::TileKeys);
-      }
+      for (int tile = 0; tile < job.tiles; ++tile)
+        load_keys<Plan>(rings, maps.k, functor, job, job.key + tile * Plan::TileKeys);
     }
     // K runs one tile ahead of V, as it does in the consumers.
     INGOT_NO_UNROLL
     for (int tile = 0; tile <= job.tiles; ++tile) {
       const int key = job.key + tile * Plan::TileKeys;
-      if (!Plan::Keeps && tile < job.tiles) {
-        load_head<Plan::Panels, Plan::KeyPanelBytes>(rings.k, rings.buffer_k(), maps.k, K,
-                                                     job.batch, key);
-      }
+      if (!Plan::Keeps && tile < job.tiles) load_keys<Plan>(rings, maps.k, functor, job, key);
       if (tile > 0) {
         load_head<Plan::ValuePanels, Plan::KeyPanelBytes>(rings.v, rings.buffer_v(), maps.v, V,
                                                           job.batch, key - Plan::TileKeys);
@@ -124,9 +136,10 @@ class AttentionConsumer {
     if constexpr (Plan::Surveys) survey(softmax, job);
     {
       Scores scores;
-      take_scores(scores);
+      const int key = job.key + hand() * Plan::TileKeys;
+      take_scores(scores, job.has_terms(key));
       if constexpr (Plan::OneTile) release(rings_.q);
-      softmax.template weigh<true>(scores, job.key + hand() * Plan::TileKeys);
+      softmax.template weigh<true>(scores, key);
       round_weights(scores, weights);
     }
     Results results = {};
@@ -134,7 +147,7 @@ class AttentionConsumer {
     while (true) {
       INGOT_NO_UNROLL
       for (int tile = hand() + Plan::Hands; tile < job.tiles; tile += Plan::Hands) {
-        step<false>(softmax, job.key + tile * Plan::TileKeys, results, weights);
+        step<false>(softmax, job, tile, results, weights);
         softmax.rescale(results);
         pin(results);
         pin(weights);
@@ -144,7 +157,7 @@ class AttentionConsumer {
       const Softmax ended = softmax;
       job = await_job(jobs);
       softmax.begin(job, warp_);
-      step<true>(softmax, job.key, results, weights);
+      step<true>(softmax, job, 0, results, weights);
       ended.finish(results);
       sync_warp();  // Or ptxas takes the whole loop to diverge, and uses no uniform registers.
       INGOT_UNROLL
@@ -197,11 +210,10 @@ class AttentionConsumer {
 
   /// Adds the values that `weights` are for to the results, and replaces them with a new tile's.
   template <bool First>
-  INGOT_DEVICE void step(Softmax& softmax, int key, Results& results, Weights& weights) {
+  INGOT_DEVICE void step(Softmax& softmax, Job job, int tile, Results& results, Weights& weights) {
+    const int key = job.key + tile * Plan::TileKeys;
     Scores scores;
-    rings_.k.await_full();
-    turns().await();
-    start_scores(scores);
+    start_scores<true>(scores, job.has_terms(key));
     rings_.v.await_full();
     start_results(results, weights);
     turns().pass();
@@ -227,25 +239,45 @@ class AttentionConsumer {
   template <bool First>
   INGOT_DEVICE void survey_tile(Softmax& softmax, Job job, int tile) {
     Scores scores;
-    take_scores(scores);
-    softmax.template survey<First>(scores, job.key + tile * Plan::TileKeys);
+    const int key = job.key + tile * Plan::TileKeys;
+    take_scores(scores, job.has_terms(key));
+    softmax.template survey<First>(scores, key);
     if constexpr (Plan::Keeps) softmax.keep(scores, tile);
   }
 
-  INGOT_DEVICE void take_scores(Scores& scores) {
-    rings_.k.await_full();
-    start_scores(scores);
+  INGOT_DEVICE void take_scores(Scores& scores, bool has_terms) {
+    start_scores<false>(scores, has_terms);
     await_wgmma<0>();
     pin(scores);
     release(rings_.k);
   }
 
-  INGOT_DEVICE void start_scores(Scores& scores) const {
+  /// The tensor cores add the dot products to a mask's terms, which spares the softmax that work.
+  /// Each branch has its own products, or ptxas would issue the loads for every tile.
+  template <bool TakesTurn>
+  INGOT_DEVICE void start_scores(Scores& scores, bool has_terms) const {
+    rings_.k.await_full();
+    if (has_terms) {
+      INGOT_UNROLL
+      for (int group = 0; group < Plan::TileKeys / 8; ++group) {
+        const auto pair = load_packet<2>(rings_.terms() + 8 * group + lane_in_warp() % 4 * 2);
+        INGOT_LANES(4) scores[4 * group + lane] = pair[lane % 2];
+      }
+      pin(scores);
+      multiply_keys<TakesTurn, true>(scores);
+    } else {
+      multiply_keys<TakesTurn, false>(scores);
+    }
+  }
+
+  template <bool TakesTurn, bool Add>
+  INGOT_DEVICE void multiply_keys(Scores& scores) const {
+    if constexpr (TakesTurn) turns().await();
     using Product = Wgmma<Plan::TileKeys>;
     const Lines q = Lines::at(rings_.buffer_q() + (group_ - hand()) * 64 * Plan::LineBytes);
     const Lines k = Lines::at(rings_.buffer_k());
     begin_wgmma();
-    Product::template multiply<Element, false>(scores, q, k);
+    Product::template multiply<Element, Add>(scores, q, k);
     INGOT_UNROLL
     for (int slice = 1; slice < divide_up(F::Depth, 16); ++slice) {
       const int panel = slice / 4, within = slice % 4 * SliceBytes;

@@ -37,6 +37,11 @@ struct Barrier {
                  : "memory");
   }
 
+  INGOT_DEVICE void expect(int bytes) const {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
   /// Arrives when this thread's cp.async copies so far have landed.
   INGOT_DEVICE void arrive_after_copies() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");

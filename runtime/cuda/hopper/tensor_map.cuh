@@ -145,6 +145,15 @@ INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, in
       : "memory");
 }
 
+/// Both addresses and the size are multiples of 16.
+INGOT_DEVICE void load_bytes(uint32_t to, const void* from, Barrier done, int bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %3, [%2];" ::
+          "r"(to),
+      "l"(from), "r"(done.address), "r"(bytes)
+      : "memory");
+}
+
 /// What lies outside the tensor is dropped.
 INGOT_DEVICE void store_box(const CUtensorMap& map, uint32_t from, int column, int row, int batch) {
   asm volatile(

@@ -44,7 +44,13 @@ def make_mask(c: Sketch, kind: str, batch: int, heads: int, queries: int, keys: 
             terms[3] = -np.inf
             terms[4, ..., :-1] = np.where(np.arange(keys - 1) < 3, 0, lowest(c))
             terms[4, ..., -1] = 0
+            terms[5] = np.where(np.arange(keys) < keys - 70, lowest(c), 0)
+            terms[6] = np.where(np.arange(keys) % 200 < 150, -10000, 0)
+            terms[7] = c.rng.standard_normal(keys) - 40
+            terms[8] = c.rng.standard_normal(keys) + 400
             return c.feed(terms.astype(c.dtype))
+        case "holes":
+            return hide(c, c.feed(c.rng.random((batch, 1, 1, keys)) < 0.5), lowest(c))
         case "late_keys":  # Whole tiles are hidden before the first visible key.
             return hide(c, c.feed(np.arange(keys) >= keys - 5), -np.inf)
         case "hidden_rows":
@@ -109,6 +115,18 @@ def attention(
     bias = mask and make_mask(c, mask, batch, heads, queries, keys)
     guard = mask in ("padding", "hidden_rows", "key_kinds")
     c.out("Identity", attend(c, q, k, v, (batch, heads, keys, size), bias, guard=guard))
+
+
+def selected_keys(c: Sketch) -> None:
+    """Where drops the scores of hidden keys, which are infinite or NaN, in holes and at the end."""
+    batch, heads, length = 4, 8, 400
+    visible = np.arange(length) < c.rng.integers(100, length, (batch, 1, 1, 1))
+    visible[::2, ..., 3::7] = False
+    keys = np.where(visible, c.normal(batch, heads, 32, length), np.inf).astype(c.dtype)
+    q, v = (c.random(batch, heads, length, 32) for _ in range(2))
+    k = c.transpose(c.feed(keys.swapaxes(2, 3).copy()), 0, 1, 3, 2)
+    scores = c.op("Mul", c.op("MatMul", q, k), c.const(0.25))
+    c.out("MatMul", c.op("Softmax", c.op("Where", c.feed(visible), scores, c.const(-np.inf))), v)
 
 
 def shifted_windows(c: Sketch) -> None:
@@ -250,6 +268,8 @@ LARGE: Builders = {
     "many_heads": partial(attention, queries=197, batch=16, heads=12),
     "long_causal": partial(attention, queries=2048, size=128, heads=10, mask="causal"),
     "key_spans": partial(attention, queries=333, size=40, batch=10, heads=4, mask="key_kinds"),
+    "one_tile_of_holes": partial(attention, queries=126, size=32, batch=24, heads=12, mask="holes"),
+    "selected_keys": selected_keys,
     "one_wide_tile": partial(attention, queries=4096, keys=256, size=32, batch=4),
     "rising_scores": rising_scores,
     "many_sequences": partial(self_attention, batch=16, length=384, heads=4),

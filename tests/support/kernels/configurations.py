@@ -184,7 +184,7 @@ FAMILIES = {
     "padded_attention": Family(
         "attention",
         lambda c, i: attention.attention(
-            c, 640 + i, 333, size=40, batch=5, heads=4, mask="key_kinds"
+            c, 640 + i, 333, size=40, batch=10, heads=2, mask="key_kinds"
         ),
     ),
     "deep_attention": Family(

@@ -287,6 +287,9 @@ LARGE = in_microsoft_opset(
         "int8_attention": partial(
             rounded_attention, dtype=np.int8, queries=300, keys=300, heads=24, mask="padding"
         ),
+        "int8_attention_with_holes": partial(
+            rounded_attention, dtype=np.int8, queries=300, keys=301, heads=48, mask="holes"
+        ),
         "int8_short_attention": partial(
             rounded_attention, dtype=np.int8, queries=64, keys=64, heads=90
         ),
