@@ -94,7 +94,7 @@ std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
         tile_y / choice.field("run") * tile_x * choice.field("tile_n") / choice.field("lanes");
     // In one round the windows' weights wait in registers during the product. Many would spill.
     const bool is_small = windows.window_height * windows.window_width <= kMostHeldTaps;
-    text += std::format("  static constexpr bool OneRound = {};\n", items <= threads && is_small);
+    text += std::format("  static constexpr bool HoldsTaps = {};\n", items <= threads && is_small);
   }
   if (fields.blanks_sizes) {
     text += sizes_of(fields, windows, "windows");

@@ -158,7 +158,7 @@ struct PatchProduct {
   INGOT_DEVICE void compute() const {
     if constexpr (!HasWindows) {
       fill_patch();
-    } else if constexpr (F::OneRound) {
+    } else if constexpr (F::HoldsTaps) {
       // Spare threads help to fill the patch, and store nothing.
       const bool active = thread < items() && has_channels(thread);
       fold<true>(active ? thread : 0, active);

@@ -1,6 +1,7 @@
 // Streams a block's tiles of A and B through shared memory.
 #pragma once
 
+#include "runtime/cuda/banded_order.cuh"
 #include "runtime/cuda/tile_copy.cuh"
 #include "runtime/functor.h"
 
@@ -43,18 +44,13 @@ struct OperandRing {
   static INGOT_FN unsigned tiles_m(const F& f) { return (f.M + TileM - 1) / TileM; }
   static INGOT_FN unsigned blocks(const F& f) { return F::Batch * tiles_m(f) * TilesN; }
 
-  /// Blocks walk down bands of eight tiles, so that those which run together share operands.
   INGOT_DEVICE explicit OperandRing(const F& f) : functor(f) {
     const unsigned down = tiles_m(f), tiles = down * TilesN;
-    const unsigned band = !shared_v<F> && down < 8 ? down : 8;
     const unsigned block = at_turn(functor, block_x(), static_cast<int>(blocks(f)));
-    const unsigned tile = F::Batch > 1 ? block % tiles : block;
-    const unsigned top = tile / (band * TilesN) * band, within = tile % (band * TilesN);
-    const unsigned last_band = down % band == 0 ? band : down % band;
-    const bool full = top + band <= down;
+    const GridCell cell = banded_cell<TilesN, 8>(F::Batch > 1 ? block % tiles : block, down);
     batch = F::Batch > 1 ? block / tiles : 0;
-    first_row = (top + (full ? within % band : within % last_band)) * TileM;
-    first_column = (full ? within / band : within / last_band) * TileN;
+    first_row = cell.row * TileM;
+    first_column = cell.column * TileN;
   }
 
   INGOT_DEVICE bool is_spare() const {
