@@ -46,6 +46,18 @@ std::string sizes_of(FunctorFields& fields, rt::HeadsOperand& heads, std::string
                      heads.row_stride);
 }
 
+/// In one round the windows' weights wait in registers, beside the product's sums and rows of A.
+bool has_room_for_taps(const ProductKernel& kernel, const TemplateChoice& choice) {
+  constexpr int kMostTaps = 16, kMostRegisters = 74, kMostPacketsOfSharedBlock = 6;
+  const rt::ImageOperand& windows = kernel.patches->after;
+  const int taps = windows.window_height * windows.window_width, strips = choice.field("strips");
+  const int64_t row_bytes = kernel.k * static_cast<int64_t>(size_of(kernel.element));
+  const int64_t packets = kernel.patches->input ? 0 : strips * ceil_div(row_bytes, 64);
+  const int64_t registers = taps * choice.field("lanes") / 2 + 16 * strips + 8 * packets;
+  // With more packets a block may take all of a multiprocessor's registers.
+  return taps <= kMostTaps && (registers <= kMostRegisters || packets > kMostPacketsOfSharedBlock);
+}
+
 }  // namespace
 
 std::string work_text(FunctorFields& fields, const char* declared, int64_t count) {
@@ -74,7 +86,7 @@ std::string attention_sizes_text(FunctorFields& fields, const AttentionKernel& k
 
 std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
                              const TemplateChoice& choice) {
-  constexpr int kMostCellsAtOnce = 8, kMostHeldTaps = 16;
+  constexpr int kMostCellsAtOnce = 8;
   const int tile_y = choice.field("tile_y"), tile_x = choice.field("tile_x");
   const int threads = 32 * choice.field("warps");
   rt::ImageOperand windows = kernel.patches->after;
@@ -92,9 +104,8 @@ std::string patch_sizes_text(FunctorFields& fields, const ProductKernel& kernel,
   if (kernel.patches->folds.rows > 0) {
     const int items =
         tile_y / choice.field("run") * tile_x * choice.field("tile_n") / choice.field("lanes");
-    // In one round the windows' weights wait in registers during the product. Many would spill.
-    const bool is_small = windows.window_height * windows.window_width <= kMostHeldTaps;
-    text += std::format("  static constexpr bool HoldsTaps = {};\n", items <= threads && is_small);
+    text += std::format("  static constexpr bool HoldsTaps = {};\n",
+                        items <= threads && has_room_for_taps(kernel, choice));
   }
   if (fields.blanks_sizes) {
     text += sizes_of(fields, windows, "windows");

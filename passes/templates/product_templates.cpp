@@ -33,7 +33,15 @@ bool ring_fits(const Target& target, const ProductKernel& kernel, int threads, i
          rows + threads * (16 * packets + 32) + kTotals <= target.shared_memory;
 }
 
-/// Each warp should have eight packets a lane in flight, and every block the same number of turns.
+/// In loads of a lane. A kernel that starts while the one before runs gains by long turns, since it
+/// has two in flight by then. Any other only needs enough in flight to keep the memory busy.
+double cost_of_turn(const Target& target, int64_t loads, int sharers) {
+  if (target.architecture >= 90)
+    return static_cast<double>(std::max<int64_t>(loads, 8) + sharers / 2 + 1);
+  return static_cast<double>(std::max<int64_t>(loads, 4)) * (1 + 0.03 * sharers);
+}
+
+/// Every block should have the same number of turns.
 std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
                                                      const ProductKernel& kernel) {
   const int64_t packets = kernel.k * static_cast<int64_t>(size_of(kernel.element)) / 16;
@@ -55,9 +63,8 @@ std::vector<TemplateChoice> matrix_vector_candidates(const Target& target,
           const double room = is_early ? 0.85 : threads * per_multiprocessor < 512 ? 1.1 : 1.0;
           // Memory is quickest if all warps together read one stretch of it at a time.
           const bool scatters = kernel.m == 1 && columns * kernel.parts > 2;
-          const double cost =
-              static_cast<double>(turns * (std::max<int64_t>(loads, 8) + sharers / 2 + 1)) *
-              threads * per_multiprocessor * room * (scatters ? 1.1 : 1.0);
+          const double cost = static_cast<double>(turns) * cost_of_turn(target, loads, sharers) *
+                              threads * per_multiprocessor * room * (scatters ? 1.1 : 1.0);
           for (const int stages : {0, 5}) {
             const int64_t held = std::min(turns * loads, int64_t{stages} * columns * kernel.parts);
             if (stages > 0 && !ring_fits(target, kernel, threads, stages, held)) continue;

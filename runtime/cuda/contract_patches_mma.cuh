@@ -298,6 +298,8 @@ struct PatchProduct {
       fetched[i % Together][i / Together] = functor.fetch(
           image, pixels[i / Together].m, op_min(column(block + i % Together), F::N - F::Lanes));
     }
+    // Or ptxas loads B so early that two strips spill.
+    if constexpr (Strips > 1 && HasWindows && !StagesInput) sync_warp();
     Sum<Element> sums[Together][Strips][Groups][4] = {};
     Cores::template multiply<PatchProduct>(sums, piece(Groups * block, 0), thread % 32,
                                            packet_of_a);
