@@ -71,6 +71,8 @@ struct MmaProduct {
                 0);
   static constexpr int RowRegisters = Turns / TurnsInStrip * RowValues<F>::Registers;
   static constexpr bool HoldsRows = SumRegisters + RowRegisters <= (WarpsK > 1 ? 120 : 80);
+  /// Beside the most sums, not even the rows' finished values have room.
+  static constexpr bool RowsComeLast = SumRegisters >= 128 && WarpsK == 1;
   static constexpr int Registers = (HoldsRows ? RowRegisters : 0) + SumRegisters +
                                    FragmentRegisters * (Split ? 2 : 1) + Early * FetchRegisters +
                                    Ring::CopyA::Registers + Ring::CopyB::Registers +
@@ -95,9 +97,7 @@ struct MmaProduct {
     ring.start();
     Fetched fetched[Turns];
     if (has_pieces()) {
-      INGOT_UNROLL
-      for (int turn = 0; turn < Turns; turn += TurnsInStrip)
-        rows[turn / TurnsInStrip].template start<HoldsRows>(strip_of(turn));
+      if constexpr (!RowsComeLast) start_rows();
       INGOT_UNROLL
       for (int turn = 0; turn < Early; ++turn) fetched[turn] = fetch(turn);
     }
@@ -117,6 +117,7 @@ struct MmaProduct {
       }
       if constexpr (is_float8_v<Element>) promote();
     }
+    if constexpr (RowsComeLast) start_rows();
     INGOT_UNROLL
     for (int turn = 0; turn < Turns; turn += TurnsInStrip)
       rows[turn / TurnsInStrip].template settle<HoldsRows>(strip_of(turn));
@@ -129,6 +130,12 @@ struct MmaProduct {
       if constexpr (SumRegisters >= 64) sync_warp();
       if (turn >= Early && turn < Turns) fetched[turn] = fetch(turn);
     }
+  }
+
+  INGOT_DEVICE void start_rows() {
+    INGOT_UNROLL
+    for (int turn = 0; turn < Turns; turn += TurnsInStrip)
+      rows[turn / TurnsInStrip].template start<HoldsRows>(strip_of(turn));
   }
 
   INGOT_DEVICE void load(Fragments& to, int step) const {
