@@ -286,6 +286,16 @@ def test_a_rounded_softmax_keeps_weights_that_fit(compiler, tmp_path, keys, kept
     assert ("kept_tiles" in code) == kept
 
 
+@pytest.mark.parametrize("target", ["sm_89", "sm_90"])
+@pytest.mark.parametrize("name", ["key_spans", "one_tile_of_holes", "selected_keys"])
+def test_only_wgmma_has_a_masks_terms_stored(compiler, tmp_path, target, name):
+    c = Sketch(name, "fp16")
+    GROUPS["large_others"][name](c)
+    code = kernels_of(compiler, c, tmp_path, target)
+    assert "key_span(" in code
+    assert ("key_terms(" in code) == (target == "sm_90")
+
+
 def prefetches_of(compiler, sketch, folder):
     code = kernels_of(compiler, sketch, folder, "sm_89")
     return [

@@ -86,6 +86,12 @@ CASES = {
         ["--dim=batch_size=1..4", "--dim=sequence_length=1..96", "--rungs=3"],
         [texts(*sizes) for sizes in [(1, 5), (4, 31), (3, 50), (2, 96)]],
     ),
+    # Enough scores for attention to get its mask's spans. The emulator would take minutes.
+    "long_texts": (
+        encoder(64, 2, 2),
+        ["--dim=batch_size=1..160", "--dim=sequence_length=1..401", "--rungs=20"],
+        [texts(rows, length) for rows in (30, 50, 90) for length in (141, 190, 257, 311, 401)],
+    ),
 }
 
 
@@ -98,6 +104,8 @@ def functors(tree):
 def test_each_rung_gives_its_own_sizes(ingot, emulated, tmp_path, name):
     model, flags, runs = CASES[name]
     if ingot.target == "cpu":
+        if name == "long_texts":
+            pytest.skip("needs a GPU")
         ingot = emulated.with_flags("--portable-kernels")
     path = saved(model, tmp_path / "model.onnx")
     ingot.emit(path, tmp_path / "sources", *flags, "--precision=fp16")
