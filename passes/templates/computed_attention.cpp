@@ -60,7 +60,11 @@ std::vector<TemplateChoice> direct_candidates(const PipelineOptions& options,
   for (const auto& [warps, own_strips, splits] : shapes) {
     const int sharers = warps / own_strips * splits;
     const int64_t merged_bytes = int64_t{4} * sharers * heads * (kernel.value_depth + 4);
-    if ((splits > 1 && target.architecture < 90) || 2 * merged_bytes > target.shared_memory)
+    // Each warp has 16 rows of queries. A prompt's partial results have as many rows.
+    const int64_t bytes = int64_t{warps} * 16 * round_up(kernel.depth, 32) * (floats ? 4 : 2) +
+                          (sharers > 1 ? merged_bytes * own_strips * (is_prompt ? 16 : 1) : 0);
+    if ((splits > 1 && target.architecture < 90) ||
+        std::max(2 * merged_bytes, bytes) > target.shared_memory)
       continue;
     ranked.emplace_back(
         std::abs(std::log(sharers / wanted)),

@@ -35,7 +35,7 @@ PROGRAMS = [
         Program(group, "fp32", "portable")
         for group in ("attention_sizes", "attention_decode", "infinities")
     ),
-    *(Program(group, "fp16", "sm_75") for group in ("mixed", "pairs")),
+    *(Program(group, "fp16", "sm_75") for group in ("mixed", "pairs", "attention_decode")),
     Program("byte_pairs", "fp32", "sm_75"),
 ]
 
@@ -61,5 +61,13 @@ def test_kernels_read_the_weights_of_a_larger_variant(emulated, tmp_path):
 @pytest.mark.parametrize("family", ["large_first_levels", "large_thin_layers"])
 def test_blocks_that_take_many_patches(emulated, check_cases, tmp_path, family):
     ingot, cases, _ = Sweep(emulated.for_target("sm_89"), FAMILIES[family], tmp_path).part(0, 4)
+    assert cases
+    check_cases(ingot, cases, "Emulated cases")
+
+
+@pytest.mark.kernels
+def test_deep_heads_that_share_their_keys_fit_shared_memory(emulated, check_cases, tmp_path):
+    sweep = Sweep(emulated.for_target("sm_89"), FAMILIES["deep_shared_decode"], tmp_path)
+    ingot, cases, _ = sweep.part(0, 1)
     assert cases
     check_cases(ingot, cases, "Emulated cases")

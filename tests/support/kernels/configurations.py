@@ -194,6 +194,12 @@ FAMILIES = {
     "shared_decode": Family(
         "attention", lambda c, i: attention.attention(c, 1, 300 + i, batch=20, heads=8, share=4)
     ),
+    "deep_shared_decode": Family(
+        "attention",
+        lambda c, i: attention.attention(c, 1, 130 + i, size=256, heads=6, share=6),
+        multiprocessors=2,
+        choice="direct",
+    ),
     "float_attention": Family(
         "attention",
         lambda c, i: attention.attention(c, 70 + i, 300, size=128, mask="causal"),
