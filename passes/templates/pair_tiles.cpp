@@ -28,6 +28,8 @@ constexpr double kCachedBytes = 20 << 20;
 constexpr double kRegisterFactor = 1.15, kAddressRegisters = 28, kFrontRegisters = 6;
 /// Turing's weights pass through registers.
 constexpr double kCopyRegisters = 8;
+/// ptxas takes a few more for sm_100 and later.
+constexpr double kBlackwellRegisters = 8;
 constexpr int kMostRegisters = 240, kStreamedStages = 3;
 
 /// What an epilogue takes for each element, and the registers that a lane's loads for it fill.
@@ -134,7 +136,8 @@ class CostModel {
         (k_ * bytes_ / 8 + next_n_ / 2 + between) * t.strips +
         std::max(first_.registers(t.strips) * t.chunk / 32, second_.registers(t.strips));
     return static_cast<double>(held) * kRegisterFactor + kAddressRegisters +
-           (has_front_ ? kFrontRegisters : 0) + (target_.is_turing() ? kCopyRegisters : 0);
+           (has_front_ ? kFrontRegisters : 0) + (target_.is_turing() ? kCopyRegisters : 0) +
+           (target_.architecture >= 100 ? kBlackwellRegisters : 0);
   }
 
   double cycles(const Tiling& t) const {
