@@ -74,12 +74,12 @@ class AttentionLowering {
           rounding.value(match_.rounded, Coords(lowering_.graph[match_.rounded].rank())));
     }
 
-    if (on_gpu() && has_many_scores() && !kernel_.scale_only && match_.key_limit.node < 0 &&
-        kernel_.band_low == -kernel_.queries && kernel_.band_high == kernel_.keys)
+    if (on_gpu() && !kernel_.q.computed && has_many_scores() && !kernel_.scale_only &&
+        match_.key_limit.node < 0 && kernel_.band_low == -kernel_.queries &&
+        kernel_.band_high == kernel_.keys)
       kernel_.span_scale = span_scale_of(score(1));
     TemplateChoice choice = choose_attention(lowering_.options, kernel_);
     const bool is_wgmma = choice.name == "attention_wgmma";
-    if (!is_wgmma && choice.name != "attention_mma") kernel_.span_scale.reset();
     if (kernel_.span_scale) find_key_spans(lowering_, score(1), kernel_, is_wgmma);
 
     const int lanes = is_wgmma || !on_gpu() ? kPacket : 2;
