@@ -76,7 +76,7 @@ struct MmaProduct {
   static constexpr int Registers = (HoldsRows ? RowRegisters : 0) + SumRegisters +
                                    FragmentRegisters * (Split ? 2 : 1) + Early * FetchRegisters +
                                    Ring::CopyA::Registers + Ring::CopyB::Registers +
-                                   3 * Ring::CopyA::Count + 32;
+                                   Ring::PlaceRegisters + 32;
   /// Blocks that share a multiprocessor hide each other's ends. None gets under 128 registers.
   static constexpr int Fit = 65536 / (Threads * (Registers > 128 ? Registers : 128));
   static constexpr int Resident = resident_with(SharedBytes, Fit > 1 ? Fit : 1);

@@ -14,6 +14,9 @@ struct PlainColumnOrder {
 constexpr int64_t row_stride(const MatrixOperand& matrix) { return matrix.row_stride; }
 constexpr int64_t row_stride(const auto& /*other*/) { return 0; }
 
+constexpr bool skips_pixels(const ImageOperand& image) { return image.stride_x > 1; }
+constexpr bool skips_pixels(const auto& /*other*/) { return false; }
+
 /// A stage holds a slice of k for TileM rows of A, then for TileN of B's `Columns` rows. Row r of
 /// B's tile is its column Order::column(r). Rows past an operand's end repeat its last one.
 template <class F, int Columns, int TileM, int TileN, int Threads, int MaxStages, int SliceBytes,
@@ -33,6 +36,8 @@ struct OperandRing {
   static constexpr int SharedBytes = Stages * StageBytes;
   static constexpr int TilesN = (Columns + TileN - 1) / TileN;
   static constexpr bool WholeRows = comes_in_v<F, TileM>;
+  /// For the places of A's rows. Where windows skip pixels, no row's follows from another's.
+  static constexpr int PlaceRegisters = (skips_pixels(F::LayoutA) ? 4 : 3) * CopyA::Count;
   static_assert(MaxStages >= 2 && Slices > 0);
 
   const F& functor;
