@@ -65,27 +65,25 @@ INGOT_FN float fast_one_plus_tanh(float x) {
   return fast_reciprocal(0.5F + 0.5F * fast_exp2(x * -2.88539004F));
 }
 
-/// Beyond this, erf is one.
-constexpr float ErfLimit = 4.2F;
-
-/// log2(erfc(c * t)) / t, by a minimax fit. A constant `c` costs nothing.
-INGOT_FN float erfc_slope(float t, float c) {
-  const float square = c * c, cube = square * c;
-  return detail::polynomial(t, -1.62792504F * c, -0.918165445F * square, -0.149699435F * cube,
-                            0.030896185F * square * square, -0.00366427843F * square * cube,
-                            0.000142042918F * cube * cube);
-}
-
 /// The error is absolute, about 3e-7.
 INGOT_FN float fast_erf(float x) {
-  const float t = op_min(op_abs(x), ErfLimit);
-  return INGOT_LIBM(copysignf)(1 - fast_exp2(t * erfc_slope(t, 1)), x);
+  // Beyond this, erf is one.
+  const float t = op_min(op_abs(x), 4.2F);
+  // log2(erfc(t)) / t, by a minimax fit.
+  const float slope = detail::polynomial(t, -1.62792504F, -0.918165445F, -0.149699435F,
+                                         0.030896185F, -0.00366427843F, 0.000142042918F);
+  return INGOT_LIBM(copysignf)(1 - fast_exp2(t * slope), x);
 }
 
-/// x * (1 + erf(c * x)) / 2. Minus infinity gives NaN, as it does in that formula.
+/// x * (1 + erf(c * x)) / 2. Minus infinity gives NaN, as it does in that formula. A constant `c`
+/// costs nothing.
 INGOT_FN float fast_gelu(float x, float c) {
-  const float t = op_min(op_abs(x), ErfLimit / c);
-  return x * (x > 0 ? 1.0F : 0.0F) - t * fast_exp2(t * erfc_slope(t, c) - 1);
+  const float square = c * c, cube = square * c;
+  // log2(erfc(c * |x|) / 2), by a minimax fit that keeps falling, so that |x| needs no limit.
+  const float tail = fast_exp2(detail::polynomial(
+      op_abs(x), -1.0F, -1.62776057F * c, -0.919191714F * square, -0.147492911F * cube,
+      0.0287948522F * square * square, -0.00276111824F * square * cube));
+  return x * (x > 0 ? 1 - tail : tail);
 }
 
 }  // namespace ingot::rt

@@ -82,7 +82,8 @@ class AttentionLowering {
     const bool is_wgmma = choice.name == "attention_wgmma";
     if (kernel_.span_scale) find_key_spans(lowering_, score(1), kernel_, is_wgmma);
 
-    const int lanes = is_wgmma || !on_gpu() ? kPacket : 2;
+    const bool is_staged = choice.name == "attention_mma" && choice.field("key_splits") == 1;
+    const int lanes = is_wgmma || is_staged || !on_gpu() ? kPacket : 2;
     BodyBuilder builder(lowering_, lanes, group_);
     builder.bind(fused_.anchor(), 0);
     Coords at = point(Index::variable(kBatch, kernel_.batch));

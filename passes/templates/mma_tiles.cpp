@@ -18,12 +18,20 @@ constexpr double kOwnBytesPerCycle = 80, kCacheBytesPerCycle = 47;
 constexpr double kHalfLineCost = 1.3;
 /// The share of those times that arithmetic does not hide.
 constexpr double kUnhidden = 0.07;
+/// The same for loads from the cache, in a product that is long enough to hold the card at its
+/// power limit. There they cost clock rate, even where they overlap.
+constexpr double kPowerShare = 0.28, kPowerBoundCycles = 25e3;
 /// A trip to memory; a block's two ends; adding up the groups of warps.
 constexpr double kTripCycles = 1490, kBlockCycles = 1840, kExchangeCycles = 400;
 /// For a warp on its own: a step at the least, a slice's barrier, and asking for one packet.
 constexpr double kStepCycles = 20, kBarrierCycles = 45, kCopyCycles = 17;
 /// For each result: converting and storing it, and each operation of the epilogue.
 constexpr double kResultCycles = 0.124, kOperationCycles = 0.006;
+/// Where tiles do not divide the result, each store has a branch, and no other block fills the gaps.
+constexpr double kRaggedPersistentCost = 1.5;
+/// Nothing hides a persistent block's epilogue, so its sums must be this long for the results, and
+/// as much again for each tensor that it reads.
+constexpr int64_t kLeastPersistentRowBytes = 1536;
 /// Weights that stay in any card's L2 cache, and the rows of tiles that walk over them together.
 constexpr double kCachedBytes = 2 << 20;
 constexpr int kBand = 8;
@@ -32,6 +40,7 @@ struct Tiling {
   int m, n, warps_m, warps_n;
   int slice_bytes = 128, warps_k = 1;
   int most_stages = 6;
+  bool persistent = false;
 
   int warps() const { return warps_m * warps_n * warps_k; }
   int steps() const { return slice_bytes / 32 / warps_k; }
@@ -46,6 +55,8 @@ constexpr Tiling kTilings[]{
     {128, 64, 4, 2},            {128, 32, 4, 1, 64, 1, 4},  {64, 64, 2, 2, 64, 1, 4},
     {64, 64, 2, 2},             {64, 32, 4, 1},             {32, 64, 2, 2},
     {32, 32, 2, 2},             {16, 32, 1, 2},
+    // One block on each multiprocessor, for the fewest loads.
+    {128, 256, 2, 4, 64, 1, 4, true}, {192, 192, 4, 2, 64, 1, 4, true},
     // For few tiles and a long k.
     {64, 64, 2, 2, 128, 2},     {64, 32, 2, 1, 256, 4},     {32, 64, 1, 2, 256, 4},
     {32, 32, 2, 1, 256, 4},     {16, 32, 1, 1, 512, 8},     {16, 16, 1, 1, 512, 8},
@@ -82,6 +93,7 @@ class CostModel {
       // Tuning files name the other configurations without these.
       if (t.slice_bytes != 128) choice.fields.emplace_back("slice_bytes", t.slice_bytes);
       if (t.warps_k != 1) choice.fields.emplace_back("warps_k", t.warps_k);
+      if (t.persistent) choice.fields.emplace_back("persistent", 1);
       ranked.emplace_back(cycles(t, stages), std::move(choice));
     }
     return by_cost(std::move(ranked));
@@ -94,14 +106,30 @@ class CostModel {
   }
 
   int registers(const Tiling& t) const {
-    const int fragments = (t.m / t.warps_m + t.n / t.warps_n) / 2;
+    // A persistent block holds A's fragments only once.
+    const int fragments = (t.m / t.warps_m / (t.persistent ? 2 : 1) + t.n / t.warps_n) / 2;
     const int each_packet =
         (target_.is_turing() ? 4 : 0) + (gathers_ ? 2 : 1) + (kernel_.front ? 1 : 0);
     return sums(t) + fragments * (kernel_.element == DType::F32 ? 2 : 1) +
            t.packets() * each_packet + 32;
   }
 
+  double tensor_rate() const { return std::min<double>(target_.tensor_rate, kMostTensorRate); }
+
+  bool is_power_bound() const {
+    const auto results = static_cast<double>(kernel_.batch * kernel_.m * kernel_.n * kernel_.parts);
+    return results * static_cast<double>(row_bytes_) >=
+           kPowerBoundCycles * tensor_rate() * target_.multiprocessors;
+  }
+
+  bool may_persist(const Tiling& t) const {
+    return !target_.is_turing() && !gathers_ && !kernel_.front && kernel_.element != DType::F32 &&
+           row_bytes_ % t.slice_bytes == 0 &&
+           row_bytes_ >= kLeastPersistentRowBytes * (1 + epilogue_.tensors_read);
+  }
+
   bool suits(const Tiling& t) const {
+    if (t.persistent && !may_persist(t)) return false;
     // A thread holds two columns of each part at the least.
     return registers(t) <= 248 && t.n / t.warps_n >= 8 * kernel_.parts &&
            (t.warps_k == 1 || row_bytes_ >= int64_t{2} * t.slice_bytes) &&
@@ -119,19 +147,19 @@ class CostModel {
                             (target_.shared_memory + 1024) / (stages * t.stage_bytes() + 1024))));
 
     // What a block takes of its multiprocessor's units.
-    const double tensor = t.m * t.n * t.slice_bytes * (split_tf32_ ? 3.0 : 1.0) /
-                          std::min<double>(target_.tensor_rate, kMostTensorRate);
+    const double tensor = t.m * t.n * t.slice_bytes * (split_tf32_ ? 3.0 : 1.0) / tensor_rate();
     const double shared =
         (t.m * (t.warps_n + 1) + t.n * (t.warps_m + 1)) * t.slice_bytes / kSharedBytesPerCycle;
     const double exchanged = t.warps_k > 1 ? t.warps_k * 8 / kSharedBytesPerCycle : 0;
-    const double results =
-        t.m * t.n * (kResultCycles + epilogue_.operations * kOperationCycles + exchanged);
+    const bool is_ragged = kernel_.m % t.m != 0 || kernel_.n * kernel_.parts % t.n != 0;
+    const double results = t.m * t.n * (t.persistent && is_ragged ? kRaggedPersistentCost : 1) *
+                           (kResultCycles + epilogue_.operations * kOperationCycles + exchanged);
     const double busy = std::min(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double cache = t.stage_bytes() * (t.slice_bytes < 128 ? kHalfLineCost : 1) /
                          std::min(kOwnBytesPerCycle, kCacheBytesPerCycle / busy);
-    const double work =
-        slices * (slower_of(slower_of(tensor, shared), cache) + kUnhidden * (shared + cache)) +
-        results;
+    const double unhidden =
+        kUnhidden * shared + (is_power_bound() ? kPowerShare : kUnhidden) * cache;
+    const double work = slices * (slower_of(slower_of(tensor, shared), cache) + unhidden) + results;
 
     // How long it takes, even with nothing in its way.
     const double slice =
@@ -144,7 +172,10 @@ class CostModel {
     const double even = std::max(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double each = even + (std::ceil(even) - even) / (even < 2 ? 2 : 4);
     const double rounds = std::max(1.0, each / resident);
-    return slower_of(slower_of(each * work, rounds * alone), memory_cycles(down));
+    // A persistent block waits for nothing between its ends.
+    const double all = t.persistent ? each * work + kBlockCycles + kTripCycles
+                                    : slower_of(each * work, rounds * alone);
+    return slower_of(all, memory_cycles(down));
   }
 
   /// Large weights come from memory again for each band of tiles.

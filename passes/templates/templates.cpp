@@ -66,6 +66,8 @@ std::vector<MmaAttentionShape> mma_attention_shapes(const Target& target,
   if (strips >= 16 * places && kernel.keys * kernel.depth >= 16 << 10 &&
       ceil_div(kernel.queries, 128) * 128 * 4 <= kernel.queries * 5) {
     prefer({{4, 64, 1, 2, 1}, {4, 32, 1, 2, 2}});
+    // The queries then stay in registers, and leave their room to a second stage.
+    if (kernel.depth + kernel.value_depth <= 128 && !target.is_turing()) prefer({{4, 64, 1, 2, 2}});
   }
   // A shared kernel does not know how few the keys are, and would multiply a whole tile.
   if (kernel.keys <= 32) prefer({{kernel.queries <= 16 ? 1 : 2, kernel.keys <= 16 ? 16 : 32, 1}});

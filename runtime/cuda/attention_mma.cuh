@@ -35,16 +35,24 @@ struct MmaAttention {
   /// How many rounds ahead the values are requested. The keys are one more ahead.
   static constexpr int Lead = OneRound && !Turing ? 1 : Stages - 1;
   static constexpr int StageBytes = TileK::Bytes + TileV::Bytes;
-  static constexpr int TileBytes = TileQ::Bytes + Stages * StageBytes;
-  /// Groups of eight columns of the result.
-  static constexpr int Across = F::ValueDepth / 8;
-  static constexpr int MergeBytes = Splits > 1 ? (Across + 1) * Threads * 16 : 0;
-  static constexpr bool Rounds = rounds_weights_v<F>;
-  /// Where groups that round their weights tell each other their rows' peaks and totals.
-  static constexpr int StatesOffset = TileBytes > MergeBytes ? TileBytes : MergeBytes;
-  static constexpr int SharedBytes = StatesOffset + (Rounds && Splits > 1 ? Threads * 16 : 0);
   static constexpr bool QueriesInRegisters =
       !OneRound && Strips * (F::Depth + F::ValueDepth) <= (Turing ? 128 : 256);
+  /// The second stage then takes the queries' place, so that two large blocks fit in 100 KB.
+  static constexpr bool Overlays = QueriesInRegisters && Strips > 1 && Stages > 1;
+  static constexpr int QueryBytes =
+      Overlays && StageBytes > TileQ::Bytes ? StageBytes : TileQ::Bytes;
+  static constexpr int TileBytes = QueryBytes + (Overlays ? 1 : Stages) * StageBytes;
+  using Strip = AttentionStrip<F, TileKeys, TileQ::Steps, 2 * TileV::Steps, OneRound>;
+  using Scores = typename Strip::Scores;
+  using Weights = typename Strip::Weights;
+  /// Groups of eight columns of the result.
+  static constexpr int Across = Strip::Across;
+  static constexpr int ResultBytes =
+      Splits > 1 ? (Across + 1) * Threads * 16 : Warps * Strip::StagedBytes;
+  static constexpr bool Rounds = rounds_weights_v<F>;
+  /// Where groups that round their weights tell each other their rows' peaks and totals.
+  static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;
+  static constexpr int SharedBytes = StatesOffset + (Rounds && Splits > 1 ? Threads * 16 : 0);
   static constexpr bool HasEdges =
       Range::Limited || Range::CutsLow || Range::CutsHigh || FixedKeys<F>::Grain % TileKeys != 0;
   /// Whether a warp passes over tiles that are hidden from it. Large warps lack the registers.
@@ -63,10 +71,6 @@ struct MmaAttention {
   static INGOT_DEVICE bool has_heads_first(const F& f) {
     return Range::CutsHigh && blocks(f) <= 1024;
   }
-
-  using Strip = AttentionStrip<F, TileKeys, TileQ::Steps, 2 * TileV::Steps, OneRound>;
-  using Scores = typename Strip::Scores;
-  using Weights = typename Strip::Weights;
 
   const F& functor;
   int lane = thread_index() % 32, warp = thread_index() / 32 % Warps;
@@ -111,11 +115,11 @@ struct MmaAttention {
     if constexpr (Splits > 1) {
       merge_and_store();
     } else {
+      sync_block();
+      auto* staged = reinterpret_cast<float*>(shared_memory() + warp * Strip::StagedBytes);
       INGOT_UNROLL
-      for (int s = 0; s < Strips; ++s) {
-        INGOT_UNROLL
-        for (int j = 0; j < Across; ++j) store(s, j, strips[s].sums[j]);
-      }
+      for (int s = 0; s < Strips; ++s)
+        strips[s].template finish<WholeQueries>(functor, b, warp_query + 16 * s, staged);
     }
   }
 
@@ -125,15 +129,16 @@ struct MmaAttention {
   INGOT_DEVICE void pass_over_keys(int first) {
     constexpr bool Values = !Rounds || !First || OneRound;
     copy_keys(first, 0, true);
-    if constexpr (Lead > 0) {
-      copy_values<Values>(first, 0, true);
-      copy_keys(first + RoundKeys, 1, has_round(first + RoundKeys));
+    if constexpr (Lead > 0) copy_values<Values>(first, 0, true);
+    if constexpr (Overlays && First) {
+      await_copies<1>();
+      sync_block();
+      take_queries();
+      sync_block();
     }
-    await_keys(0);
-    if constexpr (QueriesInRegisters && First) {
-      INGOT_UNROLL
-      for (int step = 0; step < TileQ::Steps; ++step) load_queries(step);
-    }
+    if constexpr (Lead > 0) copy_keys(first + RoundKeys, 1, has_round(first + RoundKeys));
+    if constexpr (!Overlays || !First) await_keys(0);
+    if constexpr (QueriesInRegisters && !Overlays && First) take_queries();
     INGOT_NO_UNROLL
     for (int round = first, stage = 0;; round += RoundKeys) {
       const int next_stage = Stages - 1 - stage, key = round + split * TileKeys;
@@ -143,17 +148,18 @@ struct MmaAttention {
                                       key < range.end(warp_query + WarpQueries - 1) &&
                                       key + TileKeys > range.first(warp_query));
       Scores scores[Strips] = {};
+      const bool bare = Strip::MayBeBare && is_plain(key);
       if (visible) score(keys_of(stage), key, scores);
       if constexpr (Values) values_copy.land(values_of(stage));
       await_copies<2 * Lead>();
       sync_block();
       copy_keys(round + Stages * RoundKeys, stage, has_round(round + Stages * RoundKeys));
       if constexpr (Rounds && OneRound) {
-        if (visible) weigh<true, false>(scores, stage);
+        if (visible) weigh<true, false>(scores, bare, stage);
         complete_totals();
-        if (visible) weigh<false, true>(scores, stage);
+        if (visible) weigh<false, true>(scores, bare, stage);
       } else if (visible) {
-        weigh<First, Values>(scores, stage);
+        weigh<First, Values>(scores, bare, stage);
       }
       if (!more) break;
       stage = next_stage;
@@ -162,11 +168,19 @@ struct MmaAttention {
   }
 
   template <bool First, bool Values>
-  INGOT_DEVICE void weigh(const Scores (&scores)[Strips], int stage) {
+  INGOT_DEVICE void weigh(Scores (&scores)[Strips], bool bare, int stage) {
+    if constexpr (First) {
+      INGOT_UNROLL
+      for (int s = 0; s < Strips; ++s) strips[s].raise_peaks(scores[s], bare);
+    }
+    if (Strip::MayBeBare && !bare) {
+      INGOT_UNROLL
+      for (int s = 0; s < Strips; ++s) strips[s].subtract_peaks(scores[s]);
+    }
     Weights weights[Strips];
     INGOT_UNROLL
     for (int s = 0; s < Strips; ++s)
-      strips[s].template weigh<First>(functor, scores[s], weights[s]);
+      strips[s].template weigh<First>(functor, scores[s], bare, weights[s]);
     if constexpr (Values) add_values(values_of(stage), weights);
   }
 
@@ -186,10 +200,11 @@ struct MmaAttention {
   }
 
   static INGOT_DEVICE char* keys_of(int stage) {
-    return shared_memory() + TileQ::Bytes + stage * StageBytes;
+    return shared_memory() + QueryBytes + stage * (Overlays ? -QueryBytes : StageBytes);
   }
   static INGOT_DEVICE char* values_of(int stage) { return keys_of(stage) + TileK::Bytes; }
 
+  INGOT_DEVICE bool is_plain(int key) const { return Spans && key + TileKeys <= plain_keys; }
   INGOT_DEVICE bool has_round(int first) const { return !OneRound && first < end; }
 
   INGOT_DEVICE void await_keys(int stage) const {
@@ -230,31 +245,48 @@ struct MmaAttention {
                     row + 16 * s * TileQ::Pitch + lane / 16 * 16 + 32 * step);
   }
 
+  INGOT_DEVICE void take_queries() {
+    INGOT_UNROLL
+    for (int step = 0; step < TileQ::Steps; ++step) load_queries(step);
+  }
+
+  /// Adds `left(s)` times `Count` blocks of 16 columns, `pitch` bytes apart, to `sums(s)`. Each
+  /// strip takes a run of them, since the tensor cores draw less power while the first operand stays.
+  template <int Count, bool Transposed>
+  static INGOT_DEVICE void multiply(auto sums, auto left, const char* right, int pitch) {
+    constexpr int Run = Strips > 1 && Count % 4 == 0 ? 4 : 1;
+    INGOT_UNROLL
+    for (int first = 0; first < Count; first += Run) {
+      uint32_t blocks[Run][4];
+      INGOT_UNROLL
+      for (int i = 0; i < Run; ++i) load_matrices<Transposed>(blocks[i], right + (first + i) * pitch);
+      INGOT_UNROLL
+      for (int t = 0; t < Strips * 2 * Run; ++t) {
+        const int s = t / (2 * Run), j = t % (2 * Run);
+        mma<Element>(sums(s)[2 * first + j], left(s), blocks[j / 2][j % 2 * 2],
+                     blocks[j / 2][j % 2 * 2 + 1]);
+      }
+    }
+  }
+
   INGOT_DEVICE void score(const char* tile, int key, Scores (&scores)[Strips]) {
     const char* rows =
         tile + (split * TileKeys + lane / 16 * 8 + lane % 8) * TileK::Pitch + lane / 8 % 2 * 16;
     INGOT_UNROLL
     for (int step = 0; step < TileQ::Steps; ++step) {
       if constexpr (!QueriesInRegisters) load_queries(step);
-      INGOT_UNROLL
-      for (int i = 0; i < TileKeys / 16; ++i) {
-        uint32_t keys[4];
-        load_matrices(keys, rows + 16 * i * TileK::Pitch + 32 * step);
-        INGOT_UNROLL
-        for (int s = 0; s < Strips; ++s) {
-          mma<Element>(scores[s][2 * i], strips[s].queries[step], keys[0], keys[1]);
-          mma<Element>(scores[s][2 * i + 1], strips[s].queries[step], keys[2], keys[3]);
-        }
-      }
+      multiply<TileKeys / 16, false>([&](int s) -> auto& { return scores[s]; },
+                                     [&](int s) -> auto& { return strips[s].queries[step]; },
+                                     rows + 32 * step, 16 * TileK::Pitch);
     }
-    if (Spans && key + TileKeys <= plain_keys) {
-      INGOT_UNROLL
-      for (int i = 0; i < Strips * TileKeys / 2; ++i)
-        scores[i / (TileKeys / 2)][i / 4 % (TileKeys / 8)][i % 4] *= F::Scale;
-    } else {
+    if (!is_plain(key)) {
       INGOT_UNROLL
       for (int s = 0; s < Strips; ++s)
         Strip::apply_score(functor, b, warp_query + 16 * s, key, scores[s]);
+    } else if constexpr (!Strip::MayBeBare) {
+      INGOT_UNROLL
+      for (int i = 0; i < Strips * TileKeys / 2; ++i)
+        scores[i / (TileKeys / 2)][i / 4 % (TileKeys / 8)][i % 4] *= F::Scale;
     }
     if (HasEdges && (key < range.first(warp_query + WarpQueries - 1) ||
                      key + TileKeys > range.end(warp_query))) {
@@ -268,24 +300,17 @@ struct MmaAttention {
     const char* rows = tile + (split * TileKeys + lane % 16) * TileV::Pitch + lane / 16 * 16;
     INGOT_UNROLL
     for (int i = 0; i < TileKeys / 16; ++i) {
-      INGOT_UNROLL
-      for (int step = 0; step < TileV::Steps; ++step) {
-        uint32_t values[4];
-        load_matrices<true>(values, rows + 16 * i * TileV::Pitch + 32 * step);
-        INGOT_UNROLL
-        for (int s = 0; s < Strips; ++s) {
-          mma<Element>(strips[s].sums[2 * step], weights[s][i], values[0], values[1]);
-          mma<Element>(strips[s].sums[2 * step + 1], weights[s][i], values[2], values[3]);
-        }
-      }
+      multiply<TileV::Steps, true>([&](int s) -> auto& { return strips[s].sums; },
+                                   [&](int s) -> auto& { return weights[s][i]; },
+                                   rows + 16 * i * TileV::Pitch, 32);
     }
   }
 
-  INGOT_DEVICE void store(int s, int j, const float (&values)[4]) const {
+  INGOT_DEVICE void store_merged(int j, const float (&values)[4]) const {
     INGOT_UNROLL
     for (int h = 0; h < 2; ++h) {
-      const int q = warp_query + 16 * s + lane / 4 + 8 * h;
-      const float factor = Rounds ? 1 : Softmax::normaliser(strips[s].totals[h]);
+      const int q = warp_query + lane / 4 + 8 * h;
+      const float factor = strips[0].normaliser(h);
       const float pair[2] = {values[2 * h] * factor, values[2 * h + 1] * factor};
       if (WholeQueries || q < functor.Queries) {
         functor.finish(b, q, 8 * j + lane % 4 * 2, pair);
@@ -348,7 +373,7 @@ struct MmaAttention {
         for (int i = 0; i < 4; ++i)
           merged[i] = fmaf(Rounds ? 1 : shares[owner][i / 2], values[i], merged[i]);
       }
-      store(0, base + split, merged);
+      store_merged(base + split, merged);
     }
   }
 };

@@ -14,10 +14,13 @@ struct AttentionStrip {
   using Scores = float[TileKeys / 8][4];
   /// The first operand of the second product.
   using Weights = uint32_t[TileKeys / 16][4];
+  /// A tile that the mask leaves alone stays *bare*: its scale joins the change of base.
+  static constexpr bool MayBeBare = requires { &F::key_span; } && !rounds_weights_v<F>;
 
   uint32_t queries[DepthSteps][4] = {};
   float peaks[2] = {Softmax::Hidden, Softmax::Hidden};
   float totals[2] = {};  ///< Of this lane's columns alone.
+  float shifts[2] = {};  ///< Where tiles may be bare, what weigh() adds to this tile's exponents.
   float sums[ValueGroups][4] = {};
 
   /// For the strip that starts at `query`, and the tile that starts at `key`.
@@ -47,17 +50,50 @@ struct AttentionStrip {
     }
   }
 
-  /// If the weights are rounded, the `First` pass only finds each row's peak and total.
-  template <bool First>
-  INGOT_DEVICE void weigh(const F& functor, const Scores& scores, Weights& weights) {
+  /// Takes in a tile's scores, and shrinks what the rows have summed so far.
+  INGOT_DEVICE void raise_peaks(const Scores& scores, bool bare) {
     INGOT_UNROLL
     for (int h = 0; h < 2; ++h) {
-      if constexpr (First) raise_peak(scores, h);
-      const float origin = Softmax::origin(peaks[h]);
+      float highest = fmaxf(scores[0][2 * h], scores[0][2 * h + 1]);
+      INGOT_UNROLL
+      for (int j = 1; j < TileKeys / 8; ++j)
+        highest = fmaxf(highest, fmaxf(scores[j][2 * h], scores[j][2 * h + 1]));
+      if constexpr (MayBeBare) highest *= bare ? F::Scale : 1.0F;
+      highest = lanes_max<1, 4>(fmaxf(highest, peaks[h]));
+      const float factor = Softmax::weight(peaks[h], Softmax::origin(highest));
+      peaks[h] = highest;
+      if constexpr (MayBeBare) shifts[h] = -Softmax::origin(highest) * Softmax::Log2E;
+      if constexpr (!OneRound) totals[h] *= factor;
+      if constexpr (!OneRound && !rounds_weights_v<F>) {
+        INGOT_UNROLL
+        for (auto& four : sums) {
+          four[2 * h] *= factor;
+          four[2 * h + 1] *= factor;
+        }
+      }
+    }
+  }
+
+  /// Where tiles may be bare, the others take this step before weigh().
+  INGOT_DEVICE void subtract_peaks(Scores& scores) {
+    shifts[0] = shifts[1] = 0;
+    INGOT_UNROLL
+    for (int i = 0; i < TileKeys / 2; ++i) scores[i / 4][i % 4] -= Softmax::origin(peaks[i / 2 % 2]);
+  }
+
+  /// If the weights are rounded, the `First` pass only finds each row's total.
+  template <bool First>
+  INGOT_DEVICE void weigh(const F& functor, const Scores& scores, bool bare, Weights& weights) {
+    const float rate = bare ? F::Scale * Softmax::Log2E : Softmax::Log2E;
+    INGOT_UNROLL
+    for (int h = 0; h < 2; ++h) {
+      const auto weight = [&](float score) {
+        return MayBeBare ? fast_exp2(fmaf(score, rate, shifts[h]))
+                         : Softmax::quick_weight(score, Softmax::origin(peaks[h]));
+      };
       INGOT_UNROLL
       for (int j = 0; j < TileKeys / 8; ++j) {
-        float even = Softmax::quick_weight(scores[j][2 * h], origin);
-        float odd = Softmax::quick_weight(scores[j][2 * h + 1], origin);
+        float even = weight(scores[j][2 * h]), odd = weight(scores[j][2 * h + 1]);
         if constexpr (First) {
           totals[h] += even + odd;
         } else {
@@ -69,22 +105,44 @@ struct AttentionStrip {
     }
   }
 
-  /// Takes in a tile's scores, and shrinks what the row has summed so far.
-  INGOT_DEVICE void raise_peak(const Scores& scores, int h) {
-    float highest = peaks[h];
+  /// What the sums of one of the rows are multiplied by at last.
+  INGOT_DEVICE float normaliser(int h) const {
+    return rounds_weights_v<F> ? 1 : Softmax::normaliser(totals[h]);
+  }
+
+  /// Results pass through shared memory, 64 columns at a time, so that each thread finishes eight
+  /// neighbours. An odd number of groups in a row spreads the stores over all banks.
+  static constexpr int Across = F::ValueDepth / 8, StagedGroups = Across < 8 ? Across : 8;
+  static constexpr int StagedPitch = 8 * (StagedGroups | 1), StagedBytes = 16 * StagedPitch * 4;
+
+  /// `staged` is the warp's own. Unless `Inside`, rows may lie beyond the queries.
+  template <bool Inside, int First = 0>
+  INGOT_DEVICE void finish(const F& functor, int b, int query, float* staged) const {
+    constexpr int Groups = Across - First < StagedGroups ? Across - First : StagedGroups;
+    const int lane = thread_index() % 32;
     INGOT_UNROLL
-    for (const auto& four : scores) highest = fmaxf(highest, fmaxf(four[2 * h], four[2 * h + 1]));
-    highest = lanes_max<1, 4>(highest);
-    const float factor = Softmax::weight(peaks[h], Softmax::origin(highest));
-    peaks[h] = highest;
-    if constexpr (!OneRound) totals[h] *= factor;
-    if constexpr (!OneRound && !rounds_weights_v<F>) {
-      INGOT_UNROLL
-      for (auto& four : sums) {
-        four[2 * h] *= factor;
-        four[2 * h + 1] *= factor;
-      }
+    for (int i = 0; i < 2 * Groups; ++i) {
+      const int j = i / 2, h = i % 2;
+      const float(&four)[4] = sums[First + j];
+      store_packet(staged + (lane / 4 + 8 * h) * StagedPitch + 8 * j + lane % 4 * 2,
+                   Packet<float, 2>{{four[2 * h] * normaliser(h), four[2 * h + 1] * normaliser(h)}});
     }
+    sync_warp();
+    INGOT_UNROLL
+    for (int i = 0; i < 16 * Groups; i += 32) {
+      const int row = unsigned(i + lane) / Groups, j = unsigned(i + lane) % Groups;
+      if ((Groups % 2 != 0 && row >= 16) || (!Inside && query + row >= functor.Queries)) continue;
+      float values[8];
+      INGOT_UNROLL
+      for (int half = 0; half < 8; half += 4) {
+        const auto four = load_packet<4>(staged + row * StagedPitch + 8 * j + half);
+        INGOT_UNROLL
+        for (int e = 0; e < 4; ++e) values[half + e] = four[e];
+      }
+      functor.finish(b, query + row, 8 * (First + j), values);
+    }
+    sync_warp();
+    if constexpr (First + Groups < Across) finish<Inside, First + Groups>(functor, b, query, staged);
   }
 };
 

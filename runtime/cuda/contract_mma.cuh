@@ -6,7 +6,7 @@
 #include "runtime/cuda/choices.cuh"
 #include "runtime/cuda/fragment_epilogue.cuh"
 #include "runtime/cuda/next_weights.cuh"
-#include "runtime/cuda/operand_ring.cuh"
+#include "runtime/cuda/persistent_ring.cuh"
 #include "runtime/cuda/residency.h"
 #include "runtime/cuda/tf32.cuh"
 
@@ -21,22 +21,27 @@ struct MmaConfig {
   bool split_tf32 = false;  ///< For float: three tf32 products, which give fp32 accuracy.
   int slice_bytes = 128;    ///< Of k. A power of two, and a multiple of 64 * warps_k.
   int warps_k = 1;          ///< Groups of warps that share each slice, and add their sums last.
+  bool persistent = false;  ///< A block takes many tiles. See "mma.sync" in docs/kernels.md.
 };
 
 namespace portable {
 
 template <class F, int TileM, int TileN, int WarpsM, int WarpsN, int Stages, bool SplitTf32,
-          int SliceBytes, int WarpsK>
+          int SliceBytes, int WarpsK, bool Persistent>
 struct MmaProduct {
   using Element = typename F::Element;
   using Total = Sum<Element>;
   static constexpr int GroupWarps = WarpsM * WarpsN, Threads = 32 * GroupWarps * WarpsK;
-  using Ring = OperandRing<F, F::Columns, TileM, TileN, Threads, Stages, SliceBytes>;
+  using Ring =
+      std::conditional_t<Persistent, PersistentRing<F, TileM, TileN, Threads, Stages, SliceBytes>,
+      OperandRing<F, F::Columns, TileM, TileN, Threads, Stages, SliceBytes>>;
   static constexpr int WarpM = TileM / WarpsM, WarpN = TileN / WarpsN;
   static constexpr int Down = WarpM / 16, Across = WarpN / 8, Steps = SliceBytes / 32 / WarpsK;
   static constexpr bool Tf32 = std::is_same_v<Element, float>;
   static constexpr bool Split = Tf32 && SplitTf32;
   static_assert(TileM % (16 * WarpsM) == 0 && TileN % (16 * WarpsN) == 0 && Steps % 2 == 0);
+  static_assert(!Persistent || (WarpsK == 1 && !Tf32));
+  static constexpr int Lap = Persistent ? Ring::Stages : 1;
 
   /// A warp's operands for 32 bytes of k. Each entry of b serves two groups of eight columns.
   struct Fragments {
@@ -86,50 +91,110 @@ struct MmaProduct {
   int lane = thread_index() % 32U, warp = thread_index() / 32U % GroupWarps;
   int group = WarpsK > 1 ? thread_index() / 32U / GroupWarps : 0;
   int warp_row = warp / WarpsN * WarpM, warp_column = warp % WarpsN * WarpN;
-  Total sums[Down][Across][4] = {};
+  int batch, first_row, first_column;  ///< Of the sums. The ring may be a tile further.
+  Total sums[Down][Across][4];
   /// If Split, the products with a low part. For float8, the sums of the slices so far.
-  float spare[Down][Across][4] = {};
+  float spare[Down][Across][4];
   RowValues<F> rows[Turns / TurnsInStrip] = {};
 
   INGOT_DEVICE void run() {
-    if (ring.is_spare()) return;
+    if (ring.is_spare() && !take_next_tile()) return;
     release_next();
     ring.start();
-    Fetched fetched[Turns];
+    INGOT_NO_UNROLL
+    for (bool first = true, more = true; more; first = false) {
+      Fetched fetched[Turns];
+      begin_tile(fetched);
+      if (first) prefetch_next_weights<Threads>(functor);
+      multiply_tile();
+      more = finish_tile(fetched);
+    }
+  }
+
+  INGOT_DEVICE bool take_next_tile() {
+    if constexpr (Persistent) return ring.take_next_tile();
+    return false;
+  }
+
+  INGOT_DEVICE void begin_tile(Fetched (&fetched)[Turns]) {
+    batch = ring.batch;
+    first_row = ring.first_row;
+    first_column = ring.first_column;
+    INGOT_UNROLL
+    for (int t = 0; t < Down * Across * 4; ++t) {
+      sums[t / 4 / Across][t / 4 % Across][t % 4] = 0;
+      spare[t / 4 / Across][t / 4 % Across][t % 4] = 0;
+    }
     if (has_pieces()) {
       if constexpr (!RowsComeLast) start_rows();
       INGOT_UNROLL
       for (int turn = 0; turn < Early; ++turn) fetched[turn] = fetch(turn);
     }
-    prefetch_next_weights<Threads>(functor);
+  }
+
+  INGOT_DEVICE void multiply_tile() {
     ring.await_first();
     Fragments fragments[2];
-    load(fragments[0], 0);
+    load_a(fragments[0], 0, 0, Down);
+    load_b(fragments[0], 0);
     INGOT_NO_UNROLL
-    for (int slice = 0; slice < Ring::Slices; ++slice) {
+    for (int first = 0; first < Ring::Slices; first += Lap) {
+      if constexpr (Persistent) ring.begin_lap(first);
       INGOT_UNROLL
-      for (int step = 0; step < Steps; ++step) {
-        // After the last slice this loads stale fragments, which nothing uses.
-        if (step == Steps - 1) ring.advance();
-        load(fragments[(step + 1) % 2], (step + 1) % Steps);
-        if (step == Steps - 1) ring.refill(slice);
-        if (2 * step * Ring::PacketSize < F::K) multiply(fragments[step % 2]);
+      for (int i = 0; i < Lap; ++i) {
+        if (i > 0 && i == Ring::Slices % Lap && first + i == Ring::Slices) return;
+        multiply_slice(first + i, fragments);
       }
-      if constexpr (is_float8_v<Element>) promote();
     }
+  }
+
+  INGOT_DEVICE void multiply_slice(int slice, Fragments (&fragments)[2]) {
+    INGOT_UNROLL
+    for (int step = 0; step < Steps; ++step) {
+      // After the last slice this loads stale fragments, which nothing uses.
+      if (step == Steps - 1) ring.advance();
+      Fragments& next = fragments[(step + 1) % 2];
+      const int following = (step + 1) % Steps;
+      if constexpr (!Persistent) load_a(next, following, 0, Down);
+      load_b(next, following);
+      if (step == Steps - 1) ring.refill(slice);
+      if constexpr (Persistent) {
+        // A strip's next fragment takes the registers of its last.
+        INGOT_UNROLL
+        for (int strip = 0; strip < Down; ++strip) {
+          multiply(fragments[step % 2], strip, strip + 1);
+          load_a(next, following, strip, strip + 1);
+        }
+      } else if (2 * step * Ring::PacketSize < F::K) {
+        multiply(fragments[step % 2], 0, Down);
+      }
+    }
+    if constexpr (is_float8_v<Element>) promote();
+  }
+
+  /// Says whether there is another tile, whose first slices then arrive meanwhile.
+  INGOT_DEVICE bool finish_tile(Fetched (&fetched)[Turns]) {
     if constexpr (RowsComeLast) start_rows();
     INGOT_UNROLL
     for (int turn = 0; turn < Turns; turn += TurnsInStrip)
       rows[turn / TurnsInStrip].template settle<HoldsRows>(strip_of(turn));
     if constexpr (WarpsK > 1) publish();
-    if (!has_pieces()) return;
+    if (!has_pieces()) return false;
     INGOT_UNROLL
-    for (int turn = 0; turn < Turns + Ahead; ++turn) {
-      if (turn >= Ahead) finish(turn - Ahead, fetched[turn - Ahead]);
+    for (int turn = Early; turn < Ahead; ++turn) fetched[turn] = fetch(turn);
+    // Only now, or the epilogue's first loads would queue behind these.
+    const bool more = take_next_tile();
+    if constexpr (Persistent) {
+      if (more) ring.restart();
+    }
+    INGOT_UNROLL
+    for (int turn = 0; turn < Turns; ++turn) {
+      finish(turn, fetched[turn]);
       // Otherwise ptxas may work on all the pieces at once, and spill.
       if constexpr (SumRegisters >= 64) sync_warp();
-      if (turn >= Early && turn < Turns) fetched[turn] = fetch(turn);
+      if (turn + Ahead >= Early && turn + Ahead < Turns) fetched[turn + Ahead] = fetch(turn + Ahead);
     }
+    return more;
   }
 
   INGOT_DEVICE void start_rows() {
@@ -138,14 +203,17 @@ struct MmaProduct {
       rows[turn / TurnsInStrip].template start<HoldsRows>(strip_of(turn));
   }
 
-  INGOT_DEVICE void load(Fragments& to, int step) const {
-    const int packet = 2 * (group * Steps + step);
+  /// For the strips from `begin` to `end`.
+  INGOT_DEVICE void load_a(Fragments& to, int step, int begin, int end) const {
     const char* a = ring.tile_a() + warp_row * SliceBytes +
-                    Ring::TileA::offset(0, lane % 16, packet + lane / 16);
-    const char* b = ring.tile_b() + (warp_column + lane / 16 * 8) * SliceBytes +
-                    Ring::TileB::offset(0, lane % 8, packet + lane / 8 % 2);
+                    Ring::TileA::offset(0, lane % 16, 2 * (group * Steps + step) + lane / 16);
     INGOT_UNROLL
-    for (int i = 0; i < Down; ++i) load_matrices(to.a[i], a + i * 16 * SliceBytes);
+    for (int i = begin; i < end; ++i) load_matrices(to.a[i], a + i * 16 * SliceBytes);
+  }
+
+  INGOT_DEVICE void load_b(Fragments& to, int step) const {
+    const char* b = ring.tile_b() + (warp_column + lane / 16 * 8) * SliceBytes +
+                    Ring::TileB::offset(0, lane % 8, 2 * (group * Steps + step) + lane / 8 % 2);
     INGOT_UNROLL
     for (int j = 0; j < Across / 2; ++j) load_matrices(to.b[j], b + j * 16 * SliceBytes);
   }
@@ -166,14 +234,14 @@ struct MmaProduct {
     mma<Element, ElementOfB<F>>(to, left.a[i], b0, b1);
   }
 
-  INGOT_DEVICE void multiply(const Fragments& exact) {
+  INGOT_DEVICE void multiply(const Fragments& exact, int begin, int end) {
     const Fragments high =
         transform(exact, [](uint32_t bits) { return Tf32 ? round_to_tf32(bits) : bits; });
     if constexpr (Split) {
       multiply_split(high, transform(exact, [](uint32_t bits) { return below_tf32(bits); }));
     } else {
       INGOT_UNROLL
-      for (int t = 0; t < Down * Across; ++t) {
+      for (int t = begin * Across; t < end * Across; ++t) {
         // Back and forth, so that neighbours always share an operand.
         const int i = t / Across, j = i % 2 == 0 ? t % Across : Across - 1 - t % Across;
         add_product(sums[i][j], high, i, high, j);
@@ -252,8 +320,8 @@ struct MmaProduct {
   }
 
   INGOT_DEVICE Epilogue epilogue_of(int piece) const {
-    return {functor, ring.batch, ring.first_row + warp_row + piece / Epilogue::Blocks * 16,
-            ring.first_column + warp_column};
+    return {functor, batch, first_row + warp_row + piece / Epilogue::Blocks * 16,
+            first_column + warp_column};
   }
 
   INGOT_DEVICE Epilogue strip_of(int turn) const {
@@ -292,9 +360,12 @@ template <class F, MmaConfig Config>
 void launch_contract_mma(const F& functor, const Context& context) {
   using Kernel =
       portable::MmaProduct<F, Config.tile_m, Config.tile_n, Config.warps_m, Config.warps_n,
-                           Config.stages, Config.split_tf32, Config.slice_bytes, Config.warps_k>;
+                           Config.stages, Config.split_tf32, Config.slice_bytes, Config.warps_k, Config.persistent>;
+  unsigned blocks = Kernel::Ring::tiles(functor);
+  if constexpr (Config.persistent)
+    blocks = op_min<unsigned>(blocks, Kernel::Resident * multiprocessor_count());
   launch(portable::contract_mma<Kernel, F>,
-         {.blocks_x = Kernel::Ring::blocks(functor),
+         {.blocks_x = blocks,
           .blocks_y = choice_count<F>(),
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::SharedBytes},

@@ -115,7 +115,7 @@ template <class F, SimtConfig Config>
 void launch_contract_simt(const F& functor, const Context& context) {
   using Kernel = portable::SimtProduct<F, Config.tile_m, Config.tile_n>;
   launch(portable::contract_simt<Kernel, F>,
-         {.blocks_x = Kernel::Ring::blocks(functor),
+         {.blocks_x = Kernel::Ring::tiles(functor),
           .blocks_y = choice_count<F>(),
           .threads = Kernel::Threads,
           .shared_bytes = Kernel::Ring::SharedBytes},

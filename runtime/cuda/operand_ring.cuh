@@ -47,16 +47,9 @@ struct OperandRing {
   CopyB copy_of_b;
 
   static INGOT_FN unsigned tiles_m(const F& f) { return (f.M + TileM - 1) / TileM; }
-  static INGOT_FN unsigned blocks(const F& f) { return F::Batch * tiles_m(f) * TilesN; }
+  static INGOT_FN unsigned tiles(const F& f) { return F::Batch * tiles_m(f) * TilesN; }
 
-  INGOT_DEVICE explicit OperandRing(const F& f) : functor(f) {
-    const unsigned down = tiles_m(f), tiles = down * TilesN;
-    const unsigned block = at_turn(functor, block_x(), static_cast<int>(blocks(f)));
-    const GridCell cell = banded_cell<TilesN, 8>(F::Batch > 1 ? block % tiles : block, down);
-    batch = F::Batch > 1 ? block / tiles : 0;
-    first_row = cell.row * TileM;
-    first_column = cell.column * TileN;
-  }
+  INGOT_DEVICE explicit OperandRing(const F& f) : functor(f) { find_tile(block_x()); }
 
   INGOT_DEVICE bool is_spare() const {
     return skips_v<F> &&
@@ -114,8 +107,19 @@ struct OperandRing {
     commit_copies();
   }
 
- private:
+ protected:
+  INGOT_DEVICE void find_tile(int turn) {
+    const unsigned down = tiles_m(functor), in_batch = down * TilesN;
+    const unsigned tile = at_turn(functor, turn, static_cast<int>(tiles(functor)));
+    const GridCell cell = banded_cell<TilesN, 8>(F::Batch > 1 ? tile % in_batch : tile, down);
+    batch = F::Batch > 1 ? tile / in_batch : 0;
+    first_row = cell.row * TileM;
+    first_column = cell.column * TileN;
+  }
+
   static INGOT_DEVICE char* a_of(int index) { return shared_memory() + index * StageBytes; }
+
+ private:
   static INGOT_DEVICE char* b_of(int index) { return a_of(index) + TileM * SliceBytes; }
 
   INGOT_DEVICE void land(int index) const {

@@ -71,10 +71,11 @@ struct Attention {
   void load_k(int b, int key, int d, float (&to)[8]) const { load(address_k(b, key, d), to); }
   void load_v(int b, int key, int d, float (&to)[8]) const { load(address_v(b, key, d), to); }
 
-  void finish(int b, int q, int d, const float (&pair)[2]) const {
+  template <int Lanes>
+  void finish(int b, int q, int d, const float (&results)[Lanes]) const {
     float* to = out + (b * Queries + q) * ValueDepth + d;
-    expect(b < Batch && q < Queries && d < ValueDepth && d % 2 == 0 && *to == kUnwritten);
-    std::copy_n(pair, 2, to);
+    expect(b < Batch && q < Queries && d < ValueDepth && d % Lanes == 0 && *to == kUnwritten);
+    std::copy_n(results, Lanes, to);
   }
 };
 
