@@ -68,6 +68,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     step("precision", lower_precision(take(), storage, kept));
     if (options.optimize) step("simplify", simplify(take()));
   }
+  if (options.optimize) step("multiply_before_enlarging", multiply_before_enlarging(take()));
   if (options.optimize) step("turn_attention", turn_attention(take()));
   if (options.optimize) step("split_planes", split_planes(take()));
   if (options.optimize && options.target.is_gpu()) {

@@ -224,7 +224,9 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
              !widens_stored_value(id)) {
     // One element of an input, such as a true size, is read once for all lanes.
     const bool is_fixed = node.op == Op::Input && std::ranges::all_of(coords, &Index::is_constant);
-    result = load(stored->at(coords), is_fixed && node.rank() < 2 ? -1 : predicate);
+    Coords at = coords;
+    const Storage& source = lowering_.to_read(id, at);
+    result = load(source.at(at), is_fixed && node.rank() < 2 ? -1 : predicate);
   } else {
     if (node.op != Op::View) computed_.push_back(id);
     result = compute(id, coords, predicate);

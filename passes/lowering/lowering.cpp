@@ -64,6 +64,14 @@ Storage Lowering::require(NodeId id, int fastest) {
   return *find(id);
 }
 
+const Storage& Lowering::to_read(NodeId id, Coords& coords) const {
+  const auto found = shares_.find(id);
+  if (found == shares_.end()) return *find(id);
+  const auto [concat, start] = found->second;
+  coords[graph[concat].axis] = coords[graph[concat].axis] + start;
+  return *find(concat);
+}
+
 BufferId Lowering::add_buffer(Buffer buffer) {
   program.buffers.push_back(std::move(buffer));
   return static_cast<BufferId>(program.buffers.size()) - 1;

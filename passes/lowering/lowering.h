@@ -23,6 +23,12 @@ struct Storage {
   Place at(const Coords& coords) const;
 };
 
+/// A copy of a node's value in the buffer of a Concat, from `start` on along that one's axis.
+struct Share {
+  NodeId concat = -1;
+  int64_t start = 0;
+};
+
 class Lowering {
  public:
   /// Adds to `start`, which for a loop's body is the program around it.
@@ -46,6 +52,11 @@ class Lowering {
   /// `fastest` last; anything else only if it was not stored before.
   Storage require(NodeId id, int fastest = -1);
 
+  /// Says that readers may as well take the node from there. If all do, its own store is pruned.
+  void note_share(NodeId id, Share share) { shares_.try_emplace(id, share); }
+  /// Where it is best to read a stored node. Moves `coords` to that storage's.
+  const Storage& to_read(NodeId id, Coords& coords) const;
+
   BufferId add_buffer(Buffer buffer);
   /// Equal packings of the same bytes share one buffer.
   BufferId add_weight(std::vector<Packing> packings, int64_t run = 0);
@@ -54,6 +65,7 @@ class Lowering {
 
  private:
   std::vector<std::optional<Storage>> stored_;
+  std::map<NodeId, Share> shares_;
   std::map<NodeId, BufferId> output_of_;
   std::multimap<const std::byte*, BufferId> weights_;
 };

@@ -44,6 +44,9 @@ Graph route_experts(Graph graph, const Target& target);
 /// Where one token weighs every expert, but all except a few by zero, computes only those few.
 Graph skip_unchosen_experts(Graph graph);
 
+/// Where a product reads an enlarged image beside others, takes its share before it is enlarged.
+Graph multiply_before_enlarging(Graph graph);
+
 /// Makes two products of one whose halves meet in a gate.
 Graph split_gates(Graph graph);
 

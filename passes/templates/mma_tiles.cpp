@@ -27,7 +27,8 @@ constexpr double kTripCycles = 1490, kBlockCycles = 1840, kExchangeCycles = 400;
 constexpr double kStepCycles = 20, kBarrierCycles = 45, kCopyCycles = 17;
 /// For each result: converting and storing it, and each operation of the epilogue.
 constexpr double kResultCycles = 0.124, kOperationCycles = 0.006;
-/// Where tiles do not divide the result, each store has a branch, and no other block fills the gaps.
+/// Where tiles do not divide the result, each store has a branch, and no other block fills the
+/// gaps.
 constexpr double kRaggedPersistentCost = 1.5;
 /// Nothing hides a persistent block's epilogue, so its sums must be this long for the results, and
 /// as much again for each tensor that it reads.

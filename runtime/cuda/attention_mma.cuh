@@ -47,8 +47,8 @@ struct MmaAttention {
   using Weights = typename Strip::Weights;
   /// Groups of eight columns of the result.
   static constexpr int Across = Strip::Across;
-  static constexpr int ResultBytes =
-      Splits > 1 ? (Across + 1) * Threads * 16 : Warps * Strip::StagedBytes;
+  static constexpr int ResultBytes = Splits > 1 ? (Across + 1) * Threads * 16
+                                                : Warps* Strip::StagedBytes;
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;
@@ -251,7 +251,8 @@ struct MmaAttention {
   }
 
   /// Adds `left(s)` times `Count` blocks of 16 columns, `pitch` bytes apart, to `sums(s)`. Each
-  /// strip takes a run of them, since the tensor cores draw less power while the first operand stays.
+  /// strip takes a run of them, since the tensor cores draw less power while the first operand
+  /// stays.
   template <int Count, bool Transposed>
   static INGOT_DEVICE void multiply(auto sums, auto left, const char* right, int pitch) {
     constexpr int Run = Strips > 1 && Count % 4 == 0 ? 4 : 1;
@@ -259,7 +260,8 @@ struct MmaAttention {
     for (int first = 0; first < Count; first += Run) {
       uint32_t blocks[Run][4];
       INGOT_UNROLL
-      for (int i = 0; i < Run; ++i) load_matrices<Transposed>(blocks[i], right + (first + i) * pitch);
+      for (int i = 0; i < Run; ++i)
+        load_matrices<Transposed>(blocks[i], right + (first + i) * pitch);
       INGOT_UNROLL
       for (int t = 0; t < Strips * 2 * Run; ++t) {
         const int s = t / (2 * Run), j = t % (2 * Run);

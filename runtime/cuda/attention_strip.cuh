@@ -78,7 +78,8 @@ struct AttentionStrip {
   INGOT_DEVICE void subtract_peaks(Scores& scores) {
     shifts[0] = shifts[1] = 0;
     INGOT_UNROLL
-    for (int i = 0; i < TileKeys / 2; ++i) scores[i / 4][i % 4] -= Softmax::origin(peaks[i / 2 % 2]);
+    for (int i = 0; i < TileKeys / 2; ++i)
+      scores[i / 4][i % 4] -= Softmax::origin(peaks[i / 2 % 2]);
   }
 
   /// If the weights are rounded, the `First` pass only finds each row's total.
@@ -123,9 +124,10 @@ struct AttentionStrip {
     INGOT_UNROLL
     for (int i = 0; i < 2 * Groups; ++i) {
       const int j = i / 2, h = i % 2;
-      const float(&four)[4] = sums[First + j];
-      store_packet(staged + (lane / 4 + 8 * h) * StagedPitch + 8 * j + lane % 4 * 2,
-                   Packet<float, 2>{{four[2 * h] * normaliser(h), four[2 * h + 1] * normaliser(h)}});
+      const float (&four)[4] = sums[First + j];
+      store_packet(
+          staged + (lane / 4 + 8 * h) * StagedPitch + 8 * j + lane % 4 * 2,
+          Packet<float, 2>{{four[2 * h] * normaliser(h), four[2 * h + 1] * normaliser(h)}});
     }
     sync_warp();
     INGOT_UNROLL
@@ -142,7 +144,8 @@ struct AttentionStrip {
       functor.finish(b, query + row, 8 * (First + j), values);
     }
     sync_warp();
-    if constexpr (First + Groups < Across) finish<Inside, First + Groups>(functor, b, query, staged);
+    if constexpr (First + Groups < Across)
+      finish<Inside, First + Groups>(functor, b, query, staged);
   }
 };
 

@@ -34,7 +34,7 @@ struct MmaProduct {
   static constexpr int GroupWarps = WarpsM * WarpsN, Threads = 32 * GroupWarps * WarpsK;
   using Ring =
       std::conditional_t<Persistent, PersistentRing<F, TileM, TileN, Threads, Stages, SliceBytes>,
-      OperandRing<F, F::Columns, TileM, TileN, Threads, Stages, SliceBytes>>;
+                         OperandRing<F, F::Columns, TileM, TileN, Threads, Stages, SliceBytes>>;
   static constexpr int WarpM = TileM / WarpsM, WarpN = TileN / WarpsN;
   static constexpr int Down = WarpM / 16, Across = WarpN / 8, Steps = SliceBytes / 32 / WarpsK;
   static constexpr bool Tf32 = std::is_same_v<Element, float>;
@@ -192,7 +192,8 @@ struct MmaProduct {
       finish(turn, fetched[turn]);
       // Otherwise ptxas may work on all the pieces at once, and spill.
       if constexpr (SumRegisters >= 64) sync_warp();
-      if (turn + Ahead >= Early && turn + Ahead < Turns) fetched[turn + Ahead] = fetch(turn + Ahead);
+      if (turn + Ahead >= Early && turn + Ahead < Turns)
+        fetched[turn + Ahead] = fetch(turn + Ahead);
     }
     return more;
   }
@@ -358,9 +359,9 @@ void contract_mma(INGOT_PARAMETER F functor) {
 
 template <class F, MmaConfig Config>
 void launch_contract_mma(const F& functor, const Context& context) {
-  using Kernel =
-      portable::MmaProduct<F, Config.tile_m, Config.tile_n, Config.warps_m, Config.warps_n,
-                           Config.stages, Config.split_tf32, Config.slice_bytes, Config.warps_k, Config.persistent>;
+  using Kernel = portable::MmaProduct<F, Config.tile_m, Config.tile_n, Config.warps_m,
+                                      Config.warps_n, Config.stages, Config.split_tf32,
+                                      Config.slice_bytes, Config.warps_k, Config.persistent>;
   unsigned blocks = Kernel::Ring::tiles(functor);
   if constexpr (Config.persistent)
     blocks = op_min<unsigned>(blocks, Kernel::Resident * multiprocessor_count());

@@ -39,7 +39,8 @@ class PersistentRing : public Base {
           i * RowsAtOnce < TileM
               ? static_cast<const void*>(
                     f.address_a(this->batch, Base::WholeRows ? m : op_min(m, f.M - 1), k))
-              : f.address_b(this->batch, F::Columns % TileN == 0 ? n : op_min(n, F::Columns - 1), k);
+              : f.address_b(this->batch, F::Columns % TileN == 0 ? n : op_min(n, F::Columns - 1),
+                            k);
       packets_[i] = static_cast<const char*>(packet);
     }
     this->stage = 0;

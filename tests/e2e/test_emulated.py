@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.kernels import Program
-from tests.support.kernels.configurations import FAMILIES, Sweep
+from tests.support.kernels.configurations import FAMILIES, PERSISTENT, Sweep
 from tests.support.shapes import archive, product_inputs, products, reference, saved
 
 GROUPS = ("attention_masks", "attention_decode", "product_vectors", "convs_special", "norms")
@@ -61,6 +61,14 @@ def test_kernels_read_the_weights_of_a_larger_variant(emulated, tmp_path):
 @pytest.mark.parametrize("family", ["large_first_levels", "large_thin_layers"])
 def test_blocks_that_take_many_patches(emulated, check_cases, tmp_path, family):
     ingot, cases, _ = Sweep(emulated.for_target("sm_89"), FAMILIES[family], tmp_path).part(0, 4)
+    assert cases
+    check_cases(ingot, cases, "Emulated cases")
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("family", ["long_sums", "long_between_norms"])
+def test_blocks_that_take_many_tiles(emulated, check_cases, tmp_path, family):
+    ingot, cases, _ = Sweep(emulated.for_target("sm_89"), PERSISTENT[family], tmp_path).part(0, 1)
     assert cases
     check_cases(ingot, cases, "Emulated cases")
 

@@ -287,7 +287,7 @@ def test_a_rounded_softmax_keeps_weights_that_fit(compiler, tmp_path, keys, kept
 
 
 @pytest.mark.parametrize("target", ["sm_89", "sm_90"])
-@pytest.mark.parametrize("name", ["key_spans", "one_tile_of_holes", "selected_keys"])
+@pytest.mark.parametrize("name", ["key_spans", "short_texts_with_holes", "selected_keys"])
 def test_only_wgmma_has_a_masks_terms_stored(compiler, tmp_path, target, name):
     c = Sketch(name, "fp16")
     GROUPS["large_others"][name](c)

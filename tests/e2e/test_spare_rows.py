@@ -123,6 +123,25 @@ def test_any_number_of_rows(ingot, emulated, tmp_path, name):
             np.testing.assert_allclose(actual[output], expected, limit, limit, strict=True)
 
 
+def test_persistent_blocks_pass_over_spare_tiles(emulated, tmp_path):
+    model = model_of(
+        "g (float[n,768] x) => (float[n,384] y) { y = MatMul(x, weights) }",
+        weights=normal(7, 768, 384, scale=0.03),
+    )
+    tuning, dumps = tmp_path / "small.tuning", tmp_path / "ir"
+    tuning.write_text("ingot-tuning 1\ntarget sm_89 multiprocessors=2\n")
+    flags = [*flags_of("n=1..1152"), "--precision=fp16", "--tuning", tuning, "--dump-ir", dumps]
+    program = tmp_path / "model"
+    emulated.for_target("sm_89").compile(saved(model, tmp_path / "model.onnx"), program, *flags)
+    assert re.search(" by .*persistent=1", next(dumps.glob("**/*kernels*")).read_text())
+    for rows in (1, 600, 1152):
+        inputs = {"x": normal(rows, rows, 768)}
+        given = archive(tmp_path / "in.npz", inputs)
+        run(program, "--input", given, "--output", tmp_path / "out.npz")
+        expected = reference(model, inputs)["y"]
+        np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-7, 2**-7)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_kernels_skip(compiler, tmp_path, name):
     model, ranges, _, most_whole = CASES[name]

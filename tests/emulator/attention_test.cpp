@@ -136,6 +136,7 @@ TEST_CASE("Prefill attention covers ragged tiles and depths") {
   check_prefill<Half, {.queries = 1, .keys = 1, .depth = 8}, AttentionMmaConfig{}>();
   check_prefill<BFloat16, {.queries = 37, .keys = 101, .depth = 40, .value_depth = 24}, {2, 32}>();
   check_prefill<Half, {.queries = 5, .keys = 40, .depth = 256}, {1, 16}>();
+  check_prefill<Half, {.queries = 21, .keys = 20, .depth = 8, .value_depth = 88}, {2, 16}>();
 }
 
 TEST_CASE("Prefill attention merges split keys") {
@@ -146,6 +147,7 @@ TEST_CASE("Prefill attention merges split keys") {
 
 TEST_CASE("Prefill attention gives a warp two strips, in one stage or two") {
   check_prefill<Half, {.queries = 64, .keys = 96, .depth = 32}, {2, 32, 1, 2, 1}>();
+  check_prefill<Half, {.queries = 40, .keys = 200, .depth = 64}, {1, 64, 1, 2, 2}>();
   check_prefill<Half, {.queries = 90, .keys = 121, .depth = 24, .low = -7, .high = 32},
                 {2, 16, 1, 2, 2}>();
 }

@@ -71,6 +71,13 @@ TEST_CASE("Tensor-core products take short slices, or share long ones among warp
             {48, 32, 1, 1, 3, false, 256, 4}>();
 }
 
+TEST_CASE("A persistent block takes tile after tile, whether or not its laps come out even") {
+  check_mma<Half, {.m = 512, .n = 320, .k = 192, .lanes = 8},
+            {32, 64, 1, 2, 3, false, 64, 1, true}>();
+  check_mma<BFloat16, {.batch = 9, .m = 70, .n = 77, .k = 224, .parts = 2, .constant_b = false},
+            {64, 32, 2, 1, 4, false, 64, 1, true}>();
+}
+
 TEST_CASE("tf32 rounds its operands to nearest") {
   using F = Product<float, {.m = 3, .n = 5, .k = 100}, Runner::TensorCore>;
   ProductCase<F> product;

@@ -3,7 +3,7 @@
 import pytest
 
 from models.harness.ingot import ROOT, execute
-from tests.support.kernels.configurations import FAMILIES, WGMMA, Sweep
+from tests.support.kernels.configurations import FAMILIES, PERSISTENT, WGMMA, Sweep
 
 pytestmark = [pytest.mark.gpu, pytest.mark.configurations]
 
@@ -31,7 +31,8 @@ MANY = (
 
 def sweeps():
     for target in TARGETS:
-        for name, family in (FAMILIES | (WGMMA if target == "sm_90" else {})).items():
+        own = {"sm_90": WGMMA, "portable": PERSISTENT, "sm_89": PERSISTENT}.get(target, {})
+        for name, family in (FAMILIES | own).items():
             if name == "summed" and target not in ("sm_90", "sm_75", "sm_89"):
                 continue  # It has the configurations of products, and one more way to load A.
             if (target, name) == ("sm_90", "convolutions"):

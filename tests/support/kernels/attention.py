@@ -268,7 +268,9 @@ LARGE: Builders = {
     "many_heads": partial(attention, queries=197, batch=16, heads=12),
     "long_causal": partial(attention, queries=2048, size=128, heads=10, mask="causal"),
     "key_spans": partial(attention, queries=333, size=40, batch=10, heads=4, mask="key_kinds"),
-    "one_tile_of_holes": partial(attention, queries=126, size=32, batch=24, heads=12, mask="holes"),
+    "short_texts_with_holes": partial(
+        attention, queries=126, size=32, batch=24, heads=12, mask="holes"
+    ),
     "selected_keys": selected_keys,
     "one_wide_tile": partial(attention, queries=4096, keys=256, size=32, batch=4),
     "rising_scores": rising_scores,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,10 +48,15 @@ def residual(c: Sketch, i: int) -> None:
     c.out("Add", c.linear(c.random(300 + i, 712), 712, 272), c.random(300 + i, 272))
 
 
-def between_norms(c: Sketch, i: int) -> None:
+def between_norms(c: Sketch, i: int, k: int = 736) -> None:
     """The second product takes the sums of one norm, and makes those of the next."""
-    x = layers.layer_norm(c, c.linear(c.random(300 + i, 16), 16, 736), 736)
-    c.out("Identity", c.linear(layers.layer_norm(c, c.linear(x, 736, 288), 288), 288, 16))
+    x = layers.layer_norm(c, c.linear(c.random(300 + i, 16), 16, k), k)
+    c.out("Identity", c.linear(layers.layer_norm(c, c.linear(x, k, 288), 288), 288, 16))
+
+
+def long_residual(c: Sketch, i: int, m: int) -> None:
+    k = 1536 + 32 * i
+    c.out("Add", c.linear(c.random(m, k), k, 776), c.random(m, 776))
 
 
 def strided(c: Sketch, i: int) -> None:
@@ -208,6 +214,21 @@ FAMILIES = {
     "recurrences": Family("recurrence", lambda c, i: recurrences.layer(c, "LSTM", 6, 30, 200 - i)),
     "rows": Family("along", lambda c, i: reductions.layer_norm(c, (37 + i, 1000))),
     "pointwise": Family("pointwise", lambda c, i: movement.pointwise(c, (37 + i, 1000))),
+}
+# For mma.sync from sm_80 on. The first has more tiles than a GPU has multiprocessors.
+PERSISTENT = {
+    name: Family("product", build, element, choice="persistent")
+    for name, build, element in [
+        ("many_long_sums", partial(long_residual, m=7000), "fp16"),
+        ("long_sums", partial(long_residual, m=300), "bf16"),
+        ("long_gates", lambda c, i: gate_up(c, 768, 768 + 32 * i, 384), "fp16"),
+        ("long_between_norms", partial(between_norms, k=1568), "fp16"),
+        (
+            "long_integers",
+            lambda c, i: levels.integer_matmul(c, np.int8, np.int8, 300 + i, 1600, 272),
+            "fp32",
+        ),
+    ]
 }
 # Only wgmma has other configurations for these, and for large products.
 WGMMA = {

@@ -158,6 +158,48 @@ def joined_channels(c: Sketch) -> None:
     c.out("Relu", layer(c, c.op("Concat", *halves, enlarged, deeper, axis=1), 208, 8, (1, 1)))
 
 
+def dense_block(c: Sketch) -> None:
+    """The parts of a Concat have other readers: windows, a residual and a pool."""
+    first = c.op("Relu", layer(c, c.random(2, 8, 6, 10), 8, 128, (1, 1)))
+    second = c.op("Relu", layer(c, c.slice(first, 1, 64, 128), 64, 64, (3, 3)))
+    third = c.op("Add", layer(c, second, 64, 64, (3, 3)), second)
+    c.out("Relu", layer(c, c.op("Concat", second, first, third, axis=1), 256, 8, (1, 1)))
+    c.out("MaxPool", third, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+
+
+def pyramid(c: Sketch) -> None:
+    """Layers that mix an enlarged image with a fine one, on either side of it."""
+
+    def enlarge(x: str, *factors: int) -> str:
+        return c.op("Resize", x, "", c.const(np.array([1, 1, *factors], np.float32)))
+
+    fine = c.op("Relu", layer(c, c.random(2, 8, 12, 18), 8, 32, (1, 1)))
+    coarse = c.op("Relu", layer(c, fine, 32, 64, (3, 3), strides=[2, 2]))
+    mixed = c.op(
+        "Relu", layer(c, c.op("Concat", enlarge(coarse, 2, 2), fine, axis=1), 96, 40, (1, 1))
+    )
+    coarse = layer(c, mixed, 40, 24, (3, 3), strides=[2, 3])
+    c.out(
+        "Relu", layer(c, c.op("Concat", mixed, fine, enlarge(coarse, 2, 3), axis=1), 96, 16, (1, 1))
+    )
+
+
+def odd_pyramids(c: Sketch) -> None:
+    """A pooled image, a signal, and what must stay whole: a stride, a window and a shifted copy."""
+    fine = c.random(2, 16, 6, 6)
+    pooled = c.op("Expand", c.random(2, 24, 1, 1), c.const([2, 24, 6, 6]))
+    c.out("Identity", layer(c, c.op("Concat", fine, pooled, axis=1), 40, 9, (1, 1)))
+    signal = c.op("Resize", c.random(2, 5, 7), "", c.const(np.array([1, 1, 4], np.float32)))
+    c.out("Identity", layer(c, c.op("Concat", signal, c.random(2, 3, 28), axis=1), 8, 6, (1,)))
+    scales = c.const(np.array([1, 1, 2, 2], np.float32))
+    for window, stride, rounding in [(1, 2, "floor"), (3, 1, "floor"), (1, 1, "ceil")]:
+        options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+        joined = c.op(
+            "Concat", c.op("Resize", c.random(2, 8, 3, 3), "", scales, **options), fine, axis=1
+        )
+        c.out("Identity", layer(c, joined, 24, 8, (window, window), strides=[stride] * 2))
+
+
 def spoilt_groups(c: Sketch) -> None:
     """A NaN or an infinity stays in its group, though a GPU multiplies several groups at once."""
     for image, outputs, groups, window in [
@@ -319,6 +361,9 @@ SPECIAL: Builders = {
     "interpolated": interpolated,
     "shallow_heads": shallow_heads,
     "joined_channels": joined_channels,
+    "dense_block": dense_block,
+    "pyramid": pyramid,
+    "odd_pyramids": odd_pyramids,
     "narrow_groups": narrow_groups,
     "spoilt_groups": spoilt_groups,
     "instance_norm_prime_plane": partial(normed_planes, channels=16, plane=(1, 4099), groups=16),
