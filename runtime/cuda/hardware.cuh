@@ -41,6 +41,13 @@ INGOT_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// The same address. nvcc cannot join a constant that is added later to those within it, which
+/// could then be too large for a load to add by itself.
+INGOT_DEVICE const char* opaque(const char* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 /// The value of lane `this lane ^ mask`. All 32 lanes call it.
 template <class T>
 INGOT_DEVICE T shuffle_xor(T value, int mask) {

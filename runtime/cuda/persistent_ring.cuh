@@ -5,8 +5,8 @@
 
 namespace ingot::rt::portable {
 
-/// The main loop goes round it in laps of one slice for each stage. A thread holds the address of
-/// each of its packets, so that within a lap all offsets are constants.
+/// The main loop goes round it in laps of one slice for each stage, so that a thread works out its
+/// packets' addresses once in a lap, and adds only constants to them.
 template <class F, int TileM, int TileN, int Threads, int MaxStages, int SliceBytes,
           class Base = OperandRing<F, F::Columns, TileM, TileN, Threads, MaxStages, SliceBytes>>
 class PersistentRing : public Base {
@@ -31,18 +31,9 @@ class PersistentRing : public Base {
   INGOT_DEVICE void restart() {
     const F& f = this->functor;
     const int row = thread_index() / Packets, k = thread_index() % Packets * Base::PacketSize;
-    INGOT_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      const int m = this->first_row + row + i * RowsAtOnce;
-      const int n = this->first_column + row + i * RowsAtOnce - TileM;
-      const void* packet =
-          i * RowsAtOnce < TileM
-              ? static_cast<const void*>(
-                    f.address_a(this->batch, Base::WholeRows ? m : op_min(m, f.M - 1), k))
-              : f.address_b(this->batch, F::Columns % TileN == 0 ? n : op_min(n, F::Columns - 1),
-                            k);
-      packets_[i] = static_cast<const char*>(packet);
-    }
+    a_.aim(this->first_row + row, f.M, [&](int m) { return f.address_a(this->batch, m, k); });
+    b_.aim(this->first_column + row, F::Columns,
+           [&](int n) { return f.address_b(this->batch, n, k); });
     this->stage = 0;
     lap_slice_ = 0;
     INGOT_UNROLL
@@ -60,26 +51,50 @@ class PersistentRing : public Base {
  private:
   static constexpr int Lap = Base::Stages;
   static constexpr int Packets = SliceBytes / 16, RowsAtOnce = Threads / Packets;
-  static constexpr int Count = (TileM + TileN) / RowsAtOnce;
   static_assert(TileM % RowsAtOnce == 0 && TileN % RowsAtOnce == 0 && RowsAtOnce % 8 == 0);
   static_assert(F::K % Base::TileK == 0 && Lap > 1 && !Turing && !requires { F::FrontK; });
-  static_assert(std::is_same_v<decltype(F::LayoutA), const MatrixOperand>);
+
+  /// With constant offsets between a thread's rows, ptxas holds fewer addresses, and adds to them
+  /// for each stage. Only the most sums need those registers.
+  static constexpr bool IsCrowded = TileM * TileN / Threads > 128;
+
+  /// A thread's packets of one operand. Rows past its end repeat the last one.
+  template <int Rows, int64_t RowStride, bool WholeTiles>
+  struct Source {
+    static_assert(RowStride > 0, "the operand must be a plain matrix");
+    const char* first;
+    int rows_left;
+
+    INGOT_DEVICE void aim(int row, int rows, auto address) {
+      if constexpr (!WholeTiles) row = op_min(row, rows - 1);
+      first = reinterpret_cast<const char*>(address(row));
+      rows_left = rows - 1 - row;
+    }
+
+    INGOT_DEVICE void copy(char* to, unsigned lap_slice, int stage) const {
+      constexpr int64_t RowBytes = RowStride * sizeof(typename F::Element);
+      INGOT_UNROLL
+      for (int row = 0; row < Rows; row += RowsAtOnce) {
+        const int below = row == 0 || (WholeTiles && IsCrowded) ? row : op_min(row, rows_left);
+        const char* lap = opaque(first + lap_slice * SliceBytes + below * RowBytes);
+        copy_async(to + row * SliceBytes, lap + stage * SliceBytes, true,
+                   lap_slice + stage < Base::Slices);
+      }
+    }
+  };
 
   INGOT_DEVICE void fill(int stage) const {
     char* to = Base::a_of(stage) +
                Base::TileA::offset(0, thread_index() / Packets, thread_index() % Packets);
-    const bool wanted = lap_slice_ + stage < Base::Slices;
-    INGOT_UNROLL
-    for (int i = 0; i < Count; ++i) {
-      const char* lap = packets_[i] + lap_slice_ * SliceBytes;
-      copy_async(to + i * RowsAtOnce * SliceBytes, lap + stage * SliceBytes, true, wanted);
-    }
+    a_.copy(to, lap_slice_, stage);
+    b_.copy(to + TileM * SliceBytes, lap_slice_, stage);
     commit_copies();
   }
 
   unsigned turn_ = block_x();
   unsigned lap_slice_;  ///< The slice that fill(0) brings.
-  const char* packets_[Count];
+  Source<TileM, row_stride(F::LayoutA), Base::WholeRows> a_;
+  Source<TileN, row_stride(F::LayoutB), F::Columns % TileN == 0> b_;
 };
 
 }  // namespace ingot::rt::portable

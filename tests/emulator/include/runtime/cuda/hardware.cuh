@@ -129,6 +129,7 @@ void store_fresh(Bits* to, Bits bits) {
 }
 
 inline void release_next() {}
+inline const char* opaque(const char* address) { return address; }
 
 template <bool Ordered = true>
 void sync_cluster_blocks() {
