@@ -30,6 +30,8 @@ constexpr double kResultCycles = 0.124, kOperationCycles = 0.006;
 /// Where tiles do not divide the result, each store has a branch, and no other block fills the
 /// gaps.
 constexpr double kRaggedPersistentCost = 1.5;
+/// For the epilogue's operations, beside more than 128 sums.
+constexpr double kCrowdedCost = 1.5;
 /// Nothing hides a persistent block's epilogue, so its sums must be this long for the results, and
 /// as much again for each tensor that it reads.
 constexpr int64_t kLeastPersistentRowBytes = 1536;
@@ -152,9 +154,11 @@ class CostModel {
     const double shared =
         (t.m * (t.warps_n + 1) + t.n * (t.warps_m + 1)) * t.slice_bytes / kSharedBytesPerCycle;
     const double exchanged = t.warps_k > 1 ? t.warps_k * 8 / kSharedBytesPerCycle : 0;
+    const double operations =
+        epilogue_.operations * kOperationCycles * (sums(t) > 128 ? kCrowdedCost : 1);
     const bool is_ragged = kernel_.m % t.m != 0 || kernel_.n * kernel_.parts % t.n != 0;
     const double results = t.m * t.n * (t.persistent && is_ragged ? kRaggedPersistentCost : 1) *
-                           (kResultCycles + epilogue_.operations * kOperationCycles + exchanged);
+                           (kResultCycles + operations + exchanged);
     const double busy = std::min(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double cache = t.stage_bytes() * (t.slice_bytes < 128 ? kHalfLineCost : 1) /
                          std::min(kOwnBytesPerCycle, kCacheBytesPerCycle / busy);
@@ -173,16 +177,18 @@ class CostModel {
     const double even = std::max(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double each = even + (std::ceil(even) - even) / (even < 2 ? 2 : 4);
     const double rounds = std::max(1.0, each / resident);
-    // A persistent block waits for nothing between its ends.
-    const double all = t.persistent ? each * work + kBlockCycles + kTripCycles
-                                    : slower_of(each * work, rounds * alone);
-    return slower_of(all, memory_cycles(down));
+    const auto bands = static_cast<double>(ceil_div(down, kBand));
+    if (!t.persistent)
+      return slower_of(slower_of(each * work, rounds * alone), memory_cycles(bands));
+    // Such blocks wait for nothing between their ends, and their bands read the weights in step.
+    return slower_of(each * work + kBlockCycles + kTripCycles,
+                     memory_cycles(std::min(rounds, bands)));
   }
 
   /// Large weights come from memory again for each band of tiles.
-  double memory_cycles(int64_t down) const {
+  double memory_cycles(double bands) const {
     const auto weights = static_cast<double>(kernel_.n * kernel_.parts * row_bytes_);
-    const auto passes = static_cast<double>(weights > kCachedBytes ? ceil_div(down, kBand) : 1);
+    const double passes = weights > kCachedBytes ? bands : 1;
     const double bytes =
         weights * passes + static_cast<double>(kernel_.m * kernel_.n) * epilogue_.bytes;
     return static_cast<double>(kernel_.batch) * bytes * target_.megahertz /

@@ -48,7 +48,7 @@ struct MmaAttention {
   /// Groups of eight columns of the result.
   static constexpr int Across = Strip::Across;
   static constexpr int ResultBytes = Splits > 1 ? (Across + 1) * Threads * 16
-                                                : Warps* Strip::StagedBytes;
+                                                : (Warps* Strip::StagedBytes);
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;

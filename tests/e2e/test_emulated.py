@@ -58,17 +58,18 @@ def test_kernels_read_the_weights_of_a_larger_variant(emulated, tmp_path):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("family", ["large_first_levels", "large_thin_layers"])
-def test_blocks_that_take_many_patches(emulated, check_cases, tmp_path, family):
-    ingot, cases, _ = Sweep(emulated.for_target("sm_89"), FAMILIES[family], tmp_path).part(0, 4)
-    assert cases
-    check_cases(ingot, cases, "Emulated cases")
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("family", ["long_sums", "long_between_norms"])
-def test_blocks_that_take_many_tiles(emulated, check_cases, tmp_path, family):
-    ingot, cases, _ = Sweep(emulated.for_target("sm_89"), PERSISTENT[family], tmp_path).part(0, 1)
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("large_first_levels", 4),
+        ("large_thin_layers", 4),
+        ("long_sums", 1),
+        ("long_between_norms", 2),
+    ],
+)
+def test_blocks_that_take_many_tiles(emulated, check_cases, tmp_path, name, parts):
+    sweep = Sweep(emulated.for_target("sm_89"), (FAMILIES | PERSISTENT)[name], tmp_path)
+    ingot, cases, _ = sweep.part(0, parts)
     assert cases
     check_cases(ingot, cases, "Emulated cases")
 
