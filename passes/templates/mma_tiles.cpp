@@ -21,6 +21,8 @@ constexpr double kUnhidden = 0.07;
 /// The same for loads from the cache, in a product that is long enough to hold the card at its
 /// power limit. There they cost clock rate, even where they overlap.
 constexpr double kPowerShare = 0.28, kPowerBoundCycles = 25e3;
+/// With fewer rows, columns or terms, memory holds a product up instead.
+constexpr int64_t kLeastPowerBoundSide = 256;
 /// A trip to memory; a block's two ends; adding up the groups of warps.
 constexpr double kTripCycles = 1490, kBlockCycles = 1840, kExchangeCycles = 400;
 /// For a warp on its own: a step at the least, a slice's barrier, and asking for one packet.
@@ -121,8 +123,9 @@ class CostModel {
 
   bool is_power_bound() const {
     const auto results = static_cast<double>(kernel_.batch * kernel_.m * kernel_.n * kernel_.parts);
-    return results * static_cast<double>(row_bytes_) >=
-           kPowerBoundCycles * tensor_rate() * target_.multiprocessors;
+    return std::min({kernel_.m, kernel_.n * kernel_.parts, kernel_.k}) >= kLeastPowerBoundSide &&
+           results * static_cast<double>(row_bytes_) >=
+               kPowerBoundCycles * tensor_rate() * target_.multiprocessors;
   }
 
   bool may_persist(const Tiling& t) const {
