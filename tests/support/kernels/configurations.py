@@ -225,7 +225,7 @@ PERSISTENT = {
         ("long_between_norms", partial(between_norms, k=1568), "fp16"),
         (
             "long_integers",
-            lambda c, i: levels.integer_matmul(c, np.int8, np.int8, 300 + i, 1600, 272),
+            lambda c, i: levels.integer_matmul(c, np.int8, np.int8, 300 + i, 3136, 272),
             "fp32",
         ),
     ]
