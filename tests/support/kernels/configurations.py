@@ -216,19 +216,15 @@ FAMILIES = {
     "pointwise": Family("pointwise", lambda c, i: movement.pointwise(c, (37 + i, 1000))),
 }
 # For mma.sync from sm_80 on. The first has more tiles than a GPU has multiprocessors.
+persistent = partial(Family, "product", choice="persistent")
 PERSISTENT = {
-    name: Family("product", build, element, choice="persistent")
-    for name, build, element in [
-        ("many_long_sums", partial(long_residual, m=7000), "fp16"),
-        ("long_sums", partial(long_residual, m=300), "bf16"),
-        ("long_gates", lambda c, i: gate_up(c, 768, 768 + 32 * i, 384), "fp16"),
-        ("long_between_norms", partial(between_norms, k=1568), "fp16"),
-        (
-            "long_integers",
-            lambda c, i: levels.integer_matmul(c, np.int8, np.int8, 300 + i, 3136, 272),
-            "fp32",
-        ),
-    ]
+    "many_long_sums": persistent(partial(long_residual, m=7000)),
+    "long_sums": persistent(partial(long_residual, m=300), "bf16"),
+    "long_gates": persistent(lambda c, i: gate_up(c, 768, 768 + 32 * i, 384)),
+    "long_between_norms": persistent(partial(between_norms, k=1568)),
+    "long_integers": persistent(
+        lambda c, i: levels.integer_matmul(c, np.int8, np.int8, 300 + i, 3136, 272), "fp32"
+    ),
 }
 # Only wgmma has other configurations for these, and for large products.
 WGMMA = {
