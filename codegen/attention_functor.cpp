@@ -38,12 +38,7 @@ class AttentionPrinter : public MethodPrinter {
       text += old_rows(kernel.k.body, kernel.element, "k");
       text += old_rows(kernel.v.body, kernel.element, "v");
     }
-    if (const Body& span = kernel.key_span; span.result >= 0) {
-      BodyPrinter ends(span, fields_, {"b", "", ""});
-      ends.line(std::format("const auto ends = load_packet<2>({});", ends.address(span.result)));
-      ends.line("return {ends[0], ends[1]};");
-      text += method("KeySpan key_span(int b)", ends.take());
-    }
+    if (kernel.key_span.result >= 0) text += key_span(kernel.key_span);
     if (const Body& terms = kernel.key_terms; terms.result >= 0) {
       BodyPrinter row(terms, fields_, {"b", "", ""});
       row.line(std::format("return {};", row.address(terms.result)));
@@ -62,6 +57,14 @@ class AttentionPrinter : public MethodPrinter {
   }
 
  private:
+  std::string key_span(const Body& body) {
+    const bool varies = body.lanes == 4;
+    BodyPrinter out(body, fields_, {"b", "group", ""});
+    out.line(std::format("const auto ends = load_packet<{}>({});", body.lanes, out.address(body.result)));
+    out.line(varies ? "return {ends[0], ends[1], ends[2], ends[3]};" : "return {ends[0], ends[1]};");
+    return method(varies ? "KeySpan key_span(int b, int group)" : "KeySpan key_span(int b)", out.take());
+  }
+
   std::string computed(const Operand& operand, const char* name) {
     BodyPrinter out(operand.body, fields_, {"b", "row", "packet"});
     out.line(std::format("const int packet = quotient(d, {});", operand.body.lanes));

@@ -147,15 +147,6 @@ INGOT_METHOD int at_turn(const F& functor, int turn, int count) {
   return turn;
 }
 
-/// What a mask leaves of a row of keys. Those before `plain` have the score dot * Scale, and those
-/// from `end` on are hidden.
-struct KeySpan {
-  int plain, end;
-
-  /// Whether the mask's largest term is near zero. If not, only score() gives the right scores.
-  INGOT_FN bool is_ordinary() const { return plain >= 0; }
-};
-
 /// Copies a product's sums. A NaN may come from a zero that B holds for an absent term, so such a
 /// sum is taken again without those. See "Absent terms" in docs/kernels.md.
 template <class F, int Parts, int Lanes>

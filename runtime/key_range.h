@@ -45,6 +45,46 @@ class KeyRange {
   int limit_;
 };
 
+/// What a mask leaves of a row of keys. Those from `plain_first` up to `plain` have the score
+/// dot * Scale. Those before `first`, and from `end` on, are hidden.
+struct KeySpan {
+  int plain, end;
+  int plain_first = 0, first = 0;  ///< Zero, unless the mask varies with the query.
+
+  /// Whether the mask's largest term is near zero. If not, only score() gives the right scores.
+  INGOT_FN bool is_ordinary() const { return plain >= 0; }
+  INGOT_FN bool is_plain(int key, int count) const {
+    return key >= plain_first && key + count <= plain;
+  }
+};
+
+/// A mask that varies with the query has a span for each so many.
+inline constexpr int SpanQueries = 64;
+
+template <class F>
+constexpr bool has_spans_v = requires { &F::key_span; };
+template <class F>
+constexpr bool spans_vary_v = requires(const F& functor) { functor.key_span(0, 0); };
+
+/// What holds for all of a tile's queries. It reads memory.
+template <int TileQueries, class F>
+INGOT_METHOD KeySpan span_of_tile(const F& functor, int b, [[maybe_unused]] int query) {
+  if constexpr (spans_vary_v<F>) {
+    static_assert(TileQueries % SpanQueries == 0 || SpanQueries % TileQueries == 0);
+    KeySpan all = functor.key_span(b, query / SpanQueries);
+    INGOT_UNROLL
+    for (int below = SpanQueries; below < TileQueries; below += SpanQueries) {
+      const KeySpan span =
+          functor.key_span(b, op_min(query + below, functor.Queries - 1) / SpanQueries);
+      all = {op_min(all.plain, span.plain), op_max(all.end, span.end),
+             op_max(all.plain_first, span.plain_first), op_min(all.first, span.first)};
+    }
+    return all;
+  } else {
+    return functor.key_span(b);
+  }
+}
+
 /// Whether the softmax's results are quantised before they meet the values. That takes two passes
 /// over the keys, since each row's total must be known first.
 template <class F>

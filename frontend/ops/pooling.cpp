@@ -132,7 +132,9 @@ Value max_pool(const Call& call, Value x) {
 Value average_pool(const Call& call, Value x) {
   const Window window = pool_window(call, x);
   const Value total = window_sums(widen(x), window);
-  return cast(total / divisors(total, window, call.flag("count_include_pad")), x.dtype());
+  const Value counts = divisors(total, window, call.flag("count_include_pad"));
+  // A division takes as long as a small window's sum, and rounding to 16 bits hides the difference.
+  return cast(is_half(x.dtype()) ? total * (like(counts, 1) / counts) : total / counts, x.dtype());
 }
 
 Operators pooling_operators() {

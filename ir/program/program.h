@@ -196,12 +196,14 @@ struct AttentionKernel {
   bool zero_hidden_rows = false;
   std::optional<double> scale_only;
   std::optional<double> span_scale;  ///< The scale of plain keys, with a `key_span`.
+  /// If spans vary with the query: how many neighbours in the batch have the same. Otherwise 0.
+  int64_t span_sharers = 0;
   Operand q, k, v;
   Body score, epilogue;
   Body
       rounded_weight;  ///< What becomes of a result of the softmax. No result if it stays as it is.
   Body key_limit;      ///< How many keys there are at run time. It has no result if all are there.
-  Body key_span;       ///< The two lanes of an rt::KeySpan, or no result.
+  Body key_span;       ///< The first two lanes of an rt::KeySpan, or all four; or no result.
   Body key_terms;      ///< The start of a row of the mask over `span_scale`, or no result.
 };
 

@@ -20,6 +20,10 @@ namespace ingot {
 namespace {
 
 constexpr size_t kMostMembers = 128, kMostChosenParts = 64, kMostStackedParts = 4;
+constexpr int kMostRepeatedMembers = 12;
+/// A Concat of this many elements is worth a kernel for each part, if one takes this much work.
+constexpr int64_t kLargeConcat = 1 << 19;
+constexpr int kCostlyPart = 4;
 constexpr int64_t kDeepestHead = 256;
 constexpr int64_t kShallowDepth = 128, kFewRows = 8;
 constexpr int64_t kLeastNarrowDepth = 64, kLeastNarrowRows = 1024;
@@ -183,16 +187,21 @@ class Planner {
     return node.inputs.size() > (is_stack ? kMostStackedParts : kMostChosenParts);
   }
 
-  /// One part of a Concat may get a kernel of its own, which costs less than copying them all.
+  /// One part of a Concat may get a kernel of its own, which costs less than copying them all. So
+  /// may several, where one kernel would do all their work for each element.
   bool leave_to_parts(NodeId id) {
     if (!options_.optimize || !joins_channels(graph_, users_, id)) return false;
     const std::vector<NodeId> parts = unwritten_parts(graph_, plan_, id);
-    if (parts.size() == 1 && plan_.group_of[parts[0]] < 0) {
-      open(parts[0], Group::Kind::Pointwise);
-      plan_.latest[id] = plan_.latest[parts[0]];
-      return true;
+    const auto has_kernel = [&](NodeId part) { return plan_.group_of[part] >= 0; };
+    const auto is_costly = [&](NodeId part) { return recomputation_.cost(part) >= kCostlyPart; };
+    const bool pays = parts.size() <= 1 || (graph_[id].count() >= kLargeConcat &&
+                                            std::ranges::any_of(parts, is_costly));
+    if (!pays || std::ranges::any_of(parts, has_kernel)) return false;
+    for (const NodeId part : parts) {
+      if (!has_kernel(part)) open(part, Group::Kind::Pointwise);
+      plan_.latest[id] = std::max(plan_.latest[id], plan_.latest[part]);
     }
-    return parts.empty();
+    return true;
   }
 
   /// Otherwise it is a reduction of a pointwise product, as a depthwise convolution is.
@@ -356,19 +365,35 @@ class Planner {
   }
 
   /// The one test of legality: computing `id` at `coords` needs each member of the group only at
-  /// the place where the kernel has it.
+  /// the place where the kernel has it, or can cheaply compute that member again.
   bool reads_in_place(NodeId id, const Coords& coords, int group) const {
+    int repeats = 0;
+    return reads_in_place(id, coords, group, repeats);
+  }
+
+  bool reads_in_place(NodeId id, const Coords& coords, int group, int& repeats) const {
     // A part of a Concat may have got a later kernel, which this one cannot wait for.
     if (plan_.latest[id] != group) return plan_.latest[id] < group;
-    if (plan_.group_of[id] == group) return coords == plan_.coords[id];
+    if (plan_.group_of[id] == group) {
+      if (coords == plan_.coords[id]) return true;
+      if (!is_step_after_fold(id) || ++repeats > kMostRepeatedMembers) return false;
+    }
     const Node& node = graph_[id];
     if (node.op == Op::View) {
       return node.maps[0].guards.empty() &&
-             reads_in_place(node.inputs[0], substitute(node.maps[0].coords, coords), group);
+             reads_in_place(node.inputs[0], substitute(node.maps[0].coords, coords), group,
+                            repeats);
     }
     return node.op == Op::Map && std::ranges::all_of(node.inputs, [&](NodeId input) {
-             return reads_in_place(input, coords, group);
+             return reads_in_place(input, coords, group, repeats);
            });
+  }
+
+  /// Whether a member is simple arithmetic on each column of a row, as a norm's last steps are.
+  bool is_step_after_fold(NodeId id) const {
+    const Node &node = graph_[id], &anchor = graph_[plan_.groups[plan_.group_of[id]].anchor()];
+    return anchor.op == Op::Reduce && node.op == Op::Map && node.count() != anchor.count() &&
+           cost_of(node) <= 1 && !plan_.settled[id];
   }
 
   /// Whether a kernel other than `group` reads `id` along a path that avoids `except`.

@@ -19,6 +19,9 @@ class Recomputation {
   /// taken to be in memory.
   bool admit(NodeId id);
 
+  /// The operations that an admitted node takes each reader.
+  int cost(NodeId id) const { return inlined_[id].cost; }
+
  private:
   /// What a reader takes on.
   struct Inlined {

@@ -77,7 +77,7 @@ class AttentionLowering {
     if (on_gpu() && !kernel_.q.computed && has_many_scores() && !kernel_.scale_only &&
         match_.key_limit.node < 0 && kernel_.band_low == -kernel_.queries &&
         kernel_.band_high == kernel_.keys)
-      kernel_.span_scale = span_scale_of(score(1));
+      plan_key_spans(lowering_.program, score(1), kernel_);
     TemplateChoice choice = choose_attention(lowering_.options, kernel_);
     const bool is_wgmma = choice.name == "attention_wgmma";
     if (kernel_.span_scale) find_key_spans(lowering_, score(1), kernel_, is_wgmma);

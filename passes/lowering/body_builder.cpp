@@ -33,6 +33,14 @@ bool moves_along_row(const Coords& coords) {
       coords, [](const Index& index) { return index.uses(kColumn) || index.uses(kLane); });
 }
 
+/// A load that its predicate turns off gives zero, which widening keeps.
+bool is_zero_unless(const Body& body, ValueId id, ValueId predicate) {
+  const Instruction& code = body.code[id];
+  if (code.kind == Kind::Apply && code.op == ScalarOp::Cast && code.dtype == DType::F32)
+    return is_zero_unless(body, code.operands[0], predicate);
+  return code.kind == Kind::Load && code.operands == std::vector{predicate};
+}
+
 /// Whether the node is Min(Max(x, low), high), and so lies in [0, extent).
 bool is_clamped_within(const Graph& graph, NodeId id, int64_t extent) {
   for (const ScalarOp op : {ScalarOp::Min, ScalarOp::Max}) {
@@ -144,13 +152,11 @@ ValueId BodyBuilder::level_as_float(ValueId x, DType level) {
 
 ValueId BodyBuilder::apply(ScalarOp op, DType dtype, std::vector<ValueId> operands) {
   if (op == ScalarOp::Select) {
-    const Instruction &condition = (*this)[operands[0]], &yes = (*this)[operands[1]],
-                      &no = (*this)[operands[2]];
+    const Instruction &condition = (*this)[operands[0]], &no = (*this)[operands[2]];
     if (condition.kind == Kind::Literal) return operands[condition.literal.integer != 0 ? 1 : 2];
-    if (yes.kind == Kind::Load && yes.operands == std::vector{operands[0]} &&
-        no.kind == Kind::Literal && no.literal == Scalar::of(no.dtype, 0)) {
+    if (no.kind == Kind::Literal && no.literal == Scalar::of(no.dtype, 0) &&
+        is_zero_unless(body_, operands[1], operands[0]))
       return operands[1];
-    }
   }
   if (const Instruction& level = (*this)[operands[0]];
       op == ScalarOp::Cast && dtype == DType::F32 && level.kind == Kind::Apply &&
@@ -225,7 +231,7 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
     // One element of an input, such as a true size, is read once for all lanes.
     const bool is_fixed = node.op == Op::Input && std::ranges::all_of(coords, &Index::is_constant);
     Coords at = coords;
-    const Storage& source = lowering_.to_read(id, at);
+    const Storage source = lowering_.to_read(id, at);
     result = load(source.at(at), is_fixed && node.rank() < 2 ? -1 : predicate);
   } else {
     if (node.op != Op::View) computed_.push_back(id);
@@ -240,8 +246,9 @@ ValueId BodyBuilder::value(NodeId id, const IndexMap& map, const Scalar& fill, V
   const ValueId inside = id == on_chip_ ? -1 : all_of(map.guards);
   if (inside < 0) return value(id, map.coords, predicate);
   if ((*this)[inside].kind == Kind::Literal) return literal(fill);
-  return apply(ScalarOp::Select, fill.dtype,
-               {inside, value(id, map.coords, both(predicate, inside)), literal(fill)});
+  const ValueId present = both(predicate, inside), element = value(id, map.coords, present);
+  if (fill == Scalar::of(fill.dtype, 0) && is_zero_unless(body_, element, present)) return element;
+  return apply(ScalarOp::Select, fill.dtype, {inside, element, literal(fill)});
 }
 
 ValueId BodyBuilder::constant(NodeId id, const Coords& coords, ValueId predicate) {

@@ -1,4 +1,4 @@
-// Tells an attention which keys its mask leaves alone, and which it hides at the end of a row.
+// Tells an attention which keys its mask leaves alone, and which it hides at the ends of a row.
 #pragma once
 
 #include "passes/lowering/lowering.h"
@@ -8,12 +8,12 @@ namespace ingot {
 /// Exporters write "hidden" as the lowest finite value. float16's is the least extreme.
 inline constexpr double kLowestHalf = -65504;
 
-/// The scale, if `score`, a kernel's for one lane, is dot * scale plus a term that is the same for
-/// all queries.
-std::optional<double> span_scale_of(const Body& score);
+/// Gives the kernel a `span_scale` and `span_sharers`, if `score`, its own for one lane, is
+/// dot * scale plus a mask whose spans are worth finding.
+void plan_key_spans(const Program& program, const Body& score, AttentionKernel& kernel);
 
 /// Gives a kernel with a `span_scale` its `key_span` and, if wanted, its `key_terms`. It adds the
-/// step that finds them unless an earlier attention has the same.
+/// steps that find them unless an earlier attention has the same.
 void find_key_spans(Lowering& lowering, const Body& score, AttentionKernel& kernel,
                     bool with_terms);
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "passes/fusion/concats.h"
 #include "passes/lowering/body_builder.h"
+#include "passes/lowering/concat_parts.h"
 
 namespace ingot {
 namespace {
@@ -83,58 +83,6 @@ AxisOrder order_for_readers(const Lowering& lowering, NodeId id, AxisOrder order
     if (fastest_axis(shape, wanted) == fastest_axis(shape, order)) return wanted;
   }
   return order;
-}
-
-/// The readers of `part` that are Concats and are written in parts.
-std::vector<NodeId> concats_in_parts(const Lowering& lowering, NodeId part) {
-  std::vector<NodeId> concats;
-  std::ranges::copy_if(lowering.users[part], std::back_inserter(concats), [&](NodeId id) {
-    return lowering.options.optimize &&
-           is_written_in_parts(lowering.graph, lowering.plan, lowering.users, id);
-  });
-  return concats;
-}
-
-/// Where the element of `part` at `coords` belongs in those.
-std::vector<Place> places_in_concats(Lowering& lowering, NodeId part, const Coords& coords) {
-  std::vector<Place> places;
-  for (const NodeId id : concats_in_parts(lowering, part)) {
-    const Node& concat = lowering.graph[id];
-    if (!lowering.find(id))
-      lowering.allocate(id, with_last(natural_order(concat.rank()), concat.axis));
-    Coords at = coords;
-    for (const NodeId input : concat.inputs) {
-      if (input == part) places.push_back(lowering.find(id)->at(at));
-      at[concat.axis] = at[concat.axis] + lowering.graph[input].shape[concat.axis];
-    }
-  }
-  return places;
-}
-
-/// A part's readers can take it from a Concat, if that holds it in their order and in whole lines.
-void share_with_concat(Lowering& lowering, NodeId part) {
-  constexpr int64_t kLineBytes = 128;
-  const Node& node = lowering.graph[part];
-  const Storage& own = *lowering.find(part);
-  if (!lowering.options.target.is_gpu() ||
-      lowering.program.buffers[own.buffer].kind != Buffer::Kind::Temporary)
-    return;
-  for (const NodeId id : concats_in_parts(lowering, part)) {
-    const Node& concat = lowering.graph[id];
-    const auto varying = [&](AxisOrder order) {
-      std::erase_if(order, [&](int axis) { return node.shape[axis] == 1; });
-      return order;
-    };
-    int64_t start = 0;
-    for (size_t i = 0; concat.inputs[i] != part; ++i)
-      start += lowering.graph[concat.inputs[i]].shape[concat.axis];
-    const auto is_whole = [&](int64_t count) {
-      return count * static_cast<int64_t>(size_of(node.dtype)) % kLineBytes == 0;
-    };
-    if (varying(own.order) == varying(lowering.find(id)->order) && is_whole(start) &&
-        is_whole(node.shape[concat.axis]) && is_whole(concat.shape[concat.axis]))
-      lowering.note_share(part, {id, start});
-  }
 }
 
 /// `order_for` takes a member, and its first and last coordinates.

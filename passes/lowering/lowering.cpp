@@ -64,9 +64,9 @@ Storage Lowering::require(NodeId id, int fastest) {
   return *find(id);
 }
 
-const Storage& Lowering::to_read(NodeId id, Coords& coords) const {
+Storage Lowering::to_read(NodeId id, Coords& coords, int fastest) {
   const auto found = shares_.find(id);
-  if (found == shares_.end()) return *find(id);
+  if (found == shares_.end()) return require(id, fastest);
   const auto [concat, start] = found->second;
   coords[graph[concat].axis] = coords[graph[concat].axis] + start;
   return *find(concat);

@@ -54,8 +54,9 @@ class Lowering {
 
   /// Says that readers may as well take the node from there. If all do, its own store is pruned.
   void note_share(NodeId id, Share share) { shares_.try_emplace(id, share); }
-  /// Where it is best to read a stored node. Moves `coords` to that storage's.
-  const Storage& to_read(NodeId id, Coords& coords) const;
+  bool is_shared(NodeId id) const { return shares_.contains(id); }
+  /// As require(), but where it is best to read the node. Moves `coords` to that storage's.
+  Storage to_read(NodeId id, Coords& coords, int fastest = -1);
 
   BufferId add_buffer(Buffer buffer);
   /// Equal packings of the same bytes share one buffer.

@@ -236,8 +236,7 @@ Access prepare_activations(Lowering& lowering, NodeId id, const IndexMap& map,
   if (lowering.find(id) || source.op == Op::Constant ||
       (channel >= 0 && space.extents[channel] % packet == 0)) {
     IndexMap at = map;
-    Storage storage = lowering.require(id, channel_axis);
-    if (lowering.find(id)) storage = lowering.to_read(id, at.coords);
+    const Storage storage = lowering.to_read(id, at.coords, channel_axis);
     const Access access = access_to(storage, at);
     ProductSpace direct = space;
     order_by_memory(access, direct, true);

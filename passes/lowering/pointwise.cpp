@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "passes/lowering/body_builder.h"
+#include "passes/lowering/concat_parts.h"
 #include "passes/lowering/layout.h"
 #include "passes/templates/templates.h"
 
@@ -109,7 +110,8 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
   AxisOrder order = natural_order(anchor.rank());
   const auto& outputs = lowering.graph.outputs;
   if (std::ranges::find(outputs, members[0], &GraphOutput::node) == outputs.end()) {
-    order = with_last(by_stride(order, read.strides), fastest);
+    order = with_last(by_stride(order, read.strides),
+ joined_axis(lowering, members[0]).value_or(fastest));
   }
   const Walk walk = plan_walk(lowering.options.target, anchor.shape, anchor.dtype, read, order);
   BodyBuilder builder(lowering, walk.lanes, group);

@@ -112,7 +112,8 @@ class CostModel {
   }
 
   bool has_one_tile(const Tiling& t) const { return kernel_.keys <= t.keys; }
-  bool loads_mask() const { return !kernel_.scale_only && !kernel_.span_scale; }
+  bool has_terms() const { return kernel_.span_scale && kernel_.span_sharers == 0; }
+  bool loads_mask() const { return !kernel_.scale_only && !has_terms(); }
   bool is_banded() const {
     return kernel_.band_high < kernel_.keys || kernel_.band_low > -kernel_.queries;
   }
@@ -126,7 +127,7 @@ class CostModel {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
     const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
     return (all * t.stages * t.keys + panels * query_stages * t.queries()) * line + 256 +
-           (kernel_.span_scale ? t.stages * t.keys * 4 : 0) + (t.hands - 1) * (width_ + 8) * 256 +
+           (has_terms() ? t.stages * t.keys * 4 : 0) + (t.hands - 1) * (width_ + 8) * 256 +
            t.kept_tiles * t.queries() * (2 * t.keys + 4);
   }
 

@@ -48,7 +48,7 @@ struct MmaAttention {
   /// Groups of eight columns of the result.
   static constexpr int Across = Strip::Across;
   static constexpr int ResultBytes = Splits > 1 ? (Across + 1) * Threads * 16
-                                                : (Warps* Strip::StagedBytes);
+                                                : Strip::StagedBytes * Warps;
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;
@@ -57,7 +57,6 @@ struct MmaAttention {
       Range::Limited || Range::CutsLow || Range::CutsHigh || FixedKeys<F>::Grain % TileKeys != 0;
   /// Whether a warp passes over tiles that are hidden from it. Large warps lack the registers.
   static constexpr bool Skips = Strips == 1 && (HasEdges || !WholeRounds || !WholeQueries);
-  static constexpr bool Spans = requires { &F::key_span; };
   static_assert(Splits == 1 || Strips == 1);
   static_assert(is_half_v<Element> && TileKeys % 16 == 0 && Threads <= 1024 && MaxStages <= 2);
 
@@ -69,7 +68,7 @@ struct MmaAttention {
   // Under a causal band the last queries have the most keys, so they start first. A large grid
   // keeps each head's blocks together instead, for the cache.
   static INGOT_DEVICE bool has_heads_first(const F& f) {
-    return Range::CutsHigh && blocks(f) <= 1024;
+    return (Range::CutsHigh || spans_vary_v<F>) && blocks(f) <= 1024;
   }
 
   const F& functor;
@@ -83,7 +82,7 @@ struct MmaAttention {
   int warp_query = block_query + WarpQueries * warp;
   Range range{};
   int end = 0;
-  int plain_keys = 0;  ///< As in KeySpan.
+  KeySpan span{};
   Strip strips[Strips] = {};
   TileCopy<TileK, Threads> keys_copy = {};
   TileCopy<TileV, Threads> values_copy = {};
@@ -94,12 +93,12 @@ struct MmaAttention {
     await_previous();
     range = key_range(functor);
     end = range.end(op_min(block_query + TileQueries, +functor.Queries) - 1);
-    if constexpr (Spans) {
-      const KeySpan span = functor.key_span(b);
-      plain_keys = span.plain;
+    int first = range.first(block_query) / 2 * 2;
+    if constexpr (has_spans_v<F>) {
+      span = span_of_tile<TileQueries>(functor, b, block_query);
+      first = span.first / RoundKeys * RoundKeys;
       end = span.end;
     }
-    const int first = range.first(block_query) / 2 * 2;
     TileCopy<TileQ, Threads> queries_copy;
     queries_copy.start(shared_memory(),
                        TileQ::template source<WholeQueries, F::LayoutQ.row_stride>(
@@ -204,7 +203,7 @@ struct MmaAttention {
   }
   static INGOT_DEVICE char* values_of(int stage) { return keys_of(stage) + TileK::Bytes; }
 
-  INGOT_DEVICE bool is_plain(int key) const { return Spans && key + TileKeys <= plain_keys; }
+  INGOT_DEVICE bool is_plain(int key) const { return has_spans_v<F> && span.is_plain(key, TileKeys); }
   INGOT_DEVICE bool has_round(int first) const { return !OneRound && first < end; }
 
   INGOT_DEVICE void await_keys(int stage) const {

@@ -15,7 +15,7 @@ struct AttentionStrip {
   /// The first operand of the second product.
   using Weights = uint32_t[TileKeys / 16][4];
   /// A tile that the mask leaves alone stays *bare*: its scale joins the change of base.
-  static constexpr bool MayBeBare = requires { &F::key_span; } && !rounds_weights_v<F>;
+  static constexpr bool MayBeBare = has_spans_v<F> && !rounds_weights_v<F>;
 
   uint32_t queries[DepthSteps][4] = {};
   float peaks[2] = {Softmax::Hidden, Softmax::Hidden};

@@ -75,6 +75,12 @@ def test_blocks_that_take_many_tiles(emulated, check_cases, tmp_path, name, part
 
 
 @pytest.mark.kernels
+def test_spans_that_vary_with_the_query(emulated, check_cases):
+    program = Program("large_others", "fp16", "sm_89")
+    check_cases(program.compiler(emulated), program.cases("query_spans"), "Emulated cases")
+
+
+@pytest.mark.kernels
 def test_deep_heads_that_share_their_keys_fit_shared_memory(emulated, check_cases, tmp_path):
     sweep = Sweep(emulated.for_target("sm_89"), FAMILIES["deep_shared_decode"], tmp_path)
     ingot, cases, _ = sweep.part(0, 1)

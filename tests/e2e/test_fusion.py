@@ -48,6 +48,7 @@ LIMITS = [
     ("windows", "prepared_pixels", 1),
     ("attention_sizes", "head_64", 1),
     ("attention_sizes", "channels_first", 4),
+    ("attention_sizes", "normed_rotary", 1),
     ("attention_masks", "causal", 1),
     ("attention_masks", "grouped_heads", 1),
     ("attention_masks", "self_attention", 4),
@@ -294,6 +295,19 @@ def test_only_wgmma_has_a_masks_terms_stored(compiler, tmp_path, target, name):
     code = kernels_of(compiler, c, tmp_path, target)
     assert "key_span(" in code
     assert ("key_terms(" in code) == (target == "sm_90")
+
+
+@pytest.mark.parametrize("target", ["sm_89", "sm_90"])
+@pytest.mark.parametrize("name", ["query_spans", "causal_padding"])
+def test_a_mask_that_heads_share_has_spans_for_its_queries(compiler, tmp_path, target, name):
+    GROUPS["large_others"][name](c := Sketch(name, "fp16"))
+    assert "key_span(int b, int group)" in kernels_of(compiler, c, tmp_path, target)
+
+
+@pytest.mark.parametrize("mask", ["table", "bias"])
+def test_a_bias_has_no_spans(compiler, tmp_path, mask):
+    attention(c := Sketch(mask, "fp16"), 512, batch=8, heads=4, mask=mask)
+    assert "key_span(" not in kernels_of(compiler, c, tmp_path, "sm_90")
 
 
 def prefetches_of(compiler, sketch, folder):

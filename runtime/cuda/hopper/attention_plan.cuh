@@ -36,7 +36,9 @@ struct AttentionPlan {
   static constexpr bool Keeps = Surveys && Config.kept_tiles > 0;
   using Range = KeyRange<F>;
   static constexpr bool CutsLow = Range::CutsLow, CutsHigh = Range::CutsHigh;
-  static constexpr bool Spans = requires { &F::key_span; };
+  static constexpr bool Spans = has_spans_v<F>, Terms = Spans && !spans_vary_v<F>;
+  /// Whether later queries are likely to see more keys.
+  static constexpr bool Tapers = CutsHigh || spans_vary_v<F>;
   static constexpr bool Chains = Config.chains;
   static_assert(!Spans || !(Range::Limited || CutsLow || CutsHigh));
   static_assert(!Chains || !Surveys);
@@ -59,7 +61,7 @@ struct AttentionPlan {
   // lets the next job load during this one.
   static constexpr int OffsetV = Stages * BytesK, OffsetQ = OffsetV + Stages * BytesV;
   static constexpr int BarrierBytes = 2 * Ring<Stages>::BarrierBytes + Ring<2>::BarrierBytes;
-  static constexpr int TermBytes = Spans ? Stages * TileKeys * sizeof(float) : 0;
+  static constexpr int TermBytes = Terms ? Stages * TileKeys * sizeof(float) : 0;
   static constexpr int TailBytes = TermBytes + BarrierBytes + 2 * sizeof(KeySpan);
   /// Each row of a kept tile has its weights in 16 bits, and the level that they are relative to.
   static constexpr int KeptTileBytes = TileQueries * (2 * TileKeys + 4);
@@ -94,7 +96,7 @@ struct AttentionPlan {
 
     /// Whether the tile's dot products start from the mask's terms, and not from zero.
     INGOT_DEVICE bool has_terms(int first_key) const {
-      return Spans && span.is_ordinary() && least(first_key + TileKeys, span.end) > span.plain;
+      return Terms && span.is_ordinary() && least(first_key + TileKeys, span.end) > span.plain;
     }
   };
 
@@ -109,7 +111,9 @@ struct AttentionPlan {
     /// Of the next job, if there is one. It reads memory, so it comes after await_previous().
     INGOT_DEVICE KeySpan load_span() const {
       if constexpr (Spans) {
-        return functor_.key_span(least(next_cell().row, batch_ - 1));
+        if (!has_more()) return {};
+        const GridCell cell = next_cell();
+        return span_of_tile<TileQueries>(functor_, cell.row, query_of(cell));
       } else {
         return {};
       }
@@ -118,14 +122,14 @@ struct AttentionPlan {
     INGOT_DEVICE Job take(KeySpan span) {
       const GridCell cell = next_cell();
       ++round_;
-      return job_at(cell.row, (query_tiles(functor_) - 1 - cell.column) * TileQueries, span);
+      return job_at(cell.row, query_of(cell), span);
     }
 
    private:
     /// Odd rounds deal backwards, which evens out jobs of falling length.
     INGOT_DEVICE int index() const {
       return round_ * gridDim.x +
-             (CutsHigh && round_ % 2 == 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+             (Tapers && round_ % 2 == 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
     }
 
     /// Under a causal band, the longest jobs of several heads come first.
@@ -135,13 +139,19 @@ struct AttentionPlan {
       if constexpr (shared_v<F>) {
         return {int(turn / tiles), int(turn % tiles)};
       } else {
-        return banded_cell<divide_up(F::Queries, TileQueries), CutsHigh ? 32 : 1>(turn, batch_);
+        return banded_cell<divide_up(F::Queries, TileQueries), Tapers ? 32 : 1>(turn, batch_);
       }
     }
 
+    INGOT_DEVICE int query_of(GridCell cell) const {
+      return (query_tiles(functor_) - 1 - cell.column) * TileQueries;
+    }
+
     INGOT_DEVICE Job job_at(int batch, int query, KeySpan span) const {
-      if constexpr (Spans)
-        return {batch, query, 0, OneTile ? 1 : divide_up(span.end, TileKeys), span};
+      if constexpr (Spans) {
+        const int key = OneTile ? 0 : span.first / TileKeys * TileKeys;
+        return {batch, query, key, OneTile ? 1 : divide_up(span.end - key, TileKeys), span};
+      }
       if constexpr (Range::Limited) {
         // The last tile ends with the last key, so no unwritten row is ever loaded. The first may
         // then start before key 0, where the copy engine gives zeros.

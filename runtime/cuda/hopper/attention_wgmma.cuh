@@ -32,7 +32,7 @@ template <class Plan>
 INGOT_DEVICE void load_keys(typename Plan::Rings& rings, const CUtensorMap& map,
                             const typename Plan::Functor& functor, typename Plan::Job job,
                             int key) {
-  if constexpr (Plan::Spans) {
+  if constexpr (Plan::Terms) {
     if (job.has_terms(key)) {
       const int bytes = least(Plan::TileKeys / 4, divide_up(job.span.end - key, 4)) * 16;
       rings.k.await_empty();
@@ -202,7 +202,9 @@ class AttentionConsumer {
     rings_.q.await_full();
     if constexpr (Plan::Spans) {
       const KeySpan span = rings_.span();
-      return jobs.take({uniform(span.plain), uniform(span.end)});
+      if constexpr (Plan::Terms) return jobs.take({uniform(span.plain), uniform(span.end)});
+      return jobs.take(
+          {uniform(span.plain), uniform(span.end), uniform(span.plain_first), uniform(span.first)});
     } else {
       return jobs.take({});
     }

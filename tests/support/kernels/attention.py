@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from onnx import TensorProto
 
+from models.harness.compare import Array
 from models.harness.sketch import Builders, Sketch
 from tests.support.kernels.convolutions import layer
 
@@ -18,6 +20,24 @@ def lowest(c: Sketch) -> float:
 
 def hide(c: Sketch, visible: str, value: float) -> str:
     return c.op("Where", visible, c.const(0.0), c.const(value))
+
+
+def query_kinds(c: Sketch, queries: int, keys: int) -> Array:
+    """Masks whose rows differ: bands, packed texts, holes, biases, and rows that see nothing."""
+    query, key = np.indices((queries, keys))
+    causal, near = key <= query, abs(key - query) <= 40
+    return np.stack(
+        [
+            np.where(causal & (key < keys - 75), 0, lowest(c)),
+            np.where(causal & (key >= 70), 0, -np.inf),
+            np.where(near & (query != 200), 0, lowest(c)),
+            np.where(key // 150 == query // 150, 0, -np.inf),
+            np.where(near | (key < 4) | (key == 131), 0, -np.inf),
+            np.where((query == 77) & (key == 140), 9, np.where(key >= query, 0, -np.inf)),
+            np.where(causal, c.rng.standard_normal(causal.shape), lowest(c)),
+            np.where(key == (query * 7) % keys, 0, -np.inf),
+        ]
+    )
 
 
 def make_mask(c: Sketch, kind: str, batch: int, heads: int, queries: int, keys: int) -> str:
@@ -49,6 +69,11 @@ def make_mask(c: Sketch, kind: str, batch: int, heads: int, queries: int, keys: 
             terms[7] = c.rng.standard_normal(keys) - 40
             terms[8] = c.rng.standard_normal(keys) + 400
             return c.feed(terms.astype(c.dtype))
+        case "query_kinds":
+            return c.feed(query_kinds(c, queries, keys)[:batch, None].astype(c.dtype))
+        case "causal_padding":
+            given = c.feed(np.arange(keys) < c.rng.integers(1, keys, (batch, 1, 1, 1)))
+            return hide(c, c.op("And", c.const(distance <= 0), given), lowest(c))
         case "holes":
             return hide(c, c.feed(c.rng.random((batch, 1, 1, keys)) < 0.5), lowest(c))
         case "late_keys":  # Whole tiles are hidden before the first visible key.
@@ -113,7 +138,7 @@ def attention(
     shapes = [(batch, heads // share, keys, depth) for depth in (size, value_size or size)]
     k, v = (share_heads(c, c.random(*shape), shape, share) for shape in shapes)
     bias = mask and make_mask(c, mask, batch, heads, queries, keys)
-    guard = mask in ("padding", "hidden_rows", "key_kinds")
+    guard = mask in ("padding", "hidden_rows", "key_kinds", "query_kinds")
     c.out("Identity", attend(c, q, k, v, (batch, heads, keys, size), bias, guard=guard))
 
 
@@ -185,11 +210,8 @@ def self_attention(c: Sketch, batch: int, length: int, heads: int) -> None:
     c.out("Add", c.linear(c.reshape(mixed, batch, length, width), width, width), x)
 
 
-def decode(
-    c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1, masks: bool = False
-) -> None:
-    """Rotates the new queries and keys, and appends to a cache."""
-    angle = c.rng.uniform(0, 6, (new, size))
+def rotary(c: Sketch, length: int, size: int) -> Callable[[str], str]:
+    angle = c.rng.uniform(0, 6, (length, size))
     cos, sin = (c.feed(f(angle).astype(c.dtype)) for f in (np.cos, np.sin))
 
     def rotate(x: str) -> str:
@@ -197,6 +219,14 @@ def decode(
         swapped = c.op("Concat", c.op("Neg", high), low, axis=-1)
         return c.op("Add", c.op("Mul", x, cos), c.op("Mul", swapped, sin))
 
+    return rotate
+
+
+def decode(
+    c: Sketch, cached: int, heads: int, share: int, size: int, new: int = 1, masks: bool = False
+) -> None:
+    """Rotates the new queries and keys, and appends to a cache."""
+    rotate = rotary(c, new, size)
     groups, keys = heads // share, cached + new
     past = c.random(2, 1, groups, cached, size)
     q = rotate(c.random(1, heads, new, size))
@@ -212,6 +242,15 @@ def decode(
     c.outputs.append(rows[0])
 
 
+def normed_rotary(c: Sketch, length: int, size: int) -> None:
+    """As Qwen3 prepares its queries: each head is normalised, and then rotated."""
+    x = c.random(2, length, 3, size)
+    squares = c.op("ReduceMean", c.op("Mul", x, x), c.const([-1]))
+    normed = c.op("Div", x, c.op("Sqrt", c.op("Add", squares, c.const(1e-6))))
+    gained = c.op("Mul", normed, c.const(c.rng.uniform(0.5, 1.5, size)))
+    c.out("Identity", rotary(c, length, size)(c.transpose(gained, 0, 2, 1, 3)))
+
+
 SIZES: Builders = {
     "head_32": partial(attention, queries=128, size=32),
     "head_40": partial(attention, queries=70, size=40),
@@ -224,6 +263,8 @@ SIZES: Builders = {
     "narrow_values": partial(attention, queries=96, size=192, value_size=128),
     "channels_first": channels_first,
     "few_keys": partial(attention, queries=300, keys=7),
+    "normed_rotary": partial(normed_rotary, length=37, size=128),
+    "normed_rotary_odd": partial(normed_rotary, length=5, size=20),
 }
 MASKS: Builders = {
     "one_masked_tile": partial(attention, queries=64, batch=6, mask="padding"),
@@ -270,6 +311,10 @@ LARGE: Builders = {
     "key_spans": partial(attention, queries=333, size=40, batch=10, heads=4, mask="key_kinds"),
     "short_texts_with_holes": partial(
         attention, queries=126, size=32, batch=24, heads=12, mask="holes"
+    ),
+    "query_spans": partial(attention, queries=333, size=40, batch=8, heads=5, mask="query_kinds"),
+    "causal_padding": partial(
+        attention, queries=256, size=128, batch=4, heads=16, share=4, mask="causal_padding"
     ),
     "selected_keys": selected_keys,
     "one_wide_tile": partial(attention, queries=4096, keys=256, size=32, batch=4),

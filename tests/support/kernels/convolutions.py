@@ -167,6 +167,27 @@ def dense_block(c: Sketch) -> None:
     c.out("MaxPool", third, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
 
 
+def growing_block(c: Sketch, activated: bool) -> None:
+    """Each layer reads all before it: as in DenseNet if those are activated again, or in ESRGAN."""
+    parts = [layer(c, c.random(2, 8, 6, 10), 8, 32, (1, 1))]
+    for width in range(32, 112, 16):
+        x = c.op("Concat", *parts, axis=1)
+        if activated:
+            x = c.op("Relu", c.op("Mul", x, c.weight(width, 1, 1)))
+        parts.append(layer(c, x, width, 16, (3, 3)))
+    c.out("Identity", layer(c, c.op("Concat", *parts[2:5], axis=1), 48, 8, (1, 1)))
+    c.out("Identity", layer(c, c.op("Concat", *parts, axis=1), 112, 8, (1, 1)))
+
+
+def smooth_pyramid(c: Sketch) -> None:
+    """As in a segmenter's head: interpolated images, one of them twice, and one that is not."""
+    fine = layer(c, c.random(1, 8, 75, 75), 8, 24, (1, 1))
+    coarse = [layer(c, fine, 24, 24, (3, 3), strides=[stride] * 2) for stride in (2, 5, 75)]
+    sizes = c.const([1, 24, 75, 75])
+    parts = [c.op("Resize", x, "", "", sizes, mode="linear") for x in coarse]
+    c.out("Relu", layer(c, c.op("Concat", *parts, fine, parts[0], axis=1), 120, 8, (1, 1)))
+
+
 def pyramid(c: Sketch) -> None:
     """Layers that mix an enlarged image with a fine one, on either side of it."""
 
@@ -362,6 +383,9 @@ SPECIAL: Builders = {
     "shallow_heads": shallow_heads,
     "joined_channels": joined_channels,
     "dense_block": dense_block,
+    "growing_block": partial(growing_block, activated=False),
+    "growing_activated_block": partial(growing_block, activated=True),
+    "smooth_pyramid": smooth_pyramid,
     "pyramid": pyramid,
     "odd_pyramids": odd_pyramids,
     "narrow_groups": narrow_groups,
