@@ -54,17 +54,6 @@ constexpr Taps taps_of() {
   }
 }
 
-/// Of pixels this long, those that a persistent grid works on at once outgrow the L2 cache. Its
-/// steps then go through the whole window for a few channels, before they take the next.
-template <class F>
-constexpr int inner_taps() {
-  if constexpr (std::is_same_v<std::remove_cv_t<decltype(F::LayoutA)>, ImageOperand>) {
-    if (F::LayoutA.channels * sizeof(typename F::Element) >= 2048)
-      return F::LayoutA.window_height * F::LayoutA.window_width;
-  }
-  return 1;
-}
-
 /// A shared functor, with what the launch works out for it. A short kernel would feel each
 /// division.
 template <class F>
@@ -173,7 +162,6 @@ struct ContractPlan {
   static constexpr int MostClusters = divide_up(Config.blocks, ClusterM);
   static constexpr bool Persistent = MostClusters > 0 &&
                                      may_have_more_jobs<F, Reach>(JobRows, JobsN, MostClusters);
-  static constexpr int InnerTaps = Persistent && Panels == 1 ? inner_taps<F>() : 1;
   static constexpr int MostSteps = divide_up(Steps, SplitK);
   static constexpr bool ReusesStages = Persistent || MostSteps > Stages || WholeRows;
   /// A narrow tile's products take less time than a loop's own arithmetic.

@@ -132,8 +132,6 @@ struct ContractProducer {
       constexpr int Channels = F::LayoutA.channels, Each = Plan::StepK / Plan::TapCount;
       return (step / (Channels / Each) * Plan::TapCount + tap) * Channels +
              step % (Channels / Each) * Each;
-    } else if constexpr (Plan::InnerTaps > 1) {
-      return step % Plan::InnerTaps * F::LayoutA.channels + step / Plan::InnerTaps * Plan::StepK;
     } else {
       return step * Plan::StepK;
     }
@@ -193,8 +191,7 @@ struct ContractProducer {
     const auto [image, y, x] = first;
     INGOT_UNROLL
     for (int i = 0; i < Plan::Panels; ++i) {
-      const unsigned panel =
- Plan::InnerTaps > 1 ? unsigned(depth_of(step, 0)) / PanelK : step * Plan::Panels + i;
+      const unsigned panel = step * Plan::Panels + i;
       // A panel beyond k asks for channels that the image lacks, and so gets zeros.
       const bool inside = i == 0 || F::K % Plan::StepK == 0 || panel < F::K / PanelK;
       const unsigned tap = inside ? panel / PanelsPerPixel : 0;

@@ -110,10 +110,6 @@ def sliding(c: Sketch, i: int) -> None:
     c.out("Add", convolutions.layer(c, x, 128, 128, (3, 3)), x)
 
 
-def long_pixels(c: Sketch, i: int) -> None:
-    convolutions.conv(c, (2, 1088, 25, 20 + i), 48, (2, 3), dilations=[5, 9], pads=[5, 9, 0, 9])
-
-
 def sliding_half_rows(c: Sketch, i: int) -> None:
     options = {"dilations": [2, 3], "strides": [2, 1], "pads": [1, 4, 0, 7]}
     convolutions.conv(c, (2, 96, 9, 40 + i), 40, (2, 4), **options)
@@ -240,7 +236,6 @@ PERSISTENT = {
 WGMMA = {
     "sliding": Family("product", sliding, multiprocessors=2, choice="slides"),
     "sliding_half_rows": Family("product", sliding_half_rows, multiprocessors=2, choice="slides"),
-    "long_pixels": Family("product", long_pixels, multiprocessors=2, choice="_m=128.*blocks=2$"),
     "short_products": Family("product", short_product, choice="rows"),
     "whole_sums": Family("product", coarse_sums(720), multiprocessors=2, choice="sum_steps"),
     "sums_in_runs": Family("product", coarse_sums(2192), choice="sum_steps"),
