@@ -216,8 +216,8 @@ void BodyPrinter::read_raw(ValueId load, const std::string& target) {
   } else if (!varies(load)) {
     line(std::format("{}{}[0] = {}[{}];", guard, target, pointer, offset(code.place, false)));
   } else if (moves_as_packet(code.place) && (code.operands.empty() || !varies(code.operands[0]))) {
-    line(std::format("{}{} = load_packet<{}>({} + ({}));", guard, target, body_.lanes, pointer,
-                     offset(code.place, true)));
+    line(std::format("{} = load_packet<{}>({} + ({}){});", target, body_.lanes, pointer,
+                     offset(code.place, true), guard.empty() ? "" : ", " + use(code.operands[0])));
   } else {
     line(std::format("{}{}{}[lane] = {}[{}];", each_lane(), guard, target, pointer,
                      offset(code.place, false)));

@@ -20,6 +20,8 @@ constexpr int64_t kMostUnrolledLoads = 100;
 constexpr size_t kMostEarlyBytes = 160;
 /// Less in a matrix-vector template, which has its own weights in flight.
 constexpr size_t kMostStagingBytes = 64;
+/// Loads that a thread has in flight beside a row that fills most of its registers.
+constexpr int64_t kMostBytesAhead = 192;
 /// The CPU sums a long row in pieces of this many steps, which keeps the rounding error small.
 constexpr int64_t kLongestPlainSum = 1024;
 
@@ -121,12 +123,21 @@ class RowLoops {
     }
   }
 
-  void loop(const std::vector<ValueId>& roots, const std::function<void()>& statements) {
+  void prepare(const std::vector<ValueId>& roots) {
     std::vector<bool> seen(body_.code.size());
     for (const ValueId root : roots) prepare(root, seen);
+  }
+
+  void loop(const std::vector<ValueId>& roots, const std::function<void()>& statements) {
+    prepare(roots);
+    over_items("0", std::to_string(items_), statements);
+  }
+
+  void over_items(const std::string& first, const std::string& end,
+                  const std::function<void()>& statements) {
     if (program_.target.is_gpu())
       out_.line(unrolled_ ? "INGOT_UNROLL" : loads_ > 4 ? "INGOT_NO_UNROLL" : "INGOT_UNROLL_SOME");
-    out_.open(std::format("for (Offset item = 0; item < {}; ++item)", items_));
+    out_.open(std::format("for (Offset item = {}; item < {}; ++item)", first, end));
     out_.line(std::format("const Offset column = item * {} + team.member;", kernel_.team));
     if (kernel_.columns % kernel_.team != 0)
       out_.line(std::format("if (column >= {}) continue;", kernel_.columns));
@@ -174,7 +185,7 @@ class RowLoops {
     std::vector<ValueId> operands;
     for (const ValueId id : reductions) {
       const Instruction& code = body_.code[id];
-      operands.push_back(code.operands[0]);
+      operands.insert(operands.end(), code.operands.begin(), code.operands.end());
       for (const char* name : {"fold", "pieces"}) {
         if (name[0] == 'p' && !in_pieces) continue;
         start(id, name, true);
@@ -183,9 +194,10 @@ class RowLoops {
     loop(operands, [&] {
       for (const ValueId id : reductions) {
         const Instruction& code = body_.code[id];
-        out_.compute(code.operands[0]);
-        combine(id, "fold",
-                out_.folds_wide(code) ? out_.wide(code.operands[0]) : out_.use(code.operands[0]));
+        for (const ValueId operand : code.operands) {
+          out_.compute(operand);
+          combine(id, "fold", out_.folds_wide(code) ? out_.wide(operand) : out_.use(operand));
+        }
         if (!in_pieces) continue;
         out_.open(std::format("if (item % {} == 0)", kLongestPlainSum));
         combine(id, "pieces", partial(id, "fold"));
@@ -261,27 +273,50 @@ class RowLoops {
       out_.line(std::format("{} running{} = {};", value_type(code.dtype), id,
                             literal(identity_of(code.op, code.dtype))));
     }
-    // Loads go first where there is room, since the compiler will not move one above a store.
-    if (keeps_ && has_room_)
-      loop(roots, [&] { std::ranges::for_each(roots, [&](ValueId id) { out_.compute(id); }); });
-    loop(roots, [&] {
-      for (const ValueId id : totals) {
-        const Instruction& code = body_.code[id];
-        out_.compute(code.operands[0]);
-        out_.line(std::format("running{0} = op_{1}(running{0}, {2});", id, name_of(code.op),
-                              out_.use(code.operands[0])));
-        out_.define(id, std::format("running{}", id));
-      }
-      for (const Store& store : body_.stores) {
-        if (store.per_column) out_.store(store, "active");
-      }
-      if (body_.result < 0) return;
-      out_.compute(body_.result);
-      out_.line(std::format("float staged[{}]; {}staged[lane] = {};", body_.lanes, out_.each_lane(),
-                            out_.use(body_.result)));
-      out_.line(
-          std::format("store_packet(out + column * {}, narrow<Element>(staged));", body_.lanes));
-    });
+    const auto compute = [&] { std::ranges::for_each(roots, [&](ValueId id) { out_.compute(id); }); };
+    const auto store = [&] { store_column(totals); };
+    // Loads go first, as many as have room, since the compiler will not move one above a store.
+    if (!keeps_ || has_room_) {
+      if (keeps_) loop(roots, compute);
+      loop(roots, store);
+      return;
+    }
+    const int64_t batch = items_in_flight();
+    prepare(roots);
+    out_.line("INGOT_UNROLL");
+    out_.open(std::format("for (Offset first = 0; first < {}; first += {})", items_, batch));
+    const std::string end = std::format("op_min<Offset>(first + {}, {})", batch, items_);
+    over_items("first", end, compute);
+    over_items("first", end, store);
+    out_.close();
+  }
+
+  int64_t items_in_flight() const {
+    int64_t bytes = 0;
+    for (const ValueId id : all_of(Kind::Load)) {
+      if (per_column_[id] && !out_.is_defined(id))
+        bytes += static_cast<int64_t>(size_of(body_.code[id].dtype)) * body_.lanes;
+    }
+    return bytes == 0 ? 1 : std::clamp<int64_t>(kMostBytesAhead / bytes, 1, 3);
+  }
+
+  void store_column(const std::vector<ValueId>& totals) {
+    for (const ValueId id : totals) {
+      const Instruction& code = body_.code[id];
+      out_.compute(code.operands[0]);
+      out_.line(std::format("running{0} = op_{1}(running{0}, {2});", id, name_of(code.op),
+                            out_.use(code.operands[0])));
+      out_.define(id, std::format("running{}", id));
+    }
+    for (const Store& store : body_.stores) {
+      if (store.per_column) out_.store(store, "active");
+    }
+    if (body_.result < 0) return;
+    out_.compute(body_.result);
+    out_.line(std::format("float staged[{}]; {}staged[lane] = {};", body_.lanes, out_.each_lane(),
+                          out_.use(body_.result)));
+    out_.line(
+        std::format("store_packet(out + column * {}, narrow<Element>(staged));", body_.lanes));
   }
 
   const RowsKernel& kernel_;

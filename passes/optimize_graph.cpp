@@ -82,7 +82,6 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   if (options.optimize) step("merge_products", merge_products(take()));
   // After that, so that variants have the same weights whether or not they are trimmed.
   if (options.optimize) step("trim_unread", trim_unread(take()));
-  if (options.optimize) step("swap_halves", swap_halves(take()));
   // What it leaves after a product would keep that from being merged.
   if (options.optimize && options.target.is_gpu() && !options.cublaslt)
     step("defer_norms", defer_norms(take()));

@@ -16,10 +16,11 @@ struct MatrixOperand {
 };
 
 /// Windows over a channels-last image. Rows are (image, output y, output x) and k is (window y,
-/// window x, channel). Batch is 1 and a pixel's channels fill a multiple of 64 bytes.
+/// window x, channel). A pixel's channels fill a multiple of 64 bytes. Each of a batch is a group
+/// of a convolution, whose channels follow the last group's.
 struct ImageOperand {
   int images, height, width, channels;
-  int64_t pixel_stride;  ///< At least `channels`.
+  int64_t pixel_stride;  ///< At least the channels of all groups.
   int output_height, output_width;
   int window_height, window_width;
   int stride_y, stride_x, dilation_y, dilation_x, pad_top, pad_left;

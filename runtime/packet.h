@@ -69,6 +69,27 @@ INGOT_FN Packet<T, N> load_packet(const T* from) {
   return packet;
 }
 
+/// Zeros unless it is `wanted`.
+template <int N, class T>
+INGOT_FN Packet<T, N> load_packet(const T* from, bool wanted) {
+  Packet<T, N> packet{};
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) < 4 && sizeof(packet) % 4 == 0) {
+    constexpr int Words = sizeof(packet) / 4;
+    Packet<uint32_t, Words> words{};
+    if (wanted) words = load_packet<Words>(reinterpret_cast<const uint32_t*>(from));
+    // Or nvcc chooses lane by lane, which takes an instruction or two for each.
+    INGOT_UNROLL
+    for (int i = 0; i < Words; ++i) asm("" : "+r"(words[i]));
+    memcpy(&packet, &words, sizeof(packet));
+  } else
+#endif
+  {
+    if (wanted) packet = load_packet<N>(from);
+  }
+  return packet;
+}
+
 template <int N, class T>
 INGOT_FN void store_packet(T* to, const Packet<T, N>& packet) {
 #ifdef __CUDA_ARCH__

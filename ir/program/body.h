@@ -40,7 +40,7 @@ struct Instruction {
     OnePlusTanh,  ///< Likewise.
     ToScale,      ///< The operand over `literal`, exact wherever that decides a quantiser's level.
     CheckIndex,   ///< The first operand, wrapped into [0, guard.high), or fault site `number`.
-    Reduce,       ///< `op` over all columns of the operand.
+    Reduce,       ///< `op` over all columns of the operands, in turn.
     Running,      ///< `op` over the columns so far.
   };
 

@@ -41,8 +41,12 @@ bool is_zero_unless(const Body& body, ValueId id, ValueId predicate) {
   return code.kind == Kind::Load && code.operands == std::vector{predicate};
 }
 
-/// Whether the node is Min(Max(x, low), high), and so lies in [0, extent).
-bool is_clamped_within(const Graph& graph, NodeId id, int64_t extent) {
+/// Whether the node lies in [0, extent), as a constant or as Min(Max(x, low), high).
+bool is_within(const Graph& graph, NodeId id, int64_t extent) {
+  if (const std::optional<ConstantRead> table = constant_read(graph, id)) {
+    return std::ranges::all_of(table->source.integers(),
+                               [&](int64_t index) { return index >= 0 && index < extent; });
+  }
   for (const ScalarOp op : {ScalarOp::Min, ScalarOp::Max}) {
     while (is_unguarded_view(graph[id])) id = graph[id].inputs[0];
     if (!is_map(graph[id], op)) return false;
@@ -283,7 +287,7 @@ Place BodyBuilder::indexed_place(const Node& node, const Storage& data, const Co
     const ValueId index = value(node.inputs[first + i], coords, predicate);
     // A check may store a fault, which keeps the compiler from moving loads across it.
     const bool is_safe =
-        is_clamped_within(lowering_.graph, node.inputs[first + i], data.shape[axis]);
+        is_within(lowering_.graph, node.inputs[first + i], data.shape[axis]);
     place.indices.push_back(is_safe ? index : checked(node, index, data.shape[axis], predicate));
     place.strides.push_back(data.strides()[axis]);
   }
@@ -344,9 +348,15 @@ ValueId BodyBuilder::reduction(NodeId id, const Coords& coords) {
   const ScalarOp op = node.op == Op::Contract ? ScalarOp::Add : node.scalar;
   ValueId element = folded_element(id, coords, columns_.at(0));
   if (node.op != Op::ArgReduce) {
+    // A GPU has other threads to hide a chain's latency, and each product then joins an addition.
+    const bool in_turn = node.op == Op::Contract && lowering_.options.target.is_gpu() && counted_.empty();
+    Instruction chain{.kind = Kind::Reduce, .dtype = node.dtype, .op = op, .operands = {element}};
     for (size_t i = 1; i < columns_.size(); ++i) {
-      element = apply(op, node.dtype, {element, folded_element(id, coords, columns_[i])});
+      const ValueId next = folded_element(id, coords, columns_[i]);
+      if (in_turn) chain.operands.push_back(next);
+      else element = apply(op, node.dtype, {element, next});
     }
+    if (in_turn) return add(std::move(chain));
     if (!counted_.empty() && op != ScalarOp::Min && op != ScalarOp::Max) {
       element = apply(ScalarOp::Select, node.dtype,
                       {all_of(counted_), element, literal(identity_of(op, node.dtype))});

@@ -30,7 +30,8 @@ std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpac
     image.map.coords.insert(image.map.coords.begin() + 1, Index());
     return as_image(image, space, dtype);
   }
-  if (access.shape.size() != 4 || space.size(space.batch) != 1) return {};
+    const AxisOrder groups = varying(space, space.batch);
+  if (access.shape.size() != 4 || groups.size() > 1) return {};
   const Coords axes = variables(space.extents);
   const Coords& at = access.map.coords;
   AxisOrder depth = space.k_outer;
@@ -40,7 +41,11 @@ std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpac
   const int64_t channels = space.extents[depth.back()];
   const bool copied = at[3].uses(static_cast<int>(axes.size()));
   // The channels may be a slice of the image's, which only moves the base.
-  const Index channel = at[3] - at[3].constant();
+  Index channel = at[3] - at[3].constant();
+  if (!groups.empty()) {
+    if (copied) return {};
+    channel = channel - axes[groups[0]] * channels;
+  }
   // The engine fills half a stage at a time, or a whole one of floats.
   const int64_t panel = std::max(32, 4 * packet_of(dtype));
   if (channels % panel != 0 ||

@@ -1,7 +1,5 @@
 #include "passes/memory/directions.h"
 
-#include <cstdlib>
-
 namespace ingot {
 namespace {
 
@@ -11,9 +9,11 @@ constexpr size_t kLeastBytes = 12 << 20;
 bool can_turn(const Step& step) {
   if (const auto* product = std::get_if<ProductKernel>(&step.kernel))
     return !product->a.computed && !product->b.computed;
-  // Under a causal band, the longest jobs must come first.
-  if (const auto* attention = std::get_if<AttentionKernel>(&step.kernel))
-    return step.choice.name == "attention_wgmma" && attention->band_high >= attention->keys;
+  // Under a mask that may be causal, the longest jobs must come first.
+  if (const auto* attention = std::get_if<AttentionKernel>(&step.kernel)) {
+    return step.choice.name == "attention_wgmma" && attention->band_high >= attention->keys &&
+           attention->span_sharers == 0;
+  }
   return std::holds_alternative<PointwiseKernel>(step.kernel) ||
          std::holds_alternative<RowsKernel>(step.kernel);
 }
@@ -21,7 +21,6 @@ bool can_turn(const Step& step) {
 }  // namespace
 
 void alternate_directions(Program& program) {
-  if (std::getenv("INGOT_FORWARDS")) return;
   bool backwards = true;
   for (Step& step : program.steps) {
     size_t bytes = 0;

@@ -53,9 +53,6 @@ Graph split_gates(Graph graph);
 /// Makes one wide product of those that multiply the same activations by different weights.
 Graph merge_products(Graph graph);
 
-/// Reads the halves that a rotary embedding swaps through one View.
-Graph swap_halves(Graph graph);
-
 /// Moves a small norm between 16-bit products into their epilogues.
 Graph defer_norms(Graph graph);
 

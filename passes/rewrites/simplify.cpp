@@ -231,15 +231,27 @@ class Simplifier {
     node.inputs = std::move(parts);
   }
 
-  /// The end of an axis followed by its start is one View, which needs no copy.
+  /// The end of an axis followed by its start is one View, which needs no copy. A rotary embedding
+  /// negates one of the two, which then takes a factor as well.
   std::optional<Value> as_roll(const Node& node) {
     if (node.inputs.size() != 2) return std::nullopt;
-    const Node &end = builder_.node(node.inputs[0]), &start = builder_.node(node.inputs[1]);
+    const auto is_negated = [&](int part) {
+      return is_float(node.dtype) && is_map(builder_.node(node.inputs[part]), ScalarOp::Neg);
+    };
+    const auto source_of = [&](int part) -> const Node& {
+      const Node& own = builder_.node(node.inputs[part]);
+      return is_negated(part) ? builder_.node(own.inputs[0]) : own;
+    };
+    const Node &end = source_of(0), &start = source_of(1);
     if (!continues(start, end, node.axis)) return std::nullopt;
     const int64_t shift = start.shape[node.axis], length = node.shape[node.axis];
     Coords point = variables(node.shape);
+    const Guard is_end{point[node.axis], 0, length - shift};
     point[node.axis] = (point[node.axis] + shift) % length;
-    return builder_.view(value(end.inputs[0]), node.shape, start.maps[0].at(point));
+    const Value rolled = builder_.view(value(end.inputs[0]), node.shape, start.maps[0].at(point));
+    if (!is_negated(0) && !is_negated(1)) return rolled;
+    const auto sign = [&](int part) { return Scalar::of(node.dtype, is_negated(part) ? -1 : 1); };
+    return rolled * builder_.view(builder_.constant(Tensor::of(sign(0))), node.shape, {{}, {is_end}}, sign(1));
   }
 
   /// Reads a part of a Concat directly where the map stays inside that part.

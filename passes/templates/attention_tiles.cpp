@@ -19,6 +19,8 @@ constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65, kChainedEnds = 0.9;
 constexpr double kBytesLoaded = 55e3, kUnalignedRow = 0.0046;
 /// Where a mask's loads have no registers to spare, and where tall tiles meet a band's edge.
 constexpr double kCrowding = 1.12;
+/// A job of one tile has no sums to rescale, and no turns to take.
+constexpr double kOneTile = 0.93;
 /// Joining the results of two consumers that have the same queries.
 constexpr double kHandOver = 0.2;
 /// For a rounded softmax that keeps its weights, beside one that computes them twice.
@@ -182,7 +184,7 @@ class CostModel {
                                      : std::ceil(rounds) * (mean * tile + ends);
     const bool crowded = t.consumers == 3 && (is_banded() || (loads_mask() && registers(t) > 104));
     // Short jobs gain a little if the next one's keys are on their way.
-    return total * (crowded ? kCrowding : 1) * (mean > 4 ? 1 : 1 + 0.02 / t.stages);
+    return total * (crowded ? kCrowding : 1) * (has_one_tile(t) ? kOneTile : 1) * (mean > 4 ? 1 : 1 + 0.02 / t.stages);
   }
 
   const Target& target_;

@@ -90,7 +90,8 @@ constexpr bool may_have_more_jobs(int job_rows, int jobs_n, int clusters) {
   if constexpr (shared_v<F>) {
     return true;
   } else if constexpr (Reach > 0) {
-    return divide_up(F::M + F::M / F::LayoutA.output_width * Reach, job_rows) * jobs_n > clusters;
+    const int rows = F::M + F::M / F::LayoutA.output_width * Reach;
+ return F::Batch * divide_up(rows, job_rows) * jobs_n > clusters;
   } else {
     return F::Batch * divide_up(F::M, job_rows) * jobs_n > clusters;
   }

@@ -46,6 +46,7 @@ struct ContractProducer {
           }
         }
         load_a(ring, origin, step);
+        if constexpr (Plan::ResidualSteps > 0) prefetch_residual(origin.row, step);
         ring.advance();
       }
       if constexpr (Plan::ResidualSteps > 0) load_residual(ring, origin.row);
@@ -109,6 +110,17 @@ struct ContractProducer {
     }
   }
 
+  /// The ring has no room for a residual until the tile's end, so its last steps bring that nearer.
+  INGOT_DEVICE void prefetch_residual(int first_row, int step) const {
+    constexpr unsigned Across = Plan::TileBoxes / Plan::Slabs;
+    constexpr int Boxes = Plan::TileBoxes * Plan::Sharers;
+    constexpr int Each = divide_up(Boxes, least(Plan::Steps, 12));
+    const int first = (Plan::Steps - 1 - step) * Each;
+    INGOT_NO_UNROLL
+    for (int box = first; box < least(first + Each, Boxes); ++box)
+      prefetch_box(maps.of[Plan::ResidualMap], box % Across * 32, first_row + box / Across * BoxRows);
+  }
+
   INGOT_DEVICE void load_residual(Position& ring, int first_row) const {
     INGOT_NO_UNROLL
     for (int first = 0; first < Plan::TileBoxes; first += Plan::StageBoxes, ring.advance()) {
@@ -160,9 +172,9 @@ struct ContractProducer {
     if constexpr (Plan::GathersA) {
       gather(ring, origin.batch, origin.row, step);
     } else if constexpr (Plan::Slides) {
-      slide_windows(ring, origin.pixel, step);
+      slide_windows(ring, origin, step);
     } else if constexpr (Plan::WindowsA) {
-      walk_windows(ring, origin.pixel, step);
+      walk_windows(ring, origin, step);
     } else {
       constexpr bool Batched = F::LayoutA.batch_stride != 0;
       load_box(buffer(ring), maps.of[0], ring.full(), step * Plan::StepK, origin.row,
@@ -184,11 +196,11 @@ struct ContractProducer {
     }
   }
 
-  INGOT_DEVICE void walk_windows(Position ring, Pixel first, unsigned step) const {
+  INGOT_DEVICE void walk_windows(Position ring, Origin origin, unsigned step) const {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int PanelK = Plan::StepK / Plan::Panels, PanelsPerPixel = Image.channels / PanelK;
-    static_assert(PanelsPerPixel * PanelK == Image.channels && F::Batch == 1);
-    const auto [image, y, x] = first;
+    static_assert(PanelsPerPixel * PanelK == Image.channels);
+    const auto [image, y, x] = origin.pixel;
     INGOT_UNROLL
     for (int i = 0; i < Plan::Panels; ++i) {
       const unsigned panel = step * Plan::Panels + i;
@@ -196,18 +208,18 @@ struct ContractProducer {
       const bool inside = i == 0 || F::K % Plan::StepK == 0 || panel < F::K / PanelK;
       const unsigned tap = inside ? panel / PanelsPerPixel : 0;
       load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, maps.of[0], ring.full(),
-                   inside ? panel % PanelsPerPixel * PanelK : Image.channels,
+                   inside ? origin.batch * Image.channels + panel % PanelsPerPixel * PanelK : F::Batch * Image.channels,
                    x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top, image,
                    tap % Image.window_width * Image.dilation_x,
                    tap / Image.window_width * Image.dilation_y);
     }
   }
 
-  INGOT_DEVICE void slide_windows(Position ring, Pixel first, unsigned step) const {
+  INGOT_DEVICE void slide_windows(Position ring, Origin origin, unsigned step) const {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int Each = Plan::StepK / Plan::TapCount, PanelsPerPixel = Image.channels / Each;
-    const auto [image, y, x] = first;
-    load_windows(buffer(ring), maps.of[0], ring.full(), step % PanelsPerPixel * Each,
+    const auto [image, y, x] = origin.pixel;
+    load_windows(buffer(ring), maps.of[0], ring.full(), origin.batch * Image.channels + step % PanelsPerPixel * Each,
                  x - Image.pad_left, y * Image.stride_y - Image.pad_top, image, 0,
                  step / PanelsPerPixel * Image.dilation_y);
   }

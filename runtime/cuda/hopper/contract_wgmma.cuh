@@ -338,6 +338,7 @@ void launch_contract_wgmma(const F& given, const Context& context) {
   if constexpr (Plan::WindowsA) {
     ImageOperand image = hopper::image_of(functor);
     image.output_width += Plan::Reach;
+    image.channels *= F::Batch;
     maps.of[0] = hopper::image_map(functor.base_a(), image, Plan::TileM + Plan::Reach,
                                    Plan::PanelBytes, hopper::OperandType<Plan>);
   } else if constexpr (!Plan::GathersA) {

@@ -145,6 +145,12 @@ INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, in
       : "memory");
 }
 
+/// To the L2 cache.
+INGOT_DEVICE void prefetch_box(const CUtensorMap& map, int k, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(k),
+               "r"(row), "r"(0));
+}
+
 /// Both addresses and the size are multiples of 16.
 INGOT_DEVICE void load_bytes(uint32_t to, const void* from, Barrier done, int bytes) {
   asm volatile(

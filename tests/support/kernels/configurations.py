@@ -110,6 +110,14 @@ def sliding(c: Sketch, i: int) -> None:
     c.out("Add", convolutions.layer(c, x, 128, 128, (3, 3)), x)
 
 
+def grouped(channels: int) -> Callable[[Sketch, int], None]:
+    def build(c: Sketch, i: int) -> None:
+        x = convolutions.layer(c, c.random(2, 8, 19, 21 + i), 8, 3 * channels, (1, 1))
+        c.out("Add", convolutions.layer(c, x, 3 * channels, 3 * channels, (3, 3), group=3), x)
+
+    return build
+
+
 def sliding_half_rows(c: Sketch, i: int) -> None:
     options = {"dilations": [2, 3], "strides": [2, 1], "pads": [1, 4, 0, 7]}
     convolutions.conv(c, (2, 96, 9, 40 + i), 40, (2, 4), **options)
@@ -236,6 +244,8 @@ PERSISTENT = {
 WGMMA = {
     "sliding": Family("product", sliding, multiprocessors=2, choice="slides"),
     "sliding_half_rows": Family("product", sliding_half_rows, multiprocessors=2, choice="slides"),
+    "groups": Family("batch=3", grouped(32), multiprocessors=4, choice="tile_n=32"),
+    "wide_groups": Family("batch=3", grouped(64), multiprocessors=4, choice="tile_n=64.*slides"),
     "short_products": Family("product", short_product, choice="rows"),
     "whole_sums": Family("product", coarse_sums(720), multiprocessors=2, choice="sum_steps"),
     "sums_in_runs": Family("product", coarse_sums(2192), choice="sum_steps"),
