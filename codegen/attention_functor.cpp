@@ -60,9 +60,12 @@ class AttentionPrinter : public MethodPrinter {
   std::string key_span(const Body& body) {
     const bool varies = body.lanes == 4;
     BodyPrinter out(body, fields_, {"b", "group", ""});
-    out.line(std::format("const auto ends = load_packet<{}>({});", body.lanes, out.address(body.result)));
-    out.line(varies ? "return {ends[0], ends[1], ends[2], ends[3]};" : "return {ends[0], ends[1]};");
-    return method(varies ? "KeySpan key_span(int b, int group)" : "KeySpan key_span(int b)", out.take());
+    out.line(std::format("const auto ends = load_packet<{}>({});", body.lanes,
+                         out.address(body.result)));
+    out.line(varies ? "return {ends[0], ends[1], ends[2], ends[3]};"
+                    : "return {ends[0], ends[1]};");
+    return method(varies ? "KeySpan key_span(int b, int group)" : "KeySpan key_span(int b)",
+                  out.take());
   }
 
   std::string computed(const Operand& operand, const char* name) {

@@ -273,7 +273,9 @@ class RowLoops {
       out_.line(std::format("{} running{} = {};", value_type(code.dtype), id,
                             literal(identity_of(code.op, code.dtype))));
     }
-    const auto compute = [&] { std::ranges::for_each(roots, [&](ValueId id) { out_.compute(id); }); };
+    const auto compute = [&] {
+      std::ranges::for_each(roots, [&](ValueId id) { out_.compute(id); });
+    };
     const auto store = [&] { store_column(totals); };
     // Loads go first, as many as have room, since the compiler will not move one above a store.
     if (!keeps_ || has_room_) {

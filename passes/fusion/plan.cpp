@@ -194,8 +194,8 @@ class Planner {
     const std::vector<NodeId> parts = unwritten_parts(graph_, plan_, id);
     const auto has_kernel = [&](NodeId part) { return plan_.group_of[part] >= 0; };
     const auto is_costly = [&](NodeId part) { return recomputation_.cost(part) >= kCostlyPart; };
-    const bool pays = parts.size() <= 1 || (graph_[id].count() >= kLargeConcat &&
-                                            std::ranges::any_of(parts, is_costly));
+    const bool pays = parts.size() <= 1 ||
+                      (graph_[id].count() >= kLargeConcat && std::ranges::any_of(parts, is_costly));
     if (!pays || std::ranges::any_of(parts, has_kernel)) return false;
     for (const NodeId part : parts) {
       if (!has_kernel(part)) open(part, Group::Kind::Pointwise);

@@ -286,8 +286,7 @@ Place BodyBuilder::indexed_place(const Node& node, const Storage& data, const Co
     const int axis = node.indexed_axes[i];
     const ValueId index = value(node.inputs[first + i], coords, predicate);
     // A check may store a fault, which keeps the compiler from moving loads across it.
-    const bool is_safe =
-        is_within(lowering_.graph, node.inputs[first + i], data.shape[axis]);
+    const bool is_safe = is_within(lowering_.graph, node.inputs[first + i], data.shape[axis]);
     place.indices.push_back(is_safe ? index : checked(node, index, data.shape[axis], predicate));
     place.strides.push_back(data.strides()[axis]);
   }
@@ -349,12 +348,15 @@ ValueId BodyBuilder::reduction(NodeId id, const Coords& coords) {
   ValueId element = folded_element(id, coords, columns_.at(0));
   if (node.op != Op::ArgReduce) {
     // A GPU has other threads to hide a chain's latency, and each product then joins an addition.
-    const bool in_turn = node.op == Op::Contract && lowering_.options.target.is_gpu() && counted_.empty();
+    const bool in_turn =
+        node.op == Op::Contract && lowering_.options.target.is_gpu() && counted_.empty();
     Instruction chain{.kind = Kind::Reduce, .dtype = node.dtype, .op = op, .operands = {element}};
     for (size_t i = 1; i < columns_.size(); ++i) {
       const ValueId next = folded_element(id, coords, columns_[i]);
-      if (in_turn) chain.operands.push_back(next);
-      else element = apply(op, node.dtype, {element, next});
+      if (in_turn)
+        chain.operands.push_back(next);
+      else
+        element = apply(op, node.dtype, {element, next});
     }
     if (in_turn) return add(std::move(chain));
     if (!counted_.empty() && op != ScalarOp::Min && op != ScalarOp::Max) {

@@ -14,8 +14,7 @@ std::vector<Share> shares_of(const Lowering& lowering, std::span<const NodeId> p
   std::vector<Share> shares;
   if (!lowering.options.optimize) return shares;
   for (const NodeId id : lowering.users[parts[0]]) {
-    if (!is_written_in_parts(lowering.graph, lowering.plan, lowering.users, id))
-      continue;
+    if (!is_written_in_parts(lowering.graph, lowering.plan, lowering.users, id)) continue;
     const Node& concat = lowering.graph[id];
     const std::span inputs(concat.inputs);
     int64_t start = 0;

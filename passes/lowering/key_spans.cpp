@@ -74,8 +74,7 @@ bool follows(const Body& score, const Coords& point, int variable) {
 int64_t sharers_of(const Body& score, const AttentionKernel& kernel) {
   for (int64_t run = kernel.batch; run > 1; --run) {
     if (kernel.batch % run != 0) continue;
-    const Index b =
-        Index::variable(kBatch, kernel.batch / run) * run + Index::variable(kLane, run);
+    const Index b = Index::variable(kBatch, kernel.batch / run) * run + Index::variable(kLane, run);
     const Coords point{b, Index::variable(kRow, kernel.queries),
                        Index::variable(kColumn, kernel.keys), 0};
     if (!follows(score, point, kLane)) return run;
@@ -116,7 +115,8 @@ class RowFolds {
   std::vector<ValueId> from_the_start(bool is_selected) {
     ValueId plain = fold(Min, choose(is(Equal, 0), number(keys_), position(0)));
     const ValueId end = visible_end();
-    if (is_selected) plain = choose(builder_.apply(Less, DType::Bool, {plain, end}), number(-1), plain);
+    if (is_selected)
+      plain = choose(builder_.apply(Less, DType::Bool, {plain, end}), number(-1), plain);
     const ValueId ordinary = is_ordinary();
     return {choose(ordinary, plain, number(-1)), choose(ordinary, end, number(keys_))};
   }
@@ -181,12 +181,14 @@ std::vector<BufferId> store_once(Lowering& lowering, RowsKernel rows,
   }
   const Index row = Index::variable(kRow, rows.rows);
   const int64_t count = std::ssize(numbers);
-  std::vector buffers{lowering.add_buffer({Buffer::Kind::Temporary, DType::I32, count * rows.rows})};
+  std::vector buffers{
+      lowering.add_buffer({Buffer::Kind::Temporary, DType::I32, count * rows.rows})};
   for (int64_t i = 0; i < count; ++i)
     rows.body.stores.push_back({{buffers[0], row * count + i}, numbers[i]});
   if (terms >= 0) {
     const int64_t pitch = pitch_of_terms(rows.columns);
-    buffers.push_back(lowering.add_buffer({Buffer::Kind::Temporary, DType::F32, pitch * rows.rows}));
+    buffers.push_back(
+        lowering.add_buffer({Buffer::Kind::Temporary, DType::F32, pitch * rows.rows}));
     rows.body.stores.push_back(
         {{buffers[1], row * pitch + Index::variable(kColumn, rows.columns)}, terms, true});
   }
@@ -203,7 +205,8 @@ Body packet_at(Lowering& lowering, BufferId buffer, const Index& start, int lane
 void find_common_spans(Lowering& lowering, const Body& score, AttentionKernel& kernel,
                        bool with_terms) {
   BodyBuilder builder(lowering, 1);
-  const Index key = Index::variable(kColumn, kernel.keys), b = Index::variable(kBatch, kernel.batch);
+  const Index key = Index::variable(kColumn, kernel.keys),
+              b = Index::variable(kBatch, kernel.batch);
   const ValueId term = copy_term(builder, score, {Index::variable(kRow, kernel.batch), 0, key});
   const std::vector<ValueId> span =
       RowFolds(builder, term, key, kernel.keys).from_the_start(slope_of(score).is_selected);
@@ -211,18 +214,21 @@ void find_common_spans(Lowering& lowering, const Body& score, AttentionKernel& k
   const std::vector<BufferId> buffers =
       store_once(lowering, {kernel.batch, kernel.keys, false, 1, builder.finish()}, span, terms);
   kernel.key_span = packet_at(lowering, buffers[0], b * 2, 2);
-  if (with_terms) kernel.key_terms = packet_at(lowering, buffers[1], b * pitch_of_terms(kernel.keys), 4);
+  if (with_terms)
+    kernel.key_terms = packet_at(lowering, buffers[1], b * pitch_of_terms(kernel.keys), 4);
 }
 
 /// Three numbers for each query of each mask.
-BufferId store_spans_of_queries(Lowering& lowering, const Body& score, const AttentionKernel& kernel) {
+BufferId store_spans_of_queries(Lowering& lowering, const Body& score,
+                                const AttentionKernel& kernel) {
   const int64_t rows = kernel.batch / kernel.span_sharers * kernel.queries;
   const int lanes = lanes_for(kernel.keys, 4);
   BodyBuilder builder(lowering, lanes);
   const Index row = Index::variable(kRow, rows), key = builder.element(kColumn, kernel.keys);
   const ValueId term = copy_term(
       builder, score, {row / kernel.queries * kernel.span_sharers, row % kernel.queries, key});
-  const std::vector<ValueId> span = RowFolds(builder, term, key, kernel.keys).from_the_first_visible();
+  const std::vector<ValueId> span =
+      RowFolds(builder, term, key, kernel.keys).from_the_first_visible();
   return store_once(lowering, {rows, kernel.keys / lanes, false, 1, builder.finish()}, span)[0];
 }
 
@@ -235,11 +241,13 @@ void find_varying_spans(Lowering& lowering, const Body& score, AttentionKernel& 
   const Index row = Index::variable(kRow, rows);
   const Index member = Index::variable(kColumn, rt::SpanQueries);
   const Index start = row / groups * kernel.queries + row % groups * rt::SpanQueries;
-  const ValueId exists = builder.all_of({{row % groups * rt::SpanQueries + member, 0, kernel.queries}});
+  const ValueId exists =
+      builder.all_of({{row % groups * rt::SpanQueries + member, 0, kernel.queries}});
   const auto fold = [&](ScalarOp op, int number) {
     ValueId each = builder.load({of_queries, (start + member) * 3 + number}, exists);
     if (exists >= 0) {
-      each = builder.apply(Select, DType::I32, {exists, each, builder.literal(identity_of(op, DType::I32))});
+      each = builder.apply(Select, DType::I32,
+                           {exists, each, builder.literal(identity_of(op, DType::I32))});
     }
     return builder.fold(Kind::Reduce, op, DType::I32, each);
   };
@@ -247,7 +255,8 @@ void find_varying_spans(Lowering& lowering, const Body& score, AttentionKernel& 
   const BufferId spans =
       store_once(lowering, {rows, rt::SpanQueries, false, 1, builder.finish()}, span)[0];
   const Index mask = Index::variable(kBatch, kernel.batch) / kernel.span_sharers;
-  kernel.key_span = packet_at(lowering, spans, (mask * groups + Index::variable(kRow, groups)) * 4, 4);
+  kernel.key_span =
+      packet_at(lowering, spans, (mask * groups + Index::variable(kRow, groups)) * 4, 4);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ std::optional<rt::ImageOperand> as_image(const Access& access, const ProductSpac
     image.map.coords.insert(image.map.coords.begin() + 1, Index());
     return as_image(image, space, dtype);
   }
-    const AxisOrder groups = varying(space, space.batch);
+  const AxisOrder groups = varying(space, space.batch);
   if (access.shape.size() != 4 || groups.size() > 1) return {};
   const Coords axes = variables(space.extents);
   const Coords& at = access.map.coords;

@@ -111,7 +111,7 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
   const auto& outputs = lowering.graph.outputs;
   if (std::ranges::find(outputs, members[0], &GraphOutput::node) == outputs.end()) {
     order = with_last(by_stride(order, read.strides),
- joined_axis(lowering, members[0]).value_or(fastest));
+                      joined_axis(lowering, members[0]).value_or(fastest));
   }
   const Walk walk = plan_walk(lowering.options.target, anchor.shape, anchor.dtype, read, order);
   BodyBuilder builder(lowering, walk.lanes, group);

@@ -251,7 +251,8 @@ class Simplifier {
     const Value rolled = builder_.view(value(end.inputs[0]), node.shape, start.maps[0].at(point));
     if (!is_negated(0) && !is_negated(1)) return rolled;
     const auto sign = [&](int part) { return Scalar::of(node.dtype, is_negated(part) ? -1 : 1); };
-    return rolled * builder_.view(builder_.constant(Tensor::of(sign(0))), node.shape, {{}, {is_end}}, sign(1));
+    return rolled * builder_.view(builder_.constant(Tensor::of(sign(0))), node.shape,
+                                  {{}, {is_end}}, sign(1));
   }
 
   /// Reads a part of a Concat directly where the map stays inside that part.

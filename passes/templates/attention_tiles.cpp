@@ -184,7 +184,8 @@ class CostModel {
                                      : std::ceil(rounds) * (mean * tile + ends);
     const bool crowded = t.consumers == 3 && (is_banded() || (loads_mask() && registers(t) > 104));
     // Short jobs gain a little if the next one's keys are on their way.
-    return total * (crowded ? kCrowding : 1) * (has_one_tile(t) ? kOneTile : 1) * (mean > 4 ? 1 : 1 + 0.02 / t.stages);
+    return total * (crowded ? kCrowding : 1) * (has_one_tile(t) ? kOneTile : 1) *
+           (mean > 4 ? 1 : 1 + 0.02 / t.stages);
   }
 
   const Target& target_;

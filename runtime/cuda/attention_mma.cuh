@@ -48,7 +48,7 @@ struct MmaAttention {
   /// Groups of eight columns of the result.
   static constexpr int Across = Strip::Across;
   static constexpr int ResultBytes = Splits > 1 ? (Across + 1) * Threads * 16
-                                                : Strip::StagedBytes * Warps;
+                                                : Strip::StagedBytes* Warps;
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;
@@ -203,7 +203,9 @@ struct MmaAttention {
   }
   static INGOT_DEVICE char* values_of(int stage) { return keys_of(stage) + TileK::Bytes; }
 
-  INGOT_DEVICE bool is_plain(int key) const { return has_spans_v<F> && span.is_plain(key, TileKeys); }
+  INGOT_DEVICE bool is_plain(int key) const {
+    return has_spans_v<F> && span.is_plain(key, TileKeys);
+  }
   INGOT_DEVICE bool has_round(int first) const { return !OneRound && first < end; }
 
   INGOT_DEVICE void await_keys(int stage) const {

@@ -20,7 +20,7 @@ CASES = {
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided|three_by_three|last_layer",
     ("windows", "fp16"): "stem_and_pool",
-    ("large_others", "fp16"): "one_wide_tile|key_spans|selected_keys",
+    ("large_others", "fp16"): "one_wide_tile|key_spans|query_spans|selected_keys",
     ("large_packed", "fp16"): "int8_attention_with_holes",
     ("attention_masks", "fp16"): "causal_odd|one_masked_tile",
     ("packed_weights", "fp16"): "bits4_rows_250|bits8_prompt",

@@ -261,7 +261,9 @@ class RunningSoftmax {
 
   /// Says whether the tile is plain: it then keeps its dot products, which still lack the Scale.
   INGOT_DEVICE bool score(Scores& scores, int first_key) const {
-    const bool plain = F::ScaleOnly || (Plan::Terms ? span_.is_ordinary() : Plan::Spans && span_.is_plain(first_key, Plan::TileKeys));
+    const bool plain =
+        F::ScaleOnly || (Plan::Terms ? span_.is_ordinary()
+                                     : Plan::Spans && span_.is_plain(first_key, Plan::TileKeys));
     if (!plain) {
       INGOT_UNROLL
       for (int i = 0; i < Plan::TileKeys / 2; i += 2) {

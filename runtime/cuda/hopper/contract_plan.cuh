@@ -91,7 +91,7 @@ constexpr bool may_have_more_jobs(int job_rows, int jobs_n, int clusters) {
     return true;
   } else if constexpr (Reach > 0) {
     const int rows = F::M + F::M / F::LayoutA.output_width * Reach;
- return F::Batch * divide_up(rows, job_rows) * jobs_n > clusters;
+    return F::Batch * divide_up(rows, job_rows) * jobs_n > clusters;
   } else {
     return F::Batch * divide_up(F::M, job_rows) * jobs_n > clusters;
   }

@@ -118,7 +118,8 @@ struct ContractProducer {
     const int first = (Plan::Steps - 1 - step) * Each;
     INGOT_NO_UNROLL
     for (int box = first; box < least(first + Each, Boxes); ++box)
-      prefetch_box(maps.of[Plan::ResidualMap], box % Across * 32, first_row + box / Across * BoxRows);
+      prefetch_box(maps.of[Plan::ResidualMap], box % Across * 32,
+                   first_row + box / Across * BoxRows);
   }
 
   INGOT_DEVICE void load_residual(Position& ring, int first_row) const {
@@ -208,7 +209,8 @@ struct ContractProducer {
       const bool inside = i == 0 || F::K % Plan::StepK == 0 || panel < F::K / PanelK;
       const unsigned tap = inside ? panel / PanelsPerPixel : 0;
       load_windows(buffer(ring) + i * Plan::TileM * Plan::PanelBytes, maps.of[0], ring.full(),
-                   inside ? origin.batch * Image.channels + panel % PanelsPerPixel * PanelK : F::Batch * Image.channels,
+                   inside ? origin.batch * Image.channels + panel % PanelsPerPixel * PanelK
+                          : F::Batch * Image.channels,
                    x * Image.stride_x - Image.pad_left, y * Image.stride_y - Image.pad_top, image,
                    tap % Image.window_width * Image.dilation_x,
                    tap / Image.window_width * Image.dilation_y);
@@ -219,8 +221,9 @@ struct ContractProducer {
     constexpr ImageOperand Image = F::LayoutA;
     constexpr int Each = Plan::StepK / Plan::TapCount, PanelsPerPixel = Image.channels / Each;
     const auto [image, y, x] = origin.pixel;
-    load_windows(buffer(ring), maps.of[0], ring.full(), origin.batch * Image.channels + step % PanelsPerPixel * Each,
-                 x - Image.pad_left, y * Image.stride_y - Image.pad_top, image, 0,
+    load_windows(buffer(ring), maps.of[0], ring.full(),
+                 origin.batch * Image.channels + step % PanelsPerPixel * Each, x - Image.pad_left,
+                 y * Image.stride_y - Image.pad_top, image, 0,
                  step / PanelsPerPixel * Image.dilation_y);
   }
 
