@@ -310,6 +310,21 @@ def test_a_bias_has_no_spans(compiler, tmp_path, mask):
     assert "key_span(" not in kernels_of(compiler, c, tmp_path, "sm_90")
 
 
+def test_wide_groups_are_images_for_the_copy_engine(compiler, tmp_path):
+    GROUPS["convs_special"]["wide_groups"](c := Sketch("groups", "fp16"))
+    functors = kernels_of(compiler, c, tmp_path, "sm_90").split("\nstruct ")
+    grouped = [text for text in functors if re.search(r"\bBatch = [2-6]\b", text)]
+    assert ["LayoutA = ImageOperand" in text for text in grouped] == [True] * 4
+
+
+@pytest.mark.parametrize(("least", "checked"), [(0, False), (-1, True)])
+def test_constant_indices_within_the_axis_are_not_checked(compiler, tmp_path, least, checked):
+    c = Sketch("table", "fp16")
+    indices = c.const(np.array([[5, least, 3], [2, 2, 7]]))
+    c.out("GatherElements", c.random(2, 8), indices, axis=1)
+    assert ("checked_index" in kernels_of(compiler, c, tmp_path, "sm_90")) == checked
+
+
 def prefetches_of(compiler, sketch, folder):
     code = kernels_of(compiler, sketch, folder, "sm_89")
     return [

@@ -44,6 +44,14 @@ FUSED = model_of(
     last=normal(3, 24, 64, 1, 1, scale=0.1),
     beside=normal(4, 24, 64, 1, 1, scale=0.1),
 )
+GROUPED = model_of(
+    """g (float[n,3,h,w] x) => (float[n,64,?,?] y) {
+      wide = Conv(x, square)
+      y = Conv<pads = [1, 1, 1, 1], group = 2>(wide, halves)
+    }""",
+    square=normal(0, 128, 3, 1, 1, scale=0.5),
+    halves=normal(1, 64, 64, 3, 3, scale=0.04),
+)
 FEW_SIZES = ["--dim=n=1..3", "--dim=h=10..18:4", "--dim=w=9..14:5", "--rungs=7"]
 
 
@@ -71,6 +79,7 @@ CASES = {
             for sizes in [(1, 4, 4), (2, 11, 29), (1, 39, 7), (2, 21, 16), (1, 40, 30)]
         ],
     ),
+    "grouped": (GROUPED, FEW_SIZES, [images(1, 10, 9), images(2, 14, 14), images(3, 18, 14)]),
     "fused": (
         FUSED,
         ["--dim=n=1..2", "--dim=h=21..47:13", "--dim=w=30..59:29", "--rungs=7"],

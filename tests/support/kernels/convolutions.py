@@ -252,6 +252,16 @@ def narrow_groups(c: Sketch) -> None:
     c.out("Identity", layer(c, x, 128, 16, (1, 1)))
 
 
+def wide_groups(c: Sketch) -> None:
+    """Groups with enough channels for the copy engine, of a whole image, a slice and a signal."""
+    x = layer(c, c.random(2, 8, 9, 13), 8, 192, (1, 1))
+    c.out("Relu", layer(c, x, 192, 96, (3, 3), group=6))
+    c.out("Relu", layer(c, x, 192, 72, (3, 3), group=3, strides=[2, 2], dilations=[1, 2]))
+    c.out("Relu", layer(c, c.slice(x, 1, 64, 192), 128, 48, (3, 1), group=2))
+    signal = layer(c, c.random(2, 8, 50), 8, 128, (1,))
+    c.out("Relu", layer(c, signal, 128, 64, (5,), group=4))
+
+
 def interpolated(c: Sketch) -> None:
     x = layer(c, c.random(1, 8, 5, 7), 8, 16, (1, 1))
     for mode, height, width in (
@@ -389,6 +399,7 @@ SPECIAL: Builders = {
     "pyramid": pyramid,
     "odd_pyramids": odd_pyramids,
     "narrow_groups": narrow_groups,
+    "wide_groups": wide_groups,
     "spoilt_groups": spoilt_groups,
     "instance_norm_prime_plane": partial(normed_planes, channels=16, plane=(1, 4099), groups=16),
     "group_norm_prime_plane": partial(normed_planes, channels=64, plane=(1, 1031), groups=4),

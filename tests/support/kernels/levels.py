@@ -70,6 +70,12 @@ def quantized_block(c: Sketch) -> None:
     c.out("Identity", requantized(c, c.op("Add", x, y), 2**-5, np.uint8(128)))
 
 
+def grouped_levels(c: Sketch) -> None:
+    x = requantized(c, c.random(2, 192, 7, 10), 2**-5, np.int8(0))
+    y = c.op("Conv", x, exact_weights(c, 96, 64, 3, 3, axis=0), pads=[1] * 4, group=3)
+    c.out("Identity", requantized(c, y, 2**-5, np.int8(3)))
+
+
 def rectified_levels(c: Sketch) -> None:
     x = requantized(c, c.random(2, 32, 6, 6), 2**-5, np.int8(-7))
     y = c.op("Conv", x, exact_weights(c, 32, 32, 3, 3, axis=0), pads=[1] * 4)
@@ -243,6 +249,7 @@ BYTES: Builders = {
         integer_conv, channels=32, size=3, groups=2, pads=[2, 0, 1, 3], dilations=[2, 1]
     ),
     "qdq_block": quantized_block,
+    "grouped_levels": grouped_levels,
     "rectified_levels": rectified_levels,
     "qdq_deconvolution": quantized_deconvolution,
     "qdq_gate_up": quantized_gate_up,
