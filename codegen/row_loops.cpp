@@ -293,13 +293,14 @@ class RowLoops {
     out_.close();
   }
 
+  /// At most a quarter of the row: a short one may share the registers with more rows or threads.
   int64_t items_in_flight() const {
     int64_t bytes = 0;
     for (const ValueId id : all_of(Kind::Load)) {
       if (per_column_[id] && !out_.is_defined(id))
         bytes += static_cast<int64_t>(size_of(body_.code[id].dtype)) * body_.lanes;
     }
-    return bytes == 0 ? 1 : std::clamp<int64_t>(kMostBytesAhead / bytes, 1, 3);
+    return bytes == 0 ? 1 : std::max<int64_t>(std::min(kMostBytesAhead / bytes, items_ / 4), 1);
   }
 
   void store_column(const std::vector<ValueId>& totals) {

@@ -31,6 +31,24 @@ CASES = {
 }
 
 
+def assembled(tree):
+    """What ptxas says, and the bytes that each kernel spills."""
+    objects = [f"objects/{source.stem}.o" for source in tree.glob("kernels_*.cu")]
+    command = ["make", "-C", tree, "JOBS=1", "NVCCFLAGS=-Xptxas=-v", *objects]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    log = done.stderr
+    assert done.returncode == 0, log[-3000:]
+    found = re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log)
+    return log, dict(found)
+
+
+def test_whole_rows_of_three_consumers_do_not_spill(compiler, tmp_path):
+    write(Program("large_whole_rows", "fp16").cases("plain_norm_beside"), tmp_path)
+    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tree := tmp_path / "tree")
+    assert any(".consumers = 3" in path.read_text() for path in tree.glob("*.cu"))
+    assert set(assembled(tree)[1].values()) == {"0"}
+
+
 def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     cases = []
     for (group, element), names in CASES.items():
@@ -44,17 +62,12 @@ def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     tuning.write_text("ingot-tuning 1\ntarget sm_90 multiprocessors=2\n")
     compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tree, "--tuning", tuning)
 
-    objects = [f"objects/{source.stem}.o" for source in tree.glob("kernels_*.cu")]
-    command = ["make", "-C", tree, "JOBS=1", "NVCCFLAGS=-Xptxas=-v", *objects]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    log = done.stderr
-    assert done.returncode == 0, log[-3000:]
-    spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log))
+    log, spills = assembled(tree)
     for template in ("contract_wgmma", "attention_wgmma", "UnpackingWgmma", "WarpgroupCores"):
         assert any(template in kernel for kernel in spills), f"no case reached {template}"
     assert {kernel: size for kernel, size in spills.items() if size != "0"} == {}
     # ptxas reports serialised wgmma instructions and an ignored setmaxnreg as mere notes.
     assert re.findall(r".*C75\d\d.*", log) == []
-    code = "".join(run("cuobjdump", "-sass", tree / name).stdout for name in objects)
+    code = "".join(run("cuobjdump", "-sass", path).stdout for path in tree.glob("objects/*.o"))
     assert "F2IP.U8" in code
     assert re.findall(r"F2IP.U8.*RELU", code) == []  # An illegal instruction on the H100.

@@ -30,6 +30,11 @@ def norm_beside(c: Sketch, rows: int, k: int, n: int) -> None:
     c.out("Identity", rms_norm(c, c.out("Identity", with_residual(c, rows, k, n)), n))
 
 
+def plain_norm_beside(c: Sketch) -> None:
+    """Shallow enough for three consumers, which have the fewest registers."""
+    c.out("Identity", layer_norm(c, c.out("Identity", c.linear(c.random(25088, 96), 96, 192)), 192))
+
+
 def two_layers(c: Sketch) -> None:
     """The first norm is the second product's residual."""
     x = c.op("Tanh", c.random(9001, 320))
@@ -69,6 +74,7 @@ FOLDED: Builders = {
     "longest_rows": partial(norm_in_place, rows=33011, k=200, n=384),
     "one_tile_each": partial(norm_in_place, rows=12800, k=72, n=256),
     "norm_beside": partial(norm_beside, rows=2 * MANY, k=96, n=192),
+    "plain_norm_beside": plain_norm_beside,
     "two_layers": two_layers,
     "softmax_rows": softmax_rows,
     "norm_of_levels": norm_of_levels,
