@@ -113,7 +113,9 @@ def sliding(c: Sketch, i: int) -> None:
 def grouped(channels: int) -> Callable[[Sketch, int], None]:
     def build(c: Sketch, i: int) -> None:
         x = convolutions.layer(c, c.random(2, 8, 19, 21 + i), 8, 3 * channels, (1, 1))
-        c.out("Add", convolutions.layer(c, x, 3 * channels, 3 * channels, (3, 3), group=3), x)
+        y = c.op("Add", convolutions.layer(c, x, 3 * channels, 3 * channels, (3, 3), group=3), x)
+        # A last layer keeps the groups' results channels-last, as boxes need them.
+        c.out("Identity", convolutions.layer(c, y, 3 * channels, 8, (1, 1)))
 
     return build
 
