@@ -17,6 +17,7 @@ class FunctorPrinter : public MethodPrinter {
 
   std::string operator()(const PointwiseKernel& kernel) {
     return work_text(fields_, "Offset Packets", kernel.packets) +
+           (kernel.by_lines ? "  static constexpr bool ByLines = true;\n" : "") +
            (fields_.program.target.is_gpu()
                 ? in_two_phases(kernel.body, {"", "i", ""}, "Offset i", "")
                 : in_one_phase(kernel.body, {"", "i", ""}, "Offset i"));

@@ -44,6 +44,7 @@ struct Buffer {
 struct PointwiseKernel {
   int64_t packets = 0;
   Body body;
+  bool by_lines = false;  ///< Whether a point is a whole line, with code for each element.
 };
 
 /// A team of threads for each kRow, looping over kColumn. Both count packets or elements,

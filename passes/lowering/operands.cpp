@@ -8,7 +8,12 @@
 namespace ingot {
 namespace {
 
+/// Fewer elements that follow one another along k are copied together with their neighbours.
+constexpr int64_t kShortestRun = 8;
+
 int packet_of(DType dtype) { return static_cast<int>(16 / size_of(dtype)); }
+
+int packet_in(const ProductSpace& space, DType dtype) { return space.any_depth ? 1 : packet_of(dtype); }
 
 bool uses_any(const Index& index, const AxisOrder& axes) {
   return std::ranges::any_of(axes, [&](int axis) { return index.uses(axis); });
@@ -193,7 +198,7 @@ Access access_to(const Storage& storage, const IndexMap& map) {
 std::optional<Operand> as_operand(Lowering& lowering, const Access& access,
                                   const ProductSpace& space, const AxisOrder& rows) {
   const DType dtype = lowering.program.buffers[access.buffer].dtype;
-  const int packet = packet_of(dtype);
+  const int packet = packet_in(space, dtype);
   if (space.depth() % packet != 0) return {};
   BodyBuilder builder(lowering, packet);
   const Index k = builder.element(kColumn, space.depth());
@@ -238,12 +243,14 @@ Access prepare_activations(Lowering& lowering, NodeId id, const IndexMap& map,
       }
     }
   }
-  if (lowering.find(id) || source.op == Op::Constant ||
-      (channel >= 0 && space.extents[channel] % packet == 0)) {
+  const int64_t channels = channel >= 0 ? space.extents[channel] : 1;
+  const bool is_ragged = space.any_depth && channels >= kShortestRun && channels % packet != 0;
+  if (lowering.find(id) || source.op == Op::Constant || channels % packet == 0 || is_ragged) {
     IndexMap at = map;
     const Storage storage = lowering.to_read(id, at.coords, channel_axis);
     const Access access = access_to(storage, at);
     ProductSpace direct = space;
+    direct.any_depth = is_ragged && storage.strides()[channel_axis] == 1;
     order_by_memory(access, direct, true);
     if (as_operand(lowering, access, direct, direct.m)) {
       space = direct;
@@ -253,11 +260,11 @@ Access prepare_activations(Lowering& lowering, NodeId id, const IndexMap& map,
   if (channel >= 0) space.k_inner = {channel};
   std::erase(space.k_outer, channel);
   // A short channel takes in the window's last axes, so that little of each packet is padding.
-  while (space.size(space.k_inner) < 8 && !space.k_outer.empty()) {
+  while (space.size(space.k_inner) < kShortestRun && !space.k_outer.empty()) {
     space.k_inner.insert(space.k_inner.begin(), space.k_outer.back());
     space.k_outer.pop_back();
   }
-  space.inner_extent = round_up(space.size(space.k_inner), packet);
+  space.inner_extent = round_up(space.size(space.k_inner), packet_in(space, source.dtype));
   Access access = pack_inner(lowering, id, map, space);
   order_by_memory(access, space, false);
   return access;

@@ -16,6 +16,8 @@ struct ProductSpace {
   /// k is `k_outer`, then `k_inner` flattened and padded to `inner_extent`.
   AxisOrder k_outer, k_inner;
   int64_t inner_extent = 1;
+  /// Whether the template takes elements along k one by one, and so needs no whole packets.
+  bool any_depth = false;
 
   int64_t size(const AxisOrder& axes) const { return extent_of(extents, axes); }
   int64_t depth() const { return size(k_outer) * inner_extent; }

@@ -11,19 +11,57 @@ namespace {
 
 constexpr int64_t kLongestCopiedLine = 48, kShortestWrittenLine = 16, kSectorBytes = 32;
 constexpr int kMostScatteredLoads = 2;
+/// A line that is picked from several parts takes code for each element, so it must recur.
+constexpr int64_t kLongestPickedLine = 1024, kFewestPickedLines = 16;
 
 struct Walk {
   int lanes;
   AxisOrder order;
   /// A transposition goes in tiles: `width` elements of the last axis, then along `across`.
   int across = -1, width = 1;
+  /// For the CPU: each point is a whole line of the last axis. Where an element comes from is then
+  /// a constant distance, and needs no division and no choice.
+  bool by_lines = false;
 };
 
-MainRead probe(Lowering& lowering, NodeId id, const Shape& shape, const IndexMap& map) {
+/// What computing an element takes. The axes are the variables from kBodyVariables on.
+struct Probe {
+  Body body;
+  MainRead read;
+};
+
+Probe probe(Lowering& lowering, NodeId id, const Shape& shape, const IndexMap& map) {
   BodyBuilder trial(lowering, 1);
-  trial.value(id, map.at(variables(shape, kBodyVariables)),
-              Scalar::of(lowering.graph[id].dtype, 0));
-  return main_read(lowering.program, trial.finish(), static_cast<int>(shape.size()));
+  Body body = trial.finish(trial.value(id, map.at(variables(shape, kBodyVariables)),
+                                       Scalar::of(lowering.graph[id].dtype, 0)));
+  MainRead read = main_read(lowering.program, body, static_cast<int>(shape.size()));
+  return {std::move(body), std::move(read)};
+}
+
+bool only_moves(const Instruction& code) {
+  using enum Instruction::Kind;
+  return code.kind == Load || code.kind == Test || code.kind == Literal ||
+         (code.kind == Apply && (code.op == ScalarOp::Select || code.op == ScalarOp::And));
+}
+
+/// Whether the lanes of a CPU's packet along `axis` would come from different parts of a Concat,
+/// as they do in a shuffle of channels. They would each load from every part.
+bool picks_lanes(const Lowering& lowering, const Probe& probed, const Shape& shape, int axis) {
+  const std::vector<Instruction>& code = probed.body.code;
+  if (lowering.options.target.is_gpu() || !lowering.options.optimize ||
+      shape[axis] > kLongestPickedLine || element_count(shape) < kFewestPickedLines * shape[axis] ||
+      !std::ranges::all_of(code, only_moves) ||
+      std::ranges::count(code, Instruction::Kind::Load, &Instruction::kind) < 2)
+    return false;
+  for (int other = 0; other < std::ssize(shape); ++other) {
+    if (other != axis && probed.read.strides[other] == 1) return false;
+  }
+  const int lanes = widest_packet(lowering.options.target, probed.read.element_bytes);
+  return std::ranges::any_of(code, [&](const Instruction& test) {
+    const auto& [index, low, high] = test.guard;
+    return test.kind == Instruction::Kind::Test && index.uses(kBodyVariables + axis) &&
+           (!index.is_affine() || low % lanes != 0 || high % lanes != 0);
+  });
 }
 
 Walk plan_walk(const Target& target, const Shape& shape, DType dtype, const MainRead& read,
@@ -70,31 +108,23 @@ Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {
   return coords;
 }
 
-void add_kernel(Lowering& lowering, BodyBuilder& builder, int64_t count, const char* role,
-                std::vector<NodeId> nodes) {
-  for (const NodeId id : builder.nodes()) nodes.push_back(id);
-  Body body = builder.finish();
-  PointwiseKernel kernel{count / body.lanes, std::move(body)};
-  TemplateChoice choice = choose_pointwise(lowering.options, kernel);
-  lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
+std::vector<Coords> points_of(const Walk& walk, const Shape& shape, const BodyBuilder& builder) {
+  if (!walk.by_lines) return {coords_of(walk, shape, builder.element(kRow, element_count(shape)))};
+  const int axis = walk.order.back();
+  Shape lines = shape;
+  lines[axis] = 1;
+  std::vector points(shape[axis], coords_of(walk, lines, Index::variable(kRow, element_count(lines))));
+  for (int64_t i = 0; i < shape[axis]; ++i) points[i][axis] = i;
+  return points;
 }
 
-/// Windows of a few channels, for the CPU. With a whole line at each point, where an element comes
-/// from is a constant distance, and needs no division.
-BufferId copy_by_lines(Lowering& lowering, NodeId source, const Shape& shape, const IndexMap& map,
-                       BufferId into) {
-  const int64_t lines = element_count(shape) / shape.back();
-  BodyBuilder builder(lowering, 1);
-  Coords point = unflatten(Index::variable(kRow, lines), {shape.begin(), shape.end() - 1});
-  point.emplace_back();
-  for (int64_t i = 0; i < shape.back(); ++i) {
-    point.back() = i;
-    builder.store(
-        {into, flatten(point, shape)},
-        builder.value(source, map.at(point), Scalar::of(lowering.graph[source].dtype, 0)));
-  }
-  add_kernel(lowering, builder, lines, "copy", {source});
-  return into;
+void add_kernel(Lowering& lowering, BodyBuilder& builder, const Walk& walk, const Shape& shape, const char* role,
+                std::vector<NodeId> nodes) {
+  for (const NodeId id : builder.nodes()) nodes.push_back(id);
+  const int64_t at_point = walk.by_lines ? shape[walk.order.back()] : walk.lanes;
+  PointwiseKernel kernel{element_count(shape) / at_point, builder.finish(), walk.by_lines};
+  TemplateChoice choice = choose_pointwise(lowering.options, kernel);
+  lowering.add_step({std::move(kernel), std::move(choice), role}, nodes);
 }
 
 }  // namespace
@@ -106,22 +136,31 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
     lowering.allocate(members[0], natural_order(anchor.rank()));
     return;
   }
-  const MainRead read = probe(lowering, members[0], anchor.shape, {variables(anchor.shape), {}});
+  const Probe probed = probe(lowering, members[0], anchor.shape, {variables(anchor.shape), {}});
   AxisOrder order = natural_order(anchor.rank());
   const auto& outputs = lowering.graph.outputs;
   if (std::ranges::find(outputs, members[0], &GraphOutput::node) == outputs.end()) {
-    order = with_last(by_stride(order, read.strides),
-                      joined_axis(lowering, members[0]).value_or(fastest));
+    fastest = joined_axis(lowering, members[0]).value_or(fastest);
+    for (int axis = 0; axis < anchor.rank() && fastest < 0; ++axis) {
+      if (picks_lanes(lowering, probed, anchor.shape, axis)) fastest = axis;
+    }
+    order = with_last(by_stride(order, probed.read.strides), fastest);
   }
-  const Walk walk = plan_walk(lowering.options.target, anchor.shape, anchor.dtype, read, order);
+  const Walk walk =
+      members.size() == 1 && !order.empty() && picks_lanes(lowering, probed, anchor.shape, order.back())
+          ? Walk{.lanes = 1, .order = order, .by_lines = true}
+          : plan_walk(lowering.options.target, anchor.shape, anchor.dtype, probed.read, order);
   BodyBuilder builder(lowering, walk.lanes, group);
-  Coords point = coords_of(walk, anchor.shape, builder.element(kRow, anchor.count()));
-  const ValueId value = builder.value(members[0], point);
-  if (!lowering.find(members[0]))
-    builder.store(lowering.allocate(members[0], order).at(point), value);
-  point.emplace_back();
-  if (group >= 0) store_members(lowering, builder, members, {point}, {0, walk.lanes, 0, 1});
-  add_kernel(lowering, builder, anchor.count(), "pointwise", {});
+  std::vector<Coords> points = points_of(walk, anchor.shape, builder);
+  // All before the anchor has a buffer, or they would be loaded from that.
+  for (const Coords& point : points) builder.value(members[0], point);
+  if (!lowering.find(members[0])) {
+    const Storage& storage = lowering.allocate(members[0], order);
+    for (const Coords& point : points) builder.store(storage.at(point), builder.value(members[0], point));
+  }
+  for (Coords& point : points) point.emplace_back();
+  if (group >= 0) store_members(lowering, builder, members, points, {0, walk.lanes, 0, 1});
+  add_kernel(lowering, builder, walk, anchor.shape, "pointwise", {});
 }
 
 BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const IndexMap& map,
@@ -129,21 +168,23 @@ BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const
   const DType dtype = lowering.graph[source].dtype;
   const int64_t count = element_count(shape);
   if (into < 0) into = lowering.add_buffer({Buffer::Kind::Temporary, dtype, count});
-  const bool repeats = count > lowering.graph[source].count();
-  if (!lowering.options.target.is_gpu() && repeats && shape.back() <= kLongestCopiedLine &&
-      lowering.options.optimize) {
-    if (lowering.graph[source].op == Op::Map) lowering.require(source);
-    const std::vector<int64_t> strides = probe(lowering, source, shape, map).strides;
-    if (strides.back() > 1) return copy_by_lines(lowering, source, shape, map, into);
-  }
-  const Walk walk =
-      plan_walk(lowering.options.target, shape, dtype, probe(lowering, source, shape, map),
-                natural_order(static_cast<int>(shape.size())));
+  const bool has_short_windows = !lowering.options.target.is_gpu() && lowering.options.optimize &&
+                                 count > lowering.graph[source].count() &&
+                                 shape.back() <= kLongestCopiedLine;
+  if (has_short_windows && lowering.graph[source].op == Op::Map) lowering.require(source);
+  const Probe probed = probe(lowering, source, shape, map);
+  const AxisOrder order = natural_order(static_cast<int>(shape.size()));
+  const Walk walk = (has_short_windows && probed.read.strides.back() > 1) ||
+                            (!order.empty() && picks_lanes(lowering, probed, shape, order.back()))
+                        ? Walk{.lanes = 1, .order = order, .by_lines = true}
+                        : plan_walk(lowering.options.target, shape, dtype, probed.read, order);
   BodyBuilder builder(lowering, walk.lanes);
-  const Coords point = coords_of(walk, shape, builder.element(kRow, count));
-  builder.store({into, flatten(point, shape)},
-                builder.value(source, map.at(point), Scalar::of(dtype, 0)));
-  add_kernel(lowering, builder, count, "copy", {source});
+  const std::vector<Coords> points = points_of(walk, shape, builder);
+  for (const Coords& point : points) {
+    builder.store({into, flatten(point, shape)},
+                  builder.value(source, map.at(point), Scalar::of(dtype, 0)));
+  }
+  add_kernel(lowering, builder, walk, shape, "copy", {source});
   return into;
 }
 

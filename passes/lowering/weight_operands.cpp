@@ -56,8 +56,8 @@ WeightOrder panel_order(const ProductSpace& space, DType dtype) {
 }
 
 /// `extents` are the batch, the columns and the depth.
-Operand dense_weights(Lowering& lowering, BufferId buffer, const Shape& extents) {
-  const ProductSpace packed{extents, {0}, {}, {1}, {2}};
+Operand dense_weights(Lowering& lowering, BufferId buffer, const Shape& extents, bool any_depth = false) {
+  const ProductSpace packed{.extents = extents, .batch = {0}, .n = {1}, .k_outer = {2}, .any_depth = any_depth};
   return as_operand(lowering, {buffer, extents, {variables(extents), {}}}, packed, packed.n)
       .value();
 }
@@ -85,7 +85,7 @@ Operand arranged(Lowering& lowering, const std::vector<NodeId>& parts, const Ind
   } else {
     buffer = lower_copy(lowering, parts[0], shape, guarded(map, point));
   }
-  return dense_weights(lowering, buffer, {space.size(space.batch), columns, space.depth()});
+  return dense_weights(lowering, buffer, {space.size(space.batch), columns, space.depth()}, space.any_depth);
 }
 
 }  // namespace
@@ -118,6 +118,7 @@ Operand prepare_joined_weights(Lowering& lowering, std::span<const WeightTerm> t
 bool is_stored_in_rows(Lowering& lowering, NodeId id, const IndexMap& map,
                        const ProductSpace& space) {
   const Graph& graph = lowering.graph;
+  if (space.any_depth) return false;  // Rows are transposed in packets.
   if (graph[id].op != Op::Constant) return stored_matrix(lowering, id, map, space).has_value();
   const auto rows = weight_order(space, 1, 0);
   const IndexMap read = guarded(map, rows.point);

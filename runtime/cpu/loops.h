@@ -24,7 +24,11 @@ void launch_pointwise(const F& functor, const Context& context) {
   parallel_for(context, F::Packets, grain_for(F::Packets, 0),
                [&functor](int64_t begin, int64_t end) {
                  const F local = functor;  // A copy cannot alias the stores.
-                 for (auto i = typename F::Offset(begin); i < end; ++i) local.finish(i);
+                 for (auto i = typename F::Offset(begin); i < end; ++i) {
+                   local.finish(i);
+                   // g++ would spend seconds on vectors across long lines, and gain nothing.
+                   if constexpr (requires { F::ByLines; }) asm volatile("");
+                 }
                });
 }
 
