@@ -34,6 +34,8 @@ bool has_wide_form(ScalarOp op, DType operands) {
     case Sqrt:
     case Rsqrt:
     case Exp:
+    case Expm1:
+    case Log1p:
     case Tanh:
     case Erf:
     case Sigmoid:

@@ -51,9 +51,7 @@ INGOT_FN bool is_zero_or_minus_one(T x) {
   }
 #define INGOT_LIBM_FUNCTION(name) INGOT_REAL_FUNCTION(name, INGOT_LIBM(name##f))
 INGOT_LIBM_FUNCTION(sqrt)
-INGOT_LIBM_FUNCTION(expm1)
 INGOT_LIBM_FUNCTION(log)
-INGOT_LIBM_FUNCTION(log1p)
 INGOT_LIBM_FUNCTION(sin)
 INGOT_LIBM_FUNCTION(cos)
 INGOT_LIBM_FUNCTION(tan)
@@ -74,6 +72,8 @@ INGOT_LIBM_FUNCTION(atanh)
 #define INGOT_FLOAT_FUNCTION(name) detail::host_##name
 #endif
 INGOT_REAL_FUNCTION(exp, INGOT_FLOAT_FUNCTION(exp))
+INGOT_REAL_FUNCTION(expm1, INGOT_FLOAT_FUNCTION(expm1))
+INGOT_REAL_FUNCTION(log1p, INGOT_FLOAT_FUNCTION(log1p))
 INGOT_REAL_FUNCTION(erf, INGOT_FLOAT_FUNCTION(erf))
 INGOT_REAL_FUNCTION(tanh, INGOT_FLOAT_FUNCTION(tanh))
 #undef INGOT_FLOAT_FUNCTION
@@ -128,6 +128,9 @@ INGOT_FN T op_rsqrt(T x) {
 
 template <class T>
 INGOT_FN T op_sigmoid(T x) {
+#ifndef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, float>) return detail::host_sigmoid(x);
+#endif
   if constexpr (detail::is_real<T>)
     return 1 / (1 + op_exp(-x));
   else

@@ -347,9 +347,8 @@ ValueId BodyBuilder::reduction(NodeId id, const Coords& coords) {
   const ScalarOp op = node.op == Op::Contract ? ScalarOp::Add : node.scalar;
   ValueId element = folded_element(id, coords, columns_.at(0));
   if (node.op != Op::ArgReduce) {
-    // A GPU has other threads to hide a chain's latency, and each product then joins an addition.
-    const bool in_turn =
-        node.op == Op::Contract && lowering_.options.target.is_gpu() && counted_.empty();
+    // Each product then joins an addition. Other threads or neighbours hide the chain's latency.
+    const bool in_turn = node.op == Op::Contract && counted_.empty();
     Instruction chain{.kind = Kind::Reduce, .dtype = node.dtype, .op = op, .operands = {element}};
     for (size_t i = 1; i < columns_.size(); ++i) {
       const ValueId next = folded_element(id, coords, columns_[i]);

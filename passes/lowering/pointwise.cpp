@@ -9,7 +9,7 @@
 namespace ingot {
 namespace {
 
-constexpr int64_t kLongestCopiedLine = 48, kShortestWrittenLine = 16, kSectorBytes = 32;
+constexpr int64_t kLongestCopiedLine = 96, kShortestWrittenLine = 16, kSectorBytes = 32;
 constexpr int kMostScatteredLoads = 2;
 /// A line that is picked from several parts takes code for each element, so it must recur.
 constexpr int64_t kLongestPickedLine = 1024, kFewestPickedLines = 16;
@@ -174,7 +174,7 @@ BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const
   if (has_short_windows && lowering.graph[source].op == Op::Map) lowering.require(source);
   const Probe probed = probe(lowering, source, shape, map);
   const AxisOrder order = natural_order(static_cast<int>(shape.size()));
-  const Walk walk = (has_short_windows && probed.read.strides.back() > 1) ||
+  const Walk walk = (has_short_windows && probed.read.strides.back() > 0) ||
                             (!order.empty() && picks_lanes(lowering, probed, shape, order.back()))
                         ? Walk{.lanes = 1, .order = order, .by_lines = true}
                         : plan_walk(lowering.options.target, shape, dtype, probed.read, order);

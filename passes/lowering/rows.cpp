@@ -4,6 +4,7 @@
 #include "passes/analysis/patterns.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
+#include "passes/quantization/quantized.h"
 #include "passes/templates/templates.h"
 
 namespace ingot {
@@ -33,6 +34,7 @@ Shape reduced_shape(const Node& anchor, const Group& fused) {
 void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& read,
                   RowWalk& walk) {
   constexpr int64_t kLongestLine = 11;
+  constexpr int64_t kCpuSums = 8;  // In vectors, which are half of AVX2's registers.
   const Node& anchor = lowering.graph[fused.anchor()];
   AxisOrder axes = walk.row_order;
   std::erase_if(axes, [&](int axis) { return anchor.shape[axis] == 1; });
@@ -54,9 +56,10 @@ void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& 
   walk.line = line;
   walk.run_axis = neighbour;
   const int64_t threads = anchor.count() / walk.lanes;
-  walk.run = std::clamp<int64_t>(threads / (int64_t{384} * std::max(1, target.multiprocessors)), 1,
-                                 walk.lanes > 4 ? 4 : 7);
+  walk.run = target.is_gpu() ? std::clamp<int64_t>(threads / (int64_t{384} * target.multiprocessors), 1,
+                                 walk.lanes > 4 ? 4 : 7) : kCpuSums;
   while (anchor.shape[neighbour] % walk.run != 0) --walk.run;
+  if (!target.is_gpu() && 2 * walk.run > kCpuSums) walk.lanes = std::min(walk.lanes, kWidestCpuLanes / 2);
 }
 
 /// A CPU loads a vector from any address, but only elements that lie in one line.
@@ -87,13 +90,16 @@ Index overlapping_column(BodyBuilder& builder, int64_t columns, int lanes) {
   return column;
 }
 
-/// Windows read each element many times, and on a CPU choosing among a Concat's parts takes longer
-/// than the arithmetic does.
-void store_joined_windows(Lowering& lowering, const Node& anchor) {
+/// Windows read each element many times, and on a CPU computing it, or choosing among a Concat's
+/// parts, takes longer than their arithmetic does.
+void store_windowed_image(Lowering& lowering, const Node& anchor) {
   if (lowering.options.target.is_gpu() || anchor.op != Op::Contract || anchor.reduced.size() < 2)
     return;
   const NodeId image = anchor.inputs[0];
-  if (lowering.graph[behind_views(lowering.graph, image)].op != Op::Concat) return;
+  const NodeId source = behind_views(lowering.graph, image);
+  const bool is_computed = lowering.graph[source].op == Op::Map && !lowering.find(source) &&
+                           !is_dequantization(lowering.graph, source);
+  if (!is_computed && lowering.graph[source].op != Op::Concat) return;
   const Coords& coords = anchor.maps[0].coords;
   const std::vector<int> channels = product_axes(lowering.graph, anchor).batch;
   const auto channel = std::ranges::find_if(
@@ -154,7 +160,7 @@ void lower_rows(Lowering& lowering, int group) {
   const Group& fused = lowering.plan.groups[group];
   const Node& anchor = lowering.graph[fused.anchor()];
   const Shape reduced = reduced_shape(anchor, fused);
-  store_joined_windows(lowering, anchor);
+  store_windowed_image(lowering, anchor);
   const RowWalk walk = plan_walk(lowering, group);
   const int64_t rows = anchor.count() / walk.run, steps = fused.columns / walk.line;
   RowsKernel kernel{rows / (walk.across ? walk.lanes : 1),

@@ -66,7 +66,7 @@ Graph turn_attention(Graph graph);
 Graph pad_heads(Graph graph);
 
 /// Takes the sums and variances of a convolution's planes in two rounds, first for each channel.
-Graph split_planes(Graph graph);
+Graph split_planes(Graph graph, bool for_gpu);
 
 /// Folds a few very long rows in two rounds, so that the first can use the whole machine.
 Graph split_reductions(Graph graph);

@@ -15,7 +15,7 @@ namespace ingot {
 namespace {
 
 // Below these sizes, or above this many rows, a single kernel does as well.
-constexpr int64_t kFewestElements = 1 << 17, kMostRows = 1 << 10;
+constexpr int64_t kFewestElements = 1 << 17, kFewestOnCpu = 1 << 13, kMostRows = 1 << 10;
 constexpr int64_t kSmallestPlane = 64, kSmallestNormedPlane = 1 << 10,
                   kSmallestPooledPlane = 1 << 12;
 // From these sizes on, a single kernel's narrow reads cost more than a second kernel does.
@@ -48,8 +48,8 @@ Value in_pieces(Value x, const Shape& pieces) {
 
 class PlaneSplitter {
  public:
-  explicit PlaneSplitter(const Graph& graph)
-      : graph_(graph), convolved_(graph.size()), normed_(graph.size()) {
+  PlaneSplitter(const Graph& graph, int64_t fewest_elements)
+      : graph_(graph), fewest_elements_(fewest_elements), convolved_(graph.size()), normed_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       convolved_[id] =
@@ -134,7 +134,7 @@ class PlaneSplitter {
   /// Images, channels, pieces of a plane and the length of each, if `sum` is worth splitting.
   std::optional<Shape> pieces_of(const Node& sum, NodeId source) const {
     const Node* image = convolved_[source] ? image_behind(source) : nullptr;
-    if (image == nullptr || image->rank() < 3 || image->count() < kFewestElements) return {};
+    if (image == nullptr || image->rank() < 3 || image->count() < fewest_elements_) return {};
     const int64_t plane = image->count() / image->shape[0] / image->shape[1];
     const int64_t columns = element_count(sum.reduced);
     if (columns % plane != 0) return {};
@@ -151,6 +151,7 @@ class PlaneSplitter {
   }
 
   const Graph& graph_;
+  int64_t fewest_elements_;
   std::vector<bool> convolved_;  ///< Made from a convolution with no other product in between.
   std::vector<bool> normed_;     ///< Something takes its variance.
 };
@@ -171,8 +172,8 @@ std::optional<Value> by_lines(Builder& b, const Node& node) {
 
 }  // namespace
 
-Graph split_planes(Graph graph) {
-  const PlaneSplitter splitter(graph);
+Graph split_planes(Graph graph, bool for_gpu) {
+  const PlaneSplitter splitter(graph, for_gpu ? kFewestElements : kFewestOnCpu);
   return rewrite(std::move(graph), [&](Builder& builder, NodeId id, const Node& node) {
     const std::optional<Value> split = splitter.visit(builder, id, node);
     return split ? split : by_lines(builder, node);

@@ -177,9 +177,11 @@ INGOT_FLOATS op_div(Wide<float, N> a, Wide<float, N> b) { return a / b; }
 INGOT_FLOATS op_neg(Wide<float, N> x) { return float_of_bits(bits_of_float(x) ^ 0x80000000U); }
 INGOT_FLOATS op_abs(Wide<float, N> x) { return detail::magnitude(x); }
 INGOT_FLOATS op_exp(Wide<float, N> x) { return detail::host_exp(x); }
+INGOT_FLOATS op_expm1(Wide<float, N> x) { return detail::host_expm1(x); }
+INGOT_FLOATS op_log1p(Wide<float, N> x) { return detail::host_log1p(x); }
 INGOT_FLOATS op_erf(Wide<float, N> x) { return detail::host_erf(x); }
 INGOT_FLOATS op_tanh(Wide<float, N> x) { return detail::host_tanh(x); }
-INGOT_FLOATS op_sigmoid(Wide<float, N> x) { return 1 / (1 + op_exp(op_neg(x))); }
+INGOT_FLOATS op_sigmoid(Wide<float, N> x) { return detail::host_sigmoid(x); }
 
 #ifdef INGOT_AVX2
 #define INGOT_INSTRUCTION(name, x, avx2, neon) \
