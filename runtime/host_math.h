@@ -94,7 +94,9 @@ INGOT_FN F host_log1p(F x) {
   // From x, since 1 + x is rounded. 4 / 2^n is a normal number for every n.
   F scale = float_of_bits((256U - exponent) << 23U);
   F f = (x * scale + (scale - 4)) * 0.25F;
-  F rest = f * f * polynomial(f, -0.499999881F, 0.333333254F, -0.250015825F, 0.200019747F, -0.166090816F, 0.141818136F, -0.132429868F, 0.129044995F, -0.0762185901F);
+  F rest = f * f *
+           polynomial(f, -0.499999881F, 0.333333254F, -0.250015825F, 0.200019747F, -0.166090816F,
+                      0.141818136F, -0.132429868F, 0.129044995F, -0.0762185901F);
   F sum = with_sign_of(x, magnitude(n * kLn2High + (f + (n * kLn2Low + rest))));
   F at_most_minus_one = blend(x < -1, F(__builtin_nanf("")), F(-__builtin_huge_valf()));
   return blend(x <= -1, at_most_minus_one, blend(x < __builtin_huge_valf(), sum, x));

@@ -50,6 +50,10 @@ def mobilenetv2(folder: Path) -> None:
     export_for_images(torchvision.models.mobilenet_v2(), 224, folder)
 
 
+def shufflenet(folder: Path) -> None:
+    export_for_images(torchvision.models.shufflenet_v2_x1_0(), 224, folder)
+
+
 def ssdlite(folder: Path) -> None:
     """Up to the scores and offsets of all anchors: what is left depends on trained weights."""
     detector = torchvision.models.detection.ssdlite320_mobilenet_v3_large(weights_backbone=None)
@@ -106,7 +110,7 @@ def four_bits(source: Path, folder: Path) -> None:
 
 
 EXPORTS: dict[str, Callable[[Path], None]] = {
-    make.__name__: make for make in (minilm, resnet18, mobilenetv2, ssdlite, smollm2)
+    make.__name__: make for make in (minilm, resnet18, mobilenetv2, shufflenet, ssdlite, smollm2)
 }
 QUANTIZERS = {"int8": dynamic_int8, "qdq": static_int8, "int4": four_bits}
 

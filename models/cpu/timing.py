@@ -22,9 +22,11 @@ SAMPLING_SECONDS = 0.4
 Times = dict[str, float]  # Milliseconds, by what was timed.
 
 
-def open_session(model: Path, threads: int) -> Any:
-    """With all of ONNX Runtime's optimisations, as it comes."""
+def open_session(model: Path, threads: int, *, exact: bool = False) -> Any:
+    """With all of ONNX Runtime's optimisations. Without VNNI, its sums of bytes saturate unless
+    they are `exact`, which is slower."""
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

@@ -13,7 +13,9 @@ constexpr int64_t kShortestRun = 8;
 
 int packet_of(DType dtype) { return static_cast<int>(16 / size_of(dtype)); }
 
-int packet_in(const ProductSpace& space, DType dtype) { return space.any_depth ? 1 : packet_of(dtype); }
+int packet_in(const ProductSpace& space, DType dtype) {
+  return space.any_depth ? 1 : packet_of(dtype);
+}
 
 bool uses_any(const Index& index, const AxisOrder& axes) {
   return std::ranges::any_of(axes, [&](int axis) { return index.uses(axis); });

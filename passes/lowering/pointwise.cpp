@@ -113,13 +113,14 @@ std::vector<Coords> points_of(const Walk& walk, const Shape& shape, const BodyBu
   const int axis = walk.order.back();
   Shape lines = shape;
   lines[axis] = 1;
-  std::vector points(shape[axis], coords_of(walk, lines, Index::variable(kRow, element_count(lines))));
+  std::vector points(shape[axis],
+                     coords_of(walk, lines, Index::variable(kRow, element_count(lines))));
   for (int64_t i = 0; i < shape[axis]; ++i) points[i][axis] = i;
   return points;
 }
 
-void add_kernel(Lowering& lowering, BodyBuilder& builder, const Walk& walk, const Shape& shape, const char* role,
-                std::vector<NodeId> nodes) {
+void add_kernel(Lowering& lowering, BodyBuilder& builder, const Walk& walk, const Shape& shape,
+                const char* role, std::vector<NodeId> nodes) {
   for (const NodeId id : builder.nodes()) nodes.push_back(id);
   const int64_t at_point = walk.by_lines ? shape[walk.order.back()] : walk.lanes;
   PointwiseKernel kernel{element_count(shape) / at_point, builder.finish(), walk.by_lines};
@@ -147,7 +148,8 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
     order = with_last(by_stride(order, probed.read.strides), fastest);
   }
   const Walk walk =
-      members.size() == 1 && !order.empty() && picks_lanes(lowering, probed, anchor.shape, order.back())
+      members.size() == 1 && !order.empty() &&
+              picks_lanes(lowering, probed, anchor.shape, order.back())
           ? Walk{.lanes = 1, .order = order, .by_lines = true}
           : plan_walk(lowering.options.target, anchor.shape, anchor.dtype, probed.read, order);
   BodyBuilder builder(lowering, walk.lanes, group);
@@ -156,7 +158,8 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
   for (const Coords& point : points) builder.value(members[0], point);
   if (!lowering.find(members[0])) {
     const Storage& storage = lowering.allocate(members[0], order);
-    for (const Coords& point : points) builder.store(storage.at(point), builder.value(members[0], point));
+    for (const Coords& point : points)
+      builder.store(storage.at(point), builder.value(members[0], point));
   }
   for (Coords& point : points) point.emplace_back();
   if (group >= 0) store_members(lowering, builder, members, points, {0, walk.lanes, 0, 1});

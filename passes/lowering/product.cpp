@@ -55,7 +55,8 @@ class ProductLowering {
       nodes_.insert(nodes_.begin(), fused_.addend);
     }
     kernel_.constant_b = packed_ || graph_[weights_[0]].op == Op::Constant;
-    space_.any_depth = !lowering.options.target.is_gpu() && kernel_.element == DType::F32 && !packed_;
+    space_.any_depth =
+        !lowering.options.target.is_gpu() && kernel_.element == DType::F32 && !packed_;
   }
 
   void run() {

@@ -56,10 +56,13 @@ void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& 
   walk.line = line;
   walk.run_axis = neighbour;
   const int64_t threads = anchor.count() / walk.lanes;
-  walk.run = target.is_gpu() ? std::clamp<int64_t>(threads / (int64_t{384} * target.multiprocessors), 1,
-                                 walk.lanes > 4 ? 4 : 7) : kCpuSums;
+  walk.run = target.is_gpu()
+                 ? std::clamp<int64_t>(threads / (int64_t{384} * target.multiprocessors), 1,
+                                       walk.lanes > 4 ? 4 : 7)
+                 : kCpuSums;
   while (anchor.shape[neighbour] % walk.run != 0) --walk.run;
-  if (!target.is_gpu() && 2 * walk.run > kCpuSums) walk.lanes = std::min(walk.lanes, kWidestCpuLanes / 2);
+  if (!target.is_gpu() && 2 * walk.run > kCpuSums)
+    walk.lanes = std::min(walk.lanes, kWidestCpuLanes / 2);
 }
 
 /// A CPU loads a vector from any address, but only elements that lie in one line.
@@ -71,8 +74,10 @@ void fit_cpu_lanes(const Node& anchor, int64_t columns, int64_t dense, const Mai
   if (walk.across) walk.lane_axis = *fastest;
   const int64_t line = walk.across ? anchor.shape[*fastest] : dense;
   const int lanes = lanes_for(line, kWidestCpuLanes);
-  if (lanes < 8 && line > 8 && (walk.across ? read.strides[*fastest] == 1 : dense == columns)) {
-    walk.lanes = 8;
+  const int widest = line > 8 ? 8 : 4;
+  if (lanes < widest && line > widest &&
+      (walk.across ? read.strides[*fastest] == 1 : dense == columns)) {
+    walk.lanes = widest;
     walk.overlaps = true;
   } else if (lanes >= 4 && columns % (walk.across ? 1 : lanes) == 0) {
     walk.lanes = lanes;

@@ -56,8 +56,10 @@ WeightOrder panel_order(const ProductSpace& space, DType dtype) {
 }
 
 /// `extents` are the batch, the columns and the depth.
-Operand dense_weights(Lowering& lowering, BufferId buffer, const Shape& extents, bool any_depth = false) {
-  const ProductSpace packed{.extents = extents, .batch = {0}, .n = {1}, .k_outer = {2}, .any_depth = any_depth};
+Operand dense_weights(Lowering& lowering, BufferId buffer, const Shape& extents,
+                      bool any_depth = false) {
+  const ProductSpace packed{
+      .extents = extents, .batch = {0}, .n = {1}, .k_outer = {2}, .any_depth = any_depth};
   return as_operand(lowering, {buffer, extents, {variables(extents), {}}}, packed, packed.n)
       .value();
 }
@@ -85,7 +87,8 @@ Operand arranged(Lowering& lowering, const std::vector<NodeId>& parts, const Ind
   } else {
     buffer = lower_copy(lowering, parts[0], shape, guarded(map, point));
   }
-  return dense_weights(lowering, buffer, {space.size(space.batch), columns, space.depth()}, space.any_depth);
+  return dense_weights(lowering, buffer, {space.size(space.batch), columns, space.depth()},
+                       space.any_depth);
 }
 
 }  // namespace

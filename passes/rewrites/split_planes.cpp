@@ -49,7 +49,10 @@ Value in_pieces(Value x, const Shape& pieces) {
 class PlaneSplitter {
  public:
   PlaneSplitter(const Graph& graph, int64_t fewest_elements)
-      : graph_(graph), fewest_elements_(fewest_elements), convolved_(graph.size()), normed_(graph.size()) {
+      : graph_(graph),
+        fewest_elements_(fewest_elements),
+        convolved_(graph.size()),
+        normed_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       convolved_[id] =

@@ -310,7 +310,10 @@ class TileProduct {
   ProductSpace& space_;
   const int64_t panel_bytes_;
   int k_ = 0, depth_ = 0, column_ = 0, columns_ = 0;  ///< The stretch, and the block's columns.
-  Block block_{.a_stride = CpuProduct::TileRows, .sums_stride = BlockColumns, .padding = zero_line};
+  Block block_{.a_stride = CpuProduct::TileRows,
+               .sums_stride = BlockColumns,
+               .padding = zero_line,
+               .is_narrow = product_.is_narrow};
 };
 
 }  // namespace

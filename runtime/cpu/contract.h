@@ -42,6 +42,7 @@ struct CpuProduct {
   const void* b = nullptr;
   int64_t column_bytes = 0, batch_bytes = 0;  ///< In B. A panel has 16 columns' bytes.
   Packed packed{};
+  bool is_narrow = false;  ///< See Block::is_narrow.
 };
 
 void run_product(const CpuProduct& product, const Kernels& kernels, const Context& context);
@@ -75,7 +76,9 @@ void finish_block(const void* erased, int b, int row, int rows, int column, int 
   using Total = Sum<typename F::Element>;
   const F functor = *static_cast<const F*>(erased);
   const auto* line = static_cast<const Total*>(sums);
-  const int first = column / F::Parts, count = op_min(columns / F::Parts, F::N - first);
+  constexpr bool IsWhole = F::Columns <= PanelColumns;  // Then g++ should know the loop's length.
+  const int first = IsWhole ? 0 : column / F::Parts;
+  const int count = IsWhole ? F::N : op_min(columns / F::Parts, F::N - first);
   for (int m = row; m < row + rows; ++m, line += BlockColumns) {
 #pragma GCC unroll 1
     for (int i = 0; i < count; i += F::Lanes) {
@@ -103,7 +106,8 @@ CpuProduct erased_product(const F& functor) {
                      .depth = F::K,
                      .config = Config,
                      .a_type = detail::kTypeOf<Element>,
-                     .b_type = CpuProduct::Type::Float};
+                     .b_type = CpuProduct::Type::Float,
+                     .is_narrow = F::Parts == 1 && F::N <= PanelColumns / 2};
   if constexpr (requires { F::RowWords; }) {
     product.b = functor.words();
     product.column_bytes = 4 * F::RowWords;

@@ -31,6 +31,7 @@ struct Block {
   const char* upcoming;
   int upcoming_step;
   const void* padding = nullptr;  ///< Zeros. A run in which every row is this is left out.
+  bool is_narrow = false;         ///< Whether the sums of half of one panel are enough.
 };
 
 /// Steps [k, k + depth) of one panel of packed weights.

@@ -89,11 +89,11 @@ INGOT_FN bool is_padding(const void* const* pieces, const void* padding) {
 }
 
 /// All the sums stay in registers from the first step to the last.
-template <class Isa, class Step, int Rows, int Panels>
+template <class Isa, class Step, int Rows, int Panels, int Columns = Panels * PanelColumns>
 __attribute__((noinline)) void multiply_part(const Block& block, int first_panel) {
   using Vector = typename Step::Vector;
   constexpr bool Streams = Rows < BlockRows;
-  constexpr int InPanel = PanelColumns / Lanes<Isa>, Vectors = Panels * InPanel;
+  constexpr int InPanel = PanelColumns / Lanes<Isa>, Vectors = Columns / Lanes<Isa>;
   const int64_t stride = block.panel_bytes, run_bytes = int64_t{4} * Step::Halves * block.run_words;
   const char* b = block.b + first_panel * stride;
   const char* upcoming = block.upcoming + (Streams ? first_panel * stride : 0);
@@ -168,6 +168,9 @@ template <class Isa, class Step>
 void multiply(const Block& block) {
   if (block.rows == 1) return multiply_rows<Isa, Step, 1>(block);
   if (block.rows <= BlockRows / 2) return multiply_rows<Isa, Step, BlockRows / 2>(block);
+  if constexpr (Lanes<Isa> < PanelColumns) {
+    if (block.is_narrow) return multiply_part<Isa, Step, BlockRows, 1, PanelColumns / 2>(block, 0);
+  }
   multiply_rows<Isa, Step, BlockRows>(block);
 }
 

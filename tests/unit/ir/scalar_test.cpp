@@ -120,7 +120,8 @@ TEST_CASE("the host's exp, erf and tanh are within 2 ulp") {
 
 TEST_CASE("so are its expm1 and log1p") {
   CHECK(worst(88.72F, [](float x) { return ulps(op_expm1(x), std::expm1(double{x})); }) <= 2);
-  CHECK(worst(kInfinity, [](float x) { return x > -1 ? ulps(op_log1p(x), std::log1p(double{x})) : 0; }) <= 2);
+  CHECK(worst(kInfinity,
+              [](float x) { return x > -1 ? ulps(op_log1p(x), std::log1p(double{x})) : 0; }) <= 2);
   for (const auto function : {op_expm1<float>, op_log1p<float>}) {
     CHECK(function(kInfinity) == kInfinity);
     CHECK(std::signbit(function(-0.0F)));
@@ -130,11 +131,13 @@ TEST_CASE("so are its expm1 and log1p") {
   CHECK(op_expm1(88.73F) == kInfinity);
   CHECK(op_expm1(-kInfinity) == -1);
   CHECK(op_log1p(-1.0F) == -kInfinity);
-  for (const float below : {-1.0000001F, -2.0F, -3e38F, -kInfinity}) CHECK(std::isnan(op_log1p(below)));
+  for (const float below : {-1.0000001F, -2.0F, -3e38F, -kInfinity})
+    CHECK(std::isnan(op_log1p(below)));
 }
 
 TEST_CASE("the host's sigmoid is within 3 ulp") {
-  CHECK(worst(87, [](float x) { return ulps(op_sigmoid(x), 1 / (1 + std::exp(-double{x}))); }) <= 3);
+  CHECK(worst(87, [](float x) { return ulps(op_sigmoid(x), 1 / (1 + std::exp(-double{x}))); }) <=
+        3);
   for (const float large : {87.5F, 88.5F, 89.0F, 200.0F, 3e38F, kInfinity}) {
     CHECK(op_sigmoid(large) == 1);
     CHECK(op_sigmoid(-large) >= 0);
