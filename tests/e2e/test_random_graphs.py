@@ -1,6 +1,9 @@
 """Random graphs against ONNX Runtime: in fp32, in fp16, and in fp32 with --precision fp16."""
 
-from tests.support.random_graphs import KINDS, kind_of, random_case
+import pytest
+
+from tests.support.random_graphs import KINDS, Generator, kind_of, random_case
+from tests.support.random_networks import Networks
 
 
 def pytest_generate_tests(metafunc):
@@ -13,7 +16,8 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("seeds", sorted(batches), ids=lambda batch: f"{batch[0]}-{batch[-1]}")
 
 
-def test_random_graphs(ingot, check_cases, seeds):
+@pytest.mark.parametrize("generator", [Generator, Networks], ids=["graphs", "networks"])
+def test_random_graphs(ingot, check_cases, seeds, generator):
     if kind_of(seeds[0]) == "as_fp16":
         ingot = ingot.with_flags("--precision", "fp16")
-    check_cases(ingot, [random_case(seed) for seed in seeds], "Random graphs")
+    check_cases(ingot, [random_case(seed, generator) for seed in seeds], "Random graphs")

@@ -42,6 +42,9 @@ class Generator(Layers):
             usable = [v for v in self.values if math.prod(v.shape) <= MAX_ELEMENTS]
             source = usable[-1] if self.below(4) else self.pick(usable)
             self.values.append(self.pick(steps)(source))
+        self.choose_outputs()
+
+    def choose_outputs(self) -> None:
         used = {name for node in self.c.nodes for name in node.input}
         self.c.outputs = [
             v.name for v in self.values[1:] if v.name not in used or not self.below(8)
@@ -59,14 +62,14 @@ def kind_of(seed: int) -> str:
     return KINDS[seed // 10 % len(KINDS)]
 
 
-def random_case(seed: int) -> Case:
+def random_case(seed: int, generator: type[Generator] = Generator) -> Case:
     """Graphs that amplify rounding are drawn again: their errors would prove nothing."""
     kind = kind_of(seed)
     strict = replace(ROUNDING["fp16"], least_size=1).scaled(0.4)
     for attempt in itertools.count():
         name = f"random_{seed}_{attempt}"
         probe = Sketch(name, "fp16")
-        Generator(probe).generate()
+        generator(probe).generate()
         narrow = probe.finish(strict)
         if any(output.size > 16 * MAX_ELEMENTS for output in narrow.expected):
             continue
@@ -74,5 +77,5 @@ def random_case(seed: int) -> Case:
         if not any(difference(rounded, exact, strict) for rounded, exact in pairs):
             break
     sketch = HalfValued(name) if kind == "as_fp16" else Sketch(name, kind)
-    Generator(sketch).generate()
+    generator(sketch).generate()
     return sketch.finish(replace(ROUNDING[kind.removeprefix("as_")], least_size=1))
