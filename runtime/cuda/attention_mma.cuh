@@ -1,6 +1,7 @@
 // Attention on mma.sync, one tile of keys at a time; the scores never leave the registers.
 #pragma once
 
+#include "runtime/cuda/attention_results.cuh"
 #include "runtime/cuda/attention_strip.cuh"
 #include "runtime/cuda/tile_copy.cuh"
 
@@ -43,12 +44,13 @@ struct MmaAttention {
       Overlays && StageBytes > TileQ::Bytes ? StageBytes : TileQ::Bytes;
   static constexpr int TileBytes = QueryBytes + (Overlays ? 1 : Stages) * StageBytes;
   using Strip = AttentionStrip<F, TileKeys, TileQ::Steps, 2 * TileV::Steps, OneRound>;
+  using Staged = StagedResults<F>;
   using Scores = typename Strip::Scores;
   using Weights = typename Strip::Weights;
   /// Groups of eight columns of the result.
-  static constexpr int Across = Strip::Across;
+  static constexpr int Across = Staged::Across;
   static constexpr int ResultBytes = Splits > 1 ? (Across + 1) * Threads * 16
-                                                : Strip::StagedBytes* Warps;
+                                                : (Warps* Staged::Bytes);
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;
@@ -115,10 +117,10 @@ struct MmaAttention {
       merge_and_store();
     } else {
       sync_block();
-      auto* staged = reinterpret_cast<float*>(shared_memory() + warp * Strip::StagedBytes);
+      auto* staged = reinterpret_cast<float*>(shared_memory() + warp * Staged::Bytes);
       INGOT_UNROLL
       for (int s = 0; s < Strips; ++s)
-        strips[s].template finish<WholeQueries>(functor, b, warp_query + 16 * s, staged);
+        Staged::template finish<WholeQueries>(functor, strips[s], b, warp_query + 16 * s, staged);
     }
   }
 

@@ -16,7 +16,7 @@ struct AttentionShape {
   bool masked = false, zero_hidden_rows = false;
 };
 
-template <class T, AttentionShape Shape>
+template <class T, AttentionShape Shape, int Lanes = 2>
 struct Attention {
   using Element = T;
   static constexpr int Batch = Shape.batch, Queries = Shape.queries, Keys = Shape.keys;
@@ -71,7 +71,6 @@ struct Attention {
   void load_k(int b, int key, int d, float (&to)[8]) const { load(address_k(b, key, d), to); }
   void load_v(int b, int key, int d, float (&to)[8]) const { load(address_v(b, key, d), to); }
 
-  template <int Lanes>
   void finish(int b, int q, int d, const float (&results)[Lanes]) const {
     float* to = out + (b * Queries + q) * ValueDepth + d;
     expect(b < Batch && q < Queries && d < ValueDepth && d % Lanes == 0 && *to == kUnwritten);
@@ -121,7 +120,7 @@ void check_attention(void (*launcher)(const F&, const Context&), double toleranc
 /// The weights are rounded to the element type, and the values are at most 1.
 template <class T, AttentionShape Shape, AttentionMmaConfig Config>
 void check_prefill() {
-  using F = Attention<T, Shape>;
+  using F = Attention<T, Shape, Config.key_splits == 1 ? 8 : 2>;
   check_attention(launch_attention_mma<F, Config>, std::is_same_v<T, Half> ? 0x1p-11 : 0x1p-8);
 }
 
