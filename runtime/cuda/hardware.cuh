@@ -20,6 +20,7 @@
 namespace ingot::rt {
 
 constexpr bool Turing = (__CUDA_ARCH_LIST__) < 800;
+constexpr bool Blackwell = (__CUDA_ARCH_LIST__) >= 1000;
 /// Whether a kernel can start while the one before it still runs.
 constexpr bool Overlaps = (__CUDA_ARCH_LIST__) >= 900;
 

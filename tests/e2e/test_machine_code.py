@@ -1,13 +1,15 @@
-"""What ptxas makes of the sm_90 templates. It needs no GPU to say that a kernel will be slow."""
+"""What ptxas makes of the templates. It needs no GPU to say that a kernel will be slow."""
 
 import re
 import shutil
 import subprocess
 
+import onnx
 import pytest
 
 from models.harness.case import write
 from models.harness.commands import run
+from models.harness.sketch import Sketch
 from tests.support.kernels import Program
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
@@ -46,6 +48,15 @@ def test_whole_rows_of_three_consumers_do_not_spill(compiler, tmp_path):
     write(Program("large_whole_rows", "fp16").cases("plain_norm_beside"), tmp_path)
     compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tree := tmp_path / "tree")
     assert any(".consumers = 3" in path.read_text() for path in tree.glob("*.cu"))
+    assert set(assembled(tree)[1].values()) == {"0"}
+
+
+def test_persistent_tiles_do_not_spill_on_blackwell(compiler, tmp_path):
+    c = Sketch("wide", "fp16", opset=20)
+    c.out("Gelu", c.linear(c.random(4096, 1024), 1024, 4096))
+    onnx.save(c.model(), tmp_path / "model.onnx")
+    compiler.for_target("sm_120").emit(tmp_path / "model.onnx", tree := tmp_path / "tree")
+    assert any(".persistent = 1" in path.read_text() for path in tree.glob("*.cu"))
     assert set(assembled(tree)[1].values()) == {"0"}
 
 

@@ -23,6 +23,7 @@
 namespace ingot::rt {
 
 constexpr bool Turing = INGOT_ARCHITECTURE < 80;
+constexpr bool Blackwell = INGOT_ARCHITECTURE >= 100;
 constexpr bool Overlaps = INGOT_ARCHITECTURE >= 90;
 
 struct LaunchShape {
