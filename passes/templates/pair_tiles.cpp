@@ -28,8 +28,8 @@ constexpr double kCachedBytes = 20 << 20;
 constexpr double kRegisterFactor = 1.15, kAddressRegisters = 28, kFrontRegisters = 6;
 /// Turing's weights pass through registers.
 constexpr double kCopyRegisters = 8;
-/// ptxas takes a few more for sm_100 and later.
-constexpr double kBlackwellRegisters = 8;
+/// ptxas takes more for sm_100 and later.
+constexpr double kBlackwellRegisters = 16;
 constexpr int kMostRegisters = 240, kStreamedStages = 3;
 
 /// What an epilogue takes for each element, and the registers that a lane's loads for it fill.
