@@ -266,6 +266,7 @@ Access prepare_activations(Lowering& lowering, NodeId id, const IndexMap& map,
     space.k_inner.insert(space.k_inner.begin(), space.k_outer.back());
     space.k_outer.pop_back();
   }
+  space.any_depth &= space.size(space.k_inner) % packet != 0;
   space.inner_extent = round_up(space.size(space.k_inner), packet_in(space, source.dtype));
   Access access = pack_inner(lowering, id, map, space);
   order_by_memory(access, space, false);

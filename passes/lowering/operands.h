@@ -16,7 +16,8 @@ struct ProductSpace {
   /// k is `k_outer`, then `k_inner` flattened and padded to `inner_extent`.
   AxisOrder k_outer, k_inner;
   int64_t inner_extent = 1;
-  /// Whether the template takes elements along k one by one, and so needs no whole packets.
+  /// Whether the template takes elements along k one by one. prepare_activations() clears it where
+  /// they come in whole packets anyway.
   bool any_depth = false;
 
   int64_t size(const AxisOrder& axes) const { return extent_of(extents, axes); }

@@ -1,6 +1,7 @@
 // Pointwise kernels and copies.
 #include <algorithm>
 
+#include "passes/analysis/patterns.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/concat_parts.h"
 #include "passes/lowering/layout.h"
@@ -11,8 +12,9 @@ namespace {
 
 constexpr int64_t kLongestCopiedLine = 96, kShortestWrittenLine = 16, kSectorBytes = 32;
 constexpr int kMostScatteredLoads = 2;
-/// A line that is picked from several parts takes code for each element, so it must recur.
-constexpr int64_t kLongestPickedLine = 1024, kFewestPickedLines = 16;
+/// A line that is picked from several parts takes code for each element, so it must recur. Few long
+/// parts would gain too little for that.
+constexpr int64_t kLongestPickedLine = 1024, kLongestPickedPart = 256, kFewestPickedLines = 16;
 
 struct Walk {
   int lanes;
@@ -48,10 +50,11 @@ bool only_moves(const Instruction& code) {
 /// as they do in a shuffle of channels. They would each load from every part.
 bool picks_lanes(const Lowering& lowering, const Probe& probed, const Shape& shape, int axis) {
   const std::vector<Instruction>& code = probed.body.code;
-  if (lowering.options.target.is_gpu() || !lowering.options.optimize ||
-      shape[axis] > kLongestPickedLine || element_count(shape) < kFewestPickedLines * shape[axis] ||
-      !std::ranges::all_of(code, only_moves) ||
-      std::ranges::count(code, Instruction::Kind::Load, &Instruction::kind) < 2)
+  if (lowering.options.target.is_gpu() || !lowering.options.optimize) return false;
+  const int64_t parts = std::ranges::count(code, Instruction::Kind::Load, &Instruction::kind);
+  if (parts < 2 || !std::ranges::all_of(code, only_moves) ||
+      shape[axis] > std::min(kLongestPickedLine, parts * kLongestPickedPart) ||
+      element_count(shape) < kFewestPickedLines * shape[axis])
     return false;
   for (int other = 0; other < std::ssize(shape); ++other) {
     if (other != axis && probed.read.strides[other] == 1) return false;
@@ -174,7 +177,10 @@ BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const
   const bool has_short_windows = !lowering.options.target.is_gpu() && lowering.options.optimize &&
                                  count > lowering.graph[source].count() &&
                                  shape.back() <= kLongestCopiedLine;
-  if (has_short_windows && lowering.graph[source].op == Op::Map) lowering.require(source);
+  // Or each element of a line would have code to compute it.
+  const NodeId origin = behind_views(lowering.graph, source);
+  if (has_short_windows && !lowering.find(origin) && lowering.graph[origin].op != Op::Constant)
+    lowering.require(source);
   const Probe probed = probe(lowering, source, shape, map);
   const AxisOrder order = natural_order(static_cast<int>(shape.size()));
   const Walk walk = (has_short_windows && probed.read.strides.back() > 0) ||

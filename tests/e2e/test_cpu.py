@@ -51,6 +51,11 @@ def grey_images(c):
     c.out("Tanh", layer(c, c.op("Elu", layer(c, x, 6, 13, (3, 3))), 13, 2, (3, 3)))
 
 
+def joined_strips(c):
+    strips = [c.op("Erf", c.random(1, 1, 20, 2)) for _ in range(9)]
+    c.out("Relu", layer(c, c.op("Concat", *strips, axis=3), 1, 16, (7, 7)))
+
+
 def odd_depths(c):
     for depth in (9, 13, 530, 1027):
         x = c.op("Abs", c.random(14, depth))
@@ -113,6 +118,7 @@ BUILDERS = {
     "odd_channels": odd_channels,
     "shuffle_units": shuffle_units,
     "grey_images": grey_images,
+    "joined_strips": joined_strips,
     "odd_depths": odd_depths,
     "activated_windows": activated_windows,
     "odd_rows": odd_rows,
@@ -200,6 +206,10 @@ def test_windows_do_not_compute_their_image_again(compiler, tmp_path):
     windows = [code for name, code in kernels.items() if name.startswith("plain_product")]
     assert windows
     assert not any("op_tanh" in code for code in windows)
+
+
+def test_nor_does_a_copy_of_windows(compiler, tmp_path):
+    assert "".join(kernels_of(compiler, joined_strips, tmp_path).values()).count("op_erf") == 9
 
 
 def test_a_kernel_whose_addresses_lose_their_base_still_runs(compiler, check_cases):
