@@ -67,8 +67,15 @@ bool picks_lanes(const Lowering& lowering, const Probe& probed, const Shape& sha
   });
 }
 
-Walk plan_walk(const Target& target, const Shape& shape, DType dtype, const MainRead& read,
-               AxisOrder order) {
+Walk in_lines(AxisOrder order) { return {.lanes = 1, .order = std::move(order), .by_lines = true}; }
+
+/// With `may_pick`, the kernel computes nothing but the probed element.
+Walk plan_walk(const Lowering& lowering, const Shape& shape, DType dtype, const Probe& probed,
+               AxisOrder order, bool may_pick) {
+  if (may_pick && !order.empty() && picks_lanes(lowering, probed, shape, order.back()))
+    return in_lines(std::move(order));
+  const Target& target = lowering.options.target;
+  const MainRead& read = probed.read;
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
   const size_t bytes = std::min(size_of(dtype), read.element_bytes ? read.element_bytes : 8);
   Walk walk{
@@ -151,18 +158,16 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
     order = with_last(by_stride(order, probed.read.strides), fastest);
   }
   const Walk walk =
-      members.size() == 1 && !order.empty() &&
-              picks_lanes(lowering, probed, anchor.shape, order.back())
-          ? Walk{.lanes = 1, .order = order, .by_lines = true}
-          : plan_walk(lowering.options.target, anchor.shape, anchor.dtype, probed.read, order);
+      plan_walk(lowering, anchor.shape, anchor.dtype, probed, order, members.size() == 1);
   BodyBuilder builder(lowering, walk.lanes, group);
   std::vector<Coords> points = points_of(walk, anchor.shape, builder);
   // All before the anchor has a buffer, or they would be loaded from that.
-  for (const Coords& point : points) builder.value(members[0], point);
+  std::vector<ValueId> values;
+  values.reserve(points.size());
+  for (const Coords& point : points) values.push_back(builder.value(members[0], point));
   if (!lowering.find(members[0])) {
     const Storage& storage = lowering.allocate(members[0], order);
-    for (const Coords& point : points)
-      builder.store(storage.at(point), builder.value(members[0], point));
+    for (size_t i = 0; i < points.size(); ++i) builder.store(storage.at(points[i]), values[i]);
   }
   for (Coords& point : points) point.emplace_back();
   if (group >= 0) store_members(lowering, builder, members, points, {0, walk.lanes, 0, 1});
@@ -183,10 +188,9 @@ BufferId lower_copy(Lowering& lowering, NodeId source, const Shape& shape, const
     lowering.require(source);
   const Probe probed = probe(lowering, source, shape, map);
   const AxisOrder order = natural_order(static_cast<int>(shape.size()));
-  const Walk walk = (has_short_windows && probed.read.strides.back() > 0) ||
-                            (!order.empty() && picks_lanes(lowering, probed, shape, order.back()))
-                        ? Walk{.lanes = 1, .order = order, .by_lines = true}
-                        : plan_walk(lowering.options.target, shape, dtype, probed.read, order);
+  const Walk walk = has_short_windows && probed.read.strides.back() > 0
+                        ? in_lines(order)
+                        : plan_walk(lowering, shape, dtype, probed, order, true);
   BodyBuilder builder(lowering, walk.lanes);
   const std::vector<Coords> points = points_of(walk, shape, builder);
   for (const Coords& point : points) {
