@@ -70,6 +70,8 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
   }
   if (options.optimize) step("multiply_before_enlarging", multiply_before_enlarging(take()));
   if (options.optimize) step("turn_attention", turn_attention(take()));
+  // While reductions still keep the channels on an axis of their own.
+  if (options.optimize && options.target.is_gpu()) step("pad_channels", pad_channels(take()));
   if (options.optimize) step("split_planes", split_planes(take(), options.target.is_gpu()));
   if (options.optimize && options.target.is_gpu()) {
     step("widen_groups", widen_groups(take()));

@@ -15,9 +15,13 @@ constexpr int kMostCode = 256;
 
 int cost_of(const Node& node) {
   if (node.op == Op::Gather) return 2;
-  if (node.op != Op::Map || node.scalar == ScalarOp::Cast) return 0;
-  const bool transcendental = node.scalar >= ScalarOp::Sqrt && node.scalar <= ScalarOp::Sigmoid;
-  return transcendental || node.scalar == ScalarOp::Pow ? 6 : 1;
+  return node.op == Op::Map ? cost_of(node.scalar) : 0;
+}
+
+int cost_of(ScalarOp op) {
+  if (op == ScalarOp::Cast) return 0;
+  const bool transcendental = op >= ScalarOp::Sqrt && op <= ScalarOp::Sigmoid;
+  return transcendental || op == ScalarOp::Pow ? 6 : 1;
 }
 
 bool Recomputation::admit(NodeId id) {

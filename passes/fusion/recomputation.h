@@ -9,6 +9,7 @@ namespace ingot {
 
 /// Scalar operations for each of the node's elements.
 int cost_of(const Node& node);
+int cost_of(ScalarOp op);
 
 class Recomputation {
  public:

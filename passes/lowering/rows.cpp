@@ -1,10 +1,10 @@
 // Kernels that loop along rows: staged reductions, windows and plain products.
 #include <algorithm>
+#include <ranges>
 
-#include "passes/analysis/patterns.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
-#include "passes/quantization/quantized.h"
+#include "passes/lowering/windowed_image.h"
 #include "passes/templates/templates.h"
 
 namespace ingot {
@@ -33,7 +33,7 @@ Shape reduced_shape(const Node& anchor, const Group& fused) {
 
 void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& read,
                   RowWalk& walk) {
-  constexpr int64_t kLongestLine = 11;
+  constexpr int64_t kLongestLine = 11, kGpuSums = 32;
   constexpr int64_t kCpuSums = 8;  // In vectors, which are half of AVX2's registers.
   const Node& anchor = lowering.graph[fused.anchor()];
   AxisOrder axes = walk.row_order;
@@ -55,11 +55,11 @@ void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& 
   if (line > 3 && target.is_gpu()) walk.lanes = std::min(walk.lanes, 4);
   walk.line = line;
   walk.run_axis = neighbour;
-  const int64_t threads = anchor.count() / walk.lanes;
-  walk.run = target.is_gpu()
-                 ? std::clamp<int64_t>(threads / (int64_t{384} * target.multiprocessors), 1,
-                                       walk.lanes > 4 ? 4 : 7)
-                 : kCpuSums;
+  // Wide windows are bound by arithmetic, which a longer run saves, and not by waits.
+  const int64_t fewest_threads = int64_t{line > 3 ? 128 : 384} * target.multiprocessors;
+  walk.run = target.is_gpu() ? std::clamp<int64_t>(anchor.count() / walk.lanes / fewest_threads, 1,
+                                                   kGpuSums / std::max(walk.lanes, 4))
+                             : kCpuSums;
   while (anchor.shape[neighbour] % walk.run != 0) --walk.run;
   if (!target.is_gpu() && 2 * walk.run > kCpuSums)
     walk.lanes = std::min(walk.lanes, kWidestCpuLanes / 2);
@@ -95,21 +95,17 @@ Index overlapping_column(BodyBuilder& builder, int64_t columns, int lanes) {
   return column;
 }
 
-/// Windows read each element many times, and on a CPU computing it, or choosing among a Concat's
-/// parts, takes longer than their arithmetic does.
-void store_windowed_image(Lowering& lowering, const Node& anchor) {
-  if (lowering.options.target.is_gpu() || anchor.op != Op::Contract || anchor.reduced.size() < 2)
-    return;
-  const NodeId image = anchor.inputs[0];
-  const NodeId source = behind_views(lowering.graph, image);
-  const bool is_computed = lowering.graph[source].op == Op::Map && !lowering.find(source) &&
-                           !is_dequantization(lowering.graph, source);
-  if (!is_computed && lowering.graph[source].op != Op::Concat) return;
-  const Coords& coords = anchor.maps[0].coords;
-  const std::vector<int> channels = product_axes(lowering.graph, anchor).batch;
-  const auto channel = std::ranges::find_if(
-      coords, [&](const Index& index) { return !channels.empty() && index.uses(channels.back()); });
-  if (channel != coords.end()) lowering.require(image, static_cast<int>(channel - coords.begin()));
+/// A GPU's packets are aligned. One that ran on into the next pixel would be loaded lane by lane.
+int lanes_within_pixel(const Node& anchor, const RowWalk& walk, const MainRead& read) {
+  int64_t dense = 1;
+  for (const int axis : walk.row_order | std::views::reverse) {
+    if (anchor.shape[axis] == 1) continue;
+    // Where windows slide, each pixel has borders of its own.
+    const auto slides = std::find(read.strides.begin() + anchor.rank(), read.strides.end(), dense);
+    if (read.strides[axis] != dense || slides != read.strides.end()) break;
+    dense *= anchor.shape[axis];
+  }
+  return dense > 1 ? lanes_for(dense, walk.lanes) : walk.lanes;
 }
 
 RowWalk plan_walk(Lowering& lowering, int group) {
@@ -146,6 +142,7 @@ RowWalk plan_walk(Lowering& lowering, int group) {
   if (walk.across)
     widest = lanes_across_rows(target, anchor.count(), fused.columns, rows_are_dense ? widest : 1);
   walk.lanes = lanes_for(walk.across ? anchor.count() : fused.columns, widest);
+  if (target.is_gpu() && walk.across) walk.lanes = lanes_within_pixel(anchor, walk, read);
   if (!target.is_gpu() && widest >= 8) fit_cpu_lanes(anchor, fused.columns, dense, read, walk);
   if (walk.across && rows_are_dense && fused.columns > 0 && lowering.options.optimize)
     plan_windows(lowering, fused, read, walk);
@@ -165,7 +162,7 @@ void lower_rows(Lowering& lowering, int group) {
   const Group& fused = lowering.plan.groups[group];
   const Node& anchor = lowering.graph[fused.anchor()];
   const Shape reduced = reduced_shape(anchor, fused);
-  store_windowed_image(lowering, anchor);
+  store_costly_image(lowering, anchor);
   const RowWalk walk = plan_walk(lowering, group);
   const int64_t rows = anchor.count() / walk.run, steps = fused.columns / walk.line;
   RowsKernel kernel{rows / (walk.across ? walk.lanes : 1),

@@ -56,6 +56,9 @@ Graph merge_products(Graph graph);
 /// Moves a small norm between 16-bit products into their epilogues.
 Graph defer_norms(Graph graph);
 
+/// Rounds up the widths between products, so that their rows lie in whole packets.
+Graph pad_channels(Graph graph);
+
 /// Joins the narrow groups of 16-bit convolutions, for tensor cores.
 Graph widen_groups(Graph graph);
 

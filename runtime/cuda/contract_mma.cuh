@@ -108,12 +108,18 @@ struct MmaProduct {
       begin_tile(fetched);
       if (first) prefetch_next_weights<Threads>(functor);
       multiply_tile();
-      more = finish_tile(fetched);
+      more = end_tile();
+      finish_tile(fetched);
     }
   }
 
   INGOT_DEVICE bool take_next_tile() {
     if constexpr (Persistent) return ring.take_next_tile();
+    return false;
+  }
+
+  INGOT_DEVICE bool end_tile() {
+    if constexpr (Persistent) return ring.end_tile();
     return false;
   }
 
@@ -158,45 +164,40 @@ struct MmaProduct {
       const int following = (step + 1) % Steps;
       if constexpr (!Persistent) load_a(next, following, 0, Down);
       load_b(next, following);
-      if (step == Steps - 1) ring.refill(slice);
       if constexpr (Persistent) {
         // A strip's next fragment takes the registers of its last.
         INGOT_UNROLL
         for (int strip = 0; strip < Down; ++strip) {
           multiply(fragments[step % 2], strip, strip + 1);
           load_a(next, following, strip, strip + 1);
+          // Just after the barrier, all warps' copies would hold up their fragments.
+          if (step == Steps - 1 && strip == Down * 2 / 3) ring.refill(slice);
         }
-      } else if (2 * step * Ring::PacketSize < F::K) {
-        multiply(fragments[step % 2], 0, Down);
+      } else {
+        if (step == Steps - 1) ring.refill(slice);
+        if (2 * step * Ring::PacketSize < F::K) multiply(fragments[step % 2], 0, Down);
       }
     }
     if constexpr (is_float8_v<Element>) promote();
   }
 
-  /// Says whether there is another tile, whose first slices then arrive meanwhile.
-  INGOT_DEVICE bool finish_tile(Fetched (&fetched)[Turns]) {
+  INGOT_DEVICE void finish_tile(Fetched (&fetched)[Turns]) {
     if constexpr (RowsComeLast) start_rows();
     INGOT_UNROLL
     for (int turn = 0; turn < Turns; turn += TurnsInStrip)
       rows[turn / TurnsInStrip].template settle<HoldsRows>(strip_of(turn));
     if constexpr (WarpsK > 1) publish();
-    if (!has_pieces()) return false;
+    if (!has_pieces()) return;
     INGOT_UNROLL
     for (int turn = Early; turn < Ahead; ++turn) fetched[turn] = fetch(turn);
-    // Only now, or the epilogue's first loads would queue behind these.
-    const bool more = take_next_tile();
-    if constexpr (Persistent) {
-      if (more) ring.restart();
-    }
     INGOT_UNROLL
     for (int turn = 0; turn < Turns; ++turn) {
+      // Without a branch, ptxas works on all the pieces at once, and stores them in one burst.
+      if (SumRegisters >= 64 && first_row_of(piece_of(turn)) >= functor.M) return;
       finish(turn, fetched[turn]);
-      // Otherwise ptxas may work on all the pieces at once, and spill.
-      if constexpr (SumRegisters >= 64) sync_warp();
       if (turn + Ahead >= Early && turn + Ahead < Turns)
         fetched[turn + Ahead] = fetch(turn + Ahead);
     }
-    return more;
   }
 
   INGOT_DEVICE void start_rows() {
@@ -321,9 +322,12 @@ struct MmaProduct {
     return (WarpsK - 1) * Turns < Pieces || piece_of(0) < Pieces;
   }
 
+  INGOT_DEVICE int first_row_of(int piece) const {
+    return first_row + warp_row + piece / Epilogue::Blocks * 16;
+  }
+
   INGOT_DEVICE Epilogue epilogue_of(int piece) const {
-    return {functor, batch, first_row + warp_row + piece / Epilogue::Blocks * 16,
-            first_column + warp_column};
+    return {functor, batch, first_row_of(piece), first_column + warp_column};
   }
 
   INGOT_DEVICE Epilogue strip_of(int turn) const {

@@ -24,26 +24,23 @@ class PersistentRing : public Base {
 
   INGOT_DEVICE void start() {
     await_previous();
-    restart();
-  }
-
-  /// For a later tile, once the last slice's advance() has freed every stage.
-  INGOT_DEVICE void restart() {
-    const F& f = this->functor;
-    const int row = thread_index() / Packets, k = thread_index() % Packets * Base::PacketSize;
-    a_.aim(this->first_row + row, f.M, [&](int m) { return f.address_a(this->batch, m, k); });
-    b_.aim(this->first_column + row, F::Columns,
-           [&](int n) { return f.address_b(this->batch, n, k); });
-    this->stage = 0;
-    lap_slice_ = 0;
-    INGOT_UNROLL
-    for (int stage = 0; stage < Lap; ++stage) fill(stage);
+    aim();
+    fill_from(0);
   }
 
   /// While the slices from `first` on are multiplied, those of the next lap take their stages.
+  /// After a tile's last lap comes the next tile's first.
   INGOT_DEVICE void begin_lap(int first) {
     this->stage = 0;
     lap_slice_ = first + Lap;
+    if (first + Lap >= Base::Slices && take_next_tile()) aim();
+  }
+
+  /// Says whether there is another tile. A short last lap has left some of its stages empty.
+  INGOT_DEVICE bool end_tile() {
+    this->stage = 0;
+    if constexpr (Base::Slices % Lap != 0) fill_from(Base::Slices % Lap);
+    return turn_ < Base::tiles(this->functor);
   }
 
   INGOT_DEVICE void refill(int /*slice*/) { fill(this->stage == 0 ? Lap - 1 : this->stage - 1); }
@@ -82,6 +79,20 @@ class PersistentRing : public Base {
       }
     }
   };
+
+  INGOT_DEVICE void aim() {
+    const F& f = this->functor;
+    const int row = thread_index() / Packets, k = thread_index() % Packets * Base::PacketSize;
+    a_.aim(this->first_row + row, f.M, [&](int m) { return f.address_a(this->batch, m, k); });
+    b_.aim(this->first_column + row, F::Columns,
+           [&](int n) { return f.address_b(this->batch, n, k); });
+    lap_slice_ = 0;
+  }
+
+  INGOT_DEVICE void fill_from(int first_stage) const {
+    INGOT_UNROLL
+    for (int stage = first_stage; stage < Lap; ++stage) fill(stage);
+  }
 
   INGOT_DEVICE void fill(int stage) const {
     char* to = Base::a_of(stage) +

@@ -18,6 +18,7 @@ PROGRAMS = [
             "windows",
             "thin",
             "trimmed",
+            "pruned",
             "views",
             "mixed",
             "packed_weights",

@@ -16,6 +16,7 @@ class Networks(Generator):
         steps = [self.layer, self.layer, self.depthwise, self.joined, self.dense_block]
         steps += [self.shuffle_units, self.shuffled, self.some_channels, self.activated]
         steps += [self.binary, self.excited, self.channel_norm, self.pool, self.enlarged]
+        steps += [self.inverted_residual]
         sides = (self.pick((4, 5, 7, 8, 12, 14, 16)) for _ in range(2))
         shape = (self.pick((1, 1, 2, 3)), self.pick(WIDTHS), *sides)
         self.values.append(Value(self.c.random(*shape), shape))
@@ -88,6 +89,12 @@ class Networks(Generator):
             worked = self.layer(self.channels(x, half, 2 * half), half)
             x = self.shuffled(self.concatenated([self.channels(x, 0, half), worked]), 2)
         return x
+
+    def inverted_residual(self, x: Value) -> Value:
+        y = self.layer(x, 4 + self.below(60))
+        for _ in range(1 + self.below(3)):
+            y = self.pick((self.depthwise, self.activated, self.excited))(y)
+        return Value(self.c.op("Add", x.name, self.layer(y, x.shape[1]).name), x.shape)
 
     def excited(self, x: Value) -> Value:
         means = Value(self.c.op("GlobalAveragePool", x.name), (*x.shape[:2], 1, 1))
