@@ -14,7 +14,7 @@
 namespace ingot {
 namespace {
 
-constexpr int64_t kPacketBytes = 16, kMultiple = 8, kFewestChannels = 4;
+constexpr int64_t kPacketBytes = 16, kMultiple = 8, kFewestChannels = 4, kFewestRepeats = 16;
 
 /// The variable that walks all of `axis` of `source`, and decides nothing else. Otherwise -1.
 int walker_of(IndexMap map, const Shape& source, int axis) {
@@ -30,6 +30,12 @@ int axis_walked_by(const IndexMap& map, const Shape& source, int variable) {
     if (walker_of(map, source, axis) == variable) return axis;
   }
   return -1;
+}
+
+/// Whether `variable` can grow, although this operand is no part of a region.
+bool suits_growth(const Node& operand, const IndexMap& map, int variable) {
+  return !map_uses(map, variable) ||
+         (operand.op == Op::Constant && axis_walked_by(map, operand.shape, variable) >= 0);
 }
 
 /// Finds the nodes that get spare channels. Those that pass an axis on to each other form a region.
@@ -91,9 +97,15 @@ class Channels {
     const auto follows = [&](NodeId input) {
       const Node& operand = graph_[input];
       if (axis(input) >= 0) return axis(input) == from;
-      return operand.op == Op::Constant || (operand.op == Op::View && can_grow(operand, 0, from));
+      return operand.op == Op::Constant ||
+             (operand.op == Op::View && (can_grow(operand, 0, from) || is_gate(operand)));
     };
     return node.op == Op::Map && std::ranges::all_of(node.inputs, follows) ? from : -1;
+  }
+
+  /// So few values can be loaded one by one.
+  bool is_gate(const Node& view) const {
+    return view.count() >= kFewestRepeats * graph_[view.inputs[0]].count();
   }
 
   void follow_product(NodeId id) {
@@ -124,12 +136,8 @@ class Channels {
                : -1;
   }
 
-  /// Whether a View or a Contract can read an operand without spare channels as `variable` grows.
   bool can_grow(const Node& reader, int side, int variable) const {
-    const Node& operand = graph_[reader.inputs[side]];
-    return !map_uses(reader.maps[side], variable) ||
-           (operand.op == Op::Constant &&
-            axis_walked_by(reader.maps[side], operand.shape, variable) >= 0);
+    return suits_growth(graph_[reader.inputs[side]], reader.maps[side], variable);
   }
 
   NodeId region_of(NodeId id) {
@@ -162,13 +170,12 @@ class Channels {
   std::vector<Entry> nodes_;
 };
 
-Value with_zeros(Value constant, int axis) {
-  Builder& builder = *constant.builder;
-  Shape after(constant.rank());
-  after[axis] = round_up(constant.dim(axis), kMultiple) - constant.dim(axis);
-  const Value padded =
-      builder.pad(constant, Shape(constant.rank()), after, Scalar::of(constant.dtype(), 0));
-  return builder.constant(builder.evaluate(padded).value());
+Value with_zeros(Value x, int axis) {
+  Builder& builder = *x.builder;
+  Shape after(x.rank());
+  after[axis] = round_up(x.dim(axis), kMultiple) - x.dim(axis);
+  const Value padded = builder.pad(x, Shape(x.rank()), after, Scalar::of(x.dtype(), 0));
+  return x.node().op == Op::Constant ? builder.constant(builder.evaluate(padded).value()) : padded;
 }
 
 /// Lengthens an axis, or a reduced one, of a node whose run-time operands already have the room.
@@ -189,7 +196,8 @@ void grow(Builder& builder, Node& node, int variable) {
 /// For an operand of a Map.
 Value grown(Value operand, int axis) {
   Node node = operand.node();
-  if (node.op == Op::Constant) return with_zeros(operand, axis);
+  if (node.op != Op::View || !suits_growth(operand.builder->node(node.inputs[0]), node.maps[0], axis))
+    return with_zeros(operand, axis);
   grow(*operand.builder, node, axis);
   return operand.builder->add(std::move(node));
 }

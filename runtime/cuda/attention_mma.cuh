@@ -49,8 +49,8 @@ struct MmaAttention {
   using Weights = typename Strip::Weights;
   /// Groups of eight columns of the result.
   static constexpr int Across = Staged::Across;
-  static constexpr int ResultBytes = Splits > 1 ? (Across + 1) * Threads * 16
-                                                : (Warps* Staged::Bytes);
+  static constexpr int WarpResultBytes = Splits > 1 ? (Across + 1) * 32 * 16 : Staged::Bytes;
+  static constexpr int ResultBytes = Warps * WarpResultBytes;
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;

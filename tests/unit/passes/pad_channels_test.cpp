@@ -45,6 +45,14 @@ TEST_CASE("spare channels pass through residuals, means and gates, and no reader
   CHECK(depths_after_padding(net.finish({net.linear(x, 4), x})) == Shape{4, 16, 16, 16});
 }
 
+TEST_CASE("a gate that is computed without spare channels gets them as it is read") {
+  Layers net;
+  Builder& b = net.b;
+  const Value x = net.linear(b.input("x", net.dtype, {2, 20, 4}), 11);
+  const Value gate = b.input("gate", net.dtype, {2, 1, 11});
+  CHECK(depths_after_padding(net.finish({net.linear(x * gate, 4)})) == Shape{4, 16});
+}
+
 TEST_CASE("channels that a norm folds, or that mostly leave, stay as they are") {
   Layers net;
   Builder& b = net.b;
