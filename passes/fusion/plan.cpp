@@ -214,14 +214,15 @@ class Planner {
     const int64_t largest = std::max({depth, n, node.count() / n});
     // Tiles would need a copy that pads the depth, and that costs as much as all of this.
     if (depth % 8 != 0 && depth < kShallowDepth && node.count() <= n * kFewRows) return false;
-    const bool is_large_convolution =
-        node.reduced.size() > 1 && extent_of(node.shape, axes.batch) == 1 &&
-        node.count() >= n * kLeastNarrowRows && graph_[node.inputs[axes.weights]].op == Op::Constant;
+    const bool is_large_convolution = node.reduced.size() > 1 &&
+                                      extent_of(node.shape, axes.batch) == 1 &&
+                                      node.count() >= n * kLeastNarrowRows &&
+                                      graph_[node.inputs[axes.weights]].op == Op::Constant;
     // A last layer of one to three channels reads its image once for each weight of a window.
     const bool is_last_layer = is_large_convolution && depth >= kLeastNarrowDepth;
     // A first layer of 1x1 filters should write its channels side by side, as the next wants them.
-    const bool is_first_layer = options_.target.is_gpu() && depth > 1 && n >= kLeastWideFilters &&
-                                is_large_convolution;
+    const bool is_first_layer =
+        options_.target.is_gpu() && depth > 1 && n >= kLeastWideFilters && is_large_convolution;
     return (depth >= 4 || is_first_layer) && (n >= 4 || is_last_layer) &&
            largest < std::numeric_limits<int32_t>::max() / 2;
   }

@@ -196,7 +196,8 @@ void grow(Builder& builder, Node& node, int variable) {
 /// For an operand of a Map.
 Value grown(Value operand, int axis) {
   Node node = operand.node();
-  if (node.op != Op::View || !suits_growth(operand.builder->node(node.inputs[0]), node.maps[0], axis))
+  if (node.op != Op::View ||
+      !suits_growth(operand.builder->node(node.inputs[0]), node.maps[0], axis))
     return with_zeros(operand, axis);
   grow(*operand.builder, node, axis);
   return operand.builder->add(std::move(node));

@@ -61,7 +61,8 @@ constexpr Tiling kTilings[]{
     {64, 64, 2, 2},             {64, 32, 4, 1},             {32, 64, 2, 2},
     {32, 32, 2, 2},             {16, 32, 1, 2},
     // One block on each multiprocessor, for the fewest loads.
-    {128, 256, 2, 4, 64, 1, 4, true}, {192, 192, 4, 2, 64, 1, 4, true},
+    {128, 256, 2, 4, 64, 1, 4, true},  {192, 192, 4, 2, 64, 1, 4, true},
+    {128, 256, 2, 4, 128, 1, 2, true}, {192, 192, 4, 2, 128, 1, 2, true},
     // For few tiles and a long k.
     {64, 64, 2, 2, 128, 2},     {64, 32, 2, 1, 256, 4},     {32, 64, 1, 2, 256, 4},
     {32, 32, 2, 1, 256, 4},     {16, 32, 1, 1, 512, 8},     {16, 16, 1, 1, 512, 8},
@@ -128,7 +129,13 @@ class CostModel {
                kPowerBoundCycles * tensor_rate() * target_.multiprocessors;
   }
 
+  bool is_ragged(const Tiling& t) const {
+    return kernel_.m % t.m != 0 || kernel_.n * kernel_.parts % t.n != 0;
+  }
+
   bool may_persist(const Tiling& t) const {
+    // Rows that may lie past an operand's end take an address each, too many for wide slices.
+    if (t.slice_bytes > 64 && is_ragged(t)) return false;
     return !target_.is_turing() && !gathers_ && !kernel_.front && kernel_.element != DType::F32 &&
            row_bytes_ % t.slice_bytes == 0 &&
            row_bytes_ >= kLeastPersistentRowBytes * (1 + epilogue_.tensors_read);
@@ -159,8 +166,7 @@ class CostModel {
     const double exchanged = t.warps_k > 1 ? t.warps_k * 8 / kSharedBytesPerCycle : 0;
     const double operations =
         epilogue_.operations * kOperationCycles * (sums(t) > 128 ? kCrowdedCost : 1);
-    const bool is_ragged = kernel_.m % t.m != 0 || kernel_.n * kernel_.parts % t.n != 0;
-    const double results = t.m * t.n * (t.persistent && is_ragged ? kRaggedPersistentCost : 1) *
+    const double results = t.m * t.n * (t.persistent && is_ragged(t) ? kRaggedPersistentCost : 1) *
                            (kResultCycles + operations + exchanged);
     const double busy = std::min(1.0, static_cast<double>(blocks) / target_.multiprocessors);
     const double cache = t.stage_bytes() * (t.slice_bytes < 128 ? kHalfLineCost : 1) /

@@ -47,7 +47,8 @@ struct DirectAttention {
   static constexpr int TileRegisters =
       4 * Steps * (KeyPackets > 2 * ValuePackets ? KeyPackets : 2 * ValuePackets);
   static constexpr int EarlyPackets = TileRegisters <= 32 ? ValuePackets : 0;
-  /// Blocks split their keys only if they are few. For Blackwell, ptxas needs their spare registers.
+  /// Blocks split their keys only if they are few. For Blackwell, ptxas needs their spare
+  /// registers.
   static constexpr int Crowd = Blackwell && Splits > 1 ? 384 : 512;
   static constexpr int Resident = TileRegisters <= 16 && Threads < Crowd ? Crowd / Threads : 1;
   static_assert(Warps % Strips == 0 && F::Batch % Heads == 0 && Heads <= 8);

@@ -75,6 +75,9 @@ struct MmaProduct {
                 : SumRegisters <= 32 || (SumRegisters <= 64 && Ring::Slices <= 4) ? 32
                                                                                   : 0,
                 0);
+  /// Just after the barrier, every warp's copies would hold up the fragments. Warps with few sums
+  /// wait for memory instead, and so ask at once.
+  static constexpr bool RefillsLate = SumRegisters >= 64 && !Turing;
   static constexpr int RowRegisters = Turns / TurnsInStrip * RowValues<F>::Registers;
   static constexpr bool HoldsRows = SumRegisters + RowRegisters <= (WarpsK > 1 ? 120 : 80);
   /// Beside the most sums, not even the rows' finished values have room.
@@ -170,12 +173,12 @@ struct MmaProduct {
         for (int strip = 0; strip < Down; ++strip) {
           multiply(fragments[step % 2], strip, strip + 1);
           load_a(next, following, strip, strip + 1);
-          // Just after the barrier, all warps' copies would hold up their fragments.
           if (step == Steps - 1 && strip == Down * 2 / 3) ring.refill(slice);
         }
       } else {
-        if (step == Steps - 1) ring.refill(slice);
+        if (step == Steps - 1 && !RefillsLate) ring.refill(slice);
         if (2 * step * Ring::PacketSize < F::K) multiply(fragments[step % 2], 0, Down);
+        if (step == Steps - 1 && RefillsLate) ring.refill(slice);
       }
     }
     if constexpr (is_float8_v<Element>) promote();
@@ -192,9 +195,11 @@ struct MmaProduct {
     for (int turn = Early; turn < Ahead; ++turn) fetched[turn] = fetch(turn);
     INGOT_UNROLL
     for (int turn = 0; turn < Turns; ++turn) {
-      // Without a branch, ptxas works on all the pieces at once, and stores them in one burst.
-      if (SumRegisters >= 64 && first_row_of(piece_of(turn)) >= functor.M) return;
+      // Without branches, ptxas leaves all the stores to the end, where nothing hides them.
+      if (Persistent && first_row_of(turn) >= functor.M) return;
       finish(turn, fetched[turn]);
+      // Otherwise ptxas may work on all the pieces at once, and spill.
+      if constexpr (SumRegisters >= 64) sync_warp();
       if (turn + Ahead >= Early && turn + Ahead < Turns)
         fetched[turn + Ahead] = fetch(turn + Ahead);
     }

@@ -52,8 +52,8 @@ class PersistentRing : public Base {
   static_assert(F::K % Base::TileK == 0 && Lap > 1 && !Turing && !requires { F::FrontK; });
 
   /// With constant offsets between a thread's rows, ptxas holds fewer addresses, and adds to them
-  /// for each stage. Only the most sums need those registers.
-  static constexpr bool IsCrowded = TileM * TileN / Threads > 128;
+  /// for each stage. Only the most sums, or the most packets, need those registers.
+  static constexpr bool IsCrowded = TileM * TileN / Threads > 128 || SliceBytes > 64;
 
   /// A thread's packets of one operand. Rows past its end repeat the last one.
   template <int Rows, int64_t RowStride, bool WholeTiles>

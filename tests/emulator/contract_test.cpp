@@ -76,6 +76,8 @@ TEST_CASE("A persistent block takes tile after tile, whether or not its laps com
             {32, 64, 1, 2, 3, false, 64, 1, true}>();
   check_mma<BFloat16, {.batch = 9, .m = 70, .n = 77, .k = 224, .parts = 2, .constant_b = false},
             {64, 32, 2, 1, 4, false, 64, 1, true}>();
+  check_mma<Half, {.m = 384, .n = 256, .k = 320, .lanes = 8},
+            {32, 64, 1, 2, 2, false, 128, 1, true}>();
 }
 
 TEST_CASE("tf32 rounds its operands to nearest") {

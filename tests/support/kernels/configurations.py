@@ -54,9 +54,9 @@ def between_norms(c: Sketch, i: int, k: int = 736) -> None:
     c.out("Identity", c.linear(layers.layer_norm(c, c.linear(x, k, 288), 288), 288, 16))
 
 
-def long_residual(c: Sketch, i: int, m: int) -> None:
-    k = 1536 + 32 * i
-    c.out("Add", c.linear(c.random(m, k), k, 776), c.random(m, 776))
+def long_residual(c: Sketch, i: int, m: int, n: int = 776, step: int = 32) -> None:
+    k = 1536 + step * i
+    c.out("Add", c.linear(c.random(m, k), k, n), c.random(m, n))
 
 
 def strided(c: Sketch, i: int) -> None:
@@ -235,6 +235,7 @@ FAMILIES = {
 persistent = partial(Family, "product", choice="persistent")
 PERSISTENT = {
     "many_long_sums": persistent(partial(long_residual, m=7000)),
+    "whole_tiles": persistent(partial(long_residual, m=7296, n=768, step=64)),
     "long_sums": persistent(partial(long_residual, m=300), "bf16"),
     "long_gates": persistent(lambda c, i: gate_up(c, 768, 768 + 32 * i, 384)),
     "long_between_norms": persistent(partial(between_norms, k=1568)),
