@@ -66,9 +66,11 @@ struct MmaProduct {
     const int fitting = registers / FetchRegisters;
     return fitting < least ? least : fitting < Turns ? fitting : Turns;
   }
-  /// The epilogue's loads run this many pieces ahead, in the registers of the fragments. For
-  /// Blackwell, ptxas would spill a persistent block's if they took more than half of those.
-  static constexpr int Ahead = pieces_in(FragmentRegisters / (Persistent && Blackwell ? 2 : 1), 1);
+  /// The epilogue's loads run this many pieces ahead, in the registers of the fragments. A tight
+  /// block's would be spilt if they took more than half of those.
+  static constexpr bool IsTight =
+      Persistent && (Blackwell || (SumRegisters > 128 && FetchRegisters > 16));
+  static constexpr int Ahead = pieces_in(FragmentRegisters / (IsTight ? 2 : 1), 1);
   /// Where registers are to spare, some start before the products and so cost no wait.
   static constexpr int Early =
       pieces_in(WarpsK > 1 && SumRegisters <= 64                                  ? 48
