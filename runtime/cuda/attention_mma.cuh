@@ -50,7 +50,7 @@ struct MmaAttention {
   /// Groups of eight columns of the result.
   static constexpr int Across = Staged::Across;
   static constexpr int WarpResultBytes = Splits > 1 ? (Across + 1) * 32 * 16 : Staged::Bytes;
-  static constexpr int ResultBytes = Warps * WarpResultBytes;
+  static constexpr int ResultBytes = Warps * Splits * WarpResultBytes;
   static constexpr bool Rounds = rounds_weights_v<F>;
   /// Where groups that round their weights tell each other their rows' peaks and totals.
   static constexpr int StatesOffset = TileBytes > ResultBytes ? TileBytes : ResultBytes;
