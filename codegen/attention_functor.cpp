@@ -16,13 +16,8 @@ class AttentionPrinter : public MethodPrinter {
 
   std::string members(const AttentionKernel& kernel) {
     std::string text = attention_sizes_text(fields_, kernel, choice_);
-    text += std::format(
-        "  using Element = {};\n  static constexpr int Depth = {}, ValueDepth = {};\n"
-        "  static constexpr bool ZeroHiddenRows = {}, ScaleOnly = {};\n"
-        "  static constexpr float Scale = {};\n",
-        stored_type(kernel.element), kernel.depth, kernel.value_depth, kernel.zero_hidden_rows,
-        kernel.scale_only.has_value(),
-        literal(Scalar::of(DType::F32, kernel.scale_only.value_or(kernel.span_scale.value_or(1)))));
+    text += std::format("  using Element = {};\n", stored_type(kernel.element));
+    text += constants(kernel, "  ");
     for (const auto& [operand, name] :
          {std::pair{&kernel.q, "q"}, {&kernel.k, "k"}, {&kernel.v, "v"}}) {
       text += operand->computed ? computed(*operand, name) : addressed(*operand, name);
@@ -38,25 +33,60 @@ class AttentionPrinter : public MethodPrinter {
       text += old_rows(kernel.k.body, kernel.element, "k");
       text += old_rows(kernel.v.body, kernel.element, "v");
     }
+    text += spans(kernel);
+    if (kernel.rounded_weight.result >= 0) {
+      text += returning("float rounded_weight(float weight)", kernel.rounded_weight,
+                        "const float sums[1][1]{{weight}};");
+    }
+    return text + finish(kernel.epilogue, "finish");
+  }
+
+  std::string members(const WholeHeads& heads) {
+    const AttentionKernel& kernel = heads.attention;
+    std::string text = std::format(
+        "  using Staged = Element;\n  static constexpr int Keys = {0};\n  struct Heads {{\n"
+        "    static constexpr int Count = {1}, Stride = {2};\n"
+        "    static constexpr int StartQ = {3}, StartK = {4}, StartV = {5};\n"
+        "    static constexpr int Queries = {0}, Keys = {0}, BandLow = {6}, BandHigh = {7};\n"
+        "{8}  }};\n",
+        kernel.keys, heads.count, heads.stride, heads.starts[0], heads.starts[1], heads.starts[2],
+        kernel.band_low, kernel.band_high, constants(kernel, "    "));
+    text += score(kernel.score);
+    text += spans(kernel);
+    return text + finish(kernel.epilogue, "finish_head");
+  }
+
+ private:
+  static std::string constants(const AttentionKernel& kernel, const char* indent) {
+    const double scale = kernel.scale_only.value_or(kernel.span_scale.value_or(1));
+    return std::format(
+        "{0}static constexpr int Depth = {1}, ValueDepth = {2}, Lanes = {3};\n"
+        "{0}static constexpr bool ZeroHiddenRows = {4}, ScaleOnly = {5};\n"
+        "{0}static constexpr float Scale = {6};\n",
+        indent, kernel.depth, kernel.value_depth, kernel.epilogue.lanes, kernel.zero_hidden_rows,
+        kernel.scale_only.has_value(), literal(Scalar::of(DType::F32, scale)));
+  }
+
+  std::string finish(const Body& epilogue, const char* name) {
+    BodyPrinter out(epilogue, fields_, {"b", "q", "packet"});
+    out.line("const int packet = quotient(d, Lanes);");
+    out.line("const float* const sums[1]{values};");
+    for (const Store& store : epilogue.stores) out.store(store);
+    return method(std::format("void {}(int b, int q, int d, const float (&values)[Lanes])", name),
+                  out.take());
+  }
+
+  std::string spans(const AttentionKernel& kernel) {
+    std::string text;
     if (kernel.key_span.result >= 0) text += key_span(kernel.key_span);
     if (const Body& terms = kernel.key_terms; terms.result >= 0) {
       BodyPrinter row(terms, fields_, {"b", "", ""});
       row.line(std::format("return {};", row.address(terms.result)));
       text += method("const float* key_terms(int b)", row.take());
     }
-    if (kernel.rounded_weight.result >= 0) {
-      text += returning("float rounded_weight(float weight)", kernel.rounded_weight,
-                        "const float sums[1][1]{{weight}};");
-    }
-    BodyPrinter out(kernel.epilogue, fields_, {"b", "q", "packet"});
-    out.line("const int packet = quotient(d, Lanes);");
-    out.line("const float* const sums[1]{values};");
-    for (const Store& store : kernel.epilogue.stores) out.store(store);
-    return text + std::format("  static constexpr int Lanes = {};\n", kernel.epilogue.lanes) +
-           method("void finish(int b, int q, int d, const float (&values)[Lanes])", out.take());
+    return text;
   }
 
- private:
   std::string key_span(const Body& body) {
     const bool varies = body.lanes == 4;
     BodyPrinter out(body, fields_, {"b", "group", ""});
@@ -131,6 +161,11 @@ class AttentionPrinter : public MethodPrinter {
 std::string attention_members(FunctorFields& fields, const TemplateChoice& choice,
                               const AttentionKernel& kernel) {
   return AttentionPrinter(fields, choice).members(kernel);
+}
+
+std::string whole_heads_members(FunctorFields& fields, const TemplateChoice& choice,
+                                const WholeHeads& heads) {
+  return AttentionPrinter(fields, choice).members(heads);
 }
 
 }  // namespace ingot

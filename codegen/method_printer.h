@@ -35,5 +35,8 @@ std::string product_members(FunctorFields& fields, const TemplateChoice& choice,
                             const ProductKernel& kernel);
 std::string attention_members(FunctorFields& fields, const TemplateChoice& choice,
                               const AttentionKernel& kernel);
+/// Those that a product has for its attention.
+std::string whole_heads_members(FunctorFields& fields, const TemplateChoice& choice,
+                                const WholeHeads& heads);
 
 }  // namespace ingot

@@ -77,8 +77,7 @@ Prefetch weights_after(const Program& program, size_t step, bool spreads) {
   while (next < steps.size() && next - step <= kMostBetween && !may_prefetch(steps[next])) ++next;
   if (next == steps.size()) return {};
   if (!waits_for_weights(steps[next])) return old_keys(program, steps[next]);
-  const Body& load = std::get<ProductKernel>(steps[next].kernel).b.body;
-  const Buffer& weights = program.buffers[load.code[load.result].place.buffer];
+  const Buffer& weights = program.buffers[std::get<ProductKernel>(steps[next].kernel).b.buffer()];
   if (weights.kind != Buffer::Kind::Weight) return {};
   return {weights.offset, weights.bytes() / part_worth_fetching(program, step, next),
           spreads ? Prefetch::Kind::SpreadWeights : Prefetch::Kind::Weights};

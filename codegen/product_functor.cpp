@@ -42,6 +42,7 @@ class ProductPrinter : public MethodPrinter {
                                  "int b, int m, int n, const Sum<Element>* const* sums",
                                  "const int packet = quotient(n, Lanes);");
     }
+    if (kernel.b_passes) text += "  static constexpr bool PassingB = true;\n";
     const bool mends = kernel.own_weight.result >= 0;
     if (mends)
       text += returning("int own_weight(int number, int row, int column)", kernel.own_weight);
@@ -58,7 +59,8 @@ class ProductPrinter : public MethodPrinter {
     const bool has_boxes = choice_.field("boxes") > 0;
     if (has_boxes) text += boxes(kernel, epilogue);
     if (kernel.whole_rows) text += whole_rows(kernel, epilogue);
-    if (has_boxes || kernel.whole_rows || kernel.next ||
+    if (kernel.whole_heads) text += whole_heads_members(fields_, choice_, *kernel.whole_heads);
+    if (has_boxes || kernel.whole_rows || kernel.whole_heads || kernel.next ||
         (kernel.patches && kernel.patches->folds.rows > 0))
       given += ", Staged* patch";
     if (kernel.epilogue.folds()) text += "  static constexpr bool FoldsBlocks = true;\n";

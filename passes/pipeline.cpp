@@ -7,11 +7,12 @@
 #include "ir/program/boxes.h"
 #include "passes/fusion/plan.h"
 #include "passes/lowering/lowering.h"
-#include "passes/memory/directions.h"
+#include "passes/memory/cache_use.h"
 #include "passes/memory/memory.h"
 #include "passes/memory/pairs.h"
 #include "passes/memory/side_by_side.h"
 #include "passes/memory/state.h"
+#include "passes/memory/whole_heads.h"
 #include "passes/memory/whole_rows.h"
 
 namespace ingot {
@@ -58,6 +59,7 @@ Program lower_graph(const Graph& graph, const PipelineOptions& given) {
   // Lowering stores every value that it computes; only now is it known which ones are read.
   prune_stores(program);
   if (options.optimize) {
+    attend_in_products(program, options);
     pair_products(program, options);
     fold_whole_rows(program, options);
   }
@@ -66,6 +68,7 @@ Program lower_graph(const Graph& graph, const PipelineOptions& given) {
   if (options.optimize && options.target.is_gpu()) {
     run_side_by_side(program);
     alternate_directions(program);
+    mark_passing_weights(program);
   }
   plan_memory(program);
   find_index_limits(program);

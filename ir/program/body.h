@@ -56,6 +56,10 @@ struct Instruction {
   bool is_volatile = false;
 
   bool operator==(const Instruction&) const = default;
+  /// Whether what it has loaded decides where it goes, or whether it reports a fault.
+  bool depends_on_data() const {
+    return kind == Kind::CheckIndex || is_volatile || !place.indices.empty();
+  }
   /// The operands and the place's indices.
   std::vector<ValueId> dependencies() const {
     std::vector<ValueId> all = operands;

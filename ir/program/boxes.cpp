@@ -40,7 +40,8 @@ std::optional<BoxedMatrix> residual_of(const Program& program, const ProductKern
 bool can_hand_on_results(const ProductKernel& kernel) {
   return kernel.batch == 1 && kernel.parts == 1 && kernel.constant_b &&
          kernel.chosen.choices == 0 && kernel.epilogue.lanes == kBoxLanes &&
-         !kernel.epilogue.folds() && kernel.row_values.body.row_values.empty();
+         !kernel.epilogue.folds() && kernel.row_values.body.row_values.empty() &&
+         !kernel.whole_heads;
 }
 
 Index plain_offset(const ProductKernel& kernel, rt::MatrixOperand layout, int64_t base) {

@@ -16,17 +16,19 @@ std::vector<Body*> bodies_of(ScatterKernel& k) { return {&k.target, &k.update}; 
 std::vector<Body*> bodies_of(SuppressKernel& k) {
   return {&k.score, &k.box, &k.threshold, &k.most};
 }
+std::vector<Body*> bodies_of(AttentionKernel& k) {
+  return {&k.q.body,         &k.k.body,    &k.v.body,   &k.score,    &k.epilogue,
+          &k.rounded_weight, &k.key_limit, &k.key_span, &k.key_terms};
+}
 std::vector<Body*> bodies_of(ProductKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};
   if (k.patches) all.insert(all.end(), {&k.patches->cell, &k.patches->folds.body});
   if (k.whole_rows) all.push_back(&k.whole_rows->folds.body);
+  if (k.whole_heads)
+    std::ranges::copy(bodies_of(k.whole_heads->attention), std::back_inserter(all));
   if (k.front) all.push_back(&k.front->a.body);
   if (k.next) all.insert(all.end(), {&k.next->b.body, &k.next->epilogue});
   return all;
-}
-std::vector<Body*> bodies_of(AttentionKernel& k) {
-  return {&k.q.body,         &k.k.body,    &k.v.body,   &k.score,    &k.epilogue,
-          &k.rounded_weight, &k.key_limit, &k.key_span, &k.key_terms};
 }
 std::vector<Body*> bodies_of(RecurrenceKernel& k) { return {&k.weights, &k.first, &k.cell}; }
 std::vector<Body*> bodies_of(LoopKernel& /*k*/) { return {}; }

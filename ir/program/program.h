@@ -1,6 +1,7 @@
 // A compiled model: buffers, and the kernels that fill them in order.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -94,6 +95,9 @@ struct Operand {
   bool computed = false;
   OperandLayout layout;
   int64_t base = 0;  ///< Where `layout` starts in the buffer.
+
+  /// Of one that is not `computed`.
+  BufferId buffer() const { return body.code[body.result].place.buffer; }
 };
 
 /// See "Chosen weights" in docs/kernels.md. The product's batch is 1, and kBatch counts the
@@ -137,6 +141,32 @@ struct WholeRows {
   RowsKernel folds;  ///< kBatch counts the packets that a thread holds on the chip.
 };
 
+/// See "Attention" in docs/kernels.md.
+struct AttentionKernel {
+  DType element = DType::F16;
+  int64_t batch = 1, queries = 0, keys = 0, depth = 0, value_depth = 0;
+  int64_t band_low = 0, band_high = 0;
+  bool zero_hidden_rows = false;
+  std::optional<double> scale_only;
+  std::optional<double> span_scale;  ///< The scale of plain keys, with a `key_span`.
+  /// If spans vary with the query: how many neighbours in the batch have the same. Otherwise 0.
+  int64_t span_sharers = 0;
+  Operand q, k, v;
+  Body score, epilogue;
+  Body
+      rounded_weight;  ///< What becomes of a result of the softmax. No result if it stays as it is.
+  Body key_limit;      ///< How many keys there are at run time. It has no result if all are there.
+  Body key_span;       ///< The first two lanes of an rt::KeySpan, or all four; or no result.
+  Body key_terms;      ///< The start of a row of the mask over `span_scale`, or no result.
+};
+
+/// Attention on a product's results, in its kernel. See "Whole heads" in docs/kernels.md.
+struct WholeHeads {
+  AttentionKernel attention;  ///< It has no operands.
+  int64_t count = 0, stride = 0;
+  std::array<int64_t, 3> starts{};  ///< The columns of the first head's queries, keys and values.
+};
+
 /// What a product's epilogue does for each element.
 struct EpilogueLoad {
   int operations = 0;
@@ -162,7 +192,9 @@ struct ProductKernel {
   std::optional<FrontOperand> front;
   std::optional<NextProduct> next;
   std::optional<WholeRows> whole_rows;
+  std::optional<WholeHeads> whole_heads;
   EpilogueLoad load = {};
+  bool b_passes = false;  ///< Whether B is of no use in the cache once it has been read.
 
   /// Whether it has so few rows and so many weights that it keeps the memory busy.
   bool streams_weights() const;
@@ -187,25 +219,6 @@ struct LibraryKernel {
   bool relu = false;
   bool tf32 = false;
   BufferId result = -1, workspace = -1;
-};
-
-/// See "Attention" in docs/kernels.md.
-struct AttentionKernel {
-  DType element = DType::F16;
-  int64_t batch = 1, queries = 0, keys = 0, depth = 0, value_depth = 0;
-  int64_t band_low = 0, band_high = 0;
-  bool zero_hidden_rows = false;
-  std::optional<double> scale_only;
-  std::optional<double> span_scale;  ///< The scale of plain keys, with a `key_span`.
-  /// If spans vary with the query: how many neighbours in the batch have the same. Otherwise 0.
-  int64_t span_sharers = 0;
-  Operand q, k, v;
-  Body score, epilogue;
-  Body
-      rounded_weight;  ///< What becomes of a result of the softmax. No result if it stays as it is.
-  Body key_limit;      ///< How many keys there are at run time. It has no result if all are there.
-  Body key_span;       ///< The first two lanes of an rt::KeySpan, or all four; or no result.
-  Body key_terms;      ///< The start of a row of the mask over `span_scale`, or no result.
 };
 
 /// A kernel template of the runtime, with its configuration.

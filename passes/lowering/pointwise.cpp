@@ -15,11 +15,17 @@ constexpr int kMostScatteredLoads = 2;
 /// A line that is picked from several parts takes code for each element, so it must recur. Few long
 /// parts would gain too little for that.
 constexpr int64_t kLongestPickedLine = 1024, kLongestPickedPart = 256, kFewestPickedLines = 16;
+/// A slab of a table's rows, and as much of the result, stay in a GPU's cache. Thinner slabs would
+/// waste the memory's pages.
+constexpr int64_t kSlabBytes = 16 << 20, kThinnestSlabBytes = 512;
+/// With more of a table's rows for each lookup, few are looked up twice.
+constexpr int64_t kMostRowsForLookup = 4;
 
 struct Walk {
   int lanes;
   AxisOrder order;
   /// A transposition goes in tiles: `width` elements of the last axis, then along `across`.
+  /// With no `across`, a `width` makes slabs: so much of every line, before any more of the first.
   int across = -1, width = 1;
   /// For the CPU: each point is a whole line of the last axis. Where an element comes from is then
   /// a constant distance, and needs no division and no choice.
@@ -69,6 +75,25 @@ bool picks_lanes(const Lowering& lowering, const Probe& probed, const Shape& sha
 
 Walk in_lines(AxisOrder order) { return {.lanes = 1, .order = std::move(order), .by_lines = true}; }
 
+/// Many lookups in a table repeat some rows, which then come from the cache if the walk goes in
+/// slabs. Gives their width, or 1. A rung must go row by row, to skip the spare ones.
+int slab_width(const Lowering& lowering, const Shape& shape, const Probe& probed, int axis) {
+  if (!lowering.options.target.is_gpu() || lowering.options.is_rung) return 1;
+  const int64_t length = shape[axis], lookups = element_count(shape) / length;
+  const auto bytes = static_cast<int64_t>(probed.read.element_bytes);
+  const auto is_repeated = [&](const Instruction& load) {
+    if (load.kind != Instruction::Kind::Load || load.place.strides != std::vector{length})
+      return false;
+    const int64_t count = lowering.program.buffers[load.place.buffer].count;
+    return count * bytes > 2 * kSlabBytes && count / length <= kMostRowsForLookup * lookups;
+  };
+  if (probed.read.strides[axis] != 1 || element_count(shape) * bytes <= 2 * kSlabBytes ||
+      std::ranges::none_of(probed.body.code, is_repeated))
+    return 1;
+  const int width = lanes_for(length, kSlabBytes / bytes / lookups);
+  return width * bytes >= kThinnestSlabBytes ? width : 1;
+}
+
 /// With `may_pick`, the kernel computes nothing but the probed element.
 Walk plan_walk(const Lowering& lowering, const Shape& shape, DType dtype, const Probe& probed,
                AxisOrder order, bool may_pick) {
@@ -81,6 +106,7 @@ Walk plan_walk(const Lowering& lowering, const Shape& shape, DType dtype, const 
   Walk walk{
       lanes_for(element_count(shape), widest_packet(target, std::max(bytes, size_of(dtype) / 2))),
       order};
+  if (order.size() >= 2) walk.width = slab_width(lowering, shape, probed, order.back());
   const auto source =
       std::ranges::find_if(order, [&](int axis) { return read.strides[axis] == 1; });
   if (order.size() < 2 || read.strides[order.back()] <= 1 || source == order.end()) return walk;
@@ -100,7 +126,7 @@ Walk plan_walk(const Lowering& lowering, const Shape& shape, DType dtype, const 
 
 Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {
   Coords coords(shape.size());
-  if (walk.across < 0) {
+  if (walk.across < 0 && walk.width == 1) {
     spread(position, shape, walk.order, coords);
     return coords;
   }
@@ -110,6 +136,7 @@ Coords coords_of(const Walk& walk, const Shape& shape, const Index& position) {
   tiled[fastest] /= width;
   tiled.push_back(width);
   AxisOrder order = with_last(walk.order, walk.across);
+  if (walk.across < 0) std::ranges::rotate(order, order.end() - 1);
   order.push_back(inner);
   coords.emplace_back();
   spread(position, tiled, order, coords);

@@ -31,18 +31,13 @@ bool has_windows(const ProductKernel& kernel) {
   return !kernel.front && std::holds_alternative<rt::GatheredOperand>(kernel.a.layout);
 }
 
-BufferId buffer_of(const Operand& operand) {
-  return operand.body.code[operand.body.result].place.buffer;
-}
-
 /// The store of `first` that gives each row of `second`'s A, whole and in order.
 const Store* store_between(const ProductKernel& first, const ProductKernel& second) {
   const auto* matrix = std::get_if<rt::MatrixOperand>(&second.a.layout);
   if (matrix == nullptr || second.front || second.m != first.m || second.k != first.n ||
       size_of(second.element) != size_of(first.element))
     return nullptr;
-  const Place read{buffer_of(second.a),
-                   plain_offset(first, {matrix->row_stride, 0}, second.a.base)};
+  const Place read{second.a.buffer(), plain_offset(first, {matrix->row_stride, 0}, second.a.base)};
   const auto store = std::ranges::find(first.epilogue.stores, read, &Store::place);
   return store == first.epilogue.stores.end() ? nullptr : &*store;
 }

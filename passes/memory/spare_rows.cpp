@@ -16,6 +16,8 @@ struct Sweep {
   int lanes = 1;         ///< If they lie along the variable.
   bool skips = true;     ///< Whether its template can stop early.
   bool exactly = false;  ///< Whether it then evaluates nothing beyond the limit.
+  /// Variables of the kernel's other bodies, which stop when this one does.
+  std::vector<Sweep> followers = {};
 };
 
 template <class Kernel>
@@ -30,6 +32,11 @@ std::vector<Sweep> sweeps_of(const RowsKernel& k) {
 }
 std::vector<Sweep> sweeps_of(const SortKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
 std::vector<Sweep> sweeps_of(const ScanKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
+std::vector<Sweep> sweeps_of(const AttentionKernel& k) {
+  const std::vector bodies{&k.q.body,   &k.k.body,   &k.v.body,   &k.score,
+                           &k.epilogue, &k.key_span, &k.key_terms};
+  return {{kBatch, k.batch, bodies, 1, !k.q.computed}};
+}
 std::vector<Sweep> sweeps_of(const ProductKernel& k) {
   if (k.patches)
     return {{kBatch, k.batch, {&k.a.body, &k.patches->cell, &k.epilogue, &k.patches->folds.body}}};
@@ -38,14 +45,13 @@ std::vector<Sweep> sweeps_of(const ProductKernel& k) {
   if (k.front) rows.bodies.push_back(&k.front->a.body);
   if (k.whole_rows) rows.bodies.push_back(&k.whole_rows->folds.body);
   if (k.next) rows.bodies.push_back(&k.next->epilogue);
+  if (k.whole_heads) {
+    rows.followers = sweeps_of(k.whole_heads->attention);
+    return {rows};
+  }
   Sweep batch{kBatch, k.batch, rows.bodies, 1, is_tiled};
   batch.bodies.push_back(&k.b.body);
   return {batch, rows};
-}
-std::vector<Sweep> sweeps_of(const AttentionKernel& k) {
-  const std::vector bodies{&k.q.body,   &k.k.body,   &k.v.body,   &k.score,
-                           &k.epilogue, &k.key_span, &k.key_terms};
-  return {{kBatch, k.batch, bodies, 1, !k.q.computed}};
 }
 
 /// A sweep in which each row takes an equal stretch of the variable.
@@ -165,7 +171,7 @@ class Demand {
   }
 
  private:
-  bool follow(Step& step, const Sweep& sweep) {
+  bool writes_own_rows(const Sweep& sweep) const {
     const RowWise row_wise(program_, sweep, rows_);
     if (!row_wise.treats_rows_alike()) return false;
     for (const Body* body : sweep.bodies) {
@@ -173,18 +179,28 @@ class Demand {
         if (store.place.buffer != kOnChip && !row_wise.keeps_to_its_row(store.place)) return false;
       }
     }
+    return true;
+  }
+
+  bool follow(Step& step, const Sweep& sweep) {
+    std::vector<Sweep> all = sweep.followers;
+    all.push_back(sweep);
+    if (!std::ranges::all_of(all, [&](const Sweep& own) { return writes_own_rows(own); }))
+      return false;
     for (const Body* body : std::as_const(step).bodies()) {
-      const bool is_swept = std::ranges::count(sweep.bodies, body) > 0;
+      const auto swept = std::ranges::find_if(
+          all, [&](const Sweep& own) { return std::ranges::count(own.bodies, body) > 0; });
+      const RowWise row_wise(program_, swept == all.end() ? sweep : *swept, rows_);
       const std::vector<bool> live = body->live(), checked = checked_values(*body);
       for (size_t id = 0; id < live.size(); ++id) {
         const Place& place = body->code[id].place;
         if (!live[id] || place.buffer < 0) continue;
-        if (!is_swept || !row_wise.keeps_to_its_row(place) ||
+        if (swept == all.end() || !row_wise.keeps_to_its_row(place) ||
             (checked[id] && row_wise.evaluates_spare_rows()))
           whole_[place.buffer] = true;
       }
     }
-    if (sweep.skips) step.limit = row_wise.limit();
+    if (sweep.skips) step.limit = RowWise(program_, sweep, rows_).limit();
     return true;
   }
 

@@ -10,18 +10,13 @@
 namespace ingot {
 namespace {
 
-using Kind = Instruction::Kind;
-
 /// Null unless it folds the product's rows, and does no harm on rows beyond the last.
 const RowsKernel* rows_of(const Step& step, const ProductKernel& product) {
   const auto* k = std::get_if<RowsKernel>(&step.kernel);
   if (k == nullptr || k->across_rows || !k->body.folds() || k->body.lanes != kBoxLanes ||
       k->rows != product.m || k->columns * kBoxLanes != product.n)
     return nullptr;
-  const auto depends_on_data = [](const Instruction& code) {
-    return code.kind == Kind::CheckIndex || code.is_volatile || !code.place.indices.empty();
-  };
-  return std::ranges::none_of(k->body.code, depends_on_data) ? k : nullptr;
+  return std::ranges::none_of(k->body.code, &Instruction::depends_on_data) ? k : nullptr;
 }
 
 /// Whether the rows need the `result`, each element where it is, and nothing else that is

@@ -96,6 +96,36 @@ def test_products_take_in_whole_rows(compiler, tmp_path, name):
     assert code.count("WholeRows = true") == code.count("launch_contract_wgmma") > 0
 
 
+@pytest.mark.parametrize("name", GROUPS["large_whole_heads"])
+def test_products_take_in_whole_heads(compiler, tmp_path, name):
+    GROUPS["large_whole_heads"][name](sketch := Sketch(name, "fp16"))
+    code = kernels_of(compiler, sketch, tmp_path, "sm_90")
+    assert "finish_head" in code
+    assert "launch_attention" not in code
+
+
+def test_many_lookups_go_through_a_table_in_slabs(compiler, tmp_path):
+    GROUPS["large_others"]["many_lookups"](sketch := Sketch("lookups", "fp16"))
+    code = kernels_of(compiler, sketch, tmp_path, "sm_90")
+    assert f"quotient<Offset>(i, {3 * 3701 * 512 // 8})" in code
+
+
+@pytest.mark.parametrize(("layers", "passes"), [(2, False), (6, True)])
+def test_weights_pass_through_the_cache_only_if_they_cannot_stay(
+    compiler, tmp_path, layers, passes
+):
+    GROUPS["large_products"]["passing_weights"](sketch := Sketch("deep", "fp16"), layers)
+    assert ("PassingB" in kernels_of(compiler, sketch, tmp_path, "sm_90")) == passes
+
+
+def test_attention_stays_apart_if_its_keys_are_a_result(compiler, tmp_path):
+    c = Sketch("cached", "fp16")
+    every = c.reshape(c.linear(c.random(140, 64, 72), 72, 384), 140, 64, 6, 64)
+    q, k, v = (c.transpose(c.slice(every, 2, 2 * i, 2 * i + 2), 0, 2, 1, 3) for i in range(3))
+    c.out("Identity", attend(c, q, c.out("Identity", k), v, (140, 2, 64, 64), None, guard=False))
+    assert "attention_wgmma" in launched(compiler, c, tmp_path, "sm_90")
+
+
 @pytest.mark.parametrize("name", ["first_token", "last_token", "inner_token"])
 def test_a_last_layer_attends_for_the_one_token_that_is_read(compiler, tmp_path, name):
     GROUPS["trimmed"][name](sketch := Sketch(name, "fp16"))

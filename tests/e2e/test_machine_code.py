@@ -11,6 +11,7 @@ from models.harness.case import write
 from models.harness.commands import run
 from models.harness.sketch import Sketch
 from tests.support.kernels import Program
+from tests.support.machine_code import kernels, overwritten_operands
 
 pytestmark = [pytest.mark.nvcc, pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")]
 
@@ -19,6 +20,7 @@ CASES = {
     ("products", "fp16"): "ragged_tiles|gate_up",
     ("large_products", "fp16"): "persistent_feed_forward",
     ("large_whole_rows", "fp16"): "longest_rows|norm_beside|norm_of_levels",
+    ("large_whole_heads", "fp16"): "padded_texts|causal_padded_texts|windows",
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided|three_by_three|last_layer",
     ("windows", "fp16"): "stem_and_pool",
@@ -82,3 +84,22 @@ def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     code = "".join(run("cuobjdump", "-sass", path).stdout for path in tree.glob("objects/*.o"))
     assert "F2IP.U8" in code
     assert re.findall(r"F2IP.U8.*RELU", code) == []  # An illegal instruction on the H100.
+    assert {
+        name: found for name, own in kernels(code) if (found := overwritten_operands(own))
+    } == {}
+
+
+def test_a_copy_into_an_operand_of_wgmma_is_found():
+    """ptxas has made such code, which gives other results in each run."""
+    lines = [
+        "WARPGROUP.DEPBAR.LE gsb0, 0x0",
+        "HGMMA.64x32x16.F32 R88, R116, gdesc[UR8].tnspB, R88, gsb0",
+        "HGMMA.64x128x16.F32 R24, R108, gdesc[UR8], R24, gsb0",
+        "WARPGROUP.DEPBAR.LE gsb0, 0x1",
+        "MOV R117, R13",
+        "MOV R111, R156",
+        "@P0 BRA 0x0",
+        "EXIT",
+    ]
+    code = {16 * i: line for i, line in enumerate(lines)}
+    assert overwritten_operands(code) == ["0x50 MOV R111, R156"]

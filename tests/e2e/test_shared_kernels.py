@@ -413,3 +413,27 @@ def test_only_short_rungs_prefetch_the_next_weights(compiler, tmp_path, target):
 
     assert prefetches("100..900")
     assert not prefetches("2000..9000")
+
+
+def test_rungs_share_a_product_with_whole_heads(ingot, compiler, tmp_path):
+    """Only a Hopper GPU can run it."""
+    model = encoder(64, 2, 2)
+    path = saved(model, tmp_path / "model.onnx")
+    flags = [
+        "--dim=batch_size=1..600",
+        "--dim=sequence_length=1..128",
+        "--rungs=12",
+        "--precision=fp16",
+    ]
+    compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
+    needed = ("Grain", "live_rows", "finish_head")
+    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
+    if ingot.emit(path, tmp_path / "own", *flags)["target"] != "sm_90":
+        pytest.skip("emitted, but not run: that needs sm_90")
+    ingot.compile(path, tmp_path / "model", *flags)
+    for sizes in [(77, 128), (151, 101), (333, 50), (599, 64), (600, 128), (401, 9)]:
+        inputs = texts(*sizes)
+        given = archive(tmp_path / "in.npz", inputs)
+        run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")
+        for name, expected in reference(model, inputs).items():
+            np.testing.assert_allclose(np.load(tmp_path / "out.npz")[name], expected, 2**-7, 2**-6)

@@ -56,8 +56,8 @@ def sweeps():
             parts = 8 if target == "sm_90" and name in MANY else 3 if name in WGMMA else 1
             if (target, name) == ("portable", "packed_rows"):
                 parts = 4  # With clusters it has 144 configurations.
-            if name == "longest_rows":
-                parts = 1  # It has two.
+            if name == "longest_rows" or name.endswith("_heads"):
+                parts = 1  # These have few.
             for part in range(parts):
                 yield pytest.param(target, family, part, parts, id=f"{target}-{name}-{part}")
 

@@ -40,6 +40,8 @@ struct AttentionPlan {
   /// Whether later queries are likely to see more keys.
   static constexpr bool Tapers = CutsHigh || spans_vary_v<F>;
   static constexpr bool Chains = Config.chains;
+  /// Whether V's columns come in an order that gives each thread eight neighbouring results.
+  static constexpr bool ShufflesValues = false;
   static_assert(!Spans || !(Range::Limited || CutsLow || CutsHigh));
   static_assert(!Chains || !Surveys);
   static_assert(Hands == 1 ||

@@ -153,7 +153,7 @@ class RunningSoftmax {
         INGOT_UNROLL
         for (int i = 0; i < F::Lanes; ++i)
           values[i] = results[place(half, least(first + i / 2, Groups - 1) * 2 + i % 2)] * factor;
-        if constexpr (Together > 1) transpose_in_quad(values);
+        if constexpr (Together > 1 && !Plan::ShufflesValues) transpose_in_quad(values);
         const int d = 8 * first + first_column() * Together;
         if (exists && (first + Together <= Groups || d < F::ValueDepth))
           functor_.finish(batch_, query(half), d, values);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "runtime/cuda/hopper/attention_softmax.cuh"
-#include "runtime/cuda/hopper/wgmma.cuh"
+#include "runtime/cuda/hopper/attention_weights.cuh"
 
 namespace ingot::rt {
 namespace hopper {
@@ -140,7 +140,7 @@ class AttentionConsumer {
       take_scores(scores, job.has_terms(key));
       if constexpr (Plan::OneTile) release(rings_.q);
       softmax.template weigh<true>(scores, key);
-      round_weights(scores, weights);
+      round_weights<Element>(scores, weights);
     }
     Results results = {};
     INGOT_NO_UNROLL
@@ -189,7 +189,7 @@ class AttentionConsumer {
       Scores scores;
       Weights weights;
       softmax.recall(scores, tile);
-      round_weights(scores, weights);
+      round_weights<Element>(scores, weights);
       rings_.v.await_full();
       start_results(results, weights);
       await_results(results, weights);
@@ -228,7 +228,7 @@ class AttentionConsumer {
     // This wait has long been met. It keeps ptxas from moving the softmax below the next one.
     rings_.v.full().wait(rings_.v.parity ^ softmax.zero_when_weighed());
     await_results(results, weights);
-    round_weights(scores, weights);
+    round_weights<Element>(scores, weights);
     pin(weights);
   }
 
@@ -290,16 +290,8 @@ class AttentionConsumer {
   }
 
   INGOT_DEVICE void start_results(Results& results, Weights& weights) const {
-    const Lines v = Lines::at(rings_.buffer_v(), Plan::KeyPanelBytes);
-    pin(results);
-    pin(weights);
-    begin_wgmma();
-    INGOT_UNROLL
-    for (int slice = 0; slice < Plan::TileKeys / 16; ++slice) {
-      Wgmma<Plan::ValueWidth>::template multiply_held<Element, true>(
-          results, weights + 4 * slice, v + slice * 16 * Plan::LineBytes);
-    }
-    commit_wgmma();
+    start_weighted_sums<Element>(results, weights,
+                                 Lines::at(rings_.buffer_v(), Plan::KeyPanelBytes));
   }
 
   INGOT_DEVICE void await_results(Results& results, Weights& weights) {
@@ -307,13 +299,6 @@ class AttentionConsumer {
     pin(results);
     pin(weights);
     release(rings_.v);
-  }
-
-  /// A fragment of sums, rounded in pairs, is a fragment of A.
-  static INGOT_DEVICE void round_weights(const Scores& scores, Weights& weights) {
-    INGOT_UNROLL
-    for (int i = 0; i < Plan::TileKeys / 4; ++i)
-      weights[i] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
   }
 
   template <int Stages>

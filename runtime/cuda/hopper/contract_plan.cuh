@@ -85,10 +85,16 @@ constexpr int blocks_in_a_box() {
   }
 }
 
-template <class F, int Reach>
+/// Whether each tile holds one sequence's queries, keys and values. See "Whole heads" in the docs.
+template <class F>
+constexpr bool has_heads_v = requires { typename F::Heads; };
+
+template <class F, int TileM, int Reach>
 constexpr bool may_have_more_jobs(int job_rows, int jobs_n, int clusters) {
   if constexpr (shared_v<F>) {
     return true;
+  } else if constexpr (has_heads_v<F>) {
+    return divide_up(F::M / F::Heads::Queries * TileM, job_rows) * jobs_n > clusters;
   } else if constexpr (Reach > 0) {
     const int rows = F::M + F::M / F::LayoutA.output_width * Reach;
     return F::Batch * divide_up(rows, job_rows) * jobs_n > clusters;
@@ -134,8 +140,10 @@ struct ContractPlan {
   static constexpr int Panels = Slides || Sides > 1 ? 1 : RowBytes / PanelBytes;
   static constexpr int WidthBytes = Panels * PanelBytes;
 
+  static constexpr bool WholeHeads = has_heads_v<F>;
+
   /// The columns of B that the copy engine brings at once.
-  static constexpr int LoadedColumns = TileN / greatest(ClusterM, Sides);
+  static constexpr int LoadedColumns = WholeHeads ? 32 : TileN / greatest(ClusterM, Sides);
 
   static constexpr int StepK = TapCount * WidthBytes / sizeof(Element);
   static constexpr int Steps = divide_up(F::K, StepK);
@@ -162,7 +170,8 @@ struct ContractPlan {
   static constexpr int JobRows = TileM * ClusterM, JobsN = divide_up(F::Columns, TileN);
   static constexpr int MostClusters = divide_up(Config.blocks, ClusterM);
   static constexpr bool Persistent = MostClusters > 0 &&
-                                     may_have_more_jobs<F, Reach>(JobRows, JobsN, MostClusters);
+                                     may_have_more_jobs<F, TileM, Reach>(JobRows, JobsN,
+                                                                         MostClusters);
   static constexpr int MostSteps = divide_up(Steps, SplitK);
   static constexpr bool ReusesStages = Persistent || MostSteps > Stages || WholeRows;
   /// A narrow tile's products take less time than a loop's own arithmetic.
@@ -177,8 +186,8 @@ struct ContractPlan {
   static constexpr int PieceBytes = 16 * Epilogue::BlockWidth * sizeof(float);
   static constexpr int PiecesPerRank = divide_up(Pieces, SplitK);
 
-  // Shared memory: the stages, kept weights, boxes, room for the low parts of split floats, the
-  // inbox of partial sums, then the barriers.
+  // Shared memory: the stages, kept weights, boxes, keys and values, room for the low parts of
+  // split floats, the inbox of partial sums, then the barriers.
   static constexpr int LoadedA = (HeldRows + Reach) * WidthBytes, TapBytes = TileN * WidthBytes;
   static constexpr int BytesA = divide_up(LoadedA, 1024) * 1024, BytesB = TapCount * TapBytes;
   static constexpr int StageBytes = BytesA + (KeepsB ? 0 : BytesB);
@@ -189,7 +198,9 @@ struct ContractPlan {
       WholeRows && HasResidual ? divide_up(TileBoxes, StageBoxes) : 0;
   static constexpr int KeptOffset = Stages * StageBytes;
   static constexpr int BoxOffset = KeptOffset + (KeepsB ? Steps * BytesB : 0);
-  static constexpr int LowOffset = BoxOffset + Config.consumers * Boxes * BoxBytes;
+  static constexpr int HeadsOffset = BoxOffset + Config.consumers * Boxes * BoxBytes;
+  static constexpr int HeadsBytes = WholeHeads ? TileM * (TileN / 3 * 2) * sizeof(Element) : 0;
+  static constexpr int LowOffset = HeadsOffset + Turns * HeadsBytes;
   static constexpr int LowBuffers = SplitTf32 ? 3 : 0;
   static constexpr int InboxOffset = LowOffset + LowBuffers * BytesB;
   static constexpr int RingOffset =
@@ -207,7 +218,8 @@ struct ContractPlan {
   static constexpr int WorkRegisters = SplitTf32 ? 88 : 48;
   using Block =
       Roles<Config.consumers, GathersA, SumRegisters + FetchRegisters + WorkRegisters, SharedBytes,
-            (Persistent || WholeRows ? divide_up(Config.blocks, MostMultiprocessors) : 3)>;
+            (Persistent || WholeRows || WholeHeads ? divide_up(Config.blocks, MostMultiprocessors)
+                                                   : 3)>;
   /// Threads that only split B. Without them, the consumers do that.
   static constexpr int Splitters = SplitTf32 && Block::Trades && !GathersA ? 96 : 0;
 
@@ -224,9 +236,10 @@ struct ContractPlan {
 
   static_assert(Boxes == 0 || (Block::Trades && !GathersA && !Slides && F::Lanes == 8));
   static_assert(!WholeRows || (TileN == F::N && Boxes == 0 && ResidualSteps < Stages));
+  static_assert(!WholeHeads || (PingPong && Boxes == 0 && F::Batch == 1 && !WindowsA));
   static_assert(Sides == 1 || std::is_same_v<LayoutA, MatrixOperand>);
   static_assert(!KeepsB || (MostClusters % JobsN == 0 && ClusterM == 1 && F::ConstantB &&
-                            F::Batch == 1 && !GathersA && !SplitTf32 && !Promotes));
+                            F::Batch == 1 && !SplitTf32 && !Promotes));
   static_assert(!Slides || (SplitK == 1 && !SplitTf32 && !is_float8_v<Element>));
   static_assert(HeldRows == TileM || (HeldRows % 8 == 0 && TileM == 64 && Config.blocks == 0 &&
                                       !GathersA && !WindowsA && !SplitTf32));
@@ -243,7 +256,9 @@ struct ContractPlan {
 
   /// The tiles' rows that hold the first `results` of the product.
   static INGOT_FN int rows_for([[maybe_unused]] const F& functor, unsigned results) {
-    if constexpr (Slides && shared_v<F>) {
+    if constexpr (WholeHeads) {
+      results = (results + F::Heads::Queries - 1) / F::Heads::Queries * TileM;
+    } else if constexpr (Slides && shared_v<F>) {
       results += quotient(results + functor.results.value - 1, functor.results) * Reach;
     } else if constexpr (Slides) {
       constexpr int Width = F::LayoutA.output_width;
@@ -273,10 +288,27 @@ struct ContractPlan {
     int batch, row, column;
   };
 
+  /// With whole heads: the product's column for a block of 32 in the tile, which has first the
+  /// queries of all its heads, then their keys, then their values.
+  static INGOT_DEVICE int column_of(Tile tile, int block) {
+    using Heads = typename F::Heads;
+    const int part = block / (TileN / 96), within = block % (TileN / 96) * 32;
+    return (part == 0   ? Heads::StartQ
+            : part == 1 ? Heads::StartK
+                        : Heads::StartV) +
+           (unsigned(tile.column) / (3 * Heads::Depth) + within / Heads::Depth) * Heads::Stride +
+           within % Heads::Depth;
+  }
+
   /// A grid's size. In a persistent one that is not full, no cluster takes a second job.
   static int clusters(const F& functor) {
     const int jobs = F::Batch * jobs_for(functor, functor.M) * JobsN;
     return Persistent ? least(jobs, MostClusters) : jobs;
+  }
+
+  /// A grid of several waves would read its weights again.
+  static INGOT_DEVICE bool passes_b() {
+    return requires { F::PassingB; } && Sides == 1 && gridDim.x <= 2 * MostMultiprocessors;
   }
 
   static INGOT_DEVICE int rank() { return blockIdx.x % ClusterBlocks; }
@@ -334,6 +366,9 @@ struct ContractPlan {
   }
   static INGOT_DEVICE int first_box(int consumer) {
     return BoxOffset + consumer * Boxes * BoxBytes;
+  }
+  static INGOT_DEVICE uint32_t heads_of(int consumer) {
+    return memory() + HeadsOffset + consumer * HeadsBytes;
   }
 
   /// With multicast, both blocks' producers write to the stage, so both hear that it is free.

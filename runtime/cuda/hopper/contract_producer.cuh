@@ -40,7 +40,7 @@ struct ContractProducer {
         } else {
           if constexpr (Plan::ReusesStages) ring.await_empty();
           if (Plan::KeepsB && job >= Plan::MostClusters) {
-            ring.full().arrive_expecting(Plan::LoadedA);
+            if (leader) ring.full().arrive_expecting(Plan::GathersA ? 0 : Plan::LoadedA);
           } else {
             load_b(ring, tile, step);
           }
@@ -98,14 +98,29 @@ struct ContractProducer {
       const uint32_t to =
           Plan::memory() + Plan::offset_of_b(ring.stage, step) + tap * Plan::TapBytes;
       const int k = depth_of(step, tap);
-      if constexpr (Plan::ClusterM > 1) {
+      if constexpr (Plan::WholeHeads) {
+        load_heads(to, ring.full(), tile, k);
+      } else if constexpr (Plan::ClusterM > 1) {
         const int row = Plan::rank() * Plan::LoadedColumns;
         multicast_box<Plan::ClusterM>(to + row * Plan::WidthBytes, map_b, ring.full(), k,
                                       tile.column + row, batch);
+      } else if (Plan::passes_b()) {
+        load_passing_box(to, map_b, ring.full(), k, tile.column, batch);
       } else {
         INGOT_UNROLL
         for (int row = 0; row < Plan::TileN; row += Plan::LoadedColumns)
           load_box(to + row * Plan::WidthBytes, map_b, ring.full(), k, tile.column + row, batch);
+      }
+    }
+  }
+
+  INGOT_DEVICE void load_heads(uint32_t to, Barrier full, Tile tile, int k) const {
+    INGOT_UNROLL
+    for (int block = 0; block < Plan::TileN / 32; ++block, to += 32 * Plan::WidthBytes) {
+      if constexpr (Plan::ClusterM == 1) {
+        load_box(to, map_b, full, k, Plan::column_of(tile, block), 0);
+      } else if (block % Plan::ClusterM == Plan::rank()) {
+        multicast_box<Plan::ClusterM>(to, map_b, full, k, Plan::column_of(tile, block), 0);
       }
     }
   }
@@ -152,10 +167,13 @@ struct ContractProducer {
 
   INGOT_DEVICE Origin origin_of(Tile tile) const {
     Origin origin{tile.batch, tile.row};
-    if constexpr (Plan::ClusterM > 1 && (!comes_in_v<F, Plan::JobRows> || Plan::Slides)) {
+    if constexpr (Plan::ClusterM > 1 &&
+                  (!comes_in_v<F, Plan::JobRows> || Plan::Slides || Plan::WholeHeads)) {
       const int tiles = divide_up(Plan::rows_for(functor, functor.M), Plan::TileM);
       origin.row = least(tile.row, (tiles - 1) * Plan::TileM);
     }
+    if constexpr (Plan::WholeHeads)
+      origin.row = unsigned(origin.row) / Plan::TileM * F::Heads::Queries;
     if constexpr (Plan::WindowsA) {
       Pixel& pixel = origin.pixel = pixel_at(origin.row);
       // Or the divisions would move behind the wait for the previous kernel.

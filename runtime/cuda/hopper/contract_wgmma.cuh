@@ -2,6 +2,7 @@
 // multiply them with wgmma and run the epilogue. See "Products" in docs/kernels.md.
 #pragma once
 
+#include "runtime/cuda/hopper/contract_heads.cuh"
 #include "runtime/cuda/hopper/contract_producer.cuh"
 #include "runtime/cuda/hopper/contract_rows.cuh"
 #include "runtime/cuda/hopper/contract_split.cuh"
@@ -11,13 +12,26 @@ namespace ingot::rt {
 namespace hopper {
 
 template <class Plan>
+INGOT_FN constexpr auto epilogue_of() {
+  if constexpr (Plan::SplitK > 1) {
+    return std::type_identity<SplitEpilogue<Plan>>{};
+  } else if constexpr (Plan::WholeRows) {
+    return std::type_identity<WholeRowsEpilogue<Plan>>{};
+  } else if constexpr (Plan::WholeHeads) {
+    return std::type_identity<WholeHeadsEpilogue<Plan>>{};
+  } else {
+    return std::type_identity<DirectEpilogue<Plan>>{};
+  }
+}
+
+template <class Plan>
 class ContractConsumer {
  public:
   using F = typename Plan::Functor;
 
   INGOT_DEVICE explicit ContractConsumer(int warp)
       : group_(warp / 4),
-        warp_(Plan::PingPong ? warp % 4 : warp),
+        warp_(Plan::PingPong && !Plan::WholeHeads ? warp % 4 : warp),
         ring_(Plan::ring()),
         stages_(Descriptor::at(Plan::memory())) {
     // Otherwise ptxas derives them again in each step, from a slow special register.
@@ -28,9 +42,7 @@ class ContractConsumer {
   }
 
   INGOT_DEVICE void run(const F& functor, typename Plan::Work work) {
-    using Epilogue = std::conditional_t<
-        (Plan::SplitK > 1), SplitEpilogue<Plan>,
-        std::conditional_t<Plan::WholeRows, WholeRowsEpilogue<Plan>, DirectEpilogue<Plan>>>;
+    using Epilogue = decltype(epilogue_of<Plan>())::type;
     constexpr int JobSteps = Plan::Steps + Plan::ResidualSteps;
     int job = Plan::first_job();
     if (Plan::PingPong && group_ > 0) {

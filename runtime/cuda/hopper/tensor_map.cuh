@@ -136,6 +136,16 @@ INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, in
       : "memory");
 }
 
+/// As load_box(), for what is to leave the L2 cache before anything else.
+INGOT_DEVICE void load_passing_box(uint32_t to, const CUtensorMap& map, Barrier done, int k,
+                                   int row, int batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(batch), "l"(read_once_policy())
+      : "memory");
+}
+
 INGOT_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Barrier done, int k, int row,
                            int inner, int outer) {
   asm volatile(

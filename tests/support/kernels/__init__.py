@@ -24,6 +24,7 @@ from tests.support.kernels import (
     recurrences,
     reductions,
     trimmed,
+    whole_heads,
     whole_rows,
 )
 
@@ -57,6 +58,7 @@ LARGE: dict[str, Builders] = {
     "large_pairs": joined.pairs(joined.MANY_ROWS),
     "large_byte_pairs": joined.byte_pairs(joined.MANY_ROWS),
     "large_whole_rows": whole_rows.FOLDED,
+    "large_whole_heads": whole_heads.ATTENDED,
     "large_recurrences": recurrences.LARGE,
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }

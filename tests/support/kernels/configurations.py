@@ -27,6 +27,7 @@ from tests.support.kernels import (
     quantized,
     recurrences,
     reductions,
+    whole_heads,
     whole_rows,
 )
 from tests.support.kernels.products import gate_up
@@ -265,6 +266,15 @@ WGMMA = {
     ),
     "short_rows": Family(
         "whole", lambda c, i: whole_rows.norm_beside(c, 2100 + i, 72, 96), "bf16", 2
+    ),
+    "long_heads": Family(
+        "heads", lambda c, i: whole_heads.sequences(c, (9 + i, 4, 119, 32), mask="holes"), "bf16", 4
+    ),
+    "short_heads": Family(
+        "heads", lambda c, i: whole_heads.sequences(c, (15 + i, 2, 64, 64), 136), multiprocessors=4
+    ),
+    "gathered_heads": Family(
+        "heads", lambda c, i: whole_heads.windows(c, 2 + i, 2), multiprocessors=2
     ),
     "large_shortcuts": Family("front", shortcut, multiprocessors=2),
     "large_between_norms": Family("k=736", between_norms, multiprocessors=2),

@@ -141,6 +141,12 @@ def integers(c: Sketch) -> None:
     c.out("Less", x, c.const(0))
 
 
+def many_lookups(c: Sketch) -> None:
+    """Enough for the walk to go through the table in slabs."""
+    rows = c.op("Gather", c.random(11003, 1536), c.feed(c.rng.integers(-11003, 11003, (3, 3701))))
+    c.out("Mul", rows, c.random(3701, 1))
+
+
 VIEWS: Builders = {
     "pointwise_odd": partial(pointwise, shape=(100003,)),
     "broadcasts": broadcasts,
@@ -174,5 +180,8 @@ INDEXED: Builders = {
     "sort_many_rows": partial(top_k, shape=(400, 600), axis=1, k=600),
     "sort_columns": partial(top_k, shape=(131, 6), axis=0, k=131, largest=0),
 }
-LARGE: Builders = {"pointwise_large": partial(pointwise, shape=(2049, 2048))}
+LARGE: Builders = {
+    "pointwise_large": partial(pointwise, shape=(2049, 2048)),
+    "many_lookups": many_lookups,
+}
 INTEGERS: Builders = {"integer_movement": integers}

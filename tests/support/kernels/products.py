@@ -106,6 +106,14 @@ def quantized(c: Sketch) -> None:
     c.out("MatMulInteger", c.feed(a), c.const(b), c.const(np.uint8(121)), c.const(np.uint8(7)))
 
 
+def passing_weights(c: Sketch, layers: int = 6) -> None:
+    """More of them than a cache holds."""
+    x = c.random(50, 2048)
+    for _ in range(layers):
+        x = c.op("Tanh", c.linear(x, 2048, 2048))
+    c.out("Identity", x)
+
+
 MATRICES: Builders = {
     "one_tile": partial(linear, m=64, k=64, n=64),
     "aligned": partial(linear, m=128, k=768, n=768, activation="Relu"),
@@ -149,6 +157,7 @@ VECTORS: Builders = {
 }
 # More tiles than a GPU has multiprocessors, so that each block takes several.
 LARGE: Builders = {
+    "passing_weights": passing_weights,
     "persistent": partial(linear, m=4096, k=512, n=2304, activation="Relu"),
     "persistent_ragged": partial(linear, m=6301, k=328, n=1000),
     "persistent_gate_up": partial(gate_up, m=2100, k=256, n=2176),

@@ -1,10 +1,14 @@
-#include "passes/memory/directions.h"
+#include "passes/memory/cache_use.h"
+
+#include "passes/memory/memory.h"
 
 namespace ingot {
 namespace {
 
 /// Less than this stays in the cache whatever the order.
 constexpr size_t kLeastBytes = 12 << 20;
+/// Hopper's cache does not keep more weights than this from one run to the next.
+constexpr size_t kMostCachedWeights = 40 << 20;
 
 bool can_turn(const Step& step) {
   if (const auto* product = std::get_if<ProductKernel>(&step.kernel))
@@ -35,6 +39,22 @@ void alternate_directions(Program& program) {
     backwards = !backwards && can_turn(step);
     if (can_turn(step)) step.backwards = backwards;
   }
+}
+
+void mark_passing_weights(Program& program) {
+  const std::vector<int> readers = reader_counts(program);
+  std::vector<ProductKernel*> products;
+  size_t bytes = 0;
+  for (Step& step : program.steps) {
+    auto* product = std::get_if<ProductKernel>(&step.kernel);
+    if (step.choice.name != "contract_wgmma" || !product->constant_b) continue;
+    const BufferId weights = product->b.buffer();
+    if (readers[weights] > 1) continue;
+    bytes += program.buffers[weights].bytes();
+    // A persistent grid comes back to its weights.
+    if (step.choice.field("blocks") == 0) products.push_back(product);
+  }
+  for (ProductKernel* product : products) product->b_passes = bytes > kMostCachedWeights;
 }
 
 }  // namespace ingot
