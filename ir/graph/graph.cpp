@@ -38,6 +38,16 @@ const char* name_of(Op op) {
   return kNames[static_cast<int>(op)];
 }
 
+Shape Node::space() const {
+  Shape extents = shape;
+  extents.insert(extents.end(), reduced.begin(), reduced.end());
+  return extents;
+}
+
+void Node::add_reduced_axes(Coords& point) const {
+  for (const Index& index : variables(reduced, rank())) point.push_back(index);
+}
+
 Node make_node(Op op, DType dtype, Shape shape, std::vector<NodeId> inputs) {
   Node node;
   node.op = op;

@@ -102,6 +102,10 @@ struct Node {
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t count() const { return element_count(shape); }
+  /// The extents of its maps' variables: its own axes, then the reduced ones.
+  Shape space() const;
+  /// Extends a point of the result by a variable for each reduced axis.
+  void add_reduced_axes(Coords& point) const;
 };
 
 Node make_node(Op op, DType dtype, Shape shape, std::vector<NodeId> inputs);

@@ -224,8 +224,7 @@ class Parser {
         return access(node, node.shape);
       case Op::Contract: {
         node.reduced = sizes();
-        Shape space = node.shape;
-        space.insert(space.end(), node.reduced.begin(), node.reduced.end());
+        const Shape space = node.space();
         access(node, space);
         return access(node, space);
       }

@@ -88,8 +88,7 @@ std::optional<ThinLayer> match_thin_layer(const Graph& graph, const Group& group
   if (!is_convolution(graph, group) || !is_thin(graph, node)) return {};
   constexpr int kY = 2, kX = 3, kYTap = 5, kXTap = 6;
   const IndexMap& map = node.maps[0];
-  Shape extents = node.shape;
-  extents.insert(extents.end(), node.reduced.begin(), node.reduced.end());
+  const Shape extents = node.space();
   const auto side_along = [&](int output, int tap, int& axis) -> std::optional<Side> {
     const auto moves = [&](const Index& index) { return index.uses(output) || index.uses(tap); };
     if (std::ranges::count_if(map.coords, moves) != 1) return {};
@@ -140,8 +139,7 @@ std::optional<WindowsMatch> match_windows(const Graph& graph, const FusionPlan& 
     return {};
 
   const IndexMap& map = graph[reader].maps[0];
-  Shape extents = anchor.shape;
-  extents.insert(extents.end(), anchor.reduced.begin(), anchor.reduced.end());
+  const Shape extents = anchor.space();
   const auto images = as_axis(map.coords[0], shape[0], anchor.rank());
   const auto channels = as_axis(map.coords[1], shape[1], anchor.rank());
   const auto y = as_side(map.coords[2], extents, anchor.rank());

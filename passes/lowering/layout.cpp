@@ -75,8 +75,7 @@ AxisOrder order_for_readers(const Lowering& lowering, NodeId id, AxisOrder order
     const bool is_tiled = lowering.plan.is_addend[user] ||
                           (group >= 0 && lowering.plan.groups[group].kind == Group::Kind::Product);
     if (!is_tiled || product.op != Op::Contract || product.inputs[0] != id) continue;
-    Shape space = product.shape;
-    space.insert(space.end(), product.reduced.begin(), product.reduced.end());
+    const Shape space = product.space();
     const AxisOrder wanted =
         by_stride(natural_order(static_cast<int>(shape.size())),
                   periods_of(product.maps[0].coords, row_major_strides(space)));

@@ -68,8 +68,7 @@ void store_costly_image(Lowering& lowering, const Node& anchor) {
   if (overlap == 1 || lowering.find(source) || is_dequantization(graph, source) ||
       (graph[source].op != Op::Map && graph[source].op != Op::Concat))
     return;
-  Shape space = reader.shape;
-  space.insert(space.end(), reader.reduced.begin(), reader.reduced.end());
+  const Shape space = reader.space();
   const double wasted = (overlap - 1) * work_for(lowering, image, reader.maps[0], space);
   if (wasted >= (lowering.options.target.is_gpu() ? kStoredOnGpu : kStoredOnCpu))
     lowering.require(image, channel_axis(graph, anchor));

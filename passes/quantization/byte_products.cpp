@@ -111,7 +111,7 @@ class ByteProduct {
 
   Value sum(const NodeRead& a, const NodeRead& b, const Summary& space) const {
     Coords point = space.point;
-    for (const Index& k : variables(product_.reduced, product_.rank())) point.push_back(k);
+    product_.add_reduced_axes(point);
     Node node = make_node(Op::Contract, has_float8() ? DType::F32 : DType::I32, space.shape,
                           {a.node, b.node});
     node.maps = {a.map.at(point), b.map.at(point)};
@@ -175,8 +175,7 @@ class ByteProduct {
   }
 
   bool add_changes(const Guard& guard, int axis, std::vector<int64_t>& starts) const {
-    Shape shape = product_.shape;
-    shape.insert(shape.end(), product_.reduced.begin(), product_.reduced.end());
+    Shape shape = product_.space();
     for (int id = 0; id < std::ssize(shape); ++id) {
       if (!guard.index.uses(id)) shape[id] = 1;
       if (id < product_.rank() && id != axis && shape[id] > 1) return false;

@@ -42,8 +42,7 @@ std::optional<Shape> repeats_of(const Graph& graph, const Node& view) {
 /// The variable of `product` that alone, and whole, indexes this axis of its activations.
 std::optional<int> variable_along(const Graph& graph, const Node& product, int axis) {
   const Coords& coords = product.maps[0].coords;
-  Shape space = product.shape;
-  space.insert(space.end(), product.reduced.begin(), product.reduced.end());
+  const Shape space = product.space();
   const Coords all = variables(space);
   const auto id = static_cast<int>(std::ranges::find(all, coords[axis]) - all.begin());
   if (id == std::ssize(all) || space[id] != graph[product.inputs[0]].shape[axis] ||
@@ -79,7 +78,7 @@ Value share_of(Builder& builder, Node product, const Split& split, Value operand
   for (int axis = 0; axis < product.rank(); ++axis) product.shape[axis] /= factors[axis];
   product.reduced[split.depth - product.rank()] = operand.dim(channels);
   Coords point = variables(product.shape);
-  for (const Index& index : variables(product.reduced, product.rank())) point.push_back(index);
+  product.add_reduced_axes(point);
   product.inputs[0] = operand.id;
   product.maps[0] = product.maps[0].at(point);
   point[split.depth] = point[split.depth] + start;

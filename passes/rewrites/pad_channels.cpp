@@ -184,7 +184,7 @@ void grow(Builder& builder, Node& node, int variable) {
       variable < node.rank() ? node.shape[variable] : node.reduced[variable - node.rank()];
   extent = round_up(extent, kMultiple);
   Coords point = variables(node.shape);
-  for (const Index& index : variables(node.reduced, node.rank())) point.push_back(index);
+  node.add_reduced_axes(point);
   for (size_t side = 0; side < node.maps.size(); ++side) {
     const Value operand{&builder, node.inputs[side]};
     const int axis = axis_walked_by(node.maps[side], operand.shape(), variable);

@@ -17,8 +17,7 @@ int64_t lacking(int64_t depth) { return (kPacket - depth % kPacket) % kPacket; }
 /// Appends zeros to an operand along a variable of the product. A Concat, unlike padding, does not
 /// merge into the product's maps.
 void extend(Builder& builder, Node& product, int side, int variable) {
-  Shape shape = product.shape;
-  shape.insert(shape.end(), product.reduced.begin(), product.reduced.end());
+  Shape shape = product.space();
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (axis != variable && !map_uses(product.maps[side], axis)) shape[axis] = 1;
   }

@@ -50,7 +50,7 @@ Coords point_in(const Region& region, const Node& node) {
     point.push_back(Index::variable(static_cast<int>(point.size()), comb.count()) * comb.step +
                     comb.first);
   }
-  for (const Index& folded : variables(node.reduced, node.rank())) point.push_back(folded);
+  node.add_reduced_axes(point);
   return point;
 }
 

@@ -28,7 +28,7 @@ Value widened(Builder& builder, Node node, int group_axis, int64_t count) {
   node.shape[filter_axis] *= count;
   node.reduced[0] *= count;
   Coords point = variables(node.shape);
-  for (const Index& index : variables(node.reduced, node.rank())) point.push_back(index);
+  node.add_reduced_axes(point);
   const Index first = point[group_axis] * count;
   const Index filter = point[filter_axis], channel = point[channel_variable];
   point[filter_axis] = filter % filters;
