@@ -69,7 +69,10 @@ class ProductPrinter : public MethodPrinter {
   }
 
  private:
+  bool is_wgmma_pair() const { return choice_.name == "contract_pair_wgmma"; }
+
   std::string addressed_a(const ProductKernel& kernel, const char* batch) {
+    if (is_wgmma_pair()) return layout(kernel.a, "a");
     std::string text = kernel.patches || kernel.next ? "" : layout(kernel.a, "a");
     if (kernel.front) text += std::format("  static constexpr int FrontK = {};\n", kernel.front->k);
     if (choice_.name == "contract_wgmma" && kernel.own_weight.result < 0 &&
@@ -121,7 +124,7 @@ class ProductPrinter : public MethodPrinter {
     std::string text =
         std::format("  using Staged = {};\n  static constexpr int NextN = {}, NextColumns = {};\n",
                     stored_type(next.element), next.n, next.columns);
-    text += address(next.b, "next", "b");
+    text += is_wgmma_pair() ? layout(next.b, "next") : address(next.b, "next", "b");
     return text + in_two_phases(next.epilogue, {"b", "m", "packet"}, "int b, int m, int n",
                                 ", const Sum<Element> (&sums)[Parts][Lanes]", false, true);
   }

@@ -42,6 +42,7 @@ bool can_be_shared(const Program& program, const Step& step) {
                                                 "attention_wgmma",
                                                 "contract_mma",
                                                 "contract_pair_mma",
+                                                "contract_pair_wgmma",
                                                 "contract_patches_mma",
                                                 "contract_patches_wgmma",
                                                 "contract_simt",

@@ -42,6 +42,22 @@ const Store* store_between(const ProductKernel& first, const ProductKernel& seco
   return store == first.epilogue.stores.end() ? nullptr : &*store;
 }
 
+/// Gives the pair second weights whose terms come in the order in which the first product's sums
+/// lie in registers, since wgmma cannot pick them as it reads.
+void reorder_terms(Program& program, Operand& weights) {
+  Buffer buffer = program.buffers[weights.buffer()];
+  for (Packing& packing : buffer.packings) {
+    const Shape blocks{element_count(packing.shape) / 32, 4, kBoxThreads, 2};
+    const Coords at = variables(blocks);
+    const Index place = at[0] * 32 + at[2] * kBoxLanes + at[1] * 2 + at[3];
+    packing.map = packing.map.at(unflatten(place, packing.shape));
+    packing.shape = blocks;
+  }
+  weights.body.code[weights.body.result].place.buffer =
+      static_cast<BufferId>(program.buffers.size());
+  program.buffers.push_back(std::move(buffer));
+}
+
 class Pairing {
  public:
   Pairing(Program& program, const PipelineOptions& options)
@@ -86,6 +102,7 @@ class Pairing {
     pair.epilogue.stores.back().place = {kOnChip, Index::variable(kLane, kBoxLanes)};
     std::optional<TemplateChoice> choice = choose_pair(options_, program_, pair, stored);
     if (!choice) return false;
+    if (choice->name == "contract_pair_wgmma") reorder_terms(program_, pair.next->b);
 
     step.kernel = std::move(pair);
     step.choice = std::move(*choice);

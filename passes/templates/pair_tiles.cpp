@@ -32,6 +32,15 @@ constexpr double kCopyRegisters = 8;
 constexpr double kBlackwellRegisters = 16;
 constexpr int kMostRegisters = 240, kStreamedStages = 3;
 
+/// With wgmma: a panel's terms, and the most sums that a consumer of two or of three holds.
+constexpr int kPanelK = 64, kPanelRowBytes = 128, kMostSumsOfTwo = 192, kMostSumsOfThree = 128;
+/// A consumer's wait for each of its products, and for a tile's rows and its last loads.
+constexpr double kProductWait = 250, kTileWait = 2000;
+/// Epilogue operations a cycle by one warpgroup, and by all of them.
+constexpr double kConsumerLanes = 64, kConsumersLanes = 104;
+/// The share of one round's traffic that comes before all products, or after them.
+constexpr double kExposedTraffic = 0.7;
+
 /// What an epilogue takes for each element, and the registers that a lane's loads for it fill.
 struct EpilogueWork {
   double bytes = 0, operations = 1;
@@ -81,8 +90,8 @@ class CostModel {
         n_(kernel.n),
         next_n_(next.columns) {}
 
-  std::vector<TemplateChoice> candidates() const {
-    Ranked ranked;
+  std::vector<TemplateChoice> candidates(bool with_wgmma) const {
+    Ranked ranked = with_wgmma ? wgmma_candidates() : Ranked{};
     for (const auto& [warps, strips] : {std::pair{16, 1}, {12, 1}, {8, 2}, {8, 1}}) {
       for (const int chunk : {64, 32}) {
         const int64_t fit = target_.shared_memory / (chunk * column_bytes()), all = n_ / chunk;
@@ -121,6 +130,47 @@ class CostModel {
   }
 
  private:
+  Ranked wgmma_candidates() const {
+    Ranked ranked;
+    for (const int consumers : {3, 2}) {
+      for (const int chunk : {128, 64}) {
+        const int64_t panels = ceil_div(k_, kPanelK), all = n_ / chunk;
+        const int64_t stage = (panels * chunk + chunk / kPanelK * next_n_) * kPanelRowBytes;
+        const int64_t room = target_.shared_memory - 512 - consumers * panels * 64 * kPanelRowBytes;
+        const auto stages = static_cast<int>(std::min(all, room / stage));
+        if (n_ % chunk != 0 || next_n_ > 256 || stages < std::min<int64_t>(all, 2) ||
+            (chunk + next_n_) / 2 > (consumers == 2 ? kMostSumsOfTwo : kMostSumsOfThree))
+          continue;
+        ranked.push_back({wgmma_cycles(consumers, chunk, stages),
+                          {"contract_pair_wgmma",
+                           "PairWgmmaConfig",
+                           {{"consumers", consumers},
+                            {"chunk", chunk},
+                            {"stages", stages},
+                            {"blocks", target_.multiprocessors}}}});
+      }
+    }
+    return ranked;
+  }
+
+  double wgmma_cycles(int consumers, int chunk, int stages) const {
+    const int64_t chunks = n_ / chunk;
+    const auto rounds =
+        static_cast<double>(ceil_div(ceil_div(m_, 64 * consumers), target_.multiprocessors));
+    const auto weights = static_cast<double>(column_bytes() * n_);
+    const double products = 64 * weights / target_.tensor_rate;
+    const double operations = 64 * (first_.operations * n_ + second_.operations * next_n_);
+    const double alone =
+        products + operations / kConsumerLanes + 2 * kProductWait * chunks + kTileWait;
+    const double together = consumers * slower_of(products, operations / kConsumersLanes);
+    // With two stages, no load overlaps both of the products that the stage before is held for.
+    const double loads =
+        stages == chunks ? 0 : weights / kCacheBytesPerCycle * (stages > 2 ? 1 : 2);
+    const double memory = memory_cycles(all_rows(1.0 * bytes_ * k_ + second_.bytes * next_n_));
+    return kLaunchCycles + kTripCycles + kExposedTraffic * memory / rounds +
+           slower_of(memory, rounds * slower_of(std::max(alone, together), loads));
+  }
+
   /// The weights that one column between the products meets.
   int64_t column_bytes() const { return (k_ + next_n_) * bytes_; }
   double all_rows(double each) const { return static_cast<double>(m_) * each; }
@@ -171,13 +221,27 @@ class CostModel {
   int64_t m_, k_, n_, next_n_;
 };
 
+/// The copy engine must find three matrices, and rows beyond the last must do no harm.
+bool suits_wgmma(const Program& program, const ProductKernel& kernel, const NextProduct& next) {
+  const auto* terms = std::get_if<rt::MatrixOperand>(&next.b.layout);
+  const Buffer& weights = program.buffers[next.b.buffer()];
+  return is_half(kernel.element) && is_half(next.element) && !kernel.front &&
+         std::holds_alternative<rt::MatrixOperand>(kernel.a.layout) &&
+         std::holds_alternative<rt::MatrixOperand>(kernel.b.layout) && terms != nullptr &&
+         terms->row_stride == kernel.n && next.b.base == 0 && weights.packings.size() == 1 &&
+         kernel.epilogue.stores.size() == 1 &&
+         std::ranges::none_of(kernel.epilogue.code, &Instruction::depends_on_data) &&
+         EpilogueWork(program, kernel.epilogue).row_registers == 0;
+}
+
 }  // namespace
 
 std::optional<TemplateChoice> choose_pair(const PipelineOptions& options, const Program& program,
                                           const ProductKernel& kernel, bool stored) {
   const NextProduct& next = kernel.next.value();
   const CostModel model(program, kernel, next);
-  const std::vector<TemplateChoice> candidates = model.candidates();
+  const std::vector<TemplateChoice> candidates =
+      model.candidates(options.takes_wgmma() && suits_wgmma(program, kernel, next));
   if (candidates.empty() || candidates[0].cost > model.apart(stored)) return {};
   return pick(options,
               std::format("pair {} m={} k={} front={} {}", name_of(kernel.element), kernel.m,

@@ -89,6 +89,12 @@ def test_the_cases_for_pairs_make_pairs(compiler, tmp_path, group, element, targ
         assert sum(template.startswith("contract_pair") for template in templates) == 1, name
 
 
+@pytest.mark.parametrize("name", GROUPS["large_wgmma_pairs"])
+def test_pairs_that_store_nothing_between_them_take_wgmma(compiler, tmp_path, name):
+    GROUPS["large_wgmma_pairs"][name](sketch := Sketch(name, "fp16"))
+    assert launched(compiler, sketch, tmp_path, "sm_90") == ["contract_pair_wgmma"]
+
+
 @pytest.mark.parametrize("name", GROUPS["large_whole_rows"])
 def test_products_take_in_whole_rows(compiler, tmp_path, name):
     GROUPS["large_whole_rows"][name](sketch := Sketch(name, "fp16"))

@@ -21,6 +21,7 @@ CASES = {
     ("large_products", "fp16"): "persistent_feed_forward",
     ("large_whole_rows", "fp16"): "longest_rows|norm_beside|norm_of_levels",
     ("large_whole_heads", "fp16"): "padded_texts|causal_padded_texts|windows",
+    ("large_wgmma_pairs", "fp16"): ".*",
     ("products", "fp32"): "ragged_tiles",
     ("convs", "fp16"): "strided|three_by_three|last_layer",
     ("windows", "fp16"): "stem_and_pool",

@@ -216,7 +216,7 @@ def test_each_rung_has_a_static_builds_patches(compiler, tmp_path):
         assert len(alone) == 2 and alone <= ladder
 
 
-def test_rungs_share_a_pair_and_it_skips_spare_rows(emulated, tmp_path):
+def test_rungs_share_a_pair_and_it_skips_spare_rows(ingot, emulated, tmp_path):
     model = model_of(
         """g (float[n,1001,32] x) => (float[n,1001,32] y) {
           hidden = MatMul(x, first)
@@ -226,13 +226,16 @@ def test_rungs_share_a_pair_and_it_skips_spare_rows(emulated, tmp_path):
         first=normal(0, 32, 256, scale=0.2),
         second=normal(1, 256, 32, scale=0.1),
     )
-    path, ingot = saved(model, tmp_path / "model.onnx"), emulated.for_target("sm_75")
-    flags = ["--dim=n=6..12", "--precision=fp16", "--rungs=3"]
+    path = saved(model, tmp_path / "model.onnx")
+    flags, runs = ["--dim=n=6..70", "--precision=fp16", "--rungs=4"], (6, 23, 51, 70)
+    if ingot.target == "cpu":
+        ingot = emulated.for_target("sm_75")
+        flags, runs = ["--dim=n=6..12", "--precision=fp16", "--rungs=3"], (6, 11, 12)
     ingot.emit(path, tmp_path / "tree", *flags)
     pairs = [text for text in functors(tmp_path / "tree") if "finish_next" in text]
     assert any("Grain" in text and "live_rows" in text for text in pairs)
     ingot.compile(path, tmp_path / "model", *flags)
-    for rows in (6, 11, 12):
+    for rows in runs:
         inputs = {"x": normal(rows, rows, 1001, 32)}
         given = archive(tmp_path / "in.npz", inputs)
         run(tmp_path / "model", "--input", given, "--output", tmp_path / "out.npz")

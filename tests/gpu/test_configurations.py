@@ -35,6 +35,8 @@ def sweeps():
         for name, family in (FAMILIES | own).items():
             if name == "summed" and target not in ("sm_90", "sm_75", "sm_89"):
                 continue  # It has the configurations of products, and one more way to load A.
+            if name == "wide_values" and target != "sm_75":
+                continue  # The others have two stages of tiles.
             if (target, name) == ("sm_90", "convolutions"):
                 continue  # The same configurations as for products.
             if target == "sm_86" and name in (
@@ -56,7 +58,7 @@ def sweeps():
             parts = 8 if target == "sm_90" and name in MANY else 3 if name in WGMMA else 1
             if (target, name) == ("portable", "packed_rows"):
                 parts = 4  # With clusters it has 144 configurations.
-            if name == "longest_rows" or name.endswith("_heads"):
+            if name in ("longest_rows", "wgmma_pairs") or name.endswith("_heads"):
                 parts = 1  # These have few.
             for part in range(parts):
                 yield pytest.param(target, family, part, parts, id=f"{target}-{name}-{part}")

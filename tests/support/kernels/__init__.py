@@ -56,6 +56,7 @@ LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
     "large_packed": {**quantized.LARGE_PACKED, **levels.LARGE},
     "large_pairs": joined.pairs(joined.MANY_ROWS),
+    "large_wgmma_pairs": joined.WGMMA_PAIRS,
     "large_byte_pairs": joined.byte_pairs(joined.MANY_ROWS),
     "large_whole_rows": whole_rows.FOLDED,
     "large_whole_heads": whole_heads.ATTENDED,

@@ -213,6 +213,12 @@ FAMILIES = {
     "deep_attention": Family(
         "attention", lambda c, i: attention.attention(c, 70 + i, 140, size=256)
     ),
+    # The splits' results take more shared memory than their tiles.
+    "wide_values": Family(
+        "attention",
+        lambda c, i: attention.attention(c, 70 + i, 300, size=16, value_size=128),
+        choice="attention_mma.*key_splits=[248]",
+    ),
     "decode": Family("attention", lambda c, i: attention.attention(c, 1, 300 + i)),
     "shared_decode": Family(
         "attention", lambda c, i: attention.attention(c, 1, 300 + i, batch=20, heads=8, share=4)
@@ -266,6 +272,9 @@ WGMMA = {
     ),
     "short_rows": Family(
         "whole", lambda c, i: whole_rows.norm_beside(c, 2100 + i, 72, 96), "bf16", 2
+    ),
+    "wgmma_pairs": Family(
+        "pair", lambda c, i: joined.mlp(c, 1400 + i, 72, 768, 88), "bf16", 2, "pair_wgmma"
     ),
     "long_heads": Family(
         "heads", lambda c, i: whole_heads.sequences(c, (9 + i, 4, 119, 32), mask="holes"), "bf16", 4

@@ -83,6 +83,14 @@ def pairs(rows: int) -> Builders:
     }
 
 
+# Their last tiles end within a consumer's rows, or before them.
+WGMMA_PAIRS: Builders = {
+    "kept_mlp": partial(mlp, rows=51011, k=96, hidden=384, n=96),
+    "streamed_mlp": partial(mlp, rows=49160, k=136, hidden=704, n=184),
+    "widest_mlp": partial(mlp, rows=33700, k=40, hidden=640, n=248),
+}
+
+
 def byte_pairs(rows: int) -> Builders:
     return {
         "levels_between": partial(levels_between, rows=rows + 3, k=80, hidden=256, n=40),
