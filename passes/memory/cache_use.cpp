@@ -51,8 +51,7 @@ void mark_passing_weights(Program& program) {
     const BufferId weights = product->b.buffer();
     if (readers[weights] > 1) continue;
     bytes += program.buffers[weights].bytes();
-    // A persistent grid comes back to its weights.
-    if (step.choice.field("blocks") == 0) products.push_back(product);
+    products.push_back(product);
   }
   for (ProductKernel* product : products) product->b_passes = bytes > kMostCachedWeights;
 }

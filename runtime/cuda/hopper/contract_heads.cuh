@@ -117,7 +117,7 @@ class WholeHeadsEpilogue {
                           Queries (&queries)[Units]) const {
     const auto strip = [&](int slab, int block) {
       const int first = sequence() * Heads::Queries;
-      Strip own(functor_, 0, first + slab * 64 + warp_ * 16, Plan::column_of(tile_, block));
+      Strip own(functor_, 0, first + slab * 64 + warp_ * 16, Plan::column_of(tile_, 32 * block));
       own.rows = least(first + Heads::Queries, functor_.M);
       return own;
     };

@@ -172,6 +172,11 @@ struct ContractPlan {
   static constexpr bool Persistent = MostClusters > 0 &&
                                      may_have_more_jobs<F, TileM, Reach>(JobRows, JobsN,
                                                                          MostClusters);
+  /// Without bands, a block's jobs have the same columns, as kept weights need. Bands of a height
+  /// that is not a constant take a division, and few columns need none.
+  static constexpr bool ByRows = requires { &F::live_rows; };
+  static constexpr bool HasBands = !KeepsB && !((shared_v<F> || ByRows) && JobsN <= 16);
+  static constexpr int BandRows = 2048;
   static constexpr int MostSteps = divide_up(Steps, SplitK);
   static constexpr bool ReusesStages = Persistent || MostSteps > Stages || WholeRows;
   /// A narrow tile's products take less time than a loop's own arithmetic.
@@ -288,16 +293,18 @@ struct ContractPlan {
     int batch, row, column;
   };
 
-  /// With whole heads: the product's column for a block of 32 in the tile, which has first the
-  /// queries of all its heads, then their keys, then their values.
-  static INGOT_DEVICE int column_of(Tile tile, int block) {
-    using Heads = typename F::Heads;
-    const int part = block / (TileN / 96), within = block % (TileN / 96) * 32;
-    return (part == 0   ? Heads::StartQ
-            : part == 1 ? Heads::StartK
-                        : Heads::StartV) +
-           (unsigned(tile.column) / (3 * Heads::Depth) + within / Heads::Depth) * Heads::Stride +
-           within % Heads::Depth;
+  /// The column of B for one of the tile's. With whole heads, that has first the queries of all its
+  /// heads, then their keys, then their values.
+  static INGOT_DEVICE int column_of(Tile tile, unsigned own) {
+    if constexpr (WholeHeads) {
+      using Heads = typename F::Heads;
+      const unsigned part = own / (TileN / 3), within = own % (TileN / 3);
+      const unsigned head = unsigned(tile.column) / (3 * Heads::Depth) + within / Heads::Depth;
+      const int start = part == 0 ? Heads::StartQ : part == 1 ? Heads::StartK : Heads::StartV;
+      return start + head * Heads::Stride + within % Heads::Depth;
+    } else {
+      return tile.column + own;
+    }
   }
 
   /// A grid's size. In a persistent one that is not full, no cluster takes a second job.
@@ -306,9 +313,10 @@ struct ContractPlan {
     return Persistent ? least(jobs, MostClusters) : jobs;
   }
 
-  /// A grid of several waves would read its weights again.
-  static INGOT_DEVICE bool passes_b() {
-    return requires { F::PassingB; } && Sides == 1 && gridDim.x <= 2 * MostMultiprocessors;
+  /// Several waves or bands would read their weights again.
+  static INGOT_DEVICE bool passes_b(const F& functor) {
+    return requires { F::PassingB; } && F::Batch == 1 &&
+           (Persistent ? HasBands && functor.M <= BandRows : gridDim.x <= 2 * MostMultiprocessors);
   }
 
   static INGOT_DEVICE int rank() { return blockIdx.x % ClusterBlocks; }
@@ -331,10 +339,7 @@ struct ContractPlan {
     /// With an odd number of tiles, a cluster's second tile may lie wholly below the result.
     INGOT_DEVICE Tile tile(int turn) const {
       const unsigned job = at_turn(functor_, turn, jobs());
-      // Without bands, a block's jobs have the same columns, as kept weights need.
-      // Bands of a height that is not a constant take a division, and few columns need none.
-      constexpr bool IsPlain = KeepsB || ((shared_v<F> || ByRows) && JobsN <= 16);
-      constexpr unsigned Band = IsPlain ? 1 : 2048 / JobRows;
+      constexpr unsigned Band = HasBands ? BandRows / JobRows : 1;
       const unsigned per_batch = jobs_m_ * JobsN;
       const GridCell cell = banded_cell<JobsN, Band>(F::Batch > 1 ? job % per_batch : job, jobs_m_);
       return {F::Batch > 1 ? int(job / per_batch) : 0,
@@ -342,8 +347,6 @@ struct ContractPlan {
     }
 
    private:
-    static constexpr bool ByRows = requires { &F::live_rows; };
-
     const F& functor_;
     int batch_ = F::Batch, jobs_m_ = all_jobs_m(functor_);
   };

@@ -98,30 +98,25 @@ struct ContractProducer {
       const uint32_t to =
           Plan::memory() + Plan::offset_of_b(ring.stage, step) + tap * Plan::TapBytes;
       const int k = depth_of(step, tap);
-      if constexpr (Plan::WholeHeads) {
-        load_heads(to, ring.full(), tile, k);
-      } else if constexpr (Plan::ClusterM > 1) {
-        const int row = Plan::rank() * Plan::LoadedColumns;
-        multicast_box<Plan::ClusterM>(to + row * Plan::WidthBytes, map_b, ring.full(), k,
-                                      tile.column + row, batch);
-      } else if (Plan::passes_b()) {
-        load_passing_box(to, map_b, ring.full(), k, tile.column, batch);
-      } else {
-        INGOT_UNROLL
-        for (int row = 0; row < Plan::TileN; row += Plan::LoadedColumns)
-          load_box(to + row * Plan::WidthBytes, map_b, ring.full(), k, tile.column + row, batch);
+      // The blocks of a cluster take its boxes in turn.
+      INGOT_UNROLL
+      for (int first = 0; first < Plan::TileN; first += Plan::ClusterM * Plan::LoadedColumns) {
+        const int row = first + (Plan::ClusterM > 1 ? Plan::rank() * Plan::LoadedColumns : 0);
+        if (Plan::TileN % (Plan::ClusterM * Plan::LoadedColumns) == 0 || row < Plan::TileN)
+          load_columns(to + row * Plan::WidthBytes, ring.full(), k, Plan::column_of(tile, row),
+                       batch);
       }
     }
   }
 
-  INGOT_DEVICE void load_heads(uint32_t to, Barrier full, Tile tile, int k) const {
-    INGOT_UNROLL
-    for (int block = 0; block < Plan::TileN / 32; ++block, to += 32 * Plan::WidthBytes) {
-      if constexpr (Plan::ClusterM == 1) {
-        load_box(to, map_b, full, k, Plan::column_of(tile, block), 0);
-      } else if (block % Plan::ClusterM == Plan::rank()) {
-        multicast_box<Plan::ClusterM>(to, map_b, full, k, Plan::column_of(tile, block), 0);
-      }
+  INGOT_DEVICE void load_columns(uint32_t to, Barrier full, int k, int column, int batch) const {
+    const bool passes = Plan::passes_b(functor);
+    if constexpr (Plan::ClusterM > 1) {
+      if (passes) return multicast_passing_box<Plan::ClusterM>(to, map_b, full, k, column, batch);
+      multicast_box<Plan::ClusterM>(to, map_b, full, k, column, batch);
+    } else {
+      if (passes) return load_passing_box(to, map_b, full, k, column, batch);
+      load_box(to, map_b, full, k, column, batch);
     }
   }
 

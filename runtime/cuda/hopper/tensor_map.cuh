@@ -194,6 +194,17 @@ INGOT_DEVICE void multicast_box(uint32_t to, const CUtensorMap& map, Barrier don
       : "memory");
 }
 
+template <int Blocks>
+INGOT_DEVICE void multicast_passing_box(uint32_t to, const CUtensorMap& map, Barrier done, int k,
+                                        int row, int batch) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6, %7;" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(k), "r"(row), "r"(batch), "h"(uint16_t((1 << Blocks) - 1)),
+      "l"(read_once_policy())
+      : "memory");
+}
+
 /// The first window starts at (x, y) of `image`; the pixel taken is (dx, dy) from each start.
 INGOT_DEVICE void load_windows(uint32_t to, const CUtensorMap& map, Barrier done, int channel,
                                int x, int y, int image, int dx, int dy) {

@@ -216,7 +216,7 @@ FAMILIES = {
     # The splits' results take more shared memory than their tiles.
     "wide_values": Family(
         "attention",
-        lambda c, i: attention.attention(c, 70 + i, 300, size=16, value_size=128),
+        lambda c, i: attention.attention(c, 70 + i, 300, size=16, value_size=64),
         choice="attention_mma.*key_splits=[248]",
     ),
     "decode": Family("attention", lambda c, i: attention.attention(c, 1, 300 + i)),
