@@ -243,8 +243,17 @@ def test_rungs_share_a_pair_and_it_skips_spare_rows(ingot, emulated, tmp_path):
         np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, 2**-7, 2**-6)
 
 
+def build_on_hopper(ingot, compiler, path, flags, member):
+    """Checks that rungs share a functor with this member. Only a Hopper GPU can run the program."""
+    folder, needed = path.parent, ("Grain", "live_rows", member)
+    compiler.for_target("sm_90").emit(path, folder / "hopper", *flags)
+    assert any(all(word in text for word in needed) for text in functors(folder / "hopper"))
+    if ingot.emit(path, folder / "own", *flags)["target"] != "sm_90":
+        pytest.skip("emitted, but not run: that needs sm_90")
+    ingot.compile(path, folder / "model", *flags)
+
+
 def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
-    """Only a Hopper GPU can run them."""
     weights = normal(0, 2, 256, 1024, scale=0.06).astype(np.float16)
     model = model_of(
         """g (float16[n,1001,256] x) => (float16[n,1001,1024] y) {
@@ -259,12 +268,8 @@ def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
     )
     path, flags = saved(model, tmp_path / "model.onnx"), ["--dim=n=1..24", "--rungs=5"]
     compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
-    needed = ("Grain", "live_rows", "base_residual")
-    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
     assert any("keeps_b" in path.read_text() for path in (tmp_path / "tree").glob("kernels_*"))
-    if ingot.emit(path, tmp_path / "own", *flags)["target"] != "sm_90":
-        pytest.skip("emitted, but not run: that needs sm_90")
-    ingot.compile(path, tmp_path / "model", *flags)
+    build_on_hopper(ingot, compiler, path, flags, "base_residual")
     first, second = weights.astype(np.float32)
     for rows in (1, 7, 13, 22, 24):
         x = normal(rows, rows, 1001, 256).astype(np.float16)
@@ -275,7 +280,6 @@ def test_rungs_share_kept_weights_and_boxes(ingot, compiler, tmp_path):
 
 
 def test_rungs_share_a_product_with_whole_rows(ingot, compiler, tmp_path):
-    """Only a Hopper GPU can run it."""
     model = model_of(
         """g (float[n,1001,64] x) => (float[n,1001,384] y) {
           product = MatMul(x, weights)
@@ -287,12 +291,7 @@ def test_rungs_share_a_product_with_whole_rows(ingot, compiler, tmp_path):
     )
     path = saved(model, tmp_path / "model.onnx")
     flags = ["--dim=n=1..32", "--rungs=6", "--precision=fp16"]
-    compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
-    needed = ("Grain", "live_rows", "WholeRows")
-    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
-    if ingot.emit(path, tmp_path / "own", *flags)["target"] != "sm_90":
-        pytest.skip("emitted, but not run: that needs sm_90")
-    ingot.compile(path, tmp_path / "model", *flags)
+    build_on_hopper(ingot, compiler, path, flags, "WholeRows")
     for rows in (1, 9, 13, 21, 32):
         inputs = {"x": normal(rows, rows, 1001, 64)}
         given = archive(tmp_path / "in.npz", inputs)
@@ -419,7 +418,6 @@ def test_only_short_rungs_prefetch_the_next_weights(compiler, tmp_path, target):
 
 
 def test_rungs_share_a_product_with_whole_heads(ingot, compiler, tmp_path):
-    """Only a Hopper GPU can run it."""
     model = encoder(64, 2, 2)
     path = saved(model, tmp_path / "model.onnx")
     flags = [
@@ -428,12 +426,7 @@ def test_rungs_share_a_product_with_whole_heads(ingot, compiler, tmp_path):
         "--rungs=12",
         "--precision=fp16",
     ]
-    compiler.for_target("sm_90").emit(path, tmp_path / "tree", *flags)
-    needed = ("Grain", "live_rows", "finish_head")
-    assert any(all(word in text for word in needed) for text in functors(tmp_path / "tree"))
-    if ingot.emit(path, tmp_path / "own", *flags)["target"] != "sm_90":
-        pytest.skip("emitted, but not run: that needs sm_90")
-    ingot.compile(path, tmp_path / "model", *flags)
+    build_on_hopper(ingot, compiler, path, flags, "finish_head")
     for sizes in [(77, 128), (151, 101), (333, 50), (599, 64), (600, 128), (401, 9)]:
         inputs = texts(*sizes)
         given = archive(tmp_path / "in.npz", inputs)
