@@ -35,9 +35,7 @@ def self_attention(
     return c.reshape(c.transpose(results, 0, 2, 1, 3), batch, length, heads * size)
 
 
-def sequences(
-    c: Sketch, shape: tuple[int, int, int, int], width: int = 72, **options: str | None
-) -> None:
+def sequences(c: Sketch, shape: tuple[int, int, int, int], width: int = 72, **options: str) -> None:
     x = c.random(shape[0], shape[2], width)
     c.out("Identity", self_attention(c, x, shape, width, **options))
 
