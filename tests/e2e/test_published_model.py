@@ -61,5 +61,5 @@ def test_it_builds_for_hopper_in_fp16(compiler, model, tmp_path):
     info = json.loads(run(tmp_path / "program", "--verify", "--info", "--json").stdout)
     assert (info["verified"], info["target"], info["precision"]) == (True, "sm_90", "fp16")
     (kernels,) = (path.read_text() for path in (tmp_path / "ir").glob("*-kernels.txt"))
-    assert kernels.count(" by attention_") == 6
+    assert kernels.count(" by attention_") + kernels.count("\nproduct_attention ") == 6
     assert " by contract_wgmma" in kernels
