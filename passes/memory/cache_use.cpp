@@ -51,7 +51,8 @@ void mark_passing_weights(Program& program) {
     const BufferId weights = product->b.buffer();
     if (readers[weights] > 1) continue;
     bytes += program.buffers[weights].bytes();
-    products.push_back(product);
+    // Small products get their weights from the cache, where the kernel before has put them.
+    if (product->streams_weights() || step.choice.field("blocks") > 0) products.push_back(product);
   }
   for (ProductKernel* product : products) product->b_passes = bytes > kMostCachedWeights;
 }
