@@ -22,7 +22,7 @@ class AttentionPrinter : public MethodPrinter {
          {std::pair{&kernel.q, "q"}, {&kernel.k, "k"}, {&kernel.v, "v"}}) {
       text += operand->computed ? computed(*operand, name) : addressed(*operand, name);
     }
-    text += score(kernel.score);
+    text += score(kernel.score, "score");
     if (const Body& limit = kernel.key_limit; limit.result >= 0) {
       BodyPrinter count(limit, fields_, {"b", "", ""});
       count.compute(limit.result);
@@ -51,7 +51,7 @@ class AttentionPrinter : public MethodPrinter {
         "{8}  }};\n",
         kernel.keys, heads.count, heads.stride, heads.starts[0], heads.starts[1], heads.starts[2],
         kernel.band_low, kernel.band_high, constants(kernel, "    "));
-    text += score(kernel.score);
+    text += score(kernel.score, "score");
     text += spans(kernel);
     return text + finish(kernel.epilogue, "finish_head");
   }
@@ -79,6 +79,7 @@ class AttentionPrinter : public MethodPrinter {
   std::string spans(const AttentionKernel& kernel) {
     std::string text;
     if (kernel.key_span.result >= 0) text += key_span(kernel.key_span);
+    if (kernel.biased.result >= 0) text += score(kernel.biased, "add_bias");
     if (const Body& terms = kernel.key_terms; terms.result >= 0) {
       BodyPrinter row(terms, fields_, {"b", "", ""});
       row.line(std::format("return {};", row.address(terms.result)));
@@ -134,7 +135,7 @@ class AttentionPrinter : public MethodPrinter {
   }
 
   /// A body of one lane takes the pair's keys in turn, as the second may not exist.
-  std::string score(const Body& body) {
+  std::string score(const Body& body, const char* name) {
     if (!fields_.program.target.is_gpu()) {
       return returning("float score(int number, int row, int column, float dot)", body,
                        "const float sums[1][1]{{dot}};");
@@ -152,7 +153,8 @@ class AttentionPrinter : public MethodPrinter {
     out.line(std::format("{}dots[lane] = {};", body.lanes == 1 ? "" : out.each_lane(),
                          out.use(body.result)));
     if (body.lanes == 1) out.close();
-    return method("void score(int b, int q, int key, float (&dots)[2])", out.take());
+    return method(std::format("void {}(int b, int q, int key, float (&dots)[2])", name),
+                  out.take());
   }
 };
 

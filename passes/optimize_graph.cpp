@@ -59,6 +59,7 @@ Graph run_passes(Graph graph, const PipelineOptions& options, const NodeNames& k
     step("simplify", simplify(take()));
     step("fold_constants", fold_constants(take()));
     step("band_masks", find_band_masks(take()));
+    step("fold_diagonals", fold_diagonals(take()));
     step("batch_branches", batch_branches(take(), kept));
     step("pack_weights", pack_weights(take()));
     // Before the precision drops, so that each weight is rounded once.

@@ -66,6 +66,11 @@ constexpr bool has_spans_v = requires { &F::key_span; };
 template <class F>
 constexpr bool spans_vary_v = requires(const F& functor) { functor.key_span(0, 0); };
 
+/// Whether the dot products of plain keys, and of those with a mask's terms, take add_bias().
+template <class F>
+constexpr bool has_bias_v =
+    requires(const F& functor, float (&dots)[2]) { functor.add_bias(0, 0, 0, dots); };
+
 /// What holds for all of a tile's queries. It reads memory.
 template <int TileQueries, class F>
 INGOT_METHOD KeySpan span_of_tile(const F& functor, int b, [[maybe_unused]] int query) {

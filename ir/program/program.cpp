@@ -17,8 +17,8 @@ std::vector<Body*> bodies_of(SuppressKernel& k) {
   return {&k.score, &k.box, &k.threshold, &k.most};
 }
 std::vector<Body*> bodies_of(AttentionKernel& k) {
-  return {&k.q.body,         &k.k.body,    &k.v.body,   &k.score,    &k.epilogue,
-          &k.rounded_weight, &k.key_limit, &k.key_span, &k.key_terms};
+  return {&k.q.body,         &k.k.body,    &k.v.body,   &k.score,     &k.epilogue,
+          &k.rounded_weight, &k.key_limit, &k.key_span, &k.key_terms, &k.biased};
 }
 std::vector<Body*> bodies_of(ProductKernel& k) {
   std::vector<Body*> all{&k.a.body, &k.b.body, &k.epilogue, &k.chosen.matrix, &k.row_values.body};

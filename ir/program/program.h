@@ -158,6 +158,13 @@ struct AttentionKernel {
   Body key_limit;      ///< How many keys there are at run time. It has no result if all are there.
   Body key_span;       ///< The first two lanes of an rt::KeySpan, or all four; or no result.
   Body key_terms;      ///< The start of a row of the mask over `span_scale`, or no result.
+  /// With spans: a dot product plus a learnt bias over `span_scale`, or no result.
+  Body biased;
+
+  /// Whether rows with spans find their mask's terms stored, if they take wgmma.
+  bool has_terms() const { return span_scale && span_sharers == 0; }
+  /// Whether the softmax loads something for its usual scores, if it takes wgmma.
+  bool loads_scores() const { return !scale_only && (!has_terms() || biased.result >= 0); }
 };
 
 /// Attention on a product's results, in its kernel. See "Whole heads" in docs/kernels.md.

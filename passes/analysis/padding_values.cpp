@@ -6,7 +6,7 @@
 #include "ir/interpreter/interpreter.h"
 #include "passes/analysis/index_values.h"
 #include "passes/analysis/patterns.h"
-#include "passes/lowering/key_spans.h"
+#include "passes/lowering/slopes.h"
 
 namespace ingot {
 namespace {

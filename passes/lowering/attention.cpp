@@ -7,6 +7,7 @@
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/key_spans.h"
 #include "passes/lowering/layout.h"
+#include "passes/lowering/score_bias.h"
 #include "passes/lowering/score_tables.h"
 #include "passes/lowering/slopes.h"
 #include "passes/templates/templates.h"
@@ -48,7 +49,7 @@ class AttentionLowering {
         match_(fused_.attention.value()),
         rank_(node_.rank()),
         batch_shape_(node_.shape.begin(), node_.shape.end() - 2),
-        tables_(lowering) {
+        tables_(lowering, match_.interior) {
     kernel_ = {node_.dtype,  element_count(batch_shape_), node_.shape[rank_ - 2], match_.keys,
                match_.depth, node_.shape.back()};
     kernel_.band_low = -kernel_.queries;
@@ -74,13 +75,14 @@ class AttentionLowering {
           rounding.value(match_.rounded, Coords(lowering_.graph[match_.rounded].rank())));
     }
 
+    Body mask;
     if (on_gpu() && !kernel_.q.computed && has_many_scores() && !kernel_.scale_only &&
         match_.key_limit.node < 0 && kernel_.band_low == -kernel_.queries &&
         kernel_.band_high == kernel_.keys)
-      plan_key_spans(lowering_.program, score(1), kernel_);
+      mask = plan_spans();
     TemplateChoice choice = choose_attention(lowering_.options, kernel_);
     const bool is_wgmma = choice.name == "attention_wgmma";
-    if (kernel_.span_scale) find_key_spans(lowering_, score(1), kernel_, is_wgmma);
+    if (kernel_.span_scale) find_key_spans(lowering_, mask, kernel_, is_wgmma);
 
     const bool is_staged = choice.name == "attention_mma" && choice.field("key_splits") == 1;
     const int lanes = is_wgmma || is_staged || !on_gpu() ? kPacket : 2;
@@ -187,7 +189,7 @@ class AttentionLowering {
     for (const NodeId id : match_.interior) {
       if (graph[id].op != Op::Map) continue;
       for (const NodeId input : graph[id].inputs) {
-        if (graph[input].op != Op::View) continue;
+        if (graph[input].op != Op::View || tables_.computes(input)) continue;
         const NodeId term = graph[input].inputs[0];
         if (graph[term].op == Op::Map && graph[term].count() * 8 <= graph[input].count() &&
             !std::ranges::binary_search(match_.interior, term)) {
@@ -254,6 +256,24 @@ class AttentionLowering {
     if (kernel_.score.lanes > 1 || kernel_.scale_only || tables_.empty()) return;
     if (Body pairs = score(2, band); tables_.are_all_it_reads(pairs))
       kernel_.score = std::move(pairs);
+  }
+
+  /// Gives the score in which the spans lie. It lacks a bias that plain keys get too.
+  Body plan_spans() {
+    Body whole = score(1);
+    const std::optional<ScoreBias> bias =
+        find_score_bias(lowering_.program, whole, tables_.sole_load(whole));
+    if (!bias) {
+      plan_key_spans(lowering_.program, whole, kernel_);
+      return whole;
+    }
+    if (!result_as_line(bias->rest)) plan_key_spans(lowering_.program, bias->rest, kernel_);
+    if (kernel_.span_scale) {
+      const Body pairs = score(2);
+      kernel_.biased = biased_dots(lowering_, pairs.code.at(tables_.sole_load(pairs)).place,
+                                   bias->factor / *kernel_.span_scale);
+    }
+    return bias->rest;
   }
 
   /// State as the run found it. No kernel before its last reader changes it.

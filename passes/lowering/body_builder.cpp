@@ -220,7 +220,9 @@ ValueId BodyBuilder::value(NodeId id, const Coords& coords, ValueId predicate) {
 
   ValueId result = -1;
   const Storage* stored = lowering_.find(id);
-  if (node.op == Op::Constant) {
+  if (const auto place = packer_ ? packer_(id, coords) : std::nullopt) {
+    result = load(*place, predicate);
+  } else if (node.op == Op::Constant) {
     result = constant(id, coords, predicate);
   } else if (id == on_chip_) {
     result =
@@ -258,8 +260,6 @@ ValueId BodyBuilder::value(NodeId id, const IndexMap& map, const Scalar& fill, V
 ValueId BodyBuilder::constant(NodeId id, const Coords& coords, ValueId predicate) {
   const Tensor& tensor = lowering_.graph[id].value;
   if (tensor.count() == 1) return literal(tensor.at(0));
-  if (const auto place = packer_ ? packer_(id, coords) : std::nullopt)
-    return load(*place, predicate);
   const auto has_lane = [&](const Index& index) { return index.uses(fastest_); };
   int fastest = -1;
   if (std::ranges::count_if(coords, has_lane) == 1) {
@@ -278,17 +278,18 @@ ValueId BodyBuilder::checked(const Node& node, ValueId index, int64_t extent, Va
   return add(std::move(check));
 }
 
-Place BodyBuilder::indexed_place(const Node& node, const Storage& data, const Coords& coords,
+Place BodyBuilder::indexed_place(const Node& node, const IndexedData& data, const Coords& coords,
                                  ValueId predicate) {
-  Place place = data.at(substitute(node.maps[0].coords, coords));
+  const Shape& shape = lowering_.graph[node.inputs[0]].shape;
+  Place place{data.buffer, data.offset.substitute(substitute(node.maps[0].coords, coords))};
   const size_t first = node.inputs.size() - node.indexed_axes.size();
   for (size_t i = 0; i < node.indexed_axes.size(); ++i) {
     const int axis = node.indexed_axes[i];
     const ValueId index = value(node.inputs[first + i], coords, predicate);
     // A check may store a fault, which keeps the compiler from moving loads across it.
-    const bool is_safe = is_within(lowering_.graph, node.inputs[first + i], data.shape[axis]);
-    place.indices.push_back(is_safe ? index : checked(node, index, data.shape[axis], predicate));
-    place.strides.push_back(data.strides()[axis]);
+    const bool is_safe = is_within(lowering_.graph, node.inputs[first + i], shape[axis]);
+    place.indices.push_back(is_safe ? index : checked(node, index, shape[axis], predicate));
+    place.strides.push_back(data.offset.coefficient(axis));
   }
   return place;
 }
@@ -447,13 +448,9 @@ ValueId BodyBuilder::compute(NodeId id, const Coords& coords, ValueId predicate)
       return value(node.inputs[0], node.maps[0].at(coords), node.fill, predicate);
     case Op::Concat:
       return concat(node, coords, predicate);
-    case Op::Gather: {
-      // Neighbours that choose along the last axis tend to choose neighbours.
-      const int last = lowering_.graph[node.inputs[0]].rank() - 1;
-      const bool along_last = last > 0 && node.indexed_axes == std::vector{last};
-      const Storage data = lowering_.require(node.inputs[0], along_last ? last : -1);
-      return load(indexed_place(node, data, coords, predicate), predicate);
-    }
+    case Op::Gather:
+      return load(indexed_place(node, gathered_data(lowering_, node), coords, predicate),
+                  predicate);
     case Op::Scatter:
       return with_new_row(node, coords, predicate);
     case Op::Check: {

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "passes/lowering/indexed_data.h"
 #include "passes/lowering/lowering.h"
 
 namespace ingot {
@@ -31,7 +32,7 @@ class BodyBuilder {
     on_chip_ = id;
     chip_offset_ = std::move(offset);
   }
-  /// Asked first where a constant's element is, if it should be packed in an order of its own.
+  /// Asked first where a node's element is, if it should be packed in an order of its own.
   using Packer = std::function<std::optional<Place>(NodeId, const Coords&)>;
   void pack_with(Packer packer) { packer_ = std::move(packer); }
   /// The sum is a softmax's result: never negative, and with last digits that mean nothing.
@@ -51,7 +52,7 @@ class BodyBuilder {
   /// Whether all guards and `predicate` hold; -1 if they always do.
   ValueId all_of(const std::vector<Guard>& guards, ValueId predicate = -1);
   /// Where a Gather reads or a Scatter writes.
-  Place indexed_place(const Node& node, const Storage& data, const Coords& coords,
+  Place indexed_place(const Node& node, const IndexedData& data, const Coords& coords,
                       ValueId predicate);
   void store(Place place, ValueId value, bool per_column = false);
 

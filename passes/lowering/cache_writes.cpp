@@ -110,7 +110,7 @@ void CacheWrites::lower(std::vector<NodeId>& writes) {
       // The state pass removes this copy, and gives both tensors one buffer.
       lower_copy(lowering_, node.inputs[0], node.shape, {variables(node.shape), {}}, result.buffer);
       if (!is_proved) {
-        builder.store(builder.indexed_place(node, result, at, -1), value);
+        builder.store(builder.indexed_place(node, IndexedData::of(result), at, -1), value);
         continue;
       }
       Place place = result.at(substitute(node.maps[0].coords, at));

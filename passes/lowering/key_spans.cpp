@@ -7,6 +7,7 @@
 #include "ir/multiples.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/layout.h"
+#include "passes/lowering/slopes.h"
 #include "runtime/key_range.h"
 
 namespace ingot {
@@ -14,45 +15,9 @@ namespace {
 
 using Kind = Instruction::Kind;
 constexpr const char* kRole = "key_spans";
-/// Scores of this size keep their precision when a kernel scales them before it subtracts.
-constexpr double kNearZero = 256;
 /// A mask that varies with the query is read once more to find its spans. That pays where several
 /// heads share it, and a row has several tiles.
 constexpr int64_t kFewestSharers = 4, kFewestKeys = 256;
-
-/// How a value follows the dot product.
-struct Slope {
-  double factor = 0;             ///< Zero if it does not, and NaN if it is no multiple plus a term.
-  bool may_be_replaced = false;  ///< By a finite value that hides its key.
-  bool is_selected = false;      ///< A hidden key's dot product is dropped, even if it is NaN.
-};
-
-Slope slope_of(const Body& body, const Instruction& code, const std::vector<Slope>& earlier) {
-  if (code.kind == Kind::Argument) return {1};
-  std::vector<ValueId> following = code.dependencies();
-  std::erase_if(following, [&](ValueId id) { return earlier[id].factor == 0; });
-  if (following.empty()) return {};
-  if (following.size() > 1 || code.kind != Kind::Apply || !is_float(code.dtype)) return {NAN};
-  const Slope own = earlier[following[0]];
-  if (code.op == ScalarOp::Cast) return own;
-  const bool is_last = code.operands.back() == following[0];
-  const Instruction& other =
-      body.code[*(code.operands.end() - (is_last && code.operands.size() > 1 ? 2 : 1))];
-  const double number = other.kind == Kind::Literal ? other.literal.as_double() : NAN;
-  if (code.op == ScalarOp::Select && number <= kLowestHalf)
-    return {own.factor, own.may_be_replaced || std::isfinite(number), true};
-  if (own.may_be_replaced) return {NAN};
-  if (code.op == ScalarOp::Add || (code.op == ScalarOp::Sub && !is_last)) return own;
-  if (code.op == ScalarOp::Mul && number > 0) return {own.factor * number, false, own.is_selected};
-  return {code.op == ScalarOp::Div && !is_last && number > 0 ? own.factor / number : NAN, false,
-          own.is_selected};
-}
-
-Slope slope_of(const Body& score) {
-  std::vector<Slope> slopes;
-  for (const Instruction& code : score.code) slopes.push_back(slope_of(score, code, slopes));
-  return slopes[score.result];
-}
 
 bool any_live(const Body& body, const auto& test) {
   const std::vector<bool> live = body.live();

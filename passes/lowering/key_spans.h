@@ -5,8 +5,8 @@
 
 namespace ingot {
 
-/// Exporters write "hidden" as the lowest finite value. float16's is the least extreme.
-inline constexpr double kLowestHalf = -65504;
+/// Scores of this size keep their precision when a kernel scales them before it subtracts.
+inline constexpr double kNearZero = 256;
 
 /// Gives the kernel a `span_scale` and `span_sharers`, if `score`, its own for one lane, is
 /// dot * scale plus a mask whose spans are worth finding.

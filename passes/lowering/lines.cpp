@@ -95,7 +95,7 @@ Body settled_target_of(Lowering& lowering, const Node& node, const Coords& coord
 
 Body update_of(Lowering& lowering, const Node& node, const Storage& result, const Coords& coords) {
   BodyBuilder builder(lowering, 1);
-  const Place place = builder.indexed_place(node, result, coords, -1);
+  const Place place = builder.indexed_place(node, IndexedData::of(result), coords, -1);
   ValueId value = builder.value(node.inputs[1], coords);
   if (node.scalar != ScalarOp::Select) {
     value = builder.apply(node.scalar, node.dtype, {builder.load(place, -1, true), value});

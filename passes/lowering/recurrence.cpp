@@ -159,7 +159,7 @@ class RecurrenceLowering {
       const Node& scatter = body_[body_.outputs[i].node];
       const Coords at = own(scatter.inputs[1]);
       const ValueId value = builder.value(scatter.inputs[1], at);
-      builder.store(builder.indexed_place(scatter, operands_[i], at, -1), value);
+      builder.store(builder.indexed_place(scatter, IndexedData::of(operands_[i]), at, -1), value);
     }
     kernel_.cell = builder.finish(fed);
   }

@@ -33,8 +33,8 @@ std::vector<Sweep> sweeps_of(const RowsKernel& k) {
 std::vector<Sweep> sweeps_of(const SortKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
 std::vector<Sweep> sweeps_of(const ScanKernel& k) { return {{kRow, k.rows, {&k.body}, 1, false}}; }
 std::vector<Sweep> sweeps_of(const AttentionKernel& k) {
-  const std::vector bodies{&k.q.body,   &k.k.body,   &k.v.body,   &k.score,
-                           &k.epilogue, &k.key_span, &k.key_terms};
+  const std::vector bodies{&k.q.body,   &k.k.body,   &k.v.body,    &k.score,
+                           &k.epilogue, &k.key_span, &k.key_terms, &k.biased};
   return {{kBatch, k.batch, bodies, 1, !k.q.computed}};
 }
 std::vector<Sweep> sweeps_of(const ProductKernel& k) {

@@ -1,9 +1,9 @@
 // A mask that is a step function of `key - query` needs no memory, and lets attention skip tiles.
 #include <algorithm>
-#include <cstring>
 
 #include "ir/index/affine.h"
 #include "ir/interpreter/interpreter.h"
+#include "passes/analysis/diagonals.h"
 #include "passes/analysis/patterns.h"
 #include "passes/rewrites/graph_passes.h"
 
@@ -67,15 +67,10 @@ std::optional<Value> band_of_constant(Builder& builder, const Tensor& mask) {
   const int64_t queries = mask.shape[rank - 2], keys = mask.shape[rank - 1];
   if (std::min(queries, keys) < kSmallestSide || mask.count() != queries * keys)
     return std::nullopt;
-  const size_t element = size_of(mask.dtype), row = keys * element;
-  for (int64_t query = 1; query < queries; ++query) {
-    const std::byte* start = mask.data() + query * row;
-    if (std::memcmp(start + element, start - row, row - element) != 0) return std::nullopt;
-  }
+  const std::optional<Tensor> values = diagonals_of(mask, rank - 2);
+  if (!values) return std::nullopt;
   Steps steps(Index::variable(rank - 1, keys) - Index::variable(rank - 2, queries));
-  for (int64_t diagonal = 1 - queries; diagonal < keys; ++diagonal) {
-    steps.append(diagonal, mask.at(diagonal < 0 ? -diagonal * keys : diagonal));
-  }
+  for (int64_t i = 0; i < values->count(); ++i) steps.append(i + 1 - queries, values->at(i));
   return steps.as_view(builder, mask.shape);
 }
 

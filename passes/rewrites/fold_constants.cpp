@@ -11,8 +11,6 @@
 namespace ingot {
 namespace {
 
-/// A result may have this many elements, or as many as the constants that it is made from.
-constexpr int64_t kFreeElements = int64_t{1} << 20;
 /// How many operand elements or multiplications the folder spends on each that it may store.
 constexpr double kWorkPerElement = 16, kProductsPerElement = 1024;
 /// In a smaller constant, repeats along an axis cost less than the View that would replace them.

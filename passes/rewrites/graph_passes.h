@@ -11,12 +11,18 @@ namespace ingot {
 /// Applies algebraic identities, and computes broadcast values once instead of at every copy.
 Graph simplify(Graph graph);
 
+/// A folded result may have this many elements, or as many as the constants that it is made from.
+inline constexpr int64_t kFreeElements = int64_t{1} << 20;
+
 /// Computes what depends on no input, unless storing it would cost more than computing it.
 /// Constants that repeat themselves become broadcasts. Quantised weights stay so.
 Graph fold_constants(Graph graph);
 
 /// Turns causal and sliding-window masks into a View of a scalar with one guard on `key - query`.
 Graph find_band_masks(Graph graph);
+
+/// Keeps one value for each `key - query` of what depends on nothing else, as a relative bias does.
+Graph fold_diagonals(Graph graph);
 
 /// Computes only those rows of a product that something reads, if they are few.
 Graph trim_unread(Graph graph);

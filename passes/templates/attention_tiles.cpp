@@ -19,6 +19,10 @@ constexpr double kJobEnds = 0.2, kJobEndsOfWarpgroup = 0.65, kChainedEnds = 0.9;
 constexpr double kBytesLoaded = 55e3, kUnalignedRow = 0.0046;
 /// Where a mask's loads have no registers to spare, and where tall tiles meet a band's edge.
 constexpr double kCrowding = 1.12;
+/// Where every tile loads a bias, and more than two warpgroups share the nearest cache.
+constexpr double kSharedLoads = 1.15;
+/// Where a score divides the key by what does not divide the tile, so that no load serves two.
+constexpr double kBrokenLines = 1.5;
 /// A job of one tile has no sums to rescale, and no turns to take.
 constexpr double kOneTile = 0.93;
 /// Joining the results of two consumers that have the same queries.
@@ -35,10 +39,28 @@ struct Tiling {
   int64_t queries() const { return int64_t{64} * consumers / hands; }
 };
 
+/// The width of the image that the keys lie in, if the score asks for their lines and a tile could
+/// hold whole ones. Otherwise 1.
+int64_t line_of_keys(const AttentionKernel& kernel) {
+  for (const Instruction& code : kernel.score.code) {
+    for (const Index::Term& term : code.place.offset.terms()) {
+      const Atom& atom = *term.atom;
+      const int64_t line = atom.number * kernel.score.lanes;
+      if (atom.kind == Atom::Kind::Quotient && atom.dividend.uses(kColumn) && line % 32 == 0 &&
+          line <= 128)
+        return line;
+    }
+  }
+  return 1;
+}
+
 class CostModel {
  public:
   CostModel(const Target& target, const AttentionKernel& kernel)
-      : target_(target), kernel_(kernel), width_(round_up(kernel.value_depth, 16)) {}
+      : target_(target),
+        kernel_(kernel),
+        width_(round_up(kernel.value_depth, 16)),
+        line_(line_of_keys(kernel)) {}
 
   std::vector<TemplateChoice> candidates() const {
     const int whole = static_cast<int>(std::min<int64_t>(round_up(kernel_.keys, 16), 256));
@@ -114,8 +136,6 @@ class CostModel {
   }
 
   bool has_one_tile(const Tiling& t) const { return kernel_.keys <= t.keys; }
-  bool has_terms() const { return kernel_.span_scale && kernel_.span_sharers == 0; }
-  bool loads_mask() const { return !kernel_.scale_only && !has_terms(); }
   bool is_banded() const {
     return kernel_.band_high < kernel_.keys || kernel_.band_low > -kernel_.queries;
   }
@@ -129,14 +149,14 @@ class CostModel {
     const int64_t panels = ceil_div(kernel_.depth, 64), all = panels + ceil_div(width_, 64);
     const int64_t line = std::max(kernel_.depth, width_) <= 32 ? 64 : 128;
     return (all * t.stages * t.keys + panels * query_stages * t.queries()) * line + 256 +
-           (has_terms() ? t.stages * t.keys * 4 : 0) + (t.hands - 1) * (width_ + 8) * 256 +
+           (kernel_.has_terms() ? t.stages * t.keys * 4 : 0) + (t.hands - 1) * (width_ + 8) * 256 +
            t.kept_tiles * t.queries() * (2 * t.keys + 4);
   }
 
   bool fits(const Tiling& t) const {
     // ptxas checks each instruction against the registers that a thread starts with.
     if (t.consumers == 3 && std::max<int64_t>(t.keys, width_) > 192) return false;
-    return registers(t) + (loads_mask() ? 48 : 30) <= (t.consumers == 3 ? 160 : 232) &&
+    return registers(t) + (kernel_.loads_scores() ? 48 : 30) <= (t.consumers == 3 ? 160 : 232) &&
            shared_bytes(t, 1) <= target_.shared_memory && (t.stages > 1 || has_one_tile(t));
   }
 
@@ -182,15 +202,19 @@ class CostModel {
     const double rounds = static_cast<double>(jobs(t)) / (blocks * target_.multiprocessors);
     const double total = is_banded() ? std::max(rounds * (mean * tile + ends), most * tile + ends)
                                      : std::ceil(rounds) * (mean * tile + ends);
-    const bool crowded = t.consumers == 3 && (is_banded() || (loads_mask() && registers(t) > 104));
+    const bool crowded =
+        t.consumers == 3 && (is_banded() || (kernel_.loads_scores() && registers(t) > 104));
+    const bool shares_loads =
+        kernel_.loads_scores() && kernel_.span_sharers == 0 && mean > 2 && warpgroups > 2;
     // Short jobs gain a little if the next one's keys are on their way.
-    return total * (crowded ? kCrowding : 1) * (has_one_tile(t) ? kOneTile : 1) *
+    return total * (crowded ? kCrowding : 1) * (shares_loads ? kSharedLoads : 1) *
+           (t.keys % line_ != 0 ? kBrokenLines : 1) * (has_one_tile(t) ? kOneTile : 1) *
            (mean > 4 ? 1 : 1 + 0.02 / t.stages);
   }
 
   const Target& target_;
   const AttentionKernel& kernel_;
-  int64_t width_;
+  int64_t width_, line_;
 };
 
 }  // namespace

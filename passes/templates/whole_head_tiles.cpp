@@ -54,10 +54,6 @@ class CostModel {
     return by_cost(std::move(ranked));
   }
 
-  bool loads_scores() const {
-    return !attention_.scale_only && !(attention_.span_scale && attention_.span_sharers == 0);
-  }
-
  private:
   int64_t across(const Tiling& t) const { return kernel_.n / t.n; }
   int64_t tiles(const Tiling& t) const {
@@ -113,8 +109,9 @@ class CostModel {
         slower_of(slabs * 4 * std::max(t.n / 2.0, costs.least_instruction + t.n / 4.0),
                   rows * kRowBytes / load_rate);
     const double products = static_cast<double>(steps_) * step + units * keys * depth * kTensorKey;
-    const double epilogue = slabs * t.n * kStagedColumn +
-                            units * (kUnit + keys * (kKey + (loads_scores() ? kLoadedKey : 0)));
+    const double epilogue =
+        slabs * t.n * kStagedColumn +
+        units * (kUnit + keys * (kKey + (attention_.loads_scores() ? kLoadedKey : 0)));
     return kLaunchCycles + (t.cluster > 1 ? costs.cluster_start : 0) + products +
            (rounds - 1) * slower_of(products, (products + epilogue) / t.consumers) +
            kAlone * epilogue;
@@ -146,7 +143,7 @@ std::optional<TemplateChoice> choose_whole_heads(const PipelineOptions& options,
   return pick(options,
               std::format("{} heads={},{} score={}",
                           product.problem.substr(0, product.problem.find(kFurtherChoices)),
-                          heads.queries, heads.depth, model.loads_scores() ? "loaded" : "plain"),
+                          heads.queries, heads.depth, heads.loads_scores() ? "loaded" : "plain"),
               candidates);
 }
 

@@ -287,10 +287,13 @@ struct MmaAttention {
     if (!is_plain(key)) {
       INGOT_UNROLL
       for (int s = 0; s < Strips; ++s)
-        Strip::apply_score(functor, b, warp_query + 16 * s, key, scores[s]);
-    } else if constexpr (!Strip::MayBeBare) {
+        Strip::template apply_score<false>(functor, b, warp_query + 16 * s, key, scores[s]);
+    } else {
       INGOT_UNROLL
-      for (int i = 0; i < Strips * TileKeys / 2; ++i)
+      for (int s = 0; s < Strips; ++s)
+        Strip::template apply_score<true>(functor, b, warp_query + 16 * s, key, scores[s]);
+      INGOT_UNROLL
+      for (int i = 0; i < (Strip::MayBeBare ? 0 : Strips * TileKeys / 2); ++i)
         scores[i / (TileKeys / 2)][i / 4 % (TileKeys / 8)][i % 4] *= F::Scale;
     }
     if (HasEdges && (key < range.first(warp_query + WarpQueries - 1) ||

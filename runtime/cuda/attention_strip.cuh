@@ -23,7 +23,9 @@ struct AttentionStrip {
   float shifts[2] = {};  ///< Where tiles may be bare, what weigh() adds to this tile's exponents.
   float sums[ValueGroups][4] = {};
 
-  /// For the strip that starts at `query`, and the tile that starts at `key`.
+  /// For the strip that starts at `query`, and the tile that starts at `key`. A `Plain` one gets
+  /// only its bias.
+  template <bool Plain>
   static INGOT_DEVICE void apply_score(const F& functor, int b, int query, int key,
                                        Scores& scores) {
     const int lane = thread_index() % 32, q = query + lane / 4, lane_key = key + lane % 4 * 2;
@@ -31,7 +33,7 @@ struct AttentionStrip {
     for (int i = 0; i < TileKeys / 4; ++i) {
       const int j = i / 2, h = i % 2;
       float dots[2] = {scores[j][2 * h], scores[j][2 * h + 1]};
-      Softmax::score(functor, b, q + 8 * h, lane_key + 8 * j, dots);
+      Softmax::template score<Plain>(functor, b, q + 8 * h, lane_key + 8 * j, dots);
       scores[j][2 * h] = dots[0];
       scores[j][2 * h + 1] = dots[1];
     }

@@ -12,10 +12,13 @@ struct OnlineSoftmax {
   static constexpr float Hidden = -__builtin_huge_valf(), Log2E = 1.4426950408889634F;
 
   /// Accepts any q and any even key: clamping spares the functor's loads a branch.
+  template <bool Plain = false>
   static INGOT_DEVICE void score(const F& functor, int b, int q, int key, float (&dots)[2]) {
     if constexpr (!F::ScaleOnly) {
       if constexpr (!KeyRange<F>::Limited) key = op_min(key, (functor.Keys - 1) / 2 * 2);
-      functor.score(b, op_min(q, functor.Queries - 1), key, dots);
+      q = op_min(q, functor.Queries - 1);
+      if constexpr (!Plain) functor.score(b, q, key, dots);
+      if constexpr (Plain && has_bias_v<F>) functor.add_bias(b, q, key, dots);
     }
   }
 

@@ -259,23 +259,32 @@ class RunningSoftmax {
   static INGOT_DEVICE int first_column() { return lane_in_warp() % 4 * 2; }
   INGOT_DEVICE int query(int half) const { return first_query_ + lane_in_warp() / 4 + 8 * half; }
 
+  template <class Change>
+  INGOT_DEVICE void change_pairs(Scores& scores, int first_key, Change change) const {
+    INGOT_UNROLL
+    for (int i = 0; i < Plan::TileKeys / 2; i += 2) {
+      const int group = i / 4 * 8;
+      int key = first_key + first_column() + group, q = query(i / 2 % 2);
+      if (!Limited && group + 8 > LastTileKeys) key = least(key, (functor_.Keys - 1) / 2 * 2);
+      if (!Plan::WholeQueries) q = least(q, functor_.Queries - 1);
+      float dots[2]{scores[i], scores[i + 1]};
+      change(q, key, dots);
+      scores[i] = dots[0];
+      scores[i + 1] = dots[1];
+    }
+  }
+
   /// Says whether the tile is plain: it then keeps its dot products, which still lack the Scale.
   INGOT_DEVICE bool score(Scores& scores, int first_key) const {
     const bool plain =
         F::ScaleOnly || (Plan::Terms ? span_.is_ordinary()
                                      : Plan::Spans && span_.is_plain(first_key, Plan::TileKeys));
     if (!plain) {
-      INGOT_UNROLL
-      for (int i = 0; i < Plan::TileKeys / 2; i += 2) {
-        const int group = i / 4 * 8;
-        int key = first_key + first_column() + group, q = query(i / 2 % 2);
-        if (!Limited && group + 8 > LastTileKeys) key = least(key, (functor_.Keys - 1) / 2 * 2);
-        if (!Plan::WholeQueries) q = least(q, functor_.Queries - 1);
-        float dots[2]{scores[i], scores[i + 1]};
-        functor_.score(batch_, q, key, dots);
-        scores[i] = dots[0];
-        scores[i + 1] = dots[1];
-      }
+      change_pairs(scores, first_key,
+                   [&](int q, int key, auto& dots) { functor_.score(batch_, q, key, dots); });
+    } else if constexpr (has_bias_v<F>) {
+      change_pairs(scores, first_key,
+                   [&](int q, int key, auto& dots) { functor_.add_bias(batch_, q, key, dots); });
     }
     if (touches_edge(first_key)) hide(scores, first_key);
     return plain;

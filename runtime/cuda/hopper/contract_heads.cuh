@@ -16,6 +16,11 @@ struct HeadsFunctor : F::Heads {
   INGOT_METHOD void score(int b, int q, int key, float (&dots)[2]) const {
     product.score(b, q, key, dots);
   }
+  INGOT_METHOD void add_bias(int b, int q, int key, float (&dots)[2]) const
+    requires has_bias_v<F>
+  {
+    product.add_bias(b, q, key, dots);
+  }
   INGOT_METHOD void finish(int b, int q, int d, const float (&values)[8]) const {
     product.finish_head(b, q, d, values);
   }

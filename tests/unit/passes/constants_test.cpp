@@ -1,6 +1,8 @@
-// Constant folding and band masks.
+// Constant folding, band masks and diagonals.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
+#include "passes/analysis/diagonals.h"
 #include "tests/unit/passes/graph_checks.h"
 
 namespace ingot::testing {
@@ -103,6 +105,32 @@ TEST_CASE("random masks keep their values") {
     REQUIRE(difference(graph, find_band_masks(graph)) == 0);
     REQUIRE(difference(graph, optimized(graph)) == 0);
   }
+}
+
+TEST_CASE_METHOD(Layers,
+                 "a relative bias keeps a value for each distance, and a near miss does not") {
+  const Shape shape{3, 40, 33, 2};
+  Tensor table = apply_view(random.tensor(dtype, {3, 1, 72, 2}), shape,
+                            {Diagonals{1, 2}.places(shape), {}}, {});
+  const bool misses = GENERATE(false, true);
+  if (misses) table.set(table.count() - 1, Scalar::of(dtype, 9));
+  const Graph graph = finish({b.input("x", dtype, shape) + b.constant(table)});
+  const Graph folded = fold_diagonals(graph);
+  CHECK(std::ranges::find(folded.nodes, Op::Constant, &Node::op)->count() ==
+        (misses ? table.count() : 3 * 72 * 2));
+  CHECK(difference(graph, folded) == 0);
+}
+
+TEST_CASE_METHOD(Layers, "a formula of the distance folds, unless it also reads the query") {
+  const Shape shape{35, 50};
+  const Coords at = variables(shape);
+  const bool reads_query = GENERATE(false, true);
+  const Value distance = b.map(Abs, {b.iota(DType::I64, shape, at[0] * 2 - at[1] * 2)});
+  const Value limit = b.iota(DType::I64, shape, reads_query ? at[0] : at[1] - at[0] + 40);
+  const Value bias = b.take(weights({100, 3}), b.map(Min, {distance, limit}), 0);
+  const Graph graph = finish({b.input("x", dtype, bias.shape()) + bias});
+  CHECK(count_of(fold_diagonals(graph), Op::Gather) == (reads_query ? 1 : 0));
+  CHECK(difference(graph, fold_diagonals(graph)) == 0);
 }
 
 }  // namespace
