@@ -39,7 +39,10 @@ class FunctorPrinter : public MethodPrinter {
   std::string operator()(const SortKernel& kernel) {
     std::string text = line_sizes(kernel);
     text += std::format("  static constexpr bool Descending = {};\n", kernel.descending);
-    text += returning("auto key(Offset row, Offset column)", kernel.body);
+    // Not `auto`: nvcc's pass for the host, which chooses the kernel, does not see the body.
+    const DType dtype = kernel.body.code[kernel.body.result].dtype;
+    text +=
+        returning(std::format("{} key(Offset row, Offset column)", value_type(dtype)), kernel.body);
     return text + pointing("int64_t* positions()", kernel.positions);
   }
 

@@ -35,6 +35,12 @@ INGOT_METHOD uint64_t candidate_key(float score, int64_t position) {
   return uint64_t{falling} << 32 | static_cast<uint32_t>(position);
 }
 
+/// As sorts_before() has it.
+template <bool Descending>
+INGOT_METHOD uint64_t sorting_key(float value, int64_t position) {
+  return candidate_key(value, position) ^ (Descending ? 0 : ~uint64_t{0} << 32);
+}
+
 template <class F>
 INGOT_METHOD Box box_at(const F& functor, int64_t row, int64_t position) {
   using Offset = typename F::Offset;

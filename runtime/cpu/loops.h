@@ -67,10 +67,9 @@ void launch_sort(const F& functor, const Context& context) {
     for (Line line{functor, begin}; line.row < end; ++line.row) {
       int64_t* positions = functor.positions() + line.row * F::Columns;
       if constexpr (std::is_same_v<decltype(functor.key(0, 0)), float> && F::Columns <= INT32_MAX) {
-        constexpr uint64_t Reverse = F::Descending ? 0 : ~uint64_t{0} << 32;
         auto* keys = reinterpret_cast<uint64_t*>(positions);
         for (int i = 0; i < F::Columns; ++i)
-          keys[i] = candidate_key(functor.key(line.row, i), i) ^ Reverse;
+          keys[i] = sorting_key<F::Descending>(functor.key(line.row, i), i);
         sort_ranked(keys, F::Columns);
         for (int i = 0; i < F::Columns; ++i) keys[i] = static_cast<uint32_t>(keys[i]);
       } else {

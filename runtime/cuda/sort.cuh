@@ -2,12 +2,19 @@
 // and a bitonic network for each row.
 #pragma once
 
-#include "runtime/cuda/hardware.cuh"
-#include "runtime/functor.h"
+#include <concepts>
+
+#include "runtime/cuda/sorting_network.cuh"
+#include "runtime/suppression.h"
 
 namespace ingot::rt {
 
-/// Every comparison puts the earlier element first, so a row need not be a power of two long.
+/// Floats and their positions are then one number each, in shared memory.
+template <class F>
+constexpr bool sorts_on_chip_v = F::Columns <= 6144 && requires(const F& functor) {
+  { functor.key(0, 0) } -> std::same_as<float>;
+};
+
 template <class F, int Threads>
 INGOT_KERNEL(Threads, 1)
 void sort(INGOT_PARAMETER F functor) {
@@ -15,20 +22,19 @@ void sort(INGOT_PARAMETER F functor) {
   await_previous();
   const int64_t row = block_x();
   int64_t* positions = functor.positions() + row * F::Columns;
-  for (int64_t i = thread_index(); i < F::Columns; i += Threads) positions[i] = i;
-  for (int64_t half = 1; half < F::Columns; half *= 2) {
-    for (int64_t step = half; step > 0; step /= 2) {
-      sync_block();
-      for (int64_t i = thread_index(); i < F::Columns; i += Threads) {
-        const int64_t other = i ^ (step == half ? 2 * half - 1 : step);
-        if (other <= i || other >= F::Columns) continue;
-        const int64_t first = positions[i], second = positions[other];
-        if (sorts_before(functor, row, second, first)) {
-          positions[i] = second;
-          positions[other] = first;
-        }
-      }
-    }
+  if constexpr (sorts_on_chip_v<F>) {
+    auto* keys = reinterpret_cast<uint64_t*>(shared_memory());
+    for (int i = thread_index(); i < F::Columns; i += Threads)
+      keys[i] = sorting_key<F::Descending>(functor.key(row, i), i);
+    sync_block();
+    sort_in_block<Threads>(keys, int{F::Columns}, [](uint64_t a, uint64_t b) { return a < b; });
+    for (int i = thread_index(); i < F::Columns; i += Threads)
+      positions[i] = static_cast<uint32_t>(keys[i]);
+  } else {
+    for (int64_t i = thread_index(); i < F::Columns; i += Threads) positions[i] = i;
+    sync_block();
+    sort_in_block<Threads>(positions, int64_t{F::Columns},
+                           [&](int64_t a, int64_t b) { return sorts_before(functor, row, a, b); });
   }
 }
 
@@ -64,9 +70,10 @@ void rank(INGOT_PARAMETER F functor) {
 
 template <class F>
 void launch_sort(const F& functor, const Context& context) {
-  // Counting is quadratic, but a network leaves a row to one block, which waits for memory each
-  // step.
-  if constexpr ((F::Columns > 32 && F::Columns <= 512) || int64_t{F::Rows} * F::Columns <= 200000) {
+  // Counting is quadratic, but a network leaves a row to one block, which waits at each step.
+  constexpr int64_t Elements = int64_t{F::Rows} * F::Columns;
+  if constexpr (sorts_on_chip_v<F> ? Elements <= 32768
+                                   : (F::Columns > 32 && F::Columns <= 512) || Elements <= 200000) {
     constexpr int64_t Groups = (F::Columns + RankedByWarp - 1) / RankedByWarp;
     launch(rank<F, Groups>,
            {.blocks_x = (Groups * F::Rows + RankingWarps - 1) / RankingWarps,
@@ -74,8 +81,13 @@ void launch_sort(const F& functor, const Context& context) {
             .cached = true},
            context, functor);
   } else {
-    constexpr int Threads = F::Columns >= 1024 ? 1024 : (F::Columns + 31) / 32 * 32;
-    launch(sort<F, Threads>, {.blocks_x = F::Rows, .threads = Threads}, context, functor);
+    constexpr int Threads = F::Columns >= 2048 ? 1024 : (F::Columns + 63) / 64 * 32;
+    launch(
+        sort<F, Threads>,
+        {.blocks_x = F::Rows,
+         .threads = Threads,
+         .shared_bytes = sorts_on_chip_v<F> ? static_cast<int>(F::Columns * sizeof(uint64_t)) : 0},
+        context, functor);
   }
 }
 

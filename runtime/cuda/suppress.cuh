@@ -2,6 +2,7 @@
 // not the number of boxes. See "Scans, scatters and suppression" in docs/kernels.md.
 #pragma once
 
+#include "runtime/cuda/sorting_network.cuh"
 #include "runtime/cuda/votes.cuh"
 #include "runtime/suppression.h"
 
@@ -35,7 +36,7 @@ struct Suppression {
     const auto most = static_cast<int>(op_min<int64_t>(functor.most(), F::Capacity));
     const float threshold = functor.threshold();
     collect();
-    sort();
+    sort_in_block<Threads>(keys, count, [](uint64_t a, uint64_t b) { return a < b; });
     Box next = count > 0 ? candidate(lane) : Box{};
     for (int first = 0; first < count && kept < most; first += 32) {
       const Box box = next;
@@ -61,24 +62,6 @@ struct Suppression {
       if (is_candidate(score)) keys[place++] = candidate_key(score, column);
     }
     sync_block();
-  }
-
-  /// A bitonic network whose every comparison puts the smaller key first, for any count.
-  INGOT_DEVICE void sort() const {
-    for (int half = 1; half < count; half *= 2) {
-      for (int step = half; step > 0; step /= 2) {
-        for (int pair = thread_index(); 2 * pair < count + step; pair += Threads) {
-          const int i = 2 * pair - (pair & (step - 1));
-          const int other = i ^ (step == half ? 2 * half - 1 : step);
-          if (other >= count) continue;
-          const uint64_t first = keys[i], second = keys[other];
-          if (first < second) continue;
-          keys[i] = second;
-          keys[other] = first;
-        }
-        sync_block();
-      }
-    }
   }
 
   /// Places past the end repeat the last one.

@@ -63,6 +63,16 @@ def test_persistent_tiles_do_not_spill_on_blackwell(compiler, tmp_path):
     assert set(assembled(tree)[1].values()) == {"0"}
 
 
+def test_the_host_launches_the_sort_that_the_gpu_has(compiler, tmp_path):
+    """nvcc makes the choice twice, in passes that see different parts of a functor."""
+    write(Program("indexed", "fp16").cases("^sort_"), tmp_path)
+    compiler.for_target("sm_90").emit(tmp_path / "model.onnx", tree := tmp_path / "tree")
+    sorts = r"4(?:sort|rank)INS\w+?EEE"
+    on_gpu = set(re.findall(sorts, assembled(tree)[0]))
+    assert {"4sortI" in name for name in on_gpu} == {True, False}
+    assert set(re.findall(sorts, run("nm", *tree.glob("objects/*.o")).stdout)) == on_gpu
+
+
 def test_wgmma_kernels_neither_spill_nor_serialise(compiler, tmp_path):
     cases = []
     for (group, element), names in CASES.items():

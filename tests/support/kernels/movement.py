@@ -122,6 +122,14 @@ def top_k(c: Sketch, shape: Shape, axis: int, k: int, largest: int = 1) -> None:
     c.outputs += c.multi("TopK", [c.random(*shape), c.const([k])], 2, axis=axis, largest=largest)
 
 
+def tied_rows(c: Sketch, shape: Shape) -> None:
+    """Few different values, with both zeros and both infinities."""
+    c.exact = True
+    x = c.feed(c.rng.choice([-np.inf, -2, -0.0, 0.0, 1e-3, 7, np.inf], shape).astype(c.dtype))
+    for largest in (0, 1):
+        c.outputs += c.multi("TopK", [x, c.const([shape[1]])], 2, largest=largest)
+
+
 def zero_sizes(c: Sketch) -> None:
     empty = c.random(4, 0)
     c.out("Relu", empty)
@@ -178,10 +186,14 @@ INDEXED: Builders = {
     "top_k": partial(top_k, shape=(2, 50257), axis=1, k=40),
     "top_k_smallest": partial(top_k, shape=(8400,), axis=0, k=300, largest=0),
     "sort_many_rows": partial(top_k, shape=(400, 600), axis=1, k=600),
+    "sort_tied_rows": partial(tied_rows, shape=(26, 1283)),
     "sort_columns": partial(top_k, shape=(131, 6), axis=0, k=131, largest=0),
 }
 LARGE: Builders = {
     "pointwise_large": partial(pointwise, shape=(2049, 2048)),
     "many_lookups": many_lookups,
+    "sort_short_tied_rows": partial(tied_rows, shape=(30000, 19)),
+    "sort_longest_rows_on_chip": partial(tied_rows, shape=(6, 6144)),
+    "sort_rows_in_memory": partial(tied_rows, shape=(33, 6145)),
 }
 INTEGERS: Builders = {"integer_movement": integers}
