@@ -21,9 +21,12 @@ size_t slot_of(std::vector<T>& list, T item) {
 }
 
 /// Their error is far below a 16-bit float's rounding.
-bool has_fast_form(ScalarOp op) {
+bool has_fast_form(const Instruction& code, const Target& target) {
   using enum ScalarOp;
-  return op == Exp || op == Erf || op == Tanh || op == Sigmoid || op == Rsqrt || op == Sqrt;
+  const ScalarOp op = code.op;
+  if (op == Sin || op == Cos) return code.dtype == DType::F16 && target.is_gpu();
+  return is_half(code.dtype) &&
+         (op == Exp || op == Erf || op == Tanh || op == Sigmoid || op == Rsqrt || op == Sqrt);
 }
 
 /// Whether its instruction is the same with a parameter as with a constant.
@@ -244,7 +247,7 @@ std::string BodyPrinter::application(const Instruction& code) const {
                     stored_type(code.dtype), arguments);
     return is_half(code.dtype) ? "widen(" + cast + ")" : cast;
   }
-  return std::format("{}_{}({})", is_half(code.dtype) && has_fast_form(code.op) ? "fast" : "op",
+  return std::format("{}_{}({})", has_fast_form(code, fields_.program.target) ? "fast" : "op",
                      name_of(code.op), arguments);
 }
 

@@ -60,6 +60,29 @@ INGOT_FN float fast_tanh(float x) {
 #endif
 }
 
+/// sin(x + Quarters * pi / 2), for float16 alone. Far beyond that type's range it gives NaN, as for
+/// the infinity that such a value would be.
+template <int Quarters>
+INGOT_FN float shifted_sine(float x) {
+  constexpr float Rounder = 0x1.8p23F, Shift = 0.5F * Quarters;
+  constexpr float OverPi = 0.318309886F;
+  const float raised = Quarters == 0 ? __builtin_fmaf(x, OverPi, Rounder)
+                                     : __builtin_fmaf(x, OverPi, Shift) + Rounder;
+  const float turns = raised - Rounder - Shift;
+  const float r = __builtin_fmaf(turns, -1.50995799e-7F, __builtin_fmaf(turns, -3.14159250F, x));
+  const float s = r * r;
+  const float tail = __builtin_fmaf(s, -1.84535668e-4F, 8.31148655e-3F);
+  const float ratio = __builtin_fmaf(s, __builtin_fmaf(s, tail, -0.166656595F), 1);
+  // Never past 1, for the sake of Acos and of sqrt(1 - y * y).
+  const float size = __builtin_fminf(__builtin_fabsf(r) * ratio, 1);
+  const uint32_t sign = (bit_cast<uint32_t>(raised) << 31) ^ (bit_cast<uint32_t>(r) & 0x80000000U);
+  return __builtin_fabsf(x) <= 0x1p18F ? bit_cast<float>(bit_cast<uint32_t>(size) | sign)
+                                       : __builtin_nanf("");
+}
+
+INGOT_FN float fast_sin(float x) { return shifted_sine<0>(x); }
+INGOT_FN float fast_cos(float x) { return shifted_sine<1>(x); }
+
 /// With no cancellation, and so in half the instructions.
 INGOT_FN float fast_one_plus_tanh(float x) {
   return fast_reciprocal(0.5F + 0.5F * fast_exp2(x * -2.88539004F));

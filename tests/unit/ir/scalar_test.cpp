@@ -162,6 +162,25 @@ TEST_CASE("the fast forms keep their bounds") {
   }
 }
 
+TEST_CASE("the fast sine and cosine keep their bounds for every float16, and a little beyond") {
+  double error = 0;
+  for (uint16_t bits = 1; bits < 0x7C00; ++bits) {
+    for (const float factor : {1.0F, -1.0F, 3.999F}) {
+      const float x = widen(bit_cast<Half>(bits)) * factor;
+      error = std::max({error, std::abs(fast_sin(x) / std::sin(double{x}) - 1),
+                        std::abs(fast_cos(x) / std::cos(double{x}) - 1)});
+      REQUIRE((std::abs(fast_sin(x)) <= 1 && std::abs(fast_cos(x)) <= 1));
+    }
+  }
+  CHECK(error < 1e-5);
+  CHECK(fast_cos(0) == 1);
+  CHECK(std::signbit(fast_sin(-0.0F)));
+  for (const float x : {kInfinity, -kInfinity, kNan, 1e9F}) {
+    CHECK(std::isnan(fast_sin(x)));
+    CHECK(std::isnan(fast_cos(x)));
+  }
+}
+
 TEST_CASE("the shortcuts for GELU keep their bounds") {
   for (const float c : {0.5F, 0.70710678F, 0.70703125F, 1.0F}) {
     CHECK(worst(100, [&](float x) {
