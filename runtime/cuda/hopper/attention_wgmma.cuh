@@ -275,18 +275,9 @@ class AttentionConsumer {
   template <bool TakesTurn, bool Add>
   INGOT_DEVICE void multiply_keys(Scores& scores) const {
     if constexpr (TakesTurn) turns().await();
-    using Product = Wgmma<Plan::TileKeys>;
     const Lines q = Lines::at(rings_.buffer_q() + (group_ - hand()) * 64 * Plan::LineBytes);
     const Lines k = Lines::at(rings_.buffer_k());
-    begin_wgmma();
-    Product::template multiply<Element, Add>(scores, q, k);
-    INGOT_UNROLL
-    for (int slice = 1; slice < divide_up(F::Depth, 16); ++slice) {
-      const int panel = slice / 4, within = slice % 4 * SliceBytes;
-      Product::template multiply<Element>(scores, q + (panel * Plan::QueryPanelBytes + within),
-                                          k + (panel * Plan::KeyPanelBytes + within));
-    }
-    commit_wgmma();
+    start_panels<Element, F::Depth, Plan::QueryPanelBytes, Plan::KeyPanelBytes, Add>(scores, q, k);
   }
 
   INGOT_DEVICE void start_results(Results& results, Weights& weights) const {

@@ -151,7 +151,8 @@ class PairConsumer {
   INGOT_DEVICE void add_chunk(Sums& sums, int row, int n) {
     float own[Plan::Chunk / 2];
     ring_.await_full();
-    start_first(own);
+    start_panels<Element, F::K, Plan::PanelA, Plan::PanelB, false>(
+        own, Descriptor::at(Plan::rows(consumer_)), Descriptor::at(Plan::weights(ring_.stage)));
     const Between between(functor_, 0, row, n);
     __builtin_assume(between.n >= 0 && between.n <= F::N - Plan::Chunk + 24);
     auto fetched = between.fetch(0);
@@ -173,21 +174,6 @@ class PairConsumer {
     add_second(sums, terms);
     if (Plan::Streams && lane_in_warp() == 0) ring_.empty().arrive();
     ring_.advance();
-  }
-
-  INGOT_DEVICE void start_first(float (&own)[Plan::Chunk / 2]) const {
-    using Product = Wgmma<Plan::Chunk>;
-    const auto a = Descriptor::at(Plan::rows(consumer_));
-    const auto b = Descriptor::at(Plan::weights(ring_.stage));
-    begin_wgmma();
-    Product::template multiply<Element, false>(own, a, b);
-    INGOT_UNROLL
-    for (int slice = 1; slice < divide_up(F::K, 16); ++slice) {
-      const int panel = slice / 4, within = slice % 4 * SliceBytes;
-      Product::template multiply<Element>(own, a + (panel * Plan::PanelA + within),
-                                          b + (panel * Plan::PanelB + within));
-    }
-    commit_wgmma();
   }
 
   /// The compiler has put the second weights' terms in the order of the first's sums.

@@ -182,4 +182,19 @@ INGOT_WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
 INGOT_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 
+/// Starts the product of two operands whose rows have `Depth` 16-bit values, in panels of 64.
+template <class Element, int Depth, int PanelA, int PanelB, bool Add, int Count, class Rows>
+INGOT_DEVICE void start_panels(float (&sums)[Count], Rows a, Rows b) {
+  using Product = Wgmma<2 * Count>;
+  begin_wgmma();
+  Product::template multiply<Element, Add>(sums, a, b);
+  INGOT_UNROLL
+  for (int slice = 1; slice < divide_up(Depth, 16); ++slice) {
+    const int panel = slice / 4, within = slice % 4 * SliceBytes;
+    Product::template multiply<Element>(sums, a + (panel * PanelA + within),
+                                        b + (panel * PanelB + within));
+  }
+  commit_wgmma();
+}
+
 }  // namespace ingot::rt::hopper
