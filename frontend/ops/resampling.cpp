@@ -296,6 +296,8 @@ Value resample(const Call& call, Value x, std::vector<ResizedAxis> axes) {
   });
 
   const bool is_nearest = method.mode == "nearest";
+  // Lines come first, so that whole packets of them can then be blended.
+  if (!is_nearest) std::ranges::sort(axes, std::greater(), &Axis::number);
   Value y = is_nearest ? x : as_real(x);
   for (const Axis& axis : axes) {
     require(axis.input > 0, "cannot resize an empty axis");

@@ -1,6 +1,7 @@
 #include "ir/graph/canonical.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "ir/error.h"
 #include "ir/index/length.h"
@@ -63,6 +64,19 @@ std::optional<Value> canonicalize_view(Builder& builder, Node& node) {
   return builder.add(std::move(reshaped));
 }
 
+/// Whether a window's places and its channels are divided up together, as after DepthToSpace or
+/// SpaceToDepth. A product could then load no two terms at once, and would copy every window.
+bool tangles_windows(const IndexMap& map, const Node& product) {
+  return std::ranges::any_of(map.coords, [&](const Index& index) {
+    const auto used = [&](int first, size_t count) {
+      return std::ranges::count_if(std::views::iota(first, first + static_cast<int>(count)),
+                                   [&](int id) { return index.uses(id); });
+    };
+    return !index.is_affine() && used(0, product.shape.size()) > 0 &&
+           used(product.rank(), product.reduced.size()) > 1;
+  });
+}
+
 std::optional<Value> canonicalize_contract(Builder& builder, Node& node) {
   const Scalar zero = Scalar::of(node.dtype, 0);
   if (element_count(node.reduced) == 0) return builder.full(node.shape, zero);
@@ -71,7 +85,9 @@ std::optional<Value> canonicalize_contract(Builder& builder, Node& node) {
       const Node& view = builder.node(node.inputs[side]);
       if (!view.maps[0].guards.empty() && view.fill != Scalar::of(view.dtype, 0)) break;
       std::optional<IndexMap> composed = compose_if_short(view.maps[0], node.maps[side]);
-      if (!composed) break;
+      if (!composed ||
+          (tangles_windows(*composed, node) && !tangles_windows(node.maps[side], node)))
+        break;
       node.maps[side] = std::move(*composed);
       node.inputs[side] = view.inputs[0];
     }

@@ -26,7 +26,8 @@ constexpr int64_t kLargeConcat = 1 << 19;
 constexpr int kCostlyPart = 4;
 constexpr int64_t kDeepestHead = 256;
 constexpr int64_t kShallowDepth = 128, kFewRows = 8;
-constexpr int64_t kLeastNarrowDepth = 64, kLeastNarrowRows = 1024, kLeastWideFilters = 8;
+constexpr int64_t kLeastNarrowDepth = 64, kLeastRepeatedDepth = 16, kLeastNarrowRows = 1024,
+                  kLeastWideFilters = 8;
 
 constexpr const char* kElsewhere =
     "It needs elements that other threads of the kernel before hold.";
@@ -169,8 +170,24 @@ class Planner {
       open(id, Group::Kind::WideConcat);
       return;
     }
-    if (needs_kernel || (node.op != Op::View && !options_.optimize) || !recomputation_.admit(id))
+    if (needs_kernel || (node.op != Op::View && !options_.optimize) ||
+        (!recomputation_.admit(id) && !join_beside(id)))
       open(id, Group::Kind::Pointwise);
+  }
+
+  /// Values that one operator works out side by side, such as the places and weights of an
+  /// interpolation's taps, share a kernel.
+  bool join_beside(NodeId id) {
+    const int last = static_cast<int>(plan_.groups.size()) - 1;
+    if (!options_.optimize || last < 0) return false;
+    const Group& group = plan_.groups[last];
+    const Node &node = graph_[id], &anchor = graph_[group.anchor()];
+    if (group.kind != Group::Kind::Pointwise || group.members.size() >= kMostMembers ||
+        node.op != Op::Map || anchor.op != Op::Map || node.shape != anchor.shape ||
+        node.origin != anchor.origin || !reads_in_place(id, variables(node.shape), last))
+      return false;
+    enter(id, last, variables(node.shape));
+    return true;
   }
 
   /// A kernel that chooses among parts computes them all for each element. Where no reader would
@@ -218,8 +235,11 @@ class Planner {
                                       extent_of(node.shape, axes.batch) == 1 &&
                                       node.count() >= n * kLeastNarrowRows &&
                                       graph_[node.inputs[axes.weights]].op == Op::Constant;
-    // A last layer of one to three channels reads its image once for each weight of a window.
-    const bool is_last_layer = is_large_convolution && depth >= kLeastNarrowDepth;
+    // A last layer of one to three channels reads its image once for each weight of a window,
+    // and for each of those channels.
+    const bool reads_again = options_.target.is_gpu() && n > 1;
+    const bool is_last_layer =
+        is_large_convolution && depth >= (reads_again ? kLeastRepeatedDepth : kLeastNarrowDepth);
     // A first layer of 1x1 filters should write its channels side by side, as the next wants them.
     const bool is_first_layer =
         options_.target.is_gpu() && depth > 1 && n >= kLeastWideFilters && is_large_convolution;

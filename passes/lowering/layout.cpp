@@ -59,6 +59,21 @@ std::vector<int64_t> eventual_steps(const Index& offset, int first, int count) {
   return steps;
 }
 
+/// The steps of a load. An axis that only its indices follow jumps as far as one of those does.
+std::vector<int64_t> steps_of_load(const Body& body, const Instruction& load, int axes) {
+  std::vector<int64_t> steps = eventual_steps(load.place.offset, kBodyVariables, axes);
+  if (load.place.indices.empty() || std::ranges::count(steps, 1) == 0) return steps;
+  const Body chosen{.code = body.code, .row_values = load.place.indices};
+  const std::vector<bool> live = chosen.live();
+  for (size_t id = 0; id < live.size(); ++id) {
+    for (int axis = 0; live[id] && axis < axes; ++axis) {
+      if (steps[axis] == 0 && body.code[id].place.offset.uses(kBodyVariables + axis))
+        steps[axis] = std::ranges::max(load.place.strides);
+    }
+  }
+  return steps;
+}
+
 int fastest_axis(const Shape& shape, const AxisOrder& order) {
   const auto found =
       std::find_if(order.rbegin(), order.rend(), [&](int a) { return shape[a] > 1; });
@@ -165,6 +180,7 @@ AxisOrder by_stride(AxisOrder axes, const std::vector<int64_t>& strides) {
 MainRead main_read(const Program& program, const Body& body, int axes) {
   MainRead main{std::vector<int64_t>(axes)};
   std::pair<int64_t, int64_t> best{-1, -1};
+  const Instruction* largest = nullptr;
   for (const Instruction& load : body.code) {
     if (load.kind != Instruction::Kind::Load) continue;
     const Buffer& buffer = program.buffers[load.place.buffer];
@@ -172,9 +188,12 @@ MainRead main_read(const Program& program, const Body& body, int axes) {
     const bool fixed = buffer.kind != Buffer::Kind::Weight || !load.place.indices.empty();
     if (const std::pair<int64_t, int64_t> rank{fixed, buffer.count}; rank > best) {
       best = rank;
-      main = {eventual_steps(load.place.offset, kBodyVariables, axes), size_of(buffer.dtype)};
+      largest = &load;
     }
   }
+  if (largest == nullptr) return main;
+  main = {steps_of_load(body, *largest, axes),
+          size_of(program.buffers[largest->place.buffer].dtype), !largest->place.indices.empty()};
   const auto fastest = std::ranges::find(main.strides, 1) - main.strides.begin();
   for (const Instruction& load : body.code) {
     if (load.kind == Instruction::Kind::Load && fastest < axes &&

@@ -38,6 +38,7 @@ AxisOrder by_stride(AxisOrder axes, const std::vector<int64_t>& strides);
 struct MainRead {
   std::vector<int64_t> strides;
   size_t element_bytes = 0;  ///< Zero if nothing is read.
+  bool is_lookup = false;    ///< Run-time indices choose the place.
   int alike = 0;  ///< The loads that run along the same axis as this one does, itself included.
 };
 

@@ -4,6 +4,7 @@
 #include "passes/analysis/patterns.h"
 #include "passes/lowering/body_builder.h"
 #include "passes/lowering/concat_parts.h"
+#include "passes/lowering/enlarged_image.h"
 #include "passes/lowering/layout.h"
 #include "passes/templates/templates.h"
 
@@ -174,6 +175,7 @@ void lower_pointwise(Lowering& lowering, const std::vector<NodeId>& members, int
     lowering.allocate(members[0], natural_order(anchor.rank()));
     return;
   }
+  if (group >= 0) store_widened_lines(lowering, members[0]);
   const Probe probed = probe(lowering, members[0], anchor.shape, {variables(anchor.shape), {}});
   AxisOrder order = natural_order(anchor.rank());
   const auto& outputs = lowering.graph.outputs;

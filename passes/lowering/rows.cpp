@@ -3,7 +3,9 @@
 #include <ranges>
 
 #include "passes/lowering/body_builder.h"
+#include "passes/lowering/enlarged_image.h"
 #include "passes/lowering/layout.h"
+#include "passes/lowering/window_runs.h"
 #include "passes/lowering/windowed_image.h"
 #include "passes/templates/templates.h"
 
@@ -20,7 +22,8 @@ struct RowWalk {
   int lanes = 1;
   /// For windows: a step folds a whole line of the window, for `run` neighbours along `run_axis`,
   /// which share most of their loads.
-  int64_t line = 1, run = 1;
+  int64_t line = 1;
+  WindowRun run;
   int run_axis = 0;
   /// If the lanes do not divide the axis that they lie along, its packets overlap a little.
   bool overlaps = false;
@@ -33,7 +36,7 @@ Shape reduced_shape(const Node& anchor, const Group& fused) {
 
 void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& read,
                   RowWalk& walk) {
-  constexpr int64_t kLongestLine = 11, kGpuSums = 32;
+  constexpr int64_t kLongLine = 11, kLongestGpuLine = 33, kGpuSums = 32;
   constexpr int64_t kCpuSums = 8;  // In vectors, which are half of AVX2's registers.
   const Node& anchor = lowering.graph[fused.anchor()];
   AxisOrder axes = walk.row_order;
@@ -46,22 +49,28 @@ void plan_windows(const Lowering& lowering, const Group& fused, const MainRead& 
     return;
   const int last = walk.column_order.back(), neighbour = axes[axes.size() - 2];
   const int64_t line = anchor.reduced[last];
-  const bool shares = read.strides[neighbour] < line * read.strides[anchor.rank() + last];
-  if (line > kLongestLine || !shares ||
+  const int64_t stride = read.strides[neighbour], gap = read.strides[anchor.rank() + last];
+  const Target& target = lowering.options.target;
+  // A long line's weights leave registers for few lanes.
+  const bool is_long = line > kLongLine && anchor.op == Op::Contract && target.is_gpu();
+  if (line > (is_long ? kLongestGpuLine : kLongLine) || stride >= line * gap ||
       (!walk.overlaps && anchor.shape[axes.back()] % walk.lanes != 0))
     return;
 
-  const Target& target = lowering.options.target;
-  if (line > 3 && target.is_gpu()) walk.lanes = std::min(walk.lanes, 4);
+  if (line > 3 && target.is_gpu()) walk.lanes = std::min(walk.lanes, is_long ? 2 : 4);
   walk.line = line;
   walk.run_axis = neighbour;
   // Wide windows are bound by arithmetic, which a longer run saves, and not by waits.
   const int64_t fewest_threads = int64_t{line > 3 ? 128 : 384} * target.multiprocessors;
-  walk.run = target.is_gpu() ? std::clamp<int64_t>(anchor.count() / walk.lanes / fewest_threads, 1,
-                                                   kGpuSums / std::max(walk.lanes, 4))
-                             : kCpuSums;
-  while (anchor.shape[neighbour] % walk.run != 0) --walk.run;
-  if (!target.is_gpu() && 2 * walk.run > kCpuSums)
+  const int64_t most = target.is_gpu()
+                           ? std::clamp<int64_t>(anchor.count() / walk.lanes / fewest_threads, 1,
+                                                 kGpuSums / std::max(walk.lanes, 4))
+                           : kCpuSums;
+  // Rungs keep to one form, so that they can share a kernel.
+  walk.run = target.is_gpu() && !lowering.options.is_rung && stride > 0
+                 ? quickest_run({anchor.shape[neighbour], line, stride, gap}, most)
+                 : dividing_run(anchor.shape[neighbour], most);
+  if (!target.is_gpu() && 2 * walk.run.length > kCpuSums)
     walk.lanes = std::min(walk.lanes, kWidestCpuLanes / 2);
 }
 
@@ -144,7 +153,8 @@ RowWalk plan_walk(Lowering& lowering, int group) {
   walk.lanes = lanes_for(walk.across ? anchor.count() : fused.columns, widest);
   if (target.is_gpu() && walk.across) walk.lanes = lanes_within_pixel(anchor, walk, read);
   if (!target.is_gpu() && widest >= 8) fit_cpu_lanes(anchor, fused.columns, dense, read, walk);
-  if (walk.across && rows_are_dense && fused.columns > 0 && lowering.options.optimize)
+  if (walk.across && rows_are_dense && !read.is_lookup && fused.columns > 0 &&
+      lowering.options.optimize)
     plan_windows(lowering, fused, read, walk);
   return walk;
 }
@@ -163,8 +173,11 @@ void lower_rows(Lowering& lowering, int group) {
   const Node& anchor = lowering.graph[fused.anchor()];
   const Shape reduced = reduced_shape(anchor, fused);
   store_costly_image(lowering, anchor);
+  store_widened_lines(lowering, fused.anchor());
   const RowWalk walk = plan_walk(lowering, group);
-  const int64_t rows = anchor.count() / walk.run, steps = fused.columns / walk.line;
+  Shape runs = anchor.shape;
+  if (walk.run.length > 1) runs[walk.run_axis] = walk.run.count();
+  const int64_t rows = element_count(runs), steps = fused.columns / walk.line;
   RowsKernel kernel{rows / (walk.across ? walk.lanes : 1),
                     ceil_div(steps, walk.across ? 1 : walk.lanes), walk.across};
   BodyBuilder builder(lowering, walk.lanes, group);
@@ -179,8 +192,6 @@ void lower_rows(Lowering& lowering, int group) {
   }
   builder.set_columns(columns);
 
-  Shape runs = anchor.shape;
-  if (walk.run > 1) runs[walk.run_axis] /= walk.run;
   Coords first(anchor.rank());
   if (walk.across && walk.overlaps) {
     const int64_t extent = runs[walk.lane_axis];
@@ -194,9 +205,9 @@ void lower_rows(Lowering& lowering, int group) {
            walk.row_order, first);
   }
   first.push_back(columns[0]);
-  std::vector<Coords> points(walk.run, first);
-  for (int64_t i = 0; i < walk.run; ++i)
-    points[i][walk.run_axis] = first[walk.run_axis] * walk.run + i;
+  std::vector<Coords> points(walk.run.length, first);
+  for (int64_t i = 0; walk.run.length > 1 && i < walk.run.length; ++i)
+    points[i][walk.run_axis] = walk.run.place(first[walk.run_axis], i);
   store_members(
       lowering, builder, fused.members, points,
       walk.columns_are_fastest ? Pace{0, fused.columns * walk.lanes, walk.lanes, 1}

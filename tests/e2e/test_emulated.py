@@ -26,6 +26,8 @@ PROGRAMS = [
             "float8_products",
             "rounded_attention",
             "recurrences",
+            "relative",
+            "sampling",
         )
     ),
     *(
@@ -76,9 +78,17 @@ def test_blocks_that_take_many_tiles(emulated, check_cases, tmp_path, name, part
 
 
 @pytest.mark.kernels
-def test_spans_that_vary_with_the_query(emulated, check_cases):
-    program = Program("large_others", "fp16", "sm_89")
-    check_cases(program.compiler(emulated), program.cases("query_spans"), "Emulated cases")
+@pytest.mark.parametrize(
+    ("group", "pattern"),
+    [
+        ("large_others", "query_spans"),
+        ("large_relative", "bias_and_key_kinds"),
+        ("large_sampling", "dilated_lines"),
+    ],
+)
+def test_forms_that_only_large_cases_take(emulated, check_cases, group, pattern):
+    program = Program(group, "fp16", "sm_89")
+    check_cases(program.compiler(emulated), program.cases(pattern), "Emulated cases")
 
 
 @pytest.mark.kernels

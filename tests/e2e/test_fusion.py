@@ -8,6 +8,7 @@ import pytest
 
 from models.harness.case import write
 from models.harness.sketch import Sketch
+from tests.support.emitted import kernels_of
 from tests.support.kernels import GROUPS, Program
 from tests.support.kernels.attention import attend, attention
 from tests.support.kernels.configurations import FAMILIES, Sweep
@@ -149,12 +150,6 @@ def test_a_norm_before_a_dynamic_quantiser_is_stored_once_in_16_bits(compiler, t
     kernels = next((tmp_path / "ir").glob("*kernels*")).read_text()
     written = re.findall(r"^reduce along rows=300 .*\n.*\n  writes(.*)", kernels, re.MULTILINE)
     assert re.findall(r"(\w+)\[40800\]", "".join(written)) == ["float16"]
-
-
-def kernels_of(compiler, sketch, folder, target):
-    onnx.save(sketch.model(), folder / "model.onnx")
-    compiler.for_target(target).emit(folder / "model.onnx", folder / "tree")
-    return "".join(path.read_text() for path in (folder / "tree").glob("kernels_*.cu"))
 
 
 def launched(compiler, sketch, folder, target):

@@ -23,6 +23,8 @@ from tests.support.kernels import (
     quantized,
     recurrences,
     reductions,
+    relative,
+    sampling,
     trimmed,
     whole_heads,
     whole_rows,
@@ -51,6 +53,8 @@ OTHER: dict[str, Builders] = {
     "indexed": movement.INDEXED,
     "lines": lines.SUMS_AND_SCATTERS,
     "recurrences": recurrences.LAYERS,
+    "relative": relative.SMALL,
+    "sampling": sampling.SMALL,
 }
 LARGE: dict[str, Builders] = {
     "large_products": products.LARGE,
@@ -60,6 +64,8 @@ LARGE: dict[str, Builders] = {
     "large_byte_pairs": joined.byte_pairs(joined.MANY_ROWS),
     "large_whole_rows": whole_rows.FOLDED,
     "large_whole_heads": whole_heads.ATTENDED,
+    "large_relative": relative.LARGE,
+    "large_sampling": sampling.LARGE,
     "large_recurrences": recurrences.LARGE,
     "large_others": {**convolutions.LARGE, **attention.LARGE, **reductions.LARGE, **movement.LARGE},
 }
@@ -148,6 +154,7 @@ GPU_PROGRAMS = [
     *(Program(group, "fp32" if "byte" in group else "fp16") for group in (*LARGE, *SMALL)),
     *(Program("pairs", "fp16", "sm_75"), Program("byte_pairs", "fp32", "sm_75")),
     Program("large_pairs", "bf16", "sm_89"),
+    Program("large_relative", "bf16", "sm_89"),
     *(Program(group, "fp16", "portable") for group in TENSOR_CORE),
     *(Program("packed_weights", "fp16", variant) for variant in ("default", "sm_80", "cublaslt")),
     Program("packed_weights", "bf16"),

@@ -64,12 +64,6 @@ def inverted_residual(c: Sketch) -> None:
     c.out("Add", layer(c, h, 144, 24, (1, 1)), x)
 
 
-def window_runs(c: Sketch, size: int, batch: int, stride: int) -> None:
-    """Channels last and large, so that each thread computes several neighbouring windows."""
-    x = c.out("Relu", layer(c, c.random(batch, 8, 56, 56), 8, 96, (1, 1)))
-    c.out("Relu", layer(c, x, 96, 96, (size, size), group=96, strides=[stride, stride]))
-
-
 def expanded(c: Sketch, image: Shape, width: int, window: Shape, **attrs: Any) -> None:
     """The border that the windows read is zero, not the sigmoid of the bias."""
     x = c.op("Sigmoid", layer(c, c.random(*image), image[1], width, (1, 1)))
@@ -373,7 +367,6 @@ SPECIAL: Builders = {
     "depthwise_7x7": partial(conv, image=(1, 40, 14, 14), outputs=40, window=(7, 7), group=40),
     "depthwise_doubling": partial(conv, image=(1, 5, 9, 9), outputs=10, window=(3, 3), group=5),
     "inverted_residual": inverted_residual,
-    "window_runs": partial(window_runs, size=5, batch=1, stride=2),
     "squeeze_excite": squeeze_excite,
     "one_dimension": partial(conv, image=(2, 80, 301), outputs=48, window=(3,), strides=[2]),
     "three_dimensions": partial(conv, image=(1, 8, 5, 9, 7), outputs=16, window=(3, 3, 3)),
@@ -425,8 +418,6 @@ POOLS: Builders = {
     "global_max_pool": partial(pool, op_type="GlobalMaxPool", image=(1, 3, 65, 67)),
 }
 LARGE: Builders = {
-    "window_runs_7": partial(window_runs, size=7, batch=5, stride=1),
-    "window_runs_3": partial(window_runs, size=3, batch=12, stride=2),
     "expanded_many": partial(expanded, image=(12, 24, 57, 56), width=144, window=(3, 3)),
     "persistent_bottleneck": partial(bottleneck, batch=16, width=64, size=56, stride=1),
     "persistent_strided": partial(
